@@ -1,0 +1,49 @@
+// Package batch decides what each step of the model computes. It is a pure
+// state machine: requests in, steps out.
+package batch
+
+// Step is one forward pass. Its rows are the tokens of its chunks, in order.
+type Step struct {
+	Chunks []Chunk
+}
+
+// Chunk is a run of consecutive tokens of one sequence.
+type Chunk struct {
+	Tokens []int32
+	// Start is the position of the first token.
+	Start int
+	// Exact and Cold map the sequence's page numbers to pages of each pool,
+	// or to pages.None. Every page that the chunk reads, writes or fills is
+	// there. Both reach to the page of the last token; Cold is empty for the
+	// exact cache.
+	Exact, Cold []int32
+	// Sample asks for a token to be drawn after the last one.
+	Sample bool
+	// Temperature is zero for the likeliest token, the lowest id among equals.
+	Temperature float32
+	// Seed is that of this one draw; see Noise.
+	Seed uint32
+}
+
+// Sampled is a drawn token. LogProb is taken before temperature.
+type Sampled struct {
+	Token   int32
+	LogProb float32
+}
+
+// Rows returns the number of tokens in the step.
+func (s *Step) Rows() int {
+	rows := 0
+	for i := range s.Chunks {
+		rows += len(s.Chunks[i].Tokens)
+	}
+	return rows
+}
+
+// Limits bounds every step, so that a back end can allocate once.
+type Limits struct {
+	// Rows is the most tokens in a step, and Sequences the most chunks.
+	Rows, Sequences int
+	// Context is the most tokens in a sequence.
+	Context int
+}

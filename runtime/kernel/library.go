@@ -1,0 +1,93 @@
+package kernel
+
+import (
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"slices"
+)
+
+// Library is one or more kernel folders. Where two hold the same name, the
+// earlier folder wins.
+type Library struct {
+	// Manifest joins the manifests of all the folders, in order.
+	Manifest
+	folders []fs.FS // of each kernel
+}
+
+// Open reads the manifests of the folders.
+func Open(folders ...fs.FS) (*Library, error) {
+	lib := &Library{Manifest: Manifest{Version: ManifestVersion}}
+	for _, folder := range folders {
+		m, err := readManifest(folder)
+		if err != nil {
+			return nil, err
+		}
+		lib.Formats = append(lib.Formats, m.Formats...)
+		lib.Attention = append(lib.Attention, m.Attention...)
+		lib.Decoders = append(lib.Decoders, m.Decoders...)
+		lib.Kernels = append(lib.Kernels, m.Kernels...)
+		lib.folders = append(lib.folders, slices.Repeat([]fs.FS{folder}, len(m.Kernels))...)
+	}
+	return lib, nil
+}
+
+func readManifest(folder fs.FS) (*Manifest, error) {
+	data, err := fs.ReadFile(folder, ManifestFile)
+	if err != nil {
+		return nil, fmt.Errorf("not a folder written by `kerfc build`: %w", err)
+	}
+	var m Manifest
+	if err := json.Unmarshal(data, &m); err != nil {
+		return nil, fmt.Errorf("%s is damaged (%w); run `kerfc build` again", ManifestFile, err)
+	}
+	if m.Version != ManifestVersion {
+		return nil, fmt.Errorf("%s has version %d, and this Kerf reads version %d; upgrade Kerf or run `kerfc build` again",
+			ManifestFile, m.Version, ManifestVersion)
+	}
+	if err := m.validate(); err != nil {
+		return nil, fmt.Errorf("%s is damaged (%w); run `kerfc build` again", ManifestFile, err)
+	}
+	return &m, nil
+}
+
+// Format returns the format of that name, or nil.
+func (m *Manifest) Format(name string) *Format {
+	if i := slices.IndexFunc(m.Formats, func(f Format) bool { return f.Name == name }); i >= 0 {
+		return &m.Formats[i]
+	}
+	return nil
+}
+
+// Kernel returns the kernel of that name, or nil.
+func (m *Manifest) Kernel(name string) *Kernel {
+	if i := m.kernelIndex(name); i >= 0 {
+		return &m.Kernels[i]
+	}
+	return nil
+}
+
+func (m *Manifest) kernelIndex(name string) int {
+	return slices.IndexFunc(m.Kernels, func(k Kernel) bool { return k.Name == name })
+}
+
+// Load prepares the named kernel on dev, provided that it takes params.
+func (l *Library) Load(dev Device, name string, params []Param) (Function, error) {
+	i := l.kernelIndex(name)
+	if i < 0 {
+		return nil, fmt.Errorf("no kernel is named %q", name)
+	}
+	k := &l.Kernels[i]
+	if !slices.Equal(k.Params, params) {
+		return nil, fmt.Errorf("kernel %s takes other parameters than this program passes; run `kerfc build` again", name)
+	}
+	image, err := fs.ReadFile(l.folders[i], name+".ptx")
+	if err != nil {
+		return nil, fmt.Errorf("kernel %s: %w; run `kerfc build` again", name, err)
+	}
+	fn, err := dev.Load(k, image)
+	if err != nil {
+		return nil, fmt.Errorf("kernel %s: %w", name, err)
+	}
+	return fn, nil
+}
