@@ -1,0 +1,224 @@
+// Package hub turns a model's name into a folder, downloading into the cache that huggingface_hub uses.
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/kerf/kerf/internal/runtime/safetensors"
+)
+
+// Want is a set of a model's parts.
+type Want uint8
+
+// The parts of a model.
+const (
+	Config    Want = 1 << iota // config.json and generation_config.json
+	Tokenizer                  // tokenizer.json, its configuration and the chat template
+	Weights                    // model.safetensors, or an index and its shards
+)
+
+const configFile = "config.json"
+
+// parts lists each part's files. The required file is fetched last,
+// so that a cache which holds it has had its chance at the optional ones.
+var parts = []struct {
+	want     Want
+	optional []string
+	required string
+}{
+	{Config, []string{"generation_config.json"}, configFile},
+	{Tokenizer, []string{"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}, "tokenizer.json"},
+}
+
+// Resolve returns the folder that holds the wanted parts of a model. The model is a folder, which is
+// returned as it is, or a Hugging Face name: org/name or org/name@revision. Progress may be nil.
+func Resolve(ctx context.Context, model string, want Want, progress io.Writer) (dir string, err error) {
+	if info, err := os.Stat(model); err == nil {
+		if !info.IsDir() {
+			return "", fmt.Errorf("%s is a file; give the folder that holds %s", model, configFile)
+		}
+		return model, nil
+	} else if errors.Is(err, os.ErrPermission) && !namePattern.MatchString(model) {
+		return "", err
+	}
+	name, err := parseName(model)
+	if err != nil {
+		return "", err
+	}
+	settings, err := readSettings()
+	if err != nil {
+		return "", err
+	}
+	if progress == nil {
+		progress = io.Discard
+	}
+	client := newClient(settings, name, progress)
+	defer client.close()
+
+	if dir, err = resolveName(ctx, client, newCache(settings.cacheDir, name), want); err != nil {
+		return "", fmt.Errorf("%s: %w", model, err)
+	}
+	return dir, nil
+}
+
+var errOffline = errors.New("HF_HUB_OFFLINE forbids downloading")
+
+func resolveName(ctx context.Context, client *client, cache cache, want Want) (string, error) {
+	if client.offline {
+		return fromCache(ctx, cache, client.name.revision, want, errOffline)
+	}
+	if revision := client.name.revision; commitPattern.MatchString(revision) {
+		// A commit never changes, so a complete copy of it needs no question to the server.
+		if dir, err := fromCache(ctx, cache, revision, want, errOffline); err == nil {
+			return dir, nil
+		}
+	}
+	commit, err := client.commit(ctx)
+	if ctx.Err() != nil {
+		return "", ctx.Err()
+	}
+	if err != nil {
+		return fromCache(ctx, cache, client.name.revision, want, err)
+	}
+	s := snapshot{cache: cache, commit: commit, client: client}
+	if err := s.gather(ctx, want); err != nil {
+		return "", err
+	}
+	// The ref moves last, so an interrupted update leaves the previous snapshot usable offline.
+	// A read-only cache cannot take the ref, and serves all the same.
+	_ = cache.writeRef(client.name.revision, commit)
+	return s.dir(), nil
+}
+
+// fromCache resolves without the server. If the cache cannot serve, the error is why the server was not used.
+func fromCache(ctx context.Context, cache cache, revision string, want Want, why error) (string, error) {
+	commit, ok := cache.readRef(revision)
+	if !ok {
+		if _, refused := errors.AsType[*statusError](why); refused {
+			return "", why
+		}
+		return "", fmt.Errorf("no such folder, no copy in the cache (%s), and %w", cache.root, why)
+	}
+	s := snapshot{cache: cache, commit: commit}
+	if err := s.gather(ctx, want); err != nil {
+		return "", fmt.Errorf("%w, and %w", err, why)
+	}
+	return s.dir(), nil
+}
+
+// snapshot is one commit of a model. Without a client it has only what the cache holds.
+type snapshot struct {
+	cache  cache
+	commit string
+	client *client
+}
+
+func (s snapshot) dir() string { return s.cache.file(s.commit, "") }
+
+func (s snapshot) gather(ctx context.Context, want Want) error {
+	for _, part := range parts {
+		if want&part.want == 0 {
+			continue
+		}
+		for _, file := range part.optional {
+			if _, err := s.fetch(ctx, file); err != nil {
+				return err
+			}
+		}
+		if err := s.require(ctx, part.required); err != nil {
+			return err
+		}
+	}
+	if want&Weights != 0 {
+		return s.gatherWeights(ctx)
+	}
+	return nil
+}
+
+func (s snapshot) gatherWeights(ctx context.Context) error {
+	if found, err := s.fetch(ctx, safetensors.SingleFile); found || err != nil {
+		return err
+	}
+	found, err := s.fetch(ctx, safetensors.IndexFile)
+	if err != nil {
+		return err
+	}
+	if !found {
+		return s.lacks("safetensors weights (Kerf reads neither PyTorch pickles nor GGUF)")
+	}
+	index, err := safetensors.ReadIndex(s.cache.file(s.commit, safetensors.IndexFile))
+	if err != nil {
+		return err
+	}
+	for _, shard := range index.Shards() {
+		if err := s.require(ctx, shard); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s snapshot) require(ctx context.Context, file string) error {
+	found, err := s.fetch(ctx, file)
+	if err == nil && !found {
+		return s.lacks(file)
+	}
+	return err
+}
+
+func (s snapshot) lacks(what string) error {
+	if s.client == nil {
+		return fmt.Errorf("the cached copy has no %s", what)
+	}
+	return fmt.Errorf("the model has no %s", what)
+}
+
+// fetch puts a file into the snapshot, and reports whether the model has it.
+func (s snapshot) fetch(ctx context.Context, file string) (bool, error) {
+	if exists(s.cache.file(s.commit, file)) {
+		return true, nil
+	}
+	if s.client == nil || s.cache.knownAbsent(s.commit, file) {
+		return false, nil
+	}
+	remote, err := s.client.stat(ctx, s.commit, file)
+	if status, ok := errors.AsType[*statusError](err); ok && status.fileAbsent() {
+		// A mirror's bare 404 may pass; only an answer that names the commit is worth remembering.
+		if status.commit == s.commit {
+			s.cache.markAbsent(s.commit, file)
+		}
+		return false, nil
+	}
+	if err == nil {
+		err = s.store(ctx, remote)
+	}
+	if err != nil {
+		return false, fmt.Errorf("%s: %w", file, err)
+	}
+	return true, nil
+}
+
+func (s snapshot) store(ctx context.Context, remote remoteFile) error {
+	unlock, err := s.cache.lock(ctx, remote.etag, func() {
+		s.client.say("Waiting for another process that is downloading %s", remote.name)
+	})
+	if err != nil {
+		return err
+	}
+	defer unlock()
+
+	if exists(s.cache.file(s.commit, remote.name)) {
+		return nil
+	}
+	blob := s.cache.blob(remote.etag)
+	if info, err := os.Stat(blob); err != nil || remote.size >= 0 && info.Size() != remote.size {
+		if err := s.client.download(ctx, remote, blob); err != nil {
+			return err
+		}
+	}
+	return s.cache.link(s.commit, remote.name, blob)
+}
