@@ -1,0 +1,149 @@
+package model
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"reflect"
+	"slices"
+
+	"github.com/kerf/kerf/internal/textfile"
+)
+
+// The files of a model folder that ReadConfig reads.
+const (
+	ConfigFile     = "config.json"
+	GenerationFile = "generation_config.json"
+)
+
+const maxConfigBytes = 16 << 20
+
+// Config is what a model folder says of its model, without the weights.
+type Config struct {
+	Shape *Shape
+	// Stop holds the tokens that end a sequence.
+	Stop []int32
+	// Temperature is the model's default, or zero if it does not sample.
+	Temperature float32
+}
+
+// ReadConfig reads a model folder's config and, if it has one, its generation
+// config.
+func ReadConfig(dir string) (*Config, error) {
+	path := filepath.Join(dir, ConfigFile)
+	data, err := textfile.Read(path, maxConfigBytes)
+	if err != nil {
+		return nil, err
+	}
+	config, err := parseConfig(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+
+	path = filepath.Join(dir, GenerationFile)
+	data, err = textfile.Read(path, maxConfigBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return config, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := config.parseGeneration(data); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return config, nil
+}
+
+func parseConfig(data []byte) (*Config, error) {
+	var common struct {
+		Architectures []string `json:"architectures"`
+	}
+	if err := decode(data, &common); err != nil {
+		return nil, err
+	}
+	arch, err := findArchitecture(common.Architectures)
+	if err != nil {
+		return nil, err
+	}
+	shape, err := arch.shape(data)
+	if err != nil {
+		return nil, err
+	}
+	shape.Architecture = arch.name
+	config := &Config{Shape: shape}
+	return config, config.parseStop(data)
+}
+
+func (c *Config) parseGeneration(data []byte) error {
+	generation := struct {
+		DoSample    bool    `json:"do_sample"`
+		Temperature float32 `json:"temperature"`
+	}{Temperature: 1}
+	if err := decode(data, &generation); err != nil {
+		return err
+	}
+	if generation.DoSample {
+		if generation.Temperature < 0 {
+			return fmt.Errorf("temperature is %v; it must not be negative", generation.Temperature)
+		}
+		c.Temperature = generation.Temperature
+	}
+	return c.parseStop(data)
+}
+
+// parseStop takes a file's stop tokens, if it names any.
+func (c *Config) parseStop(data []byte) error {
+	var file struct {
+		EOS json.RawMessage `json:"eos_token_id"`
+	}
+	if err := decode(data, &file); err != nil || isNull(file.EOS) {
+		return err
+	}
+	list := file.EOS
+	if list[0] != '[' {
+		list = slices.Concat([]byte("["), list, []byte("]"))
+	}
+	c.Stop = nil
+	if json.Unmarshal(list, &c.Stop) != nil {
+		return errors.New("eos_token_id must be a token id, a list of them, or null")
+	}
+	return nil
+}
+
+func isNull(value json.RawMessage) bool { return len(value) == 0 || string(value) == "null" }
+
+// decode is json.Unmarshal with errors in the file's terms rather than Go's.
+func decode(data []byte, into any) error {
+	err := json.Unmarshal(data, into)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		line := 1 + bytes.Count(data[:syntax.Offset], []byte("\n"))
+		return fmt.Errorf("line %d is not valid JSON: %w", line, err)
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		if mismatch.Field == "" {
+			return errors.New("the file must hold a JSON object")
+		}
+		return fmt.Errorf("%s must be %s, and is a JSON %s", mismatch.Field, describe(mismatch.Type), mismatch.Value)
+	}
+	return err
+}
+
+func describe(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Int:
+		return "a whole number"
+	case reflect.Float32, reflect.Float64:
+		return "a number in range"
+	case reflect.String:
+		return "a string"
+	case reflect.Slice:
+		return "a list"
+	default:
+		return "an object"
+	}
+}

@@ -1,0 +1,68 @@
+package model
+
+import (
+	"encoding/binary"
+	"math"
+	"math/rand/v2"
+
+	"github.com/kerf/kerf/internal/half"
+)
+
+const (
+	windowAlign = 64
+	// windowSlack lets even the largest matrices start at different places.
+	windowSlack = 1 << 20
+)
+
+// Random returns seeded bf16 weights that keep activations near unit size. The
+// matrices are windows of one buffer, so the host holds little more than the
+// largest of them.
+func Random(shape *Shape, seed uint64) *Weights {
+	source := rand.NewPCG(seed, 0)
+	random := rand.New(source) //nolint:gosec // reproducible weights, no secrets
+	buffer := gaussianBF16(source, int(RandomBytes(shape)), 0, 1/math.Sqrt(float64(shape.Hidden)))
+	return llamaWeights(shape, func(_ string, dims ...int) Matrix {
+		if len(dims) == 1 {
+			return newMatrix(dims, BF16, gaussianBF16(source, BF16.Size()*dims[0], 1, 0.1))
+		}
+		size := BF16.Size() * dims[0] * dims[1]
+		start := windowAlign * random.IntN((len(buffer)-size)/windowAlign)
+		return newMatrix(dims, BF16, buffer[start:start+size:start+size])
+	})
+}
+
+// RandomBytes returns the size of the buffer that Random allocates.
+func RandomBytes(shape *Shape) int64 {
+	rows := max(shape.Vocab, shape.Intermediate, shape.Heads*shape.HeadDim)
+	return int64(BF16.Size())*int64(rows)*int64(shape.Hidden) + windowSlack
+}
+
+// gaussianBF16 draws from 256 quantiles, so one random word makes eight values.
+func gaussianBF16(source *rand.PCG, size int, mean, deviation float64) []byte {
+	var quantiles [256]uint64
+	for i := range quantiles {
+		normal := math.Sqrt2 * math.Erfinv((float64(i)+0.5)/128-1)
+		quantiles[i] = uint64(half.BF16(float32(mean + deviation*normal)))
+	}
+	four := func(bits uint64) uint64 {
+		return quantiles[byte(bits)] | quantiles[byte(bits>>8)]<<16 | quantiles[byte(bits>>16)]<<32 | quantiles[byte(bits>>24)]<<48
+	}
+	data := make([]byte, (size+15)&^15)
+	for rest := data; len(rest) >= 16; rest = rest[16:] {
+		bits := source.Uint64()
+		binary.LittleEndian.PutUint64(rest, four(bits))
+		binary.LittleEndian.PutUint64(rest[8:], four(bits>>32))
+	}
+	return data[:size:size]
+}
+
+// Parameters returns the number of weights, a tied head counted once.
+func (s *Shape) Parameters() int64 {
+	var total int64
+	llamaWeights(s, func(_ string, dims ...int) Matrix {
+		m := newMatrix(dims, BF16, nil)
+		total += int64(m.Rows) * int64(m.Cols)
+		return m
+	})
+	return total
+}
