@@ -1,0 +1,62 @@
+package spec
+
+import (
+	"fmt"
+	"slices"
+)
+
+const (
+	headDimStep   = 32
+	maxHeadDim    = 256
+	maxGroup      = 32
+	tileTokens    = 16
+	maxPageTokens = 128
+	minAlign      = 16
+	defaultAlign  = 32
+	maxAlign      = 65536
+)
+
+func (r *reader) readAttention(section *node) {
+	for _, entry := range r.entries(section, "attention") {
+		o := r.object(entry, "an attention entry", "head_dim", "group", "keys", "values", "page")
+		o.require("head_dim", "add the channels in a head, such as `head_dim: 128`")
+		o.require("group", "add the query heads per KV head, such as `group: 4`")
+		a := Attention{
+			HeadDim:    o.multiple("head_dim", 0, headDimStep, maxHeadDim),
+			Group:      o.multiple("group", 0, 1, maxGroup),
+			Keys:       r.format(o, "keys"),
+			Values:     r.format(o, "values"),
+			PageTokens: tileTokens,
+			Align:      defaultAlign,
+		}
+		if page := o.values["page"]; page != nil && page.kind != emptyKind {
+			readPage(r.object(page, "page", "tokens", "align"), &a)
+		}
+		r.spec.Attention = appendOnce(r.spec.Attention, a)
+	}
+}
+
+func readPage(o *object, a *Attention) {
+	a.PageTokens = o.multiple("tokens", tileTokens, tileTokens, maxPageTokens)
+	if n := o.values["align"]; n != nil && n.text == "pow2" {
+		a.AlignPow2 = true
+		return
+	}
+	remedy := fmt.Sprintf("use a power of two from %d to %d bytes, or pow2", minAlign, maxAlign)
+	a.Align = int(o.whole("align", defaultAlign, remedy, func(v int64) bool { return v >= minAlign && v <= maxAlign && v&(v-1) == 0 }))
+}
+
+func (r *reader) readDecoders(section *node) {
+	for _, entry := range r.entries(section, "decoder") {
+		o := r.object(entry, "a decoder entry", "weights")
+		o.require("weights", "add `weights: bf16`")
+		r.spec.Decoders = appendOnce(r.spec.Decoders, Decoder{Weights: o.choice("weights", "", "bf16")})
+	}
+}
+
+func appendOnce[T comparable](list []T, item T) []T {
+	if slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
+}
