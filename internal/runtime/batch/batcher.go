@@ -1,0 +1,206 @@
+package batch
+
+import (
+	"container/list"
+	"fmt"
+	"slices"
+
+	"github.com/kerf/kerf/internal/runtime/pages"
+)
+
+// Batcher is a continuous batcher. Call Next and Commit in turn.
+//
+// It serves in order of arrival, and admits a sequence only when every earlier
+// one has all its tokens in the step. So only the latest running sequence can be
+// in prefill, and it gets the rows that decoding leaves. A sequence that lacks a
+// page takes those of the latest, which is computed again later. The earliest
+// fits alone and so always advances, and every request ends.
+type Batcher struct {
+	limits    Limits
+	geometry  pages.Geometry
+	allocator *pages.Allocator
+	capacity  int
+
+	byID    map[int]*sequence
+	running []*sequence
+	waiting list.List
+
+	step        Step
+	scheduled   []*sequence // of each chunk
+	rows        int
+	events      []Event
+	preemptions int
+}
+
+// New returns a batcher over empty pools. Every limit must be positive.
+func New(limits Limits, geometry pages.Geometry, pools pages.Counts) *Batcher {
+	limits.Sequences = min(limits.Sequences, limits.Rows)
+	return &Batcher{
+		limits:    limits,
+		geometry:  geometry,
+		allocator: pages.NewAllocator(geometry, pools),
+		capacity:  geometry.Capacity(pools),
+		byID:      map[int]*sequence{},
+		step:      Step{Chunks: make([]Chunk, 0, limits.Sequences)},
+		scheduled: make([]*sequence, 0, limits.Sequences),
+		events:    make([]Event, 0, limits.Sequences),
+	}
+}
+
+// Add queues a request under an id of the caller's choice, or refuses one that
+// could never finish. The request's slices are read until it ends.
+func (b *Batcher) Add(id int, r Request) error {
+	if err := r.Check(b.limits.Context); err != nil {
+		return err
+	}
+	if cached := r.Cached(b.limits.Context); cached > b.capacity {
+		return fmt.Errorf("%w: it holds %d tokens of one sequence, and the prompt with its answer can take %d",
+			ErrTooLarge, b.capacity, cached)
+	}
+	if b.byID[id] != nil {
+		return fmt.Errorf("request %d is already under way", id)
+	}
+	if r.Temperature < minTemperature {
+		r.Temperature = 0
+	}
+	s := &sequence{
+		Request: r,
+		id:      id,
+		tokens:  slices.Clip(r.Prompt),
+		limit:   min(r.Longest(b.limits.Context), b.capacity+1),
+	}
+	s.queued = b.waiting.PushBack(s)
+	b.byID[id] = s
+	return nil
+}
+
+// Cancel drops a request, if it is under way. It yields no more events, even
+// from a step that is not yet committed.
+func (b *Batcher) Cancel(id int) {
+	if s := b.byID[id]; s != nil {
+		b.end(s)
+	}
+}
+
+// Preemptions returns how often a sequence has lost its pages.
+func (b *Batcher) Preemptions() int { return b.preemptions }
+
+// Next plans a step, valid until Commit. It returns nil when no request is left.
+func (b *Batcher) Next() *Step {
+	b.step.Chunks, b.scheduled, b.rows = b.step.Chunks[:0], b.scheduled[:0], 0
+	for whole := b.continueRunning(); whole && b.admit(); {
+		whole = b.schedule(b.running[len(b.running)-1])
+	}
+	if len(b.scheduled) == 0 {
+		return nil
+	}
+	return &b.step
+}
+
+// continueRunning reports whether all running sequences got all their tokens in.
+func (b *Batcher) continueRunning() bool {
+	for i := 0; i < len(b.running); i++ {
+		s := b.running[i]
+		for b.allocator.Room(&s.table) == 0 && i < len(b.running)-1 {
+			b.preemptLatest()
+		}
+		if !b.schedule(s) {
+			return false
+		}
+	}
+	return true
+}
+
+// schedule adds as many of a sequence's tokens as there are rows and pages for,
+// and reports whether that was all of them.
+func (b *Batcher) schedule(s *sequence) bool {
+	start, pending := s.table.Tokens(), s.pending()
+	count := min(pending, b.limits.Rows-b.rows, b.allocator.Room(&s.table))
+	if count == 0 || b.allocator.Grow(&s.table, count) != nil {
+		return false
+	}
+	chunk := Chunk{Tokens: s.tokens[start : start+count], Start: start, Exact: s.table.Exact, Cold: s.table.Cold}
+	if count == pending {
+		chunk.Sample, chunk.Temperature, chunk.Seed = true, s.Temperature, s.drawSeed()
+	}
+	b.step.Chunks = append(b.step.Chunks, chunk)
+	b.scheduled = append(b.scheduled, s)
+	b.rows += count
+	return chunk.Sample
+}
+
+// admit starts the first waiting sequence if all its tokens fit in the free
+// pages. Starting on less would only feed the next preemption.
+func (b *Batcher) admit() bool {
+	first := b.waiting.Front()
+	if first == nil || len(b.running) == b.limits.Sequences || b.rows == b.limits.Rows {
+		return false
+	}
+	s := first.Value.(*sequence)
+	if !b.allocator.Free().Covers(b.geometry.Needs(len(s.tokens))) {
+		return false
+	}
+	b.waiting.Remove(first)
+	s.queued = nil
+	s.tokens = slices.Grow(s.tokens, s.limit-len(s.tokens))
+	b.allocator.Presize(&s.table, s.limit)
+	b.running = append(b.running, s)
+	return true
+}
+
+func (b *Batcher) preemptLatest() {
+	last := len(b.running) - 1
+	s := b.running[last]
+	b.running = slices.Delete(b.running, last, last+1)
+	b.allocator.Release(&s.table)
+	s.queued = b.waiting.PushFront(s)
+	b.preemptions++
+}
+
+// Commit takes the step's result, a token for each chunk that samples. The
+// events are valid until the next Commit.
+func (b *Batcher) Commit(sampled []Sampled) ([]Event, error) {
+	if asked := b.draws(); len(sampled) != asked {
+		return nil, fmt.Errorf("the step asked for %d tokens, and the device drew %d", asked, len(sampled))
+	}
+	b.events = b.events[:0]
+	for i, s := range b.scheduled {
+		b.allocator.Trim(&s.table)
+		if !b.step.Chunks[i].Sample {
+			continue
+		}
+		drawn := sampled[0]
+		sampled = sampled[1:]
+		if s.ended {
+			continue
+		}
+		finish := s.accept(drawn.Token)
+		b.events = append(b.events, Event{ID: s.id, Sampled: drawn, Finish: finish})
+		if finish != "" {
+			b.end(s)
+		}
+	}
+	return b.events, nil
+}
+
+func (b *Batcher) draws() int {
+	count := 0
+	for i := range b.step.Chunks {
+		if b.step.Chunks[i].Sample {
+			count++
+		}
+	}
+	return count
+}
+
+func (b *Batcher) end(s *sequence) {
+	if s.queued != nil {
+		b.waiting.Remove(s.queued)
+	} else {
+		i := slices.Index(b.running, s)
+		b.running = slices.Delete(b.running, i, i+1)
+	}
+	b.allocator.Release(&s.table)
+	s.ended = true
+	delete(b.byID, s.id)
+}

@@ -1,0 +1,122 @@
+package batch
+
+import (
+	"container/list"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/kerf/kerf/internal/runtime/pages"
+)
+
+// Request asks for a prompt to be continued.
+type Request struct {
+	Prompt []int32
+	// MaxTokens is the most tokens to generate. Zero is as many as the context
+	// and the cache allow.
+	MaxTokens int
+	// Stop holds the tokens that end the sequence.
+	Stop        []int32
+	Temperature float32
+	Seed        uint64
+}
+
+// The reasons for which a request is refused.
+var (
+	ErrEmpty    = errors.New("the prompt is empty")
+	ErrTooLong  = errors.New("the prompt is too long")
+	ErrTooLarge = errors.New("the KV cache is too small")
+)
+
+// minTemperature keeps logit/temperature finite. Colder draws are greedy.
+const minTemperature = 1e-6
+
+// Check reports why a request cannot run in a context, whatever the memory.
+func (r *Request) Check(context int) error {
+	switch {
+	case len(r.Prompt) == 0:
+		return ErrEmpty
+	case len(r.Prompt) >= context:
+		return fmt.Errorf("%w: it has %d tokens, and a context of %d allows %d and one to generate",
+			ErrTooLong, len(r.Prompt), context, context-1)
+	case r.MaxTokens < 0:
+		return fmt.Errorf("the token limit is %d; it must not be negative", r.MaxTokens)
+	}
+	return CheckTemperature(r.Temperature)
+}
+
+// CheckTemperature refuses a temperature that is negative or not finite.
+func CheckTemperature(temperature float32) error {
+	if temperature >= 0 && temperature <= math.MaxFloat32 {
+		return nil
+	}
+	return fmt.Errorf("the temperature is %v; it must be a finite number, zero or more", temperature)
+}
+
+// Longest returns the length at which the sequence ends, if nothing stops it.
+func (r *Request) Longest(context int) int {
+	if r.MaxTokens == 0 {
+		return context
+	}
+	return len(r.Prompt) + min(r.MaxTokens, context-len(r.Prompt))
+}
+
+// Cached returns the number of tokens that the cache must be able to hold for
+// the request. The last token of a sequence is never fed back.
+func (r *Request) Cached(context int) int {
+	if r.MaxTokens == 0 {
+		return len(r.Prompt)
+	}
+	return r.Longest(context) - 1
+}
+
+// Reason says why a sequence ended. It is empty while the sequence goes on.
+type Reason string
+
+// The reasons.
+const (
+	Stopped Reason = "stop"
+	Length  Reason = "length"
+)
+
+// Event is a generated token. A stop token is reported like any other.
+type Event struct {
+	// ID is the one that the request was added with.
+	ID int
+	Sampled
+	Finish Reason
+}
+
+// sequence is a request under way.
+type sequence struct {
+	Request
+	id int
+	// tokens is the prompt and all that was drawn; table covers the computed ones.
+	tokens []int32
+	table  pages.Table
+	// limit is the length at which the sequence ends.
+	limit int
+	// queued is its place among the waiting, or nil.
+	queued *list.Element
+	ended  bool
+}
+
+func (s *sequence) pending() int { return len(s.tokens) - s.table.Tokens() }
+
+// drawSeed is the seed of the draw for the next position.
+func (s *sequence) drawSeed() uint32 {
+	return mix(mix(mix(uint32(s.Seed>>32))+uint32(s.Seed)) + mix(uint32(len(s.tokens))))
+}
+
+// accept appends a drawn token and says whether it ends the sequence.
+func (s *sequence) accept(token int32) Reason {
+	s.tokens = append(s.tokens, token)
+	switch {
+	case slices.Contains(s.Stop, token):
+		return Stopped
+	case len(s.tokens) == s.limit:
+		return Length
+	}
+	return ""
+}
