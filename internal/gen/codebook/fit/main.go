@@ -19,7 +19,7 @@ import (
 
 func main() {
 	out := flag.String("o", "tables.json", "the file to write")
-	rounds := flag.Int("rounds", 400, "Lloyd iterations for each batch size")
+	rounds := flag.Int("rounds", 300, "Lloyd iterations for each batch size")
 	flag.Parse()
 	log.SetFlags(0)
 
