@@ -1,0 +1,189 @@
+package sim
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math/bits"
+	"slices"
+
+	"github.com/kerf/kerf/internal/ir"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+const allLanes = 1<<lanes - 1
+
+// Fault is something that a kernel did and must not do.
+type Fault struct {
+	Kernel string
+	Block  [3]int
+	Thread int
+	// Instruction is a line of the kernel's text form.
+	Instruction string
+	Reason      string
+}
+
+func (f *Fault) Error() string {
+	return fmt.Sprintf("sim: kernel %s, block (%d, %d, %d), thread %d, at `%s`: %s",
+		f.Kernel, f.Block[0], f.Block[1], f.Block[2], f.Thread, f.Instruction, f.Reason)
+}
+
+// function is a loaded kernel, with the state of the one block that runs at a time.
+type function struct {
+	device *Device
+	source *ir.Kernel
+	tables []uint64
+	// program and warps are made at the first launch.
+	program *program
+	warps   []warp
+	block   [3]int
+}
+
+type warp struct {
+	*function
+	memory *memory
+	shared *sharedMemory
+	regs   []vec
+	// first is the thread of lane 0.
+	first int
+	// next is the step to run, and mask has the lanes that run it.
+	next int
+	mask uint32
+	// barrier is where the warp waits; nil while it runs, and once it has ended.
+	barrier *instr
+	copies  copyQueue
+	// panels is room for the operands of an mma.
+	panels [2]panel
+}
+
+func newFunction(d *Device, source *ir.Kernel) *function {
+	f := &function{device: d, source: source}
+	for _, table := range source.Tables {
+		var data []byte
+		for _, word := range table.Words {
+			data = binary.LittleEndian.AppendUint32(data, word)
+		}
+		a := d.memory.allocate(int64(len(data)))
+		a.write(0, data)
+		a.readOnly = true
+		f.tables = append(f.tables, a.base)
+	}
+	return f
+}
+
+func (f *function) Launch(grid kernel.Grid, args []uint64) error {
+	switch {
+	case f.device.closed:
+		return errClosed
+	case len(args) != len(f.source.Params):
+		return fmt.Errorf("sim: kernel %s takes %d arguments, not %d", f.source.Name, len(f.source.Params), len(args))
+	case min(grid.X, grid.Y, grid.Z) < 0 || grid.X > maxGridX || max(grid.Y, grid.Z) > maxGridYZ:
+		return fmt.Errorf("sim: kernel %s: no GPU can launch the grid %v", f.source.Name, grid)
+	case grid.X == 0:
+		return nil
+	}
+	if g := f.device.recording; g != nil {
+		g.launches = append(g.launches, launch{f, grid, slices.Clone(args)})
+		return nil
+	}
+	f.prepare(args)
+	return f.runGrid(grid)
+}
+
+func (f *function) prepare(args []uint64) {
+	if f.program == nil {
+		f.program = compile(f.source)
+		for first := 0; first < f.source.Threads; first += lanes {
+			f.warps = append(f.warps, warp{
+				function: f, memory: &f.device.memory, shared: &f.device.shared,
+				regs: slices.Clone(f.program.initial), first: first,
+			})
+		}
+	}
+	for i := range f.warps {
+		for p, home := range f.program.params {
+			broadcast(f.warps[i].regs, home, args[p])
+		}
+	}
+}
+
+func (f *function) runGrid(grid kernel.Grid) (err error) {
+	defer func() {
+		switch r := recover().(type) {
+		case nil:
+		case *Fault:
+			err = r
+		default:
+			panic(r)
+		}
+	}()
+	for z := range max(grid.Z, 1) {
+		for y := range max(grid.Y, 1) {
+			for x := range grid.X {
+				f.block = [3]int{x, y, z}
+				f.runBlock()
+			}
+		}
+	}
+	return nil
+}
+
+// runBlock runs each warp in turn as far as the next barrier, until all end.
+func (f *function) runBlock() {
+	f.device.shared.startBlock(f.source.SharedBytes)
+	for i := range f.warps {
+		w := &f.warps[i]
+		w.next, w.mask = 0, allLanes
+		w.copies.reset()
+	}
+	for {
+		for i := range f.warps {
+			f.warps[i].run()
+		}
+		lead := &f.warps[0]
+		for i := range f.warps {
+			if w := &f.warps[i]; w.barrier != lead.barrier {
+				if w.barrier == nil {
+					w, lead = lead, w
+				}
+				w.fail(0, "divergent barrier: thread %d does not come to it", lead.first)
+			}
+		}
+		if lead.barrier == nil {
+			return
+		}
+		f.device.shared.phase++
+	}
+}
+
+func (w *warp) run() {
+	code, regs := w.program.code, w.regs
+	for w.barrier = nil; w.barrier == nil && w.next < len(code); {
+		in := &code[w.next]
+		w.next++
+		if in.lanewise != nil {
+			in.lanewise(&regs[in.out[0]], &regs[in.arg[0]], &regs[in.arg[1]], &regs[in.arg[2]])
+		} else {
+			in.run(w, in)
+		}
+	}
+}
+
+// fail ends the launch with a fault at the step that is running.
+func (w *warp) fail(lane int, format string, args ...any) {
+	panic(&Fault{
+		Kernel: w.source.Name, Block: w.block, Thread: w.first + lane,
+		Instruction: w.program.code[w.next-1].source.String(), Reason: fmt.Sprintf(format, args...),
+	})
+}
+
+// lowest returns the first lane of a mask that is not empty.
+func lowest(mask uint32) int { return bits.TrailingZeros32(mask) & (lanes - 1) }
+
+func (w *warp) requireAllLanes(what string) {
+	if w.mask != allLanes {
+		w.fail(lowest(w.mask), "divergent %s: thread %d does not come to it", what, w.first+lowest(^w.mask))
+	}
+}
+
+func (w *warp) in(in *instr, i int) *vec  { return &w.regs[in.arg[i]] }
+func (w *warp) out(in *instr, i int) *vec { return &w.regs[in.out[i]] }
