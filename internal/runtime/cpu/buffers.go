@@ -1,0 +1,72 @@
+package cpu
+
+import (
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/cpu/vec"
+	"github.com/kerf/kerf/internal/runtime/model"
+)
+
+// buffers holds what the threads share in a step. Grids have a row for each token.
+type buffers struct {
+	// update is what the last block adds to the residual; the next norm does so.
+	residual, update, normed        vec.Grid
+	queries, keys, values, attended vec.Grid
+	gates, ups                      vec.Grid
+	rope                            vec.Grid
+	logits                          vec.Grid
+	// gains is the weights of the current norm.
+	gains []float32
+	// partials has all heads of each span of the split tiles.
+	partials partial
+	sampled  []batch.Sampled
+}
+
+func newBuffers(s *model.Shape, limits batch.Limits, splits int) buffers {
+	grid := func(width int) vec.Grid { return vec.NewGrid(limits.Rows, width) }
+	queries, keys := s.Heads*s.HeadDim, s.KVHeads*s.HeadDim
+	return buffers{
+		residual: grid(s.Hidden), update: grid(s.Hidden), normed: grid(s.Hidden),
+		queries: grid(queries), keys: grid(keys), values: grid(keys), attended: grid(queries),
+		gates: grid(s.Intermediate), ups: grid(s.Intermediate),
+		rope:     grid(s.HeadDim),
+		logits:   vec.NewGrid(min(logitRows, limits.Sequences), s.Vocab),
+		gains:    make([]float32, s.Hidden),
+		partials: newPartial(splits*ceilDiv(limits.Context, spanTokens)*s.Heads, s.HeadDim),
+		sampled:  make([]batch.Sampled, limits.Sequences),
+	}
+}
+
+// bufferBytes estimates what newBuffers takes, as a float so that no limit overflows it.
+func bufferBytes(s *model.Shape, limits batch.Limits) float64 {
+	perRow := 3*s.Hidden + (2*s.Heads+2*s.KVHeads+1)*s.HeadDim + 2*s.Intermediate
+	return 4 * (float64(limits.Rows)*float64(perRow) + float64(min(logitRows, limits.Sequences)*s.Vocab))
+}
+
+// worker is one thread's scratch space. Its methods are the tasks of a step.
+type worker struct {
+	*Backend
+	// These have a row for each query of a tile and one KV head.
+	tileQueries, scores vec.Grid
+	total, latest       partial
+	// One side of a page in float32, in each order, and its scales.
+	byToken, byChannel []float32
+	scales             [pageTokens]float32
+	panel              vec.Panel
+	encoder            encoder
+	// spare has room for one head.
+	spare []float32
+}
+
+func newWorker(b *Backend) *worker {
+	queries, dim := pageTokens*b.group, b.shape.HeadDim
+	return &worker{
+		Backend:     b,
+		tileQueries: vec.NewGrid(queries, dim),
+		scores:      vec.NewGrid(queries, spanTokens),
+		total:       newPartial(queries, dim),
+		latest:      newPartial(queries, dim),
+		byToken:     make([]float32, pageTokens*vec.Pad(dim)),
+		byChannel:   make([]float32, pageTokens*vec.Pad(dim)),
+		spare:       make([]float32, dim),
+	}
+}

@@ -1,0 +1,55 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/kerf/kerf/internal/runtime/cpu/vec"
+	"github.com/kerf/kerf/internal/runtime/model"
+)
+
+// forward runs the planned rows through every layer. It leaves the last
+// layer's update out of the residual.
+func (b *Backend) forward() {
+	rows, kvHeads := len(b.plan.rows), b.shape.KVHeads
+	b.pool.run(rows, (*worker).embed)
+	for b.layer = range b.weights.Layers {
+		layer := &b.weights.Layers[b.layer]
+		b.normalizeRows(&layer.AttentionNorm)
+		b.project(b.normed, rows, product{layer.Query, b.queries}, product{layer.Key, b.keys}, product{layer.Value, b.values})
+		b.pool.run(rows, (*worker).appendRow)
+		b.pool.run(len(b.plan.fills)*kvHeads, (*worker).encodePage)
+		b.pool.run(len(b.plan.pieces)*kvHeads, (*worker).attend)
+		b.pool.run(len(b.plan.splits)*kvHeads, (*worker).joinSplit)
+		b.project(b.attended, rows, product{layer.Output, b.update})
+		b.normalizeRows(&layer.MLPNorm)
+		b.projectGated(b.normed, rows, product{layer.Gate, b.gates}, product{layer.Up, b.ups})
+		b.project(b.gates, rows, product{layer.Down, b.update})
+	}
+}
+
+func (w *worker) embed(row int) {
+	r, table := w.plan.rows[row], &w.weights.Embedding
+	token := int(r.chunk.Tokens[r.position-r.chunk.Start])
+	vec.Widen(w.residual.Row(row, table.Cols), table.Data[token*table.Cols*table.DType.Size():], table.DType)
+	clear(w.update.Row(row, table.Cols))
+	w.prepareRope(row)
+}
+
+func (b *Backend) normalizeRows(gains *model.Matrix) {
+	vec.Widen(b.gains, gains.Data, gains.DType)
+	b.pool.run(len(b.plan.rows), func(w *worker, row int) { w.normalize(row, row) })
+}
+
+// normalize adds a row's update to its residual, and writes the RMS norm of
+// that, under the current gains, to row target of normed.
+func (b *Backend) normalize(target, row int) {
+	width := len(b.gains)
+	x, out := b.residual.Row(row, width), b.normed.Row(target, width)
+	for i, v := range b.update.Row(row, width) {
+		x[i] += v
+	}
+	scale := float32(1 / math.Sqrt(float64(vec.Dot(x, x)/float32(width)+b.shape.NormEps)))
+	for i, gain := range b.gains {
+		out[i] = x[i] * scale * gain
+	}
+}

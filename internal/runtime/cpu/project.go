@@ -1,0 +1,85 @@
+package cpu
+
+import (
+	"github.com/kerf/kerf/internal/runtime/cpu/vec"
+	"github.com/kerf/kerf/internal/runtime/model"
+)
+
+// bandBytes bounds the weights of one task. They come from memory once, and
+// stay in a core's own cache while every row of the input passes over them.
+const bandBytes = 128 << 10
+
+// product is a matrix and the place for its results.
+type product struct {
+	weights model.Matrix
+	out     vec.Grid
+}
+
+// projection multiplies one input by up to three matrices of equal width, each
+// cut into bands of rows.
+type projection struct {
+	input    vec.Grid
+	rows     int
+	products [3]product
+	band     int
+}
+
+// prepare returns the number of bands in all.
+func (p *projection) prepare(threads int, input vec.Grid, rows int, products ...product) int {
+	p.input, p.rows = input, rows
+	copy(p.products[:], products)
+	outputs := 0
+	for i := range products {
+		outputs += products[i].weights.Rows
+	}
+	rowBytes := products[0].weights.Cols * products[0].weights.DType.Size()
+	perThread := max(tasksPerThread, ceilDiv(outputs, threads*max(1, bandBytes/rowBytes)))
+	p.band = vec.Pad(ceilDiv(outputs, threads*perThread))
+	bands := 0
+	for i := range products {
+		bands += ceilDiv(products[i].weights.Rows, p.band)
+	}
+	return bands
+}
+
+// multiply computes one band of a product, and returns the columns that it wrote.
+func (p *projection) multiply(ops vec.Ops, of *product, band int) (first, count int) {
+	weights := of.weights
+	first = band * p.band
+	weights.Rows = min(p.band, weights.Rows-first)
+	weights.Data = weights.Data[first*weights.Cols*weights.DType.Size():]
+	ops.Project(of.out.At(0, first), p.input, p.rows, weights)
+	return first, weights.Rows
+}
+
+func (b *Backend) project(input vec.Grid, rows int, products ...product) {
+	b.pool.run(b.projection.prepare(b.threads, input, rows, products...), (*worker).projectBand)
+}
+
+func (w *worker) projectBand(band int) {
+	p := &w.projection
+	for i := range p.products {
+		bands := ceilDiv(p.products[i].weights.Rows, p.band)
+		if band < bands {
+			p.multiply(w.ops, &p.products[i], band)
+			return
+		}
+		band -= bands
+	}
+}
+
+// projectGated leaves SiLU(gate)·up in gate's results.
+func (b *Backend) projectGated(input vec.Grid, rows int, gate, up product) {
+	b.pool.run(b.projection.prepare(b.threads, input, rows, gate, up)/2, (*worker).projectGatedBand)
+}
+
+func (w *worker) projectGatedBand(band int) {
+	p := &w.projection
+	gate, up := &p.products[0], &p.products[1]
+	first, count := p.multiply(w.ops, gate, band)
+	p.multiply(w.ops, up, band)
+	gates, ups := gate.out.At(0, first), up.out.At(0, first)
+	for row := range p.rows {
+		w.ops.Gate(gates.Row(row, vec.Pad(count)), ups.Row(row, vec.Pad(count)))
+	}
+}

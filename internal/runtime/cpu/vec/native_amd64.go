@@ -1,0 +1,157 @@
+package vec
+
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/kerf/kerf/internal/runtime/model"
+)
+
+// Native returns the fastest loops that this processor runs.
+func Native() Ops {
+	if cpu.X86.HasAVX2 && cpu.X86.HasFMA && hasF16C() {
+		return avx2{}
+	}
+	return Portable{}
+}
+
+// avx2 checks bounds and deals with edges around the generated leaves.
+type avx2 struct{}
+
+const (
+	lanes = 8
+	// A projection leaf covers quads of weight rows for up to projectRows inputs.
+	quad           = 4
+	projectRows    = 3
+	accumulateRows = 6
+)
+
+type (
+	projectLeaf    func(out *float32, outStride int, x *float32, xStride int, w *byte, wStride, quads, steps int)
+	accumulateLeaf func(c *float32, cStride int, a *float32, aStride int, b, next *byte, bStride, depth, blocks int)
+)
+
+var projectLeaves = [...][projectRows]projectLeaf{
+	model.F32:  {projectF32x1, projectF32x2, projectF32x3},
+	model.F16:  {projectF16x1, projectF16x2, projectF16x3},
+	model.BF16: {projectBF16x1, projectBF16x2, projectBF16x3},
+}
+
+var accumulateLeaves = [...][accumulateRows]accumulateLeaf{
+	model.F32:  {accumulateF32x1, accumulateF32x2, accumulateF32x3, accumulateF32x4, accumulateF32x5, accumulateF32x6},
+	model.F16:  {accumulateF16x1, accumulateF16x2, accumulateF16x3, accumulateF16x4, accumulateF16x5, accumulateF16x6},
+	model.BF16: {accumulateBF16x1, accumulateBF16x2, accumulateBF16x3, accumulateBF16x4, accumulateBF16x5, accumulateBF16x6},
+}
+
+// corner returns the grid's address, and panics unless it holds rows by width values.
+func (g Grid) corner(rows, width int) *float32 {
+	_ = g.Data[(rows-1)*g.Stride+width-1]
+	return &g.Data[0]
+}
+
+func (avx2) Project(out, x Grid, rows int, w model.Matrix) {
+	if w.Rows < quad || w.Cols < lanes {
+		projectSmall(out, x, rows, w)
+		return
+	}
+	for t := 0; t < rows; t += projectRows {
+		count := min(projectRows, rows-t)
+		projectQuads(out.At(t, 0), x.At(t, 0), count, w, 0, w.Rows/quad)
+		if w.Rows%quad != 0 {
+			// The last quad overlaps its neighbour, and writes the same bits there.
+			projectQuads(out.At(t, 0), x.At(t, 0), count, w, w.Rows-quad, 1)
+		}
+	}
+	projectTail(out, x, rows, w)
+}
+
+func projectQuads(out, x Grid, rows int, w model.Matrix, first, quads int) {
+	stride := w.Cols * w.DType.Size()
+	weights := w.Data[first*stride:][:quads*quad*stride]
+	projectLeaves[w.DType][rows-1](out.At(0, first).corner(rows, quads*quad), 4*out.Stride,
+		x.corner(rows, w.Cols), 4*x.Stride, &weights[0], stride, quads, w.Cols/lanes)
+}
+
+// projectSmall serves matrices below the size of a register block, in the same
+// order of summation: with a stride of zero, a quad is one row four times.
+func projectSmall(out, x Grid, rows int, w model.Matrix) {
+	stride, steps := w.Cols*w.DType.Size(), w.Cols/lanes
+	for t := range rows {
+		for n := range w.Rows {
+			var sums [quad]float32
+			input, weights := &x.Row(t, w.Cols)[0], &w.Data[n*stride:][:stride][0]
+			// Direct calls keep sums on the stack.
+			switch {
+			case steps == 0:
+			case w.DType == model.F32:
+				projectF32x1(&sums[0], 0, input, 0, weights, 0, 1, steps)
+			case w.DType == model.F16:
+				projectF16x1(&sums[0], 0, input, 0, weights, 0, 1, steps)
+			default:
+				projectBF16x1(&sums[0], 0, input, 0, weights, 0, 1, steps)
+			}
+			out.Data[t*out.Stride+n] = sums[0]
+		}
+	}
+	projectTail(out, x, rows, w)
+}
+
+// projectTail adds the columns that do not fill a register.
+func projectTail(out, x Grid, rows int, w model.Matrix) {
+	var buffer [lanes]float32
+	tail := buffer[:w.Cols%lanes]
+	if len(tail) == 0 {
+		return
+	}
+	first := w.Cols - len(tail)
+	for n := range w.Rows {
+		Widen(tail, w.Data[(n*w.Cols+first)*w.DType.Size():], w.DType)
+		for t := range rows {
+			out.Data[t*out.Stride+n] += Dot(tail, x.Data[t*x.Stride+first:])
+		}
+	}
+}
+
+func (avx2) Accumulate(c, a Grid, rows int, b *Panel) {
+	stride, width := b.Width*b.DType.Size(), Pad(b.Width)
+	data := &b.Data[:b.Depth*stride][0]
+	next := data
+	if len(b.Next) > 0 {
+		next = &b.Next[0]
+	}
+	for r := 0; r < rows; r += accumulateRows {
+		count := min(accumulateRows, rows-r)
+		accumulateLeaves[b.DType][count-1](c.At(r, 0).corner(count, width), 4*c.Stride,
+			a.At(r, 0).corner(count, b.Depth), 4*a.Stride, data, next, stride, b.Depth, width/Block)
+	}
+}
+
+func (avx2) ScaleColumns(x Grid, rows int, scales *[Block]float32) {
+	scaleColumns(x.corner(rows, Block), 4*x.Stride, rows, &scales[0])
+}
+
+func (avx2) Transpose(dst, src []float32, width int) {
+	size := Block * Pad(width)
+	transpose(&dst[:size][0], &src[:size][0], 4*width, (width+quad-1)/quad)
+}
+
+func (avx2) Exponentiate(x []float32) (peak, sum float32) {
+	_ = x[Block-1]
+	return exponentiate(&x[0], len(x)/Block)
+}
+
+func (avx2) Gate(gate, up []float32) {
+	_ = gate[Block-1]
+	gateSiLU(&gate[0], &up[:len(gate)][0], len(gate)/lanes)
+}
+
+func (avx2) Nearest(indices *[Block]int32, points, entries []float32, dims int) {
+	_, _ = points[dims*Block-1], entries[dims-1]
+	switch dims {
+	case 1:
+		nearest1(&indices[0], &points[0], &entries[0], len(entries))
+	case 2:
+		nearest2(&indices[0], &points[0], &entries[0], len(entries)/2)
+	default:
+		nearest4(&indices[0], &points[0], &entries[0], len(entries)/4)
+	}
+}

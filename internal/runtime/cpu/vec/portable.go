@@ -1,0 +1,138 @@
+package vec
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+
+	"github.com/kerf/kerf/internal/half"
+	"github.com/kerf/kerf/internal/runtime/model"
+)
+
+// Portable implements Ops for any processor.
+type Portable struct{}
+
+// Widen fills dst with the first values of src.
+func Widen(dst []float32, src []byte, dtype model.DType) {
+	switch dtype {
+	case model.F32:
+		for i := range dst {
+			dst[i] = math.Float32frombits(binary.LittleEndian.Uint32(src[4*i:]))
+		}
+	case model.F16:
+		for i := range dst {
+			dst[i] = half.FromF16(binary.LittleEndian.Uint16(src[2*i:]))
+		}
+	case model.BF16:
+		for i := range dst {
+			dst[i] = half.FromBF16(binary.LittleEndian.Uint16(src[2*i:]))
+		}
+	}
+}
+
+// Project implements Ops. Each stretch of weights is widened once for all rows.
+func (Portable) Project(out, x Grid, rows int, w model.Matrix) {
+	var buffer [256]float32
+	for t := range rows {
+		clear(out.Row(t, w.Rows))
+	}
+	for n := range w.Rows {
+		for k := 0; k < w.Cols; k += len(buffer) {
+			weights := buffer[:min(len(buffer), w.Cols-k)]
+			Widen(weights, w.Data[(n*w.Cols+k)*w.DType.Size():], w.DType)
+			for t := range rows {
+				out.Data[t*out.Stride+n] += Dot(weights, x.Data[t*x.Stride+k:])
+			}
+		}
+	}
+}
+
+// Dot returns the product of a and the start of b.
+func Dot(a, b []float32) float32 {
+	var s0, s1, s2, s3 float32
+	b = b[:len(a)]
+	i := 0
+	for ; i < len(a)-3; i += 4 {
+		s0 += a[i] * b[i]
+		s1 += a[i+1] * b[i+1]
+		s2 += a[i+2] * b[i+2]
+		s3 += a[i+3] * b[i+3]
+	}
+	for ; i < len(a); i++ {
+		s0 += a[i] * b[i]
+	}
+	return (s0 + s1) + (s2 + s3)
+}
+
+// Accumulate implements Ops.
+func (Portable) Accumulate(c, a Grid, rows int, b *Panel) {
+	var buffer [128]float32
+	for k := range b.Depth {
+		for j := 0; j < b.Width; j += len(buffer) {
+			values := buffer[:min(len(buffer), b.Width-j)]
+			Widen(values, b.Data[(k*b.Width+j)*b.DType.Size():], b.DType)
+			for r := range rows {
+				weight, sums := a.Data[r*a.Stride+k], c.Data[r*c.Stride+j:][:len(values)]
+				for i, v := range values {
+					sums[i] += weight * v
+				}
+			}
+		}
+	}
+}
+
+// ScaleColumns implements Ops.
+func (Portable) ScaleColumns(x Grid, rows int, scales *[Block]float32) {
+	for r := range rows {
+		row := x.Row(r, Block)
+		for j, scale := range scales {
+			row[j] *= scale
+		}
+	}
+}
+
+// Transpose implements Ops.
+func (Portable) Transpose(dst, src []float32, width int) {
+	for r := range Block {
+		for j, v := range src[r*width:][:width] {
+			dst[j*Block+r] = v
+		}
+	}
+}
+
+// Exponentiate implements Ops.
+func (Portable) Exponentiate(x []float32) (peak, sum float32) {
+	peak = slices.Max(x)
+	var total float64
+	for i, v := range x {
+		e := math.Exp(float64(v - peak))
+		x[i] = float32(e)
+		total += e
+	}
+	return peak, float32(total)
+}
+
+// Gate implements Ops.
+func (Portable) Gate(gate, up []float32) {
+	for i, g := range gate {
+		gate[i] = g / float32(1+math.Exp(float64(-g))) * up[i]
+	}
+}
+
+// Nearest implements Ops.
+func (Portable) Nearest(indices *[Block]int32, points, entries []float32, dims int) {
+	for j := range indices {
+		indices[j] = 0
+		best := float32(math.Inf(1))
+		for e := range len(entries) / dims {
+			var distance float32
+			for d, v := range entries[e*dims:][:dims] {
+				gap := v - points[d*Block+j]
+				distance += gap * gap
+			}
+			if distance < best {
+				best, indices[j] = distance, int32(e)
+			}
+		}
+	}
+}

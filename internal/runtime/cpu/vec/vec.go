@@ -1,0 +1,80 @@
+// Package vec holds the inner loops of the CPU back end, in AVX2 and in plain Go.
+//
+// Within one implementation, an output element's bits depend only on the
+// inputs that its formula names: never on how many rows a call covers, nor on
+// where the element falls in a register block. The two implementations agree
+// within rounding.
+package vec
+
+//go:generate go run ./avx2gen -pkg vec -out avx2_amd64.s -stubs avx2_amd64.go
+
+import (
+	"unsafe"
+
+	"github.com/kerf/kerf/internal/runtime/model"
+)
+
+// Block is the number of columns that the loops handle at once.
+const Block = 16
+
+// Pad rounds n up to whole blocks.
+func Pad(n int) int { return (n + Block - 1) / Block * Block }
+
+// Ops is a set of inner loops.
+type Ops interface {
+	// Project sets out[t][n] to the product of x[t] and row n of w, for each t below rows.
+	Project(out, x Grid, rows int, w model.Matrix)
+	// Accumulate adds Σₖ a[r][k]·b[k][j] to c[r][j], for each r below rows. It
+	// may leave anything in the columns from b.Width to Pad(b.Width).
+	Accumulate(c, a Grid, rows int, b *Panel)
+	// ScaleColumns multiplies x[r][j] by scales[j], for each r below rows.
+	ScaleColumns(x Grid, rows int, scales *[Block]float32)
+	// Transpose turns Block rows of width values into width rows of Block. Both
+	// slices have room for Block·Pad(width) values.
+	Transpose(dst, src []float32, width int)
+	// Exponentiate replaces x, whole blocks, with exp(x - peak), and returns the
+	// peak and the new sum. The sum is NaN if any value is.
+	Exponentiate(x []float32) (peak, sum float32)
+	// Gate replaces gate, whole blocks, with SiLU(gate)·up.
+	Gate(gate, up []float32)
+	// Nearest finds the nearest entry, the lowest among equals, to each of Block
+	// points. Coordinate d of point j is points[d·Block+j]; dims is 1, 2 or 4.
+	Nearest(indices *[Block]int32, points, entries []float32, dims int)
+}
+
+// Grid is rows of floats, Stride apart.
+type Grid struct {
+	Data   []float32
+	Stride int
+}
+
+// NewGrid allocates rows of at least Pad(width) values. The stride is an odd
+// number of cache lines, so that a column does not crowd into a few cache sets.
+func NewGrid(rows, width int) Grid {
+	stride := Pad(width) | Block
+	return Grid{make([]float32, rows*stride), stride}
+}
+
+// At returns the grid whose corner is at the given row and column.
+func (g Grid) At(row, column int) Grid { return Grid{g.Data[row*g.Stride+column:], g.Stride} }
+
+// Row returns the first width values of a row.
+func (g Grid) Row(row, width int) []float32 { return g.Data[row*g.Stride:][:width] }
+
+// Panel is a dense row-major matrix of Depth rows and Width columns.
+type Panel struct {
+	// Data must be followed by Slack readable bytes.
+	Data         []byte
+	DType        model.DType
+	Depth, Width int
+	// Next, if not empty, is the panel to fetch into the cache meanwhile.
+	Next []byte
+}
+
+// Slack is how far past the end of a panel Accumulate may read.
+const Slack = 4 * Block
+
+// Bytes views x as the data of an F32 panel.
+func Bytes(x []float32) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(x))), 4*len(x))
+}
