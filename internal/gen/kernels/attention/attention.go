@@ -1,0 +1,83 @@
+// Package attention holds the attention algorithms, each written once for every
+// format and shape. A layer runs append, then encode for the pages that filled,
+// then decode and prefill, which leave partial results, then merge.
+package attention
+
+import (
+	"math"
+
+	"github.com/kerf/kerf/internal/gen/plan"
+	"github.com/kerf/kerf/internal/ir"
+	"github.com/kerf/kerf/internal/ir/tile"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// Build returns the kernels that a plan's entry names.
+func Build(a *plan.Attention) ([]*ir.Kernel, error) {
+	builders := []func(*plan.Attention) (*ir.Kernel, error){buildAppend, buildDecode, buildPrefill, buildMerge}
+	if a.Cold != nil {
+		builders = append(builders, buildEncode)
+	}
+	var kernels []*ir.Kernel
+	for _, build := range builders {
+		k, err := build(a)
+		if err != nil {
+			return nil, err
+		}
+		kernels = append(kernels, k)
+	}
+	return kernels, nil
+}
+
+// lowest starts a running maximum. It is finite, so that the difference of two
+// maxima is never NaN.
+const lowest = -math.MaxFloat32
+
+func halfOf(code kernel.Code) tile.Half {
+	if code == kernel.BF16 {
+		return tile.BF16
+	}
+	return tile.F16
+}
+
+func exp2(x tile.Val) tile.Val { return x.Apply(ir.Exp2) }
+
+func ceilDiv(x, y tile.Val) tile.Val { return x.Add(y).Sub(1).Div(y) }
+
+func scaleAll(vars []*tile.Var, factor tile.Val) {
+	for _, v := range vars {
+		v.Set(v.Mul(factor))
+	}
+}
+
+// record loads the i32 fields of element index in a list of 8-word records.
+func record(list, index tile.Val, fields ...string) []tile.Val {
+	address := list.At(index, 32)
+	words := append(address.Load(0, 4), address.Load(16, 4)...)
+	for i, name := range fields {
+		words[i].Named("%s", name)
+	}
+	return words
+}
+
+// partials is where decode and prefill leave their results for merge.
+type partials struct{ outputs, stats tile.Val }
+
+func partialParams(b *tile.Builder) partials {
+	return partials{
+		outputs: b.Param("partials", ir.Ptr, "is f32 [slot][head][channel]: values summed with weights 2^(score - maximum)."),
+		stats:   b.Param("stats", ir.Ptr, "is f32 [slot][head][2]: that maximum, and the sum of the weights."),
+	}
+}
+
+func queriesParam(b *tile.Builder) tile.Val {
+	return b.Param("queries", ir.Ptr, "is [row][head][channel] in the 16-bit type of exact keys, as append writes it.")
+}
+
+func kvHeadsParam(b *tile.Builder) tile.Val {
+	return b.Param("kv_heads", ir.I32, "is the number of KV heads.")
+}
+
+func groupParam(b *tile.Builder) tile.Val {
+	return b.Param("group", ir.I32, "is the number of query heads for each KV head.")
+}
