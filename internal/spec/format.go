@@ -16,8 +16,8 @@ const (
 // Names reach generated source and file names.
 var formatName = regexp.MustCompile(`^[a-z][a-z0-9_.]{0,31}$`)
 
-// Identifier returns a format's name as kernel names spell it.
-func Identifier(name string) string { return strings.ReplaceAll(name, ".", "p") }
+// identifier returns a format's name as kernel names spell it.
+func identifier(name string) string { return strings.ReplaceAll(name, ".", "p") }
 
 // definition is a format and where it comes from.
 type definition struct {
@@ -50,7 +50,7 @@ func (r *reader) readFormats(section *node, builtIn bool) {
 
 // define records even a faulty format, so that its uses add no further problems.
 func (r *reader) define(d *definition) {
-	id := Identifier(d.Name)
+	id := identifier(d.Name)
 	switch old := r.formats[id]; {
 	case old == nil:
 		r.formats[id] = d
@@ -128,7 +128,7 @@ func (r *reader) format(o *object, key string) Format {
 		o.refuse(key, "name a format that is built in or defined under `formats`")
 		return Format{}
 	}
-	d := r.formats[Identifier(n.text)]
+	d := r.formats[identifier(n.text)]
 	if d != nil && d.Name == n.text {
 		return d.Format
 	}
@@ -140,7 +140,7 @@ func (r *reader) formatRemedy(name string) string {
 	var all, builtIn []string
 	for _, f := range r.spec.Formats {
 		all = append(all, f.Name)
-		if r.formats[Identifier(f.Name)].builtIn {
+		if r.formats[identifier(f.Name)].builtIn {
 			builtIn = append(builtIn, f.Name)
 		}
 	}

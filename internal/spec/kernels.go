@@ -32,8 +32,19 @@ func (r *reader) readAttention(section *node) {
 		if page := o.values["page"]; page != nil && page.kind != emptyKind {
 			readPage(r.object(page, "page", "tokens", "align"), &a)
 		}
+		r.checkPairName(o.at, a)
 		r.spec.Attention = appendOnce(r.spec.Attention, a)
 	}
+}
+
+// checkPairName refuses a/b_c beside a_b/c, since kernel names join the two formats with _.
+func (r *reader) checkPairName(at position, a Attention) {
+	pair, id := a.Keys.Name+"/"+a.Values.Name, identifier(a.Keys.Name+"_"+a.Values.Name)
+	if old, ok := r.pairs[id]; ok && old != pair {
+		r.add(at, fmt.Sprintf("formats %q and %q are both %q in kernel names", pair, old, id), "rename one format")
+		return
+	}
+	r.pairs[id] = pair
 }
 
 func readPage(o *object, a *Attention) {

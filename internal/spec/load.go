@@ -52,11 +52,12 @@ func Shipped() (*Spec, error) {
 type reader struct {
 	problems
 	spec    Spec
-	formats map[string]*definition // by Identifier of the name
+	formats map[string]*definition // by identifier
+	pairs   map[string]string      // each KEYS/VALUES in use, by identifier
 }
 
 func read(sources ...source) (*Spec, error) {
-	r := &reader{formats: map[string]*definition{}}
+	r := &reader{formats: map[string]*definition{}, pairs: map[string]string{}}
 	r.readFormats(r.sections(source{"spec/formats.yaml", shipped.Formats})["formats"], true)
 
 	files := make([]map[string]*node, len(sources))

@@ -2,7 +2,6 @@ package spec
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,6 +11,12 @@ import (
 
 // maxReported is the number of problems that an error spells out.
 const maxReported = 50
+
+// Error holds the problems of one or more spec files, each as
+// "FILE:LINE:COL: cause; remedy".
+type Error struct{ lines []string }
+
+func (e *Error) Error() string { return strings.Join(e.lines, "\n") }
 
 type position struct {
 	file         string
@@ -42,19 +47,22 @@ func (ps *problems) add(at position, cause, remedy string) {
 	}
 }
 
-// err returns an error with a line for each problem, or nil.
+// err returns an *Error, or nil if there is no problem.
 func (ps *problems) err() error {
+	if len(ps.list) == 0 {
+		return nil
+	}
 	slices.SortStableFunc(ps.list, func(a, b problem) int {
 		return cmp.Or(cmp.Compare(a.at.file, b.at.file), a.at.line-b.at.line, a.at.column-b.at.column)
 	})
-	var lines []error
+	var lines []string
 	for _, p := range ps.list[:min(len(ps.list), maxReported)] {
-		lines = append(lines, fmt.Errorf("%s: %s; %s", p.at, p.cause, p.remedy))
+		lines = append(lines, fmt.Sprintf("%s: %s; %s", p.at, p.cause, p.remedy))
 	}
 	if more := len(ps.list) - maxReported; more > 0 {
-		lines = append(lines, fmt.Errorf("and %d more", more))
+		lines = append(lines, fmt.Sprintf("and %d more", more))
 	}
-	return errors.Join(lines...)
+	return &Error{lines}
 }
 
 // nearest returns the candidate that word is most likely a slip for, if any is close.
