@@ -2,7 +2,7 @@ package hub
 
 import (
 	"context"
-	"crypto/sha1" //nolint:gosec // Git names small files by SHA-1.
+	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -155,7 +155,7 @@ func verify(file *os.File, remote remoteFile) error {
 	case 2 * sha256.Size:
 		digest = sha256.New()
 	case 2 * sha1.Size:
-		digest = sha1.New() //nolint:gosec // See the import.
+		digest = sha1.New()
 		_, _ = fmt.Fprintf(digest, "blob %d\x00", size)
 	default:
 		return nil
