@@ -89,14 +89,18 @@ func Load(dir string) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, err := parse(text)
+	extras, err := readExtraTokens(dir)
+	if err != nil {
+		return nil, err
+	}
+	t, err := parse(text, extras)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return t, nil
 }
 
-func parse(text []byte) (*Tokenizer, error) {
+func parse(text []byte, extras []addedToken) (*Tokenizer, error) {
 	if bytes.HasPrefix(text, []byte("version https://git-lfs")) {
 		return nil, errors.New("this is a Git LFS pointer, not the tokenizer; run `git lfs pull` in its folder")
 	}
@@ -112,6 +116,7 @@ func parse(text []byte) (*Tokenizer, error) {
 	if f.Version != "" && f.Version != "1.0" {
 		return nil, unsupported("version", f.Version)
 	}
+	f.addExtraTokens(extras)
 	return build(&f)
 }
 
