@@ -3,7 +3,9 @@ package chat
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf16"
 
@@ -60,8 +62,10 @@ func (w *jsonWriter) value(v jinja.Value, depth int) error {
 		w.WriteString("null")
 	case v.IsBool():
 		fmt.Fprint(w, v.AsBool())
-	case v.IsNumber():
-		w.WriteString(v.String())
+	case v.IsInt():
+		fmt.Fprint(w, v.AsInt())
+	case v.IsFloat():
+		w.WriteString(pythonFloat(v.AsFloat()))
 	case v.IsString():
 		w.quoted(v.AsString())
 	case v.IsList():
@@ -126,4 +130,14 @@ func (w *jsonWriter) quoted(text string) {
 		}
 	}
 	w.WriteByte('"')
+}
+
+func pythonFloat(x float64) string {
+	if size := math.Abs(x); size != 0 && (size < 1e-4 || size >= 1e16) {
+		return strconv.FormatFloat(x, 'e', -1, 64)
+	}
+	if x == math.Trunc(x) {
+		return strconv.FormatFloat(x, 'f', 1, 64)
+	}
+	return strconv.FormatFloat(x, 'f', -1, 64)
 }
