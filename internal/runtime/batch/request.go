@@ -106,7 +106,7 @@ func (s *sequence) pending() int { return len(s.tokens) - s.table.Tokens() }
 
 // drawSeed is the seed of the draw for the next position.
 func (s *sequence) drawSeed() uint32 {
-	return mix(mix(mix(uint32(s.Seed>>32))+uint32(s.Seed)) + mix(uint32(len(s.tokens))))
+	return mix(mix(mix(uint32(s.Seed>>32))+uint32(s.Seed)) + uint32(len(s.tokens)))
 }
 
 // accept appends a drawn token and says whether it ends the sequence.

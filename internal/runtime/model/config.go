@@ -106,9 +106,13 @@ func (c *Config) parseStop(data []byte) error {
 	if list[0] != '[' {
 		list = slices.Concat([]byte("["), list, []byte("]"))
 	}
-	c.Stop = nil
-	if json.Unmarshal(list, &c.Stop) != nil {
+	var ids []*int32
+	if json.Unmarshal(list, &ids) != nil || slices.Contains(ids, nil) {
 		return errors.New("eos_token_id must be a token id, a list of them, or null")
+	}
+	c.Stop = nil
+	for _, id := range ids {
+		c.Stop = append(c.Stop, *id)
 	}
 	return nil
 }

@@ -1,0 +1,258 @@
+package batch
+
+import (
+	"errors"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/kerf/kerf/internal/runtime/pages"
+)
+
+type outcome struct {
+	Tokens []int32
+	Finish Reason
+}
+
+// alone is what a request yields with no batcher and no cache.
+func alone(r Request, limit int) outcome {
+	var hash uint32
+	for _, token := range r.Prompt {
+		hash = chain(hash, token)
+	}
+	s := sequence{Request: r, tokens: slices.Clone(r.Prompt)}
+	var out outcome
+	for out.Finish == "" {
+		token := draw(hash, r.Temperature, s.drawSeed())
+		hash, s.tokens, out.Tokens = chain(hash, token), append(s.tokens, token), append(out.Tokens, token)
+		switch {
+		case slices.Contains(r.Stop, token):
+			out.Finish = Stopped
+		case len(out.Tokens) == r.MaxTokens, len(s.tokens) == limit:
+			out.Finish = Length
+		}
+	}
+	return out
+}
+
+// trial is a random workload on random pools, with arrivals and cancellations.
+type trial struct {
+	*testing.T
+	random    *rand.Rand
+	batcher   *Batcher
+	device    *fakeDevice
+	got, want map[int]outcome
+}
+
+func (x *trial) add(id int) {
+	context := x.device.limits.Context
+	r := Request{
+		Prompt: make([]int32, 1+x.random.IntN(context-1)), MaxTokens: x.random.IntN(60),
+		Temperature: float32(x.random.IntN(2)), Seed: x.random.Uint64(), Stop: []int32{x.random.Int32N(3 * fakeVocab)},
+	}
+	for i := range r.Prompt {
+		r.Prompt[i] = x.random.Int32N(fakeVocab)
+	}
+	if err := x.batcher.Add(id, r); err == nil {
+		x.want[id] = alone(r, min(context, x.batcher.capacity+1))
+	} else if !errors.Is(err, ErrTooLarge) {
+		x.Fatal(err)
+	}
+}
+
+func (x *trial) maybeCancel(ids int) {
+	if id := x.random.IntN(200); id < ids {
+		x.batcher.Cancel(id)
+		delete(x.want, id)
+		delete(x.got, id)
+	}
+}
+
+func (x *trial) run(requests int) {
+	for added, steps := 0, 0; ; steps++ {
+		for added < requests && x.random.IntN(3) == 0 {
+			x.add(added)
+			added++
+		}
+		x.maybeCancel(added)
+		step := x.batcher.Next()
+		if step == nil && added == requests {
+			return
+		}
+		// The earliest request advances in every step, which bounds their number.
+		if steps > 100+requests*x.device.limits.Context {
+			x.Fatal("the batcher does not end")
+		}
+		if step != nil {
+			sampled := x.device.step(step)
+			x.maybeCancel(added)
+			x.commit(sampled)
+		}
+	}
+}
+
+func (x *trial) commit(sampled []Sampled) {
+	events, err := x.batcher.Commit(sampled)
+	if err != nil {
+		x.Fatal(err)
+	}
+	for _, e := range events {
+		x.got[e.ID] = outcome{Tokens: append(x.got[e.ID].Tokens, e.Token), Finish: e.Finish}
+	}
+}
+
+func TestRandomWorkloadsGiveEachRequestItsOwnResult(t *testing.T) {
+	preemptions, finished := map[bool]int{}, 0
+	for seed := range uint64(600) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		g := pages.DefaultGeometry([]int{4, 16, 16, 32}[random.IntN(4)], seed%3 > 0)
+		limits := Limits{Rows: 1 + random.IntN(70), Sequences: 1 + random.IntN(6), Context: 2 + random.IntN(150)}
+		pools := g.Divide(pages.Budget{
+			Bytes: random.Int64N(int64(1600 / g.PageTokens)), ExactPageBytes: 4, ColdPageBytes: 1,
+			Sequences: limits.Sequences, Context: limits.Context, Rows: limits.Rows,
+		})
+		if seed%2 == 0 {
+			pools = pages.Counts{Exact: random.IntN(300 / g.PageTokens), Cold: random.IntN(200 / g.PageTokens)}
+		}
+		x := trial{t, random, New(limits, g, pools), newFakeDevice(t, limits, g, pools), map[int]outcome{}, map[int]outcome{}}
+		x.run(10)
+		if diff := cmp.Diff(x.want, x.got); diff != "" {
+			t.Fatalf("seed %d: %s", seed, diff)
+		}
+		if free := x.batcher.allocator.Free(); free != pools {
+			t.Fatalf("seed %d: %+v of %+v are free at the end", seed, free, pools)
+		}
+		preemptions[g.Compressed] += x.batcher.Preemptions()
+		finished += len(x.got)
+	}
+	if preemptions[false] < 50 || preemptions[true] < 50 || finished < 2000 {
+		t.Errorf("the workloads are too easy: preemptions %v, %d requests finished", preemptions, finished)
+	}
+}
+
+func mustAdd(t *testing.T, b *Batcher, id, prompt, maxTokens int) {
+	t.Helper()
+	if err := b.Add(id, Request{Prompt: make([]int32, prompt), MaxTokens: maxTokens}); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// advance runs one step and returns the start and length of each chunk.
+func advance(t *testing.T, b *Batcher) (chunks [][2]int) {
+	t.Helper()
+	for _, c := range b.Next().Chunks {
+		chunks = append(chunks, [2]int{c.Start, len(c.Tokens)})
+	}
+	if _, err := b.Commit(make([]Sampled, b.draws())); err != nil {
+		t.Fatal(err)
+	}
+	return chunks
+}
+
+func expectSteps(t *testing.T, b *Batcher, steps ...[][2]int) {
+	t.Helper()
+	for i, want := range steps {
+		if got := advance(t, b); !slices.Equal(got, want) {
+			t.Fatalf("step %d has chunks %v, want %v", i, got, want)
+		}
+	}
+}
+
+func TestDecodeRowsComeBeforePrefill(t *testing.T) {
+	b := New(Limits{Rows: 8, Sequences: 4, Context: 100}, pages.DefaultGeometry(16, false), pages.Counts{Exact: 20})
+	mustAdd(t, b, 0, 3, 10)
+	mustAdd(t, b, 1, 15, 10)
+	mustAdd(t, b, 2, 2, 10)
+	expectSteps(t, b,
+		[][2]int{{0, 3}, {0, 5}},
+		[][2]int{{3, 1}, {5, 7}},
+		[][2]int{{4, 1}, {12, 3}, {0, 2}},
+		[][2]int{{5, 1}, {15, 1}, {2, 1}})
+}
+
+func TestTheLatestArrivalIsPreemptedAndRecomputed(t *testing.T) {
+	b := New(Limits{Rows: 64, Sequences: 4, Context: 100}, pages.DefaultGeometry(16, false), pages.Counts{Exact: 3})
+	mustAdd(t, b, 0, 16, 3)
+	mustAdd(t, b, 1, 4, 9)
+	mustAdd(t, b, 2, 7, 9)
+	expectSteps(t, b,
+		[][2]int{{0, 16}, {0, 4}, {0, 7}},
+		[][2]int{{16, 1}, {4, 1}},
+		[][2]int{{17, 1}, {5, 1}},
+		[][2]int{{6, 1}, {0, 8}})
+}
+
+func TestAmplePoolsNeverHoldAStepBack(t *testing.T) {
+	g, limits := pages.DefaultGeometry(16, true), Limits{Rows: 100, Sequences: 5, Context: 400}
+	run := func(pools pages.Counts) (steps [][][2]int) {
+		b := New(limits, g, pools)
+		for id := range 12 {
+			mustAdd(t, b, id, 1+id*137%390, 60)
+		}
+		for len(b.byID) > 0 {
+			steps = append(steps, advance(t, b))
+		}
+		return steps
+	}
+	budget := pages.Budget{Bytes: 1 << 40, ExactPageBytes: 4, ColdPageBytes: 1, Sequences: 5, Context: 400, Rows: 100}
+	if diff := cmp.Diff(run(pages.Counts{Exact: 1000, Cold: 1000}), run(g.Divide(budget))); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	b := New(Limits{Rows: 8, Sequences: 2, Context: 64}, pages.DefaultGeometry(16, false), pages.Counts{Exact: 2})
+	for _, c := range []struct {
+		prompt, maxTokens int
+		want              error
+	}{{0, 1, ErrEmpty}, {64, 1, ErrTooLong}, {33, 0, ErrTooLarge}, {30, 4, ErrTooLarge}, {1, math.MaxInt, ErrTooLarge}, {30, 3, nil}} {
+		if err := b.Add(0, Request{Prompt: make([]int32, c.prompt), MaxTokens: c.maxTokens}); !errors.Is(err, c.want) {
+			t.Errorf("%+v gave %v", c, err)
+		}
+	}
+	if b.Add(0, Request{Prompt: []int32{1}}) == nil {
+		t.Error("an id was taken twice")
+	}
+	for _, temperature := range []float64{-1, math.NaN(), math.Inf(1)} {
+		if b.Add(1, Request{Prompt: []int32{1}, Temperature: float32(temperature)}) == nil {
+			t.Errorf("temperature %v was accepted", temperature)
+		}
+	}
+}
+
+func TestDrawSeedsDifferByRequestAndPosition(t *testing.T) {
+	seen := map[uint32]bool{}
+	for i := range 64 * 64 {
+		s := sequence{Request: Request{Seed: uint64(i%8) | uint64(i/8%8)<<32}, tokens: make([]int32, 1+i/64)}
+		seen[s.drawSeed()] = true
+	}
+	if len(seen) != 64*64 {
+		t.Errorf("%d draws have %d seeds", 64*64, len(seen))
+	}
+}
+
+func TestSteadyDecodingAllocatesNothing(t *testing.T) {
+	for _, compressed := range []bool{false, true} {
+		b := New(Limits{Rows: 64, Sequences: 4, Context: 2000}, pages.DefaultGeometry(16, compressed), pages.Counts{Exact: 500, Cold: 500})
+		for id := range 4 {
+			mustAdd(t, b, id, 1+id, 0)
+		}
+		advance(t, b)
+		sampled := make([]Sampled, 4)
+		// One run of many steps, as AllocsPerRun rounds its mean down.
+		allocations := testing.AllocsPerRun(1, func() {
+			for range 900 {
+				b.Next()
+				if events, err := b.Commit(sampled); err != nil || len(events) != 4 {
+					t.Fatal(len(events), err)
+				}
+			}
+		})
+		if allocations != 0 {
+			t.Errorf("compressed %v: %v allocations", compressed, allocations)
+		}
+	}
+}
