@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 )
 
 // object is a mapping with a fixed set of keys.
@@ -31,7 +32,10 @@ func (ps *problems) object(n *node, what string, keys ...string) *object {
 			continue
 		}
 		remedy := "use " + oneOf(keys)
-		if near, ok := nearest(f.key, keys); ok {
+		if key, _, joined := strings.Cut(f.key, ":"); joined {
+			remedy = "put a space after the colon"
+			o.misspelt[key] = true
+		} else if near, ok := nearest(f.key, keys); ok {
 			remedy = fmt.Sprintf("did you mean %q?", near)
 			o.misspelt[near] = true
 		}
