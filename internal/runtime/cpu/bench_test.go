@@ -1,0 +1,73 @@
+package cpu
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/cpu/vec"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/pages"
+)
+
+// startSmolLM2 opens the shape of SmolLM2-135M on all cores.
+func startSmolLM2(b *testing.B, format string, limits batch.Limits) *rig {
+	b.Helper()
+	shape := newShape(30, 576, 1536, 9, 3, 64, 49152)
+	weights := model.Random(shape, 1)
+	// Random's matrices overlap, and would be read from the processor's cache.
+	for i := range weights.Layers {
+		l := &weights.Layers[i]
+		for _, m := range []*model.Matrix{&l.Query, &l.Key, &l.Value, &l.Output, &l.Gate, &l.Up, &l.Down} {
+			m.Data = slices.Clone(m.Data)
+		}
+	}
+	formats := pairOf(builtIn(b), format, format)
+	geometry := pages.Geometry{PageTokens: 16, Compressed: formats.compressed(), SinkPages: 1, RecentPages: 2}
+	return setup{shape, weights, formats, geometry}.start(b, vec.Native(), 0, limits, seeded(1))
+}
+
+func measure(b *testing.B, r *rig, chunks ...batch.Chunk) {
+	b.Helper()
+	step := &batch.Step{Chunks: chunks}
+	b.ReportAllocs()
+	for b.Loop() {
+		if _, err := r.Step(step); err != nil {
+			b.Fatal(err)
+		}
+	}
+	b.ReportMetric(float64(b.N*step.Rows())/b.Elapsed().Seconds(), "tokens/s")
+}
+
+func BenchmarkPrefill(b *testing.B) {
+	const length = 512
+	for _, format := range []string{"f16", "vq4"} {
+		b.Run(format, func(b *testing.B) {
+			r := startSmolLM2(b, format, batch.Limits{Rows: length, Sequences: 1, Context: length})
+			measure(b, r, r.next(&sequence{tokens: randomTokens(seeded(1), length, r.shape.Vocab)}, length))
+		})
+	}
+}
+
+func BenchmarkDecode(b *testing.B) {
+	for _, c := range []struct {
+		format             string
+		sequences, context int
+	}{{"f16", 1, 128}, {"f16", 8, 128}, {"f16", 1, 2048}, {"vq4", 1, 2048}} {
+		b.Run(fmt.Sprintf("%s/%dx%d", c.format, c.sequences, c.context), func(b *testing.B) {
+			const chunk = 128
+			r := startSmolLM2(b, c.format, batch.Limits{Rows: chunk, Sequences: c.sequences, Context: c.context + 1})
+			random := seeded(1)
+			var chunks []batch.Chunk
+			for range c.sequences {
+				seq := &sequence{tokens: randomTokens(random, c.context+1, r.shape.Vocab)}
+				for seq.done < c.context {
+					r.step(r.next(seq, chunk))
+				}
+				chunks = append(chunks, r.next(seq, 1))
+			}
+			measure(b, r, chunks...)
+		})
+	}
+}
