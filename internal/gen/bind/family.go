@@ -29,6 +29,8 @@ func printFamily(f *jen.File, names scope, k *ir.Kernel) error {
 	f.Type().Id(handle).Struct(
 		jen.Op("*").Qual(kernelPackage, "Kernel"),
 		jen.Id("function").Qual(kernelPackage, "Function"),
+		jen.Comment("words is reused, so that a launch allocates nothing."),
+		jen.Id("words").Op("*").Add(wordsType(k)),
 	)
 	printLoad(f, handle, k)
 	printLaunch(f, handle, k)
@@ -61,12 +63,14 @@ func printLoad(f *jen.File, handle string, k *ir.Kernel) {
 	).Params(jen.Id(handle), jen.Error()).Block(
 		jen.List(jen.Id("function"), jen.Err()).Op(":=").Id("lib").Dot("Load").Call(jen.Id("dev"), jen.Id("name"), params),
 		jen.If(jen.Err().Op("!=").Nil()).Block(jen.Return(jen.Id(handle).Values(), jen.Err())),
-		jen.Return(jen.Id(handle).Values(jen.Id("lib").Dot("Kernel").Call(jen.Id("name")), jen.Id("function")), jen.Nil()),
+		jen.Return(jen.Id(handle).Values(jen.Id("lib").Dot("Kernel").Call(jen.Id("name")), jen.Id("function"), jen.New(wordsType(k))), jen.Nil()),
 	)
 }
 
+func wordsType(k *ir.Kernel) *jen.Statement { return jen.Index(jen.Lit(len(k.Params))).Uint64() }
+
 func printLaunch(f *jen.File, handle string, k *ir.Kernel) {
-	words := jen.Index().Uint64().CustomFunc(oneALine, func(g *jen.Group) {
+	words := wordsType(k).CustomFunc(oneALine, func(g *jen.Group) {
 		for _, p := range k.Params {
 			g.Uint64().Call(bits(p.Type, jen.Id("args").Dot(goName(p.Name))))
 		}
@@ -76,7 +80,8 @@ func printLaunch(f *jen.File, handle string, k *ir.Kernel) {
 		jen.Id("grid").Qual(kernelPackage, "Grid"),
 		jen.Id("args").Id(handle+"Args"),
 	).Error().Block(
-		jen.Return(jen.Id("k").Dot("function").Dot("Launch").Call(jen.Id("grid"), words)),
+		jen.Op("*").Id("k").Dot("words").Op("=").Add(words),
+		jen.Return(jen.Id("k").Dot("function").Dot("Launch").Call(jen.Id("grid"), jen.Id("k").Dot("words").Index(jen.Op(":")))),
 	)
 }
 
