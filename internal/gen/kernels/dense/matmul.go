@@ -70,15 +70,16 @@ func (m *matmul) inputOffset(slab, vector tile.Val) tile.Val {
 	return input.Min(m.inputs.Sub(laneInputs)).Mul(2).Named("x_offset")
 }
 
-// finish hands the epilogue a lane's sums for a row and a panel of the block's tile.
-func (m *matmul) finish(row, panel tile.Val, sums []tile.Val) {
+// result places a lane's sums for a row and a panel of the block's tile.
+func (m *matmul) result(row, panel tile.Val, sums []tile.Val) result {
 	row = m.firstRow.Add(row).Named("row")
 	output := m.firstPanel.Add(panel).Mul(panelOutputs).Add(m.Group().Mul(laneOutputs)).Named("output")
-	outRow := m.BlockZ().Mul(m.rows).Add(row)
-	m.If(row.Lt(m.rows).And(output.Lt(m.outputs)), func() {
-		size := m.epilogue.sumBytes
-		m.epilogue.write(m.out.At(outRow, m.outputs.Mul(size)).At(output, size), sums)
-	})
+	size := m.epilogue.sumBytes
+	return result{
+		sums:   sums,
+		at:     m.out.At(m.BlockZ().Mul(m.rows).Add(row), m.outputs.Mul(size)).At(output, size).Named("target"),
+		inside: row.Lt(m.rows).And(output.Lt(m.outputs)).Named("inside"),
+	}
 }
 
 // panelSums is a warp's sums for one panel, by group of rows and by fragment.

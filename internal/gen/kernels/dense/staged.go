@@ -64,9 +64,11 @@ func (s stagedShape) matmul(e epilogue) program {
 		m.Emit(ir.WaitAsync, 0)
 		m.Note("Write four adjacent outputs of each row.")
 		for p := range sums {
-			for i := range sums[p].laneRows() {
-				m.finish(r.warpRow.Add(laneRow(m.Builder, m.Int(i))), r.warpPanel.Add(p), sums[p].row(i))
+			results := make([]result, sums[p].laneRows())
+			for i := range results {
+				results[i] = m.result(r.warpRow.Add(laneRow(m.Builder, m.Int(i))), r.warpPanel.Add(p), sums[p].row(i))
 			}
+			e.write(m.Builder, results...)
 		}
 	})
 }

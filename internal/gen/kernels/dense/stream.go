@@ -11,34 +11,38 @@ const streamWarps = 16
 // streamShape is a matmul for so few rows that reading the weights is all of
 // its cost. They go from memory straight to registers. A block takes one
 // panel, and its warps take the slabs in turn.
-type streamShape struct{ rows, minBlocks int }
+type streamShape struct{ rows int }
 
 // Every panel reads all the activations again. Past 16 rows that would load
 // the L2 cache more than the weights do, so staged kernels take over.
-var streamShapes = []streamShape{{rows: 8, minBlocks: 2}, {rows: 16, minBlocks: 1}}
+var streamShapes = []streamShape{{rows: 8}, {rows: 16}}
 
 func (s streamShape) matmul(e epilogue) program {
 	t := matmulTile{rows: s.rows, outputs: panelOutputs, splitSlabs: 8 * streamWarps}
-	return t.program(e, streamWarps, s.minBlocks, func(m *matmul) {
+	// With the registers of half a multiprocessor, ptxas holds a load back until the first one has landed.
+	const minBlocks = 1
+	return t.program(e, streamWarps, minBlocks, func(m *matmul) {
 		sums := newPanelSums(m.Builder, "sum", s.rows)
-		panel := panelAt(m.weights, m.firstPanel, m.inputs).At(m.Lane(), vectorBytes).Named("panel")
+		first := m.firstSlab.Add(m.Warp())
+		source := m.Var("slab_at", panelAt(m.weights, m.firstPanel, m.inputs).At(first, slabBytes).At(m.Lane(), vectorBytes))
 		rows := make([]tile.Val, len(sums))
 		for group := range rows {
 			rows[group] = m.activations(m.Group().Add(group * groupRows))
 		}
-		m.For("slab", m.firstSlab.Add(m.Warp()), m.endSlabs, streamWarps, func(slab tile.Val) {
-			streamSlab(m, sums, panel, rows, slab)
+		m.For("slab", first, m.endSlabs, streamWarps, func(slab tile.Val) {
+			streamSlab(m, sums, source.Val, rows, slab)
+			source.Set(source.Offset(m.Int(streamWarps * slabBytes)))
 		})
 		joinWarps(m, sums)
 	})
 }
 
-func streamSlab(m *matmul, sums panelSums, panel tile.Val, rows []tile.Val, slab tile.Val) {
+func streamSlab(m *matmul, sums panelSums, source tile.Val, rows []tile.Val, slab tile.Val) {
 	m.Note("Start every load of the slab before the first product waits for one.")
 	var weights [slabBlocks]weightBlock
 	var x [slabBlocks][][]tile.Val
 	for block := range slabBlocks {
-		weights[block] = loadWeights(panel.At(slab, slabBytes).Named("slab_at").Stream, block*blockBytes)
+		weights[block] = loadWeights(source.Stream, block*blockBytes)
 		offset := m.inputOffset(slab, m.InGroup().Add(block*blockInputs/laneInputs))
 		for _, row := range rows {
 			x[block] = append(x[block], tile.Named("x", row.Offset(offset).Load(0, 4)))
@@ -64,6 +68,6 @@ func joinWarps(m *matmul, sums panelSums) {
 		for warp := 1; warp < streamWarps; warp++ {
 			total = addAll(total, loadFloats(inbox, warp*warpBytes))
 		}
-		m.finish(laneRow(m.Builder, m.Warp()), m.Int(0), tile.Named("total", total))
+		m.epilogue.write(m.Builder, m.result(laneRow(m.Builder, m.Warp()), m.Int(0), tile.Named("total", total)))
 	})
 }

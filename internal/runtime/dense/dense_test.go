@@ -1,0 +1,101 @@
+package dense
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// What the launches compute, and the order of uploaded weights, is tested by check.Dense.
+
+// h100 loads kernels and runs nothing.
+type h100 struct {
+	kernel.Device
+	loaded []string
+}
+
+func (*h100) Info() kernel.DeviceInfo { return kernel.DeviceInfo{Multiprocessors: 132} }
+
+func (d *h100) Load(k *kernel.Kernel, _ []byte) (kernel.Function, error) {
+	d.loaded = append(d.loaded, k.Name)
+	return d, nil
+}
+
+func (*h100) Launch(kernel.Grid, []uint64) error { return nil }
+
+func shipped(t *testing.T) (*kernel.Library, *kernel.Decoder) {
+	t.Helper()
+	lib, err := kernel.Open(generated.Files)
+	if err != nil {
+		t.Fatal(err)
+	}
+	decoder, err := Find(lib, "bf16")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return lib, decoder
+}
+
+func mustLoad(t *testing.T, dev kernel.Device, maxRows int) *Kernels {
+	t.Helper()
+	lib, decoder := shipped(t)
+	k, err := Load(dev, lib, decoder, maxRows)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return k
+}
+
+func TestLoadsOnlyTheTilesNeeded(t *testing.T) {
+	dev := &h100{}
+	mustLoad(t, dev, 9)
+	if names := strings.Join(dev.loaded, " "); !strings.Contains(names, "matmul16_") || strings.Contains(names, "matmul32_") {
+		t.Errorf("for 9 rows, loaded %s", names)
+	}
+}
+
+func TestLlama8BOccupiesAnH100(t *testing.T) {
+	k := mustLoad(t, &h100{}, 64)
+	for _, weights := range []Matrix{{0, 6144, 4096}, {0, 4096, 4096}, {0, 28672, 4096}, {0, 4096, 14336}} {
+		for rows := 1; rows <= 64; rows++ {
+			if g := k.schedule(Product{Weights: weights, Rows: rows}).grid; g.X != 1 || g.Y*g.Z < 96 {
+				t.Errorf("%d rows of %+v get the grid %+v", rows, weights, g)
+			}
+		}
+	}
+}
+
+func TestSplitsCoverTheInputsAndFitTheScratch(t *testing.T) {
+	k, random := mustLoad(t, &h100{}, 1024), rand.New(rand.NewPCG(1, 2))
+	size := func(bits int) int { return 1 + random.IntN(1<<random.IntN(bits+1)) }
+	for range 10000 {
+		p := Product{Rows: size(10), Weights: Matrix{Outputs: 4 * size(14), Inputs: 8 * size(13)}}
+		s := k.schedule(p)
+		if split := s.splitSlabs * slabInputs; s.grid.Z != ceilDiv(p.Weights.Inputs, split) {
+			t.Fatalf("%+v gets %d splits of %d inputs", p, s.grid.Z, split)
+		}
+		if bytes := int64(4 * s.grid.Z * p.Rows * p.Weights.Outputs); s.grid.Z > 1 && bytes > k.MatmulScratchBytes() {
+			t.Fatalf("%+v needs %d bytes of scratch memory, and gets %d", p, bytes, k.MatmulScratchBytes())
+		}
+	}
+}
+
+func TestDamagedManifests(t *testing.T) {
+	for want, damage := range map[string]func(*kernel.Library, *kernel.Decoder){
+		"no norm kernel":         func(_ *kernel.Library, d *kernel.Decoder) { delete(d.Kernels, "norm") },
+		"no matmul8_gate kernel": func(_ *kernel.Library, d *kernel.Decoder) { delete(d.Kernels, "matmul8_gate") },
+		"no tile_outputs": func(l *kernel.Library, d *kernel.Decoder) {
+			l.Kernel(d.Kernels["matmul8_store"]).Constants["tile_outputs"] = 0
+		},
+	} {
+		lib, decoder := shipped(t)
+		damage(lib, decoder)
+		if _, err := Load(&h100{}, lib, decoder, 8); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}

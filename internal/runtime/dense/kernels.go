@@ -1,0 +1,111 @@
+// Package dense launches the kernels of a decoder step other than attention,
+// and puts weights on the device in the order that they read.
+package dense
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// Multiple is what the length of a row of activations must be a multiple of.
+const Multiple = 8
+
+// Padded returns the length of a row of activations that holds n values.
+func Padded(n int) int { return roundUp(n, Multiple) }
+
+// Kernels is the loaded kernels of one weight format. Its methods only launch,
+// so a graph can capture them, and they allocate nothing.
+type Kernels struct {
+	multiprocessors int
+	embed           generated.Embed
+	norm            generated.RMSNorm
+	sampleParts     generated.SampleParts
+	samplePick      generated.SamplePick
+	sums            [epilogues]generated.SumSplits
+	// tilings is ordered by rows.
+	tilings []tiling
+}
+
+// Find returns the kernels' names for a weight format.
+func Find(lib *kernel.Library, weights string) (*kernel.Decoder, error) {
+	for i := range lib.Decoders {
+		if lib.Decoders[i].Weights == weights {
+			return &lib.Decoders[i], nil
+		}
+	}
+	return nil, fmt.Errorf("no kernel folder has the matmuls for %s weights; build them with `kerfc build`", weights)
+}
+
+// Load prepares the kernels that steps of up to maxRows rows need.
+func Load(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder, maxRows int) (*Kernels, error) {
+	l := &loader{dev: dev, lib: lib, decoder: decoder}
+	k := &Kernels{
+		multiprocessors: dev.Info().Multiprocessors,
+		embed:           load(l, generated.LoadEmbed, "embed", "tile_channels"),
+		norm:            load(l, generated.LoadRMSNorm, "norm"),
+		sampleParts:     load(l, generated.LoadSampleParts, "sample_parts", "part_tokens", "summary_bytes"),
+		samplePick:      load(l, generated.LoadSamplePick, "sample_pick"),
+		tilings:         loadTilings(l, maxRows),
+	}
+	for e := range epilogues {
+		k.sums[e] = load(l, generated.LoadSumSplits, "sum_"+e.String(), "tile_sums")
+	}
+	if l.err == nil && len(k.tilings) == 0 {
+		l.err = errors.New("the manifest lists no matmul; run `kerfc build` again")
+	}
+	if l.err != nil {
+		return nil, l.err
+	}
+	return k, nil
+}
+
+// loader keeps the first error of a run of loads.
+type loader struct {
+	dev     kernel.Device
+	lib     *kernel.Library
+	decoder *kernel.Decoder
+	err     error
+}
+
+// load prepares the kernel that has a role. The launcher will use the named constants.
+func load[K any](l *loader, bind func(kernel.Device, *kernel.Library, string) (K, error), role string, constants ...string) (k K) {
+	if l.err != nil {
+		return k
+	}
+	entry := l.lib.Kernel(l.decoder.Kernels[role])
+	if entry == nil {
+		l.err = fmt.Errorf("the manifest lists no %s kernel for %s weights; run `kerfc build` again", role, l.decoder.Weights)
+		return k
+	}
+	for _, name := range constants {
+		if entry.Constants[name] <= 0 {
+			l.err = fmt.Errorf("kernel %s has no %s in the manifest; run `kerfc build` again", entry.Name, name)
+			return k
+		}
+	}
+	k, l.err = bind(l.dev, l.lib, entry.Name)
+	return k
+}
+
+// Embed writes each token's row of the table to out, f32 [rows][table.Inputs].
+func (k *Kernels) Embed(out kernel.Ptr, table Matrix, tokens kernel.Ptr, rows int) error {
+	return k.embed.Launch(kernel.Grid{X: rows, Y: ceilDiv(table.Inputs, k.embed.Constants["tile_channels"])},
+		generated.EmbedArgs{Out: out, Table: table.Data, Tokens: tokens, Hidden: int32(table.Inputs)})
+}
+
+// Norm writes rows of x, f32, to out as bf16 after an RMS norm. Unless picks
+// is zero, it holds the row of x for each row of out.
+func (k *Kernels) Norm(out, x kernel.Ptr, gains Gains, eps float32, picks kernel.Ptr, rows int) error {
+	args := generated.RMSNormArgs{Out: out, X: x, Gains: gains.Data, Picks: picks, Hidden: int32(gains.Channels), Eps: eps}
+	if picks != 0 {
+		args.Picked = 1
+	}
+	return k.norm.Launch(kernel.Grid{X: rows}, args)
+}
+
+func ceilDiv(x, y int) int { return (x + y - 1) / y }
+
+func roundUp(x, y int) int { return ceilDiv(x, y) * y }

@@ -1,0 +1,68 @@
+package dense
+
+import (
+	"encoding/binary"
+	"math"
+	"runtime"
+	"slices"
+	"sync"
+
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// StagingBytes is a good size for an Uploader's buffer.
+const StagingBytes = 32 << 20
+
+// Uploader copies weights to a device through one host buffer.
+type Uploader struct {
+	dev     kernel.Device
+	limit   int
+	staging []byte
+}
+
+// NewUploader returns an uploader whose buffer grows to stagingBytes, or to
+// 32 rows of a matrix if that is more.
+func NewUploader(dev kernel.Device, stagingBytes int) *Uploader {
+	return &Uploader{dev: dev, limit: stagingBytes}
+}
+
+// Matrix writes source.At(dst).
+func (u *Uploader) Matrix(dst kernel.Ptr, source Source) error {
+	m := source.At(dst)
+	size := m.panelBytes()
+	batch := max(1, u.limit/size)
+	for first := 0; first < m.panels(); first += batch {
+		count := min(batch, m.panels()-first)
+		u.staging = slices.Grow(u.staging[:0], count*size)[:count*size]
+		packPanels(u.staging, source, first, count)
+		if err := u.dev.Write(dst.Add(int64(first)*int64(size)), u.staging); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// packPanels fills dst with count panels, on all cores.
+func packPanels(dst []byte, source Source, first, count int) {
+	size, workers := len(dst)/count, min(count, runtime.GOMAXPROCS(0))
+	var running sync.WaitGroup
+	for worker := range workers {
+		running.Go(func() {
+			p := newPacker(source)
+			for i := worker; i < count; i += workers {
+				p.pack(dst[i*size:][:size], first+i)
+			}
+		})
+	}
+	running.Wait()
+}
+
+// Gains writes a norm's weights as f32.
+func (u *Uploader) Gains(dst kernel.Ptr, weights model.Matrix) error {
+	u.staging = u.staging[:0]
+	for i := range weights.Cols {
+		u.staging = binary.LittleEndian.AppendUint32(u.staging, math.Float32bits(element(weights.DType, weights.Data, i)))
+	}
+	return u.dev.Write(dst, u.staging)
+}

@@ -1,0 +1,78 @@
+package dense
+
+import (
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// Matrix is a weight matrix on the device: bf16, in fragment order.
+type Matrix struct {
+	Data kernel.Ptr
+	// Outputs and Inputs are the row lengths of a product's result and of its
+	// activations. They include padding, whose weights are zero.
+	Outputs, Inputs int
+}
+
+// Bytes returns the size of the matrix on the device.
+func (m Matrix) Bytes() int64 { return int64(m.panels()) * int64(m.panelBytes()) }
+
+func (m Matrix) panels() int { return ceilDiv(m.Outputs, panelOutputs) }
+
+func (m Matrix) panelBytes() int { return roundUp(m.Inputs, slabInputs) * panelOutputs * 2 }
+
+// Gains is a norm's weights on the device, as f32.
+type Gains struct {
+	Data     kernel.Ptr
+	Channels int
+}
+
+// Bytes returns the size of the gains on the device.
+func (g Gains) Bytes() int64 { return 4 * int64(g.Channels) }
+
+// Source is the rows of one or more of a checkpoint's matrices, joined into one.
+type Source struct {
+	outputs, inputs int
+	// row returns an output's weights, or no data for padding.
+	row func(output int) (model.DType, []byte)
+}
+
+// At returns the matrix that the source becomes at an address.
+func (s Source) At(data kernel.Ptr) Matrix {
+	return Matrix{Data: data, Outputs: s.outputs, Inputs: Padded(s.inputs)}
+}
+
+// Stack joins matrices of equal width, one below the other.
+func Stack(parts ...model.Matrix) Source {
+	rows := 0
+	for _, part := range parts {
+		rows += part.Rows
+	}
+	return Source{roundUp(rows, laneOutputs), parts[0].Cols, func(output int) (model.DType, []byte) {
+		for _, part := range parts {
+			if output < part.Rows {
+				return rowOf(part, output)
+			}
+			output -= part.Rows
+		}
+		return model.BF16, nil
+	}}
+}
+
+// Interleave puts each row of up after the same row of gate, for the Gate
+// epilogue. Its results are padded to a length that the next matmul can take.
+func Interleave(gate, up model.Matrix) Source {
+	return Source{2 * Padded(gate.Rows), gate.Cols, func(output int) (model.DType, []byte) {
+		switch {
+		case output/2 >= gate.Rows:
+			return model.BF16, nil
+		case output%2 == 0:
+			return rowOf(gate, output/2)
+		}
+		return rowOf(up, output/2)
+	}}
+}
+
+func rowOf(m model.Matrix, row int) (model.DType, []byte) {
+	size := m.Cols * m.DType.Size()
+	return m.DType, m.Data[row*size:][:size]
+}
