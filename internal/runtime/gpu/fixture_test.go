@@ -1,0 +1,194 @@
+package gpu_test
+
+import (
+	"math"
+	"sync"
+	"testing"
+
+	"github.com/kerf/kerf/internal/gen/build"
+	"github.com/kerf/kerf/internal/ir"
+	"github.com/kerf/kerf/internal/ir/sim"
+	"github.com/kerf/kerf/internal/runtime/backend"
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/gpu"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/internal/spec"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+const (
+	tinySpec = `version: 1
+attention:
+  - {head_dim: 64, group: 4, keys: f16, values: f16}
+  - {head_dim: 64, group: 4, keys: vq4, values: vq4}
+decoder:
+  - {weights: bf16}
+`
+	sequences     = 3
+	sequencePages = 6
+)
+
+type kernels struct {
+	lib *kernel.Library
+	ir  []*ir.Kernel
+}
+
+var compile = sync.OnceValues(func() (kernels, error) {
+	s, err := spec.Parse("tiny.yaml", []byte(tinySpec))
+	if err != nil {
+		return kernels{}, err
+	}
+	unit, err := build.Compile(s)
+	if err != nil {
+		return kernels{}, err
+	}
+	lib, err := unit.Library()
+	return kernels{lib, unit.Kernels}, err
+})
+
+func compiled(t *testing.T) kernels {
+	t.Helper()
+	k, err := compile()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return k
+}
+
+func newDevice(t *testing.T, memoryBytes int64) kernel.Device {
+	t.Helper()
+	return sim.New(compiled(t).ir, sim.Options{MemoryBytes: memoryBytes})
+}
+
+// tinyConfig has no size that fills its tiles, and an MLP wide enough to be split.
+func tinyConfig(t *testing.T, format string) backend.Config {
+	t.Helper()
+	shape := &model.Shape{
+		Architecture: "llama", Layers: 2, Hidden: 200, Intermediate: 1029, Heads: 6, KVHeads: 2, HeadDim: 64,
+		Vocab: 301, Context: sequencePages * kernel.TileTokens, NormEps: 1e-5, ScoreScale: 0.125,
+	}
+	for i := range shape.HeadDim / 2 {
+		shape.RopeFrequencies = append(shape.RopeFrequencies, float32(math.Pow(1e4, -2*float64(i)/float64(shape.HeadDim))))
+	}
+	f := compiled(t).lib.Format(format)
+	return backend.Config{Shape: shape, Keys: f, Values: f, Limits: batch.Limits{Rows: 40, Sequences: 5, Context: shape.Context}}
+}
+
+func withWeights(config backend.Config) backend.Config {
+	config.Weights = model.Random(config.Shape, 1)
+	return config
+}
+
+func geometry(config backend.Config) pages.Geometry {
+	return pages.Geometry{PageTokens: kernel.TileTokens, Compressed: config.Keys.Compressed(), SinkPages: 1}
+}
+
+// reserve gives every sequence its own pages, and closes b after the test.
+func reserve(t *testing.T, b backend.Backend, config backend.Config) {
+	t.Helper()
+	t.Cleanup(func() {
+		if err := b.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	counts := pages.Counts{Exact: sequences * sequencePages}
+	if config.Keys.Compressed() {
+		counts.Cold = counts.Exact
+	}
+	if err := b.Reserve(geometry(config), counts); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func openGPU(t *testing.T, dev kernel.Device, config backend.Config) *gpu.Backend {
+	t.Helper()
+	b, err := gpu.New(dev, compiled(t).lib, config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	reserve(t, b, config)
+	return b
+}
+
+// chunk returns count tokens of a sequence. The exact pages that it must read
+// cold are not in its table.
+func chunk(config backend.Config, sequence, start, count int) batch.Chunk {
+	c := batch.Chunk{Tokens: make([]int32, count), Start: start, Sample: true}
+	first, end := geometry(config).ColdRange(start)
+	for page := 0; page*kernel.TileTokens < start+count; page++ {
+		c.Exact = append(c.Exact, int32((sequencePages-1-page)*sequences+sequence))
+		if config.Keys.Compressed() {
+			c.Cold = append(c.Cold, int32(page*sequences+sequence))
+		}
+		if first <= page && page < end {
+			c.Exact[page] = pages.None
+		}
+	}
+	return c
+}
+
+func mustStep(t *testing.T, b backend.Backend, step *batch.Step) []batch.Sampled {
+	sampled, err := b.Step(step)
+	if err != nil {
+		t.Helper()
+		t.Fatal(err)
+	}
+	return sampled
+}
+
+// spy counts the calls to a device. While idle, it passes on no copy or launch.
+type spy struct {
+	kernel.Device
+	idle                                bool
+	copies, launches, captures, replays int
+}
+
+func (s *spy) Write(dst kernel.Ptr, src []byte) error {
+	if s.copies++; s.idle {
+		return nil
+	}
+	return s.Device.Write(dst, src)
+}
+
+func (s *spy) Read(dst []byte, src kernel.Ptr) error {
+	if s.copies++; s.idle {
+		return nil
+	}
+	return s.Device.Read(dst, src)
+}
+
+func (s *spy) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
+	f, err := s.Device.Load(k, image)
+	return spyFunction{f, s}, err
+}
+
+func (s *spy) Capture(record func() error) (kernel.Graph, error) {
+	s.captures++
+	g, err := s.Device.Capture(record)
+	return spyGraph{g, s}, err
+}
+
+type spyFunction struct {
+	kernel.Function
+	*spy
+}
+
+func (f spyFunction) Launch(grid kernel.Grid, args []uint64) error {
+	if f.launches++; f.idle {
+		return nil
+	}
+	return f.Function.Launch(grid, args)
+}
+
+type spyGraph struct {
+	kernel.Graph
+	spy *spy
+}
+
+func (g spyGraph) Launch() error {
+	if g.spy.replays++; g.spy.idle {
+		return nil
+	}
+	return g.Graph.Launch()
+}

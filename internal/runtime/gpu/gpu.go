@@ -1,0 +1,160 @@
+// Package gpu runs a model on a kernel.Device: a GPU, or the simulator. Every
+// launch is a generated kernel.
+package gpu
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/kerf/kerf/internal/runtime/attend"
+	"github.com/kerf/kerf/internal/runtime/backend"
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// Backend is a model on a device.
+type Backend struct {
+	dev     kernel.Device
+	shape   *model.Shape
+	limits  batch.Limits
+	kernels *dense.Kernels
+	cache   *attend.Cache
+	memory  backend.Memory
+
+	weights weights
+	buffers buffers
+	// owned is what Close frees.
+	owned []kernel.Ptr
+	// graphs holds a decode step for each padded number of rows.
+	graphs   map[int]kernel.Graph
+	reserved bool
+
+	// Host buffers, which every step reuses.
+	inputs, results []byte
+	sampled         []batch.Sampled
+}
+
+var _ backend.Backend = (*Backend)(nil)
+
+// New loads the kernels and uploads the weights, after which the back end no
+// longer needs config.Weights. Closing it leaves dev open.
+func New(dev kernel.Device, lib *kernel.Library, config backend.Config) (*Backend, error) {
+	shape, limits := config.Shape, config.Limits
+	if err := checkSizes(shape, limits); err != nil {
+		return nil, err
+	}
+	entry, err := attend.Find(lib, shape.HeadDim, shape.Heads/shape.KVHeads, config.Keys.Name, config.Values.Name)
+	if err != nil {
+		return nil, err
+	}
+	decoder, err := dense.Find(lib, "bf16")
+	if err != nil {
+		return nil, err
+	}
+	limits.Sequences = min(limits.Sequences, limits.Rows)
+	b := &Backend{dev: dev, shape: shape, limits: limits, graphs: map[int]kernel.Graph{}}
+	if b.kernels, err = dense.Load(dev, lib, decoder, limits.Rows); err != nil {
+		return nil, err
+	}
+	if err := b.open(lib, entry, config.Weights); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
+func checkSizes(shape *model.Shape, limits batch.Limits) error {
+	switch {
+	case shape.Hidden%dense.Multiple != 0:
+		return fmt.Errorf("hidden_size is %d, and the GPU kernels need a multiple of %d; run this model on the CPU", shape.Hidden, dense.Multiple)
+	case limits.Rows <= 0 || limits.Sequences <= 0:
+		return fmt.Errorf("a step must have room for a token and a sequence, not %d and %d", limits.Rows, limits.Sequences)
+	}
+	return nil
+}
+
+// open allocates everything before the upload, so that a model that does not
+// fit is refused at once.
+func (b *Backend) open(lib *kernel.Library, entry *kernel.Attention, source *model.Weights) (err error) {
+	var measure placer
+	measure.place(source, b.shape.TiedHead)
+	if err := b.checkRoom(measure.bytes); err != nil {
+		return err
+	}
+	if err := b.allocateBuffers(); err != nil {
+		return err
+	}
+	base, err := b.alloc(measure.bytes)
+	if err != nil {
+		return err
+	}
+	if b.cache, err = attend.New(b.dev, lib, entry, b.shape, b.limits); err != nil {
+		return err
+	}
+	upload := placer{base: base, uploader: dense.NewUploader(b.dev, dense.StagingBytes)}
+	if b.weights = upload.place(source, b.shape.TiedHead); upload.err != nil {
+		return fmt.Errorf("uploading the weights: %w", upload.err)
+	}
+	info := b.dev.Info()
+	b.memory = backend.Memory{PageTokens: entry.PageTokens, FreeBytes: max(0, info.FreeBytes-margin(info))}
+	b.memory.ExactPageBytes, b.memory.ColdPageBytes = b.cache.PageBytes()
+	return nil
+}
+
+// margin is the memory left to the driver, for graphs and for rounding up allocations.
+func margin(info kernel.DeviceInfo) int64 { return min(info.TotalBytes/16, 512<<20) }
+
+func (b *Backend) checkRoom(weightBytes int64) error {
+	var bufferBytes int64
+	for _, buffer := range b.bufferSizes() {
+		bufferBytes += buffer.bytes
+	}
+	info := b.dev.Info()
+	if free := max(0, info.FreeBytes-margin(info)); weightBytes+bufferBytes > free {
+		return fmt.Errorf("too little GPU memory: the weights need %s and steps of %d tokens need %s, and %s has %s to spare",
+			humanize.IBytes(uint64(weightBytes)), b.limits.Rows, humanize.IBytes(uint64(bufferBytes)), info.Name, humanize.IBytes(uint64(free)))
+	}
+	return nil
+}
+
+func (b *Backend) alloc(bytes int64) (kernel.Ptr, error) {
+	p, err := b.dev.Alloc(bytes)
+	if err == nil {
+		b.owned = append(b.owned, p)
+	}
+	return p, err
+}
+
+// Memory returns the sizes of pages, and the room for them.
+func (b *Backend) Memory() backend.Memory { return b.memory }
+
+// Reserve allocates the pools.
+func (b *Backend) Reserve(geometry pages.Geometry, counts pages.Counts) error {
+	// Graphs hold the pools' addresses.
+	if b.reserved {
+		return errors.New("the pools are reserved already")
+	}
+	err := b.cache.Reserve(geometry, counts)
+	b.reserved = err == nil
+	return err
+}
+
+// Close releases the graphs, pools, buffers and weights.
+func (b *Backend) Close() error {
+	var errs []error
+	for _, graph := range b.graphs {
+		errs = append(errs, graph.Close())
+	}
+	if b.cache != nil {
+		errs = append(errs, b.cache.Close())
+	}
+	for _, p := range b.owned {
+		errs = append(errs, b.dev.Free(p))
+	}
+	b.graphs, b.cache, b.owned, b.reserved = nil, nil, nil, false
+	return errors.Join(errs...)
+}
