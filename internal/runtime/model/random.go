@@ -19,7 +19,7 @@ const (
 // largest of them.
 func Random(shape *Shape, seed uint64) *Weights {
 	source := rand.NewPCG(seed, 0)
-	random := rand.New(source) //nolint:gosec // reproducible weights, no secrets
+	random := rand.New(source)
 	buffer := gaussianBF16(source, int(RandomBytes(shape)), 0, 1/math.Sqrt(float64(shape.Hidden)))
 	return llamaWeights(shape, func(_ string, dims ...int) Matrix {
 		if len(dims) == 1 {

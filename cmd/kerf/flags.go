@@ -1,0 +1,51 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/engine"
+)
+
+// cacheFlags choose the cache's formats and where their kernels come from.
+type cacheFlags struct {
+	KV      string   `name:"kv" default:"f16" placeholder:"KV" help:"Cache format, or KEYS/VALUES (default: f16, the exact cache)."`
+	Kernels []string `sep:"none" placeholder:"DIR" help:"A folder from kerfc build, searched before the built-in kernels. May be repeated."`
+}
+
+// modelFlags are shared by the commands that run a model.
+type modelFlags struct {
+	cacheFlags
+	Device              string   `default:"auto" enum:"auto,cpu,cuda" help:"auto, cpu or cuda. auto is the GPU if there is one."`
+	RandomWeights       bool     `help:"Use seeded weights made from the config alone."`
+	Threads             int      `placeholder:"N" help:"CPU threads (default: all cores)."`
+	MaxNumSeqs          int      `placeholder:"N" help:"Most sequences that run at once (default: 256)."`
+	MaxNumBatchedTokens int      `placeholder:"N" help:"Most tokens in a step (default: 512 on the CPU, 2048 on a GPU)."`
+	MaxModelLen         int      `placeholder:"N" help:"Most tokens in a sequence (default: the model's context)."`
+	KVMemory            byteSize `name:"kv-memory" placeholder:"SIZE" help:"Most memory for the cache, such as 512MiB (default: what is free)."`
+}
+
+func (f *modelFlags) options(model string, progress io.Writer) engine.Options {
+	return engine.Options{
+		Model: model, KV: f.KV, Kernels: f.Kernels, Device: f.Device,
+		RandomWeights: f.RandomWeights, Threads: f.Threads, KVMemory: int64(f.KVMemory),
+		Limits:   batch.Limits{Rows: f.MaxNumBatchedTokens, Sequences: f.MaxNumSeqs, Context: f.MaxModelLen},
+		Progress: progress,
+	}
+}
+
+// byteSize is a positive size with an optional unit.
+type byteSize int64
+
+func (s *byteSize) UnmarshalText(text []byte) error {
+	bytes, err := humanize.ParseBytes(string(text))
+	if err != nil || bytes == 0 || bytes > math.MaxInt64 {
+		return fmt.Errorf("%q is not a positive size, such as 512MiB or 2GB", text)
+	}
+	*s = byteSize(bytes)
+	return nil
+}

@@ -1,0 +1,121 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/engine"
+)
+
+type runCommand struct {
+	Model  string  `arg:"" help:"A folder, or a Hugging Face name."`
+	Prompt *string `arg:"" optional:"" help:"The prompt (default: standard input)."`
+
+	Raw         bool     `help:"Continue the prompt as it is, with no chat template."`
+	System      string   `placeholder:"TEXT" help:"The chat's system message."`
+	Batch       *string  `placeholder:"FILE" help:"Run a file of lines {\"prompt\": text or token ids}, taken raw."`
+	MaxTokens   int      `default:"512" placeholder:"N" help:"Most tokens to generate for a prompt (default: 512)."`
+	Temperature *float32 `placeholder:"T" help:"0 is greedy (default: the generation config's, else 0)."`
+	Seed        *uint64  `placeholder:"N" help:"Seed for sampling; a batch's later prompts take N+1, N+2, ... (default: random)."`
+	IgnoreEOS   bool     `name:"ignore-eos" help:"Go on past stop tokens."`
+	JSON        bool     `name:"json" help:"Print a JSON line for each prompt."`
+	modelFlags
+}
+
+func (r *runCommand) check() error {
+	switch {
+	case r.Batch != nil && r.Prompt != nil:
+		return errors.New("give a PROMPT or --batch, not both")
+	case r.System != "" && !r.chats():
+		return errors.New("--system needs the chat template, which --raw and --batch do not use")
+	case r.MaxTokens < 1:
+		return fmt.Errorf("--max-tokens is %d; it must be at least 1", r.MaxTokens)
+	case r.Temperature != nil:
+		return batch.CheckTemperature(*r.Temperature)
+	}
+	return nil
+}
+
+func (r *runCommand) chats() bool { return !r.Raw && r.Batch == nil }
+
+func (r *runCommand) Run(ctx context.Context, c *console) error {
+	if err := r.check(); err != nil {
+		return err
+	}
+	prompts, err := r.prompts(ctx, c)
+	if err != nil {
+		return err
+	}
+	err = r.generate(ctx, c, prompts)
+	if request, ok := errors.AsType[*engine.RequestError](err); ok && r.Batch != nil {
+		return fmt.Errorf("%s:%d: %w", *r.Batch, prompts[request.Index].Line, err)
+	}
+	return err
+}
+
+func (r *runCommand) generate(ctx context.Context, c *console, prompts []engine.Prompt) (err error) {
+	model, err := engine.Open(ctx, r.options(r.Model, c.log))
+	if err != nil {
+		return err
+	}
+	text, err := loadText(ctx, c, model, prompts)
+	if err != nil {
+		return err
+	}
+	requests, err := r.requests(ctx, model, text, prompts)
+	if err != nil {
+		return err
+	}
+	running, err := model.Start(ctx, requests)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if closing := running.Close(); err == nil {
+			err = closing
+		}
+	}()
+
+	answers := &printer{console: c, json: r.JSON, continues: !r.chats(), text: text, requests: requests}
+	stats, err := running.Generate(ctx, requests, answers.add)
+	if err != nil {
+		answers.endLine()
+		return err
+	}
+	c.say("%s", summary(stats, running.Device, requests[0], answers.cut))
+	return nil
+}
+
+func (r *runCommand) requests(ctx context.Context, model *engine.Model, text *engine.Text, prompts []engine.Prompt) ([]batch.Request, error) {
+	first := batch.Request{
+		MaxTokens:   r.MaxTokens,
+		Temperature: valueOr(r.Temperature, model.Config.Temperature),
+		Seed:        valueOr(r.Seed, uint64(rand.Uint32())),
+	}
+	if !r.IgnoreEOS {
+		first.Stop = model.Config.Stop
+	}
+	requests := make([]batch.Request, len(prompts))
+	for i, prompt := range prompts {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		tokens, err := r.encode(text, prompt)
+		if err != nil {
+			return nil, &engine.RequestError{Index: i, Err: err}
+		}
+		requests[i] = first
+		requests[i].Prompt, requests[i].Seed = tokens, first.Seed+uint64(i)
+	}
+	return requests, nil
+}
+
+func valueOr[T any](flag *T, fallback T) T {
+	if flag != nil {
+		return *flag
+	}
+	return fallback
+}

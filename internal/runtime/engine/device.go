@@ -1,0 +1,59 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/kerf/kerf/internal/runtime/backend"
+	"github.com/kerf/kerf/internal/runtime/cpu"
+	"github.com/kerf/kerf/internal/runtime/cuda"
+	"github.com/kerf/kerf/internal/runtime/gpu"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// openGPU returns nil if the model is to run on the CPU. A GPU that is present
+// but fails is an error: a quiet move to the CPU would hide it.
+func (m *Model) openGPU() (kernel.Device, error) {
+	if m.options.Device == CPU {
+		return nil, nil
+	}
+	open := m.options.OpenGPU
+	if open == nil {
+		open = func() (kernel.Device, error) { return cuda.Open(0) }
+	}
+	device, err := open()
+	switch {
+	case err == nil:
+		return device, nil
+	case m.options.Device == Auto && errors.Is(err, cuda.ErrNoGPU):
+		return nil, nil
+	}
+	return nil, fmt.Errorf("%w; --device cpu runs without a GPU", err)
+}
+
+// checkGPU finds what would fail on the device, before any weights are fetched.
+func (m *Model) checkGPU(device kernel.Device) error {
+	if _, err := m.Attention(); err != nil {
+		return err
+	}
+	info := device.Info()
+	if weights := m.Config.Shape.Parameters() * int64(model.BF16.Size()); weights > info.FreeBytes {
+		return fmt.Errorf("too little memory: the weights take %s, and %s has %s free", size(weights), info.Name, size(info.FreeBytes))
+	}
+	return nil
+}
+
+func (m *Model) newBackend(device kernel.Device, config backend.Config) (backend.Backend, error) {
+	switch {
+	case device != nil:
+		return gpu.New(device, m.Library, config)
+	case m.options.NewCPU != nil:
+		return m.options.NewCPU(config)
+	}
+	return cpu.New(config, m.options.Threads)
+}
+
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }

@@ -1,0 +1,89 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	"github.com/kerf/kerf/internal/runtime/batch"
+)
+
+// Stats counts the work of a Generate.
+type Stats struct {
+	PromptTokens, Tokens, Preemptions int
+	// Prefill covers the steps with prompt tokens in them, and Decode the others.
+	Prefill, Decode Work
+}
+
+// Work is rows computed and the time that they took.
+type Work struct {
+	Rows int
+	Time time.Duration
+}
+
+// Rate returns rows per second.
+func (w Work) Rate() float64 { return float64(w.Rows) / w.Time.Seconds() }
+
+// Generate runs requests to their ends and passes each token to emit as it is
+// drawn; an event's ID is its request's index. Cancelling ctx or failing in emit
+// drops the requests that are left, and the engine stays usable.
+func (e *Engine) Generate(ctx context.Context, requests []batch.Request, emit func(batch.Event) error) (Stats, error) {
+	var stats Stats
+	if err := e.model.check(requests); err != nil {
+		return stats, err
+	}
+	defer func() {
+		for id := range requests {
+			e.batcher.Cancel(id)
+		}
+	}()
+	for id, request := range requests {
+		if err := e.batcher.Add(id, request); err != nil {
+			return stats, &RequestError{Index: id, Err: err}
+		}
+		stats.PromptTokens += len(request.Prompt)
+	}
+	before := e.batcher.Preemptions()
+	for step := e.batcher.Next(); step != nil; step = e.batcher.Next() {
+		if err := ctx.Err(); err != nil {
+			return stats, err
+		}
+		events, err := e.run(step, &stats)
+		if err != nil {
+			return stats, err
+		}
+		for _, event := range events {
+			if err := emit(event); err != nil {
+				return stats, err
+			}
+		}
+	}
+	stats.Preemptions = e.batcher.Preemptions() - before
+	return stats, nil
+}
+
+var errNotFinite = errors.New("the model's output is not finite; its weights may be damaged")
+
+func (e *Engine) run(step *batch.Step, stats *Stats) ([]batch.Event, error) {
+	began := time.Now()
+	sampled, err := e.backend.Step(step)
+	if err != nil {
+		return nil, err
+	}
+	work, rows := &stats.Prefill, step.Rows()
+	if rows == len(sampled) {
+		work = &stats.Decode
+	}
+	work.Rows += rows
+	work.Time += time.Since(began)
+	stats.Tokens += len(sampled)
+
+	for _, drawn := range sampled {
+		finite := math.Abs(float64(drawn.LogProb)) <= math.MaxFloat32
+		if !finite || drawn.Token < 0 || int(drawn.Token) >= e.model.Config.Shape.Vocab {
+			return nil, errNotFinite
+		}
+	}
+	return e.batcher.Commit(sampled)
+}

@@ -1,0 +1,113 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/hub"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// Model is a model's config with a choice of cache. It holds no resources.
+type Model struct {
+	Config       *model.Config
+	Library      *kernel.Library
+	Keys, Values *kernel.Format
+
+	options Options
+	// source is the folder, or the name pinned to the commit of the config.
+	source string
+}
+
+// Open checks the options and reads the model's config, and nothing else of it.
+func Open(ctx context.Context, options Options) (*Model, error) {
+	options.setDefaults()
+	if err := options.check(); err != nil {
+		return nil, err
+	}
+	m := &Model{Library: options.Library, options: options}
+	var err error
+	if m.Library == nil {
+		if m.Library, err = OpenLibrary(options.Kernels); err != nil {
+			return nil, err
+		}
+	}
+	if m.Keys, m.Values, err = Formats(m.Library, options.KV); err != nil {
+		return nil, err
+	}
+	if err := m.readConfig(ctx); err != nil {
+		return nil, err
+	}
+	if asked, most := options.Limits.Context, m.Config.Shape.Context; asked > most {
+		return nil, fmt.Errorf("--max-model-len is %d, and the model's context is %d tokens", asked, most)
+	}
+	return m, nil
+}
+
+func (m *Model) readConfig(ctx context.Context) error {
+	if m.Config = m.options.Config; m.Config != nil {
+		return nil
+	}
+	dir, err := hub.Resolve(ctx, m.options.Model, hub.Config, m.options.Progress)
+	if err != nil {
+		return err
+	}
+	m.source = pin(m.options.Model, dir)
+	m.Config, err = model.ReadConfig(dir)
+	return err
+}
+
+// pin keeps all parts of a model to one commit, which names its cache folder.
+func pin(name, dir string) string {
+	if name == dir {
+		return dir
+	}
+	repository, _, _ := strings.Cut(name, "@")
+	return repository + "@" + filepath.Base(dir)
+}
+
+// fetch returns the folder that holds a part of the model.
+func (m *Model) fetch(ctx context.Context, part hub.Want) (string, error) {
+	return hub.Resolve(ctx, m.source, part, m.options.Progress)
+}
+
+// Context returns the most tokens in a sequence.
+func (m *Model) Context() int { return cmp.Or(m.options.Limits.Context, m.Config.Shape.Context) }
+
+func (m *Model) compressed() bool { return m.Keys.Compressed() || m.Values.Compressed() }
+
+// RequestError says which of several requests is at fault.
+type RequestError struct {
+	Index int
+	Err   error
+}
+
+func (e *RequestError) Error() string { return e.Err.Error() }
+func (e *RequestError) Unwrap() error { return e.Err }
+
+// check refuses what the config alone shows cannot run.
+func (m *Model) check(requests []batch.Request) error {
+	for i := range requests {
+		if err := m.checkRequest(&requests[i]); err != nil {
+			return &RequestError{Index: i, Err: err}
+		}
+	}
+	return nil
+}
+
+func (m *Model) checkRequest(r *batch.Request) error {
+	if err := r.Check(m.Context()); err != nil {
+		return err
+	}
+	for _, token := range r.Prompt {
+		if vocab := m.Config.Shape.Vocab; token < 0 || int(token) >= vocab {
+			return fmt.Errorf("token id %d is out of range; the model's ids are 0 to %d", token, vocab-1)
+		}
+	}
+	return nil
+}

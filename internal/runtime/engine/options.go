@@ -1,0 +1,95 @@
+// Package engine opens a model and runs requests on it. It goes in stages, so
+// that mistakes show before the costly ones: Open reads the config, Text the
+// tokenizer, and Start the weights.
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+
+	"github.com/kerf/kerf/internal/runtime/backend"
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// The devices.
+const (
+	Auto = "auto"
+	CPU  = "cpu"
+	CUDA = "cuda"
+)
+
+// DefaultKV is the exact cache.
+const DefaultKV = "f16"
+
+const (
+	defaultSequences = 256
+	defaultCPURows   = 512
+	defaultGPURows   = 2048
+
+	maxSequences = 4096
+	maxRows      = 65536
+	maxThreads   = 1024
+)
+
+// Options says which model to open and how. Zero values are defaults, and errors
+// name the fields by their flags.
+type Options struct {
+	// Model is a folder or a Hugging Face name.
+	Model string
+	// KV is a format, or KEYS/VALUES.
+	KV     string
+	Device string
+	// Kernels lists folders that `kerfc build` wrote. They come before the
+	// built-in kernels.
+	Kernels       []string
+	RandomWeights bool
+	Threads       int
+	Limits        batch.Limits
+	// KVMemory is the most bytes that the pools may take.
+	KVMemory int64
+	Progress io.Writer
+
+	// Config, if set, stands in for the model's; it needs RandomWeights.
+	Config *model.Config
+	// Library, if set, stands in for Kernels and the built-in kernels.
+	Library *kernel.Library
+	// OpenGPU, if set, stands in for the CUDA driver.
+	OpenGPU func() (kernel.Device, error)
+	// NewCPU, if set, stands in for the CPU back end.
+	NewCPU func(backend.Config) (backend.Backend, error)
+}
+
+func (o *Options) setDefaults() {
+	o.KV, o.Device = cmp.Or(o.KV, DefaultKV), cmp.Or(o.Device, Auto)
+	if o.Progress == nil {
+		o.Progress = io.Discard
+	}
+}
+
+func (o *Options) check() error {
+	if o.Device != Auto && o.Device != CPU && o.Device != CUDA {
+		return fmt.Errorf("--device is %q; it must be auto, cpu or cuda", o.Device)
+	}
+	for _, limit := range []struct {
+		flag        string
+		value, most int
+	}{
+		{"--threads", o.Threads, maxThreads},
+		{"--max-num-seqs", o.Limits.Sequences, maxSequences},
+		{"--max-num-batched-tokens", o.Limits.Rows, maxRows},
+	} {
+		if limit.value < 0 || limit.value > limit.most {
+			return fmt.Errorf("%s is %d; it must be from 1 to %d, or 0 for the default", limit.flag, limit.value, limit.most)
+		}
+	}
+	if o.Limits.Context < 0 || o.Limits.Context == 1 {
+		return fmt.Errorf("--max-model-len is %d; it must be at least 2, or 0 for the model's own", o.Limits.Context)
+	}
+	if o.KVMemory < 0 {
+		return fmt.Errorf("--kv-memory is %d; it must not be negative", o.KVMemory)
+	}
+	return nil
+}

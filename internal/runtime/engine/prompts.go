@@ -1,0 +1,96 @@
+package engine
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/textfile"
+)
+
+const maxBatchBytes = 256 << 20
+
+// Prompt is either text or token ids.
+type Prompt struct {
+	Text   string
+	Tokens []int32
+	// Line is the prompt's line in its batch file.
+	Line int
+}
+
+// ReadBatch reads lines of {"prompt": text or token ids}, skipping blank ones.
+func ReadBatch(path string) ([]Prompt, error) {
+	data, err := textfile.Read(path, maxBatchBytes)
+	if err != nil {
+		return nil, err
+	}
+	var prompts []Prompt
+	number := 0
+	for line := range bytes.Lines(data) {
+		number++
+		if line = bytes.TrimSpace(line); len(line) == 0 {
+			continue
+		}
+		prompt, err := parseLine(line)
+		if err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", path, number, err)
+		}
+		prompt.Line = number
+		prompts = append(prompts, prompt)
+	}
+	if len(prompts) == 0 {
+		return nil, fmt.Errorf("%s holds no prompts", path)
+	}
+	return prompts, nil
+}
+
+const lineForm = `each line must be {"prompt": text or a list of token ids}`
+
+func parseLine(line []byte) (Prompt, error) {
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(line, &fields); err != nil {
+		if _, syntax := errors.AsType[*json.SyntaxError](err); syntax {
+			return Prompt{}, fmt.Errorf("not valid JSON (%w); %s", err, lineForm)
+		}
+		return Prompt{}, errors.New(lineForm)
+	}
+	// A field such as max_tokens must not look as if it were obeyed.
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		if name != "prompt" {
+			return Prompt{}, fmt.Errorf("unknown field %.40q; %s", name, lineForm)
+		}
+	}
+	var prompt Prompt
+	var ids []json.RawMessage
+	switch value := fields["prompt"]; {
+	case bytes.HasPrefix(value, []byte(`"`)) && json.Unmarshal(value, &prompt.Text) == nil:
+		return prompt, CheckPrompt(prompt.Text)
+	case bytes.HasPrefix(value, []byte(`[`)) && json.Unmarshal(value, &ids) == nil:
+		return parseTokens(ids)
+	}
+	return Prompt{}, errors.New(lineForm)
+}
+
+// parseTokens reads each id itself, as json would take a null for zero.
+func parseTokens(ids []json.RawMessage) (Prompt, error) {
+	if len(ids) == 0 {
+		return Prompt{}, batch.ErrEmpty
+	}
+	tokens := make([]int32, len(ids))
+	for i, text := range ids {
+		id, err := strconv.ParseInt(string(text), 10, 32)
+		if errors.Is(err, strconv.ErrRange) {
+			return Prompt{}, fmt.Errorf("token id %.40s is out of range", text)
+		}
+		if err != nil {
+			return Prompt{}, fmt.Errorf("%.40s is not a token id; ids are whole numbers", text)
+		}
+		tokens[i] = int32(id)
+	}
+	return Prompt{Tokens: tokens}, nil
+}

@@ -1,0 +1,193 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/kerf/kerf/internal/runtime/backend"
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/hub"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/internal/runtime/safetensors"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+const (
+	// randomSeed makes --random-weights the same model in every run.
+	randomSeed = 1
+	// maxRandomBytes keeps a config alone from exhausting the host.
+	maxRandomBytes = 8 << 30
+)
+
+// Engine is a model on a device. One goroutine at a time may use it.
+type Engine struct {
+	// Device names what the model runs on.
+	Device string
+	Limits batch.Limits
+
+	model   *Model
+	backend backend.Backend
+	batcher *batch.Batcher
+	// resources are closed in reverse order.
+	resources []io.Closer
+}
+
+// Start loads the weights and reserves the cache. Given requests, it first checks
+// that they can run, and reserves no more than they need; given none, it prepares
+// for any within the options' limits.
+func (m *Model) Start(ctx context.Context, requests []batch.Request) (*Engine, error) {
+	if err := m.check(requests); err != nil {
+		return nil, err
+	}
+	if err := m.checkKVMemory(requests); err != nil {
+		return nil, err
+	}
+	e := &Engine{Device: "the CPU", model: m}
+	if err := e.start(ctx, requests); err != nil {
+		_ = e.Close() // the first failure is the one to report
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *Engine) start(ctx context.Context, requests []batch.Request) error {
+	m, rows := e.model, defaultCPURows
+	device, err := m.openGPU()
+	if err != nil {
+		return err
+	}
+	if device != nil {
+		e.resources = append(e.resources, device)
+		e.Device, rows = device.Info().Name, defaultGPURows
+		if err := m.checkGPU(device); err != nil {
+			return err
+		}
+	}
+	e.Limits = m.limits(rows, requests)
+	if err := e.openBackend(ctx, device); err != nil {
+		return err
+	}
+	return e.reserve(requests)
+}
+
+// limits returns the options' limits, lowered to what the requests can reach.
+func (m *Model) limits(defaultRows int, requests []batch.Request) batch.Limits {
+	asked := m.options.Limits
+	limits := batch.Limits{
+		Rows:      cmp.Or(asked.Rows, defaultRows),
+		Sequences: cmp.Or(asked.Sequences, defaultSequences),
+		Context:   m.Context(),
+	}
+	if len(requests) > 0 {
+		longest := 0
+		for i := range requests {
+			longest = max(longest, requests[i].Longest(limits.Context))
+		}
+		limits.Context, limits.Sequences = longest, min(limits.Sequences, len(requests))
+	}
+	limits.Sequences = min(limits.Sequences, limits.Rows)
+	limits.Rows = min(limits.Rows, limits.Sequences*limits.Context)
+	return limits
+}
+
+func (e *Engine) openBackend(ctx context.Context, device kernel.Device) error {
+	m := e.model
+	weights, err := e.loadWeights(ctx)
+	if err != nil {
+		return err
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	config := backend.Config{Shape: m.Config.Shape, Weights: weights, Keys: m.Keys, Values: m.Values, Limits: e.Limits}
+	if e.backend, err = m.newBackend(device, config); err != nil {
+		return err
+	}
+	e.resources = append(e.resources, e.backend)
+	return nil
+}
+
+func (e *Engine) loadWeights(ctx context.Context) (*model.Weights, error) {
+	shape := e.model.Config.Shape
+	if e.model.options.RandomWeights {
+		if bytes := model.RandomBytes(shape); bytes > maxRandomBytes {
+			return nil, fmt.Errorf("--random-weights needs %s of memory for this shape, and its limit is %s", size(bytes), size(maxRandomBytes))
+		}
+		return model.Random(shape, randomSeed), nil
+	}
+	dir, err := e.model.fetch(ctx, hub.Weights)
+	if err != nil {
+		return nil, err
+	}
+	checkpoint, err := safetensors.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	e.resources = append(e.resources, checkpoint)
+	weights, err := model.Load(shape, checkpoint)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", dir, err)
+	}
+	return weights, nil
+}
+
+func (e *Engine) reserve(requests []batch.Request) error {
+	memory := e.backend.Memory()
+	geometry := pages.DefaultGeometry(memory.PageTokens, e.model.compressed())
+	budget := pages.Budget{
+		Bytes:          min(cmp.Or(e.model.options.KVMemory, memory.FreeBytes), memory.FreeBytes),
+		ExactPageBytes: memory.ExactPageBytes, ColdPageBytes: memory.ColdPageBytes,
+		Sequences: e.Limits.Sequences, Context: e.Limits.Context, Rows: e.Limits.Rows,
+	}
+	pools := geometry.Divide(budget)
+	for i := range requests {
+		tokens := requests[i].Cached(e.Limits.Context)
+		if needs := geometry.Needs(tokens); !pools.Covers(needs) {
+			return &RequestError{Index: i, Err: e.model.tooLittleMemory(tokens, budget.Cost(needs), budget.Bytes)}
+		}
+	}
+	if pools.Exact == 0 {
+		return e.model.tooLittleMemory(memory.PageTokens, memory.ExactPageBytes, budget.Bytes)
+	}
+	if err := e.backend.Reserve(geometry, pools); err != nil {
+		return err
+	}
+	e.batcher = batch.New(e.Limits, geometry, pools)
+	return nil
+}
+
+// checkKVMemory refuses requests that even unpadded pages could not hold.
+func (m *Model) checkKVMemory(requests []batch.Request) error {
+	for i := range requests {
+		tokens := requests[i].Cached(m.Context())
+		least := int64(float64(tokens) * m.packedBytesPerToken())
+		if allowed := m.options.KVMemory; allowed > 0 && least > allowed {
+			return &RequestError{Index: i, Err: m.tooLittleMemory(tokens, least, allowed)}
+		}
+	}
+	return nil
+}
+
+func (m *Model) tooLittleMemory(tokens int, needed, available int64) error {
+	limit, remedy := "the device has %s free", "free some memory"
+	if available == m.options.KVMemory && available > 0 {
+		limit, remedy = "--kv-memory allows %s", "raise --kv-memory"
+	}
+	return fmt.Errorf("%w: %d tokens of prompt and answer need at least %s of memory, and %s; %s, lower --max-tokens or choose a smaller --kv",
+		batch.ErrTooLarge, tokens, size(needed), fmt.Sprintf(limit, size(available)), remedy)
+}
+
+// Close releases the back end, the weights and the device.
+func (e *Engine) Close() error {
+	var errs []error
+	for _, resource := range slices.Backward(e.resources) {
+		errs = append(errs, resource.Close())
+	}
+	e.resources = nil
+	return errors.Join(errs...)
+}
