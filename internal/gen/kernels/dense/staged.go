@@ -2,6 +2,7 @@ package dense
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
@@ -14,6 +15,8 @@ const (
 	rowBytes    = rowVectors * vectorBytes
 	// copyRows is the number of rows that a block copies with one instruction.
 	copyRows = stagedWarps * ir.WarpLanes / rowVectors
+	// resultsTogether is as many results as an epilogue can load without spilling registers.
+	resultsTogether = 8
 )
 
 // stagedShape is a matmul that passes both operands through a ring of stages
@@ -68,7 +71,9 @@ func (s stagedShape) matmul(e epilogue) program {
 			for i := range results {
 				results[i] = m.result(r.warpRow.Add(laneRow(m.Builder, m.Int(i))), r.warpPanel.Add(p), sums[p].row(i))
 			}
-			e.write(m.Builder, results...)
+			for some := range slices.Chunk(results, resultsTogether) {
+				e.write(m.Builder, some...)
+			}
 		}
 	})
 }
