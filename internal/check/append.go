@@ -1,0 +1,45 @@
+package check
+
+import (
+	"math"
+
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// afterRounding expects x as float32 arithmetic computes it and a 16-bit code stores it.
+func afterRounding(code kernel.Code, x []float64) expectation {
+	root := math.Sqrt(float64(len(x)))
+	if code == kernel.BF16 {
+		return expectation{want: x, tolerance: roundoffBF16, slack: roundoffSums*magnitude(x) + root*underflowF32}
+	}
+	e := expectation{tolerance: roundoffF16, slack: roundoffSums*magnitude(x) + root*underflowF16}
+	for _, value := range x {
+		e.want = append(e.want, saturateF16(value))
+	}
+	return e
+}
+
+// checkQuery compares a query that append left for the other kernels.
+func (t *trial) checkQuery(r *row, head int, got []float64) {
+	x := withRoPE(t.input(r, head), r.position, t.shape.RopeFrequencies)
+	x = multiple(float64(t.shape.ScoreScale)*math.Log2E, t.transforms[keySide].rotated(x))
+	t.book.add(afterRounding(t.entry.Exact.Keys.Code, x).judge(t.entry.Append, got, func() string {
+		return t.describe("query %d at position %d", head, r.position)
+	}))
+}
+
+// checkAppended compares a row's key and value in the page as the device now
+// has it, and takes them into the mirror.
+func (t *trial) checkAppended(r *row, kvHead int, mirror *page, now []byte) {
+	key, value := t.input(r, t.shape.Heads+kvHead), t.input(r, t.shape.Heads+t.shape.KVHeads+kvHead)
+	token := r.position % t.entry.PageTokens
+	for side, x := range [2][]float64{withRoPE(key, r.position, t.shape.RopeFrequencies), multiple(1, value)} {
+		layout := mirror.layout.sides[side]
+		got := layout.get(now, token)
+		mirror.put(side, token, got)
+		e := afterRounding(layout.Code, t.transforms[side].stored(x))
+		t.book.add(e.judge(t.entry.Append, multiple(1, layout.expand(got)), func() string {
+			return t.describe("%s %d at position %d", sideNames[side], kvHead, r.position)
+		}))
+	}
+}

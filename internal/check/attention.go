@@ -1,0 +1,186 @@
+package check
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/kerf/kerf/internal/runtime/attend"
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+func kernelsOf(entry *kernel.Attention) []string {
+	names := []string{entry.Append, entry.Decode, entry.Prefill, entry.Merge}
+	if entry.Cold != nil {
+		names = append(names, entry.Encode)
+	}
+	return names
+}
+
+// subject is a manifest entry under test.
+type subject struct {
+	dev   *watchedDevice
+	lib   *kernel.Library
+	entry *kernel.Attention
+	book  ledger
+	// layouts is by pool, and transforms by side.
+	layouts    []*pageLayout
+	transforms [2]transform
+}
+
+func checkAttention(dev *watchedDevice, lib *kernel.Library, entry *kernel.Attention, options *Options, book ledger) error {
+	s := &subject{dev: dev, lib: lib, entry: entry, book: book}
+	formats := [2]*kernel.Format{lib.Format(entry.Keys), lib.Format(entry.Values)}
+	for side, f := range formats {
+		s.transforms[side] = newTransform(f, entry.HeadDim)
+	}
+	for _, page := range []*kernel.Page{&entry.Exact, entry.Cold} {
+		if page == nil {
+			continue
+		}
+		layout, err := newPageLayout(page, entry, formats)
+		if err != nil {
+			return err
+		}
+		s.layouts = append(s.layouts, layout)
+	}
+	for i, scenario := range scenariosFor(entry, options.Long) {
+		t := &trial{subject: s, scenario: scenario, rng: rand.New(rand.NewPCG(options.Seed, uint64(i)))}
+		if err := t.run(options.PoolBytes); err != nil {
+			return fmt.Errorf("%s: %w", scenario.name, err)
+		}
+	}
+	for _, name := range kernelsOf(entry) {
+		if !dev.launched(name) {
+			book.fail(name, "no check launched it")
+		}
+	}
+	return nil
+}
+
+// trial is one run of a scenario. It drives the kernels as the runtime does.
+// Each kernel's reference starts from what the kernels before it really wrote,
+// so that no tolerance has to cover the error of another kernel, or of a codebook.
+type trial struct {
+	*subject
+	scenario
+	rng      *rand.Rand
+	shape    model.Shape
+	geometry pages.Geometry
+
+	cache     *attend.Cache
+	qkv, out  kernel.Ptr
+	graphs    map[graphKey]kernel.Graph
+	sequences []sequence
+	// dealt lists the pages of each pool that are watched, and mirror what they should hold.
+	dealt  [2][]int32
+	mirror map[kernel.Ptr]*page
+	step   int
+}
+
+type graphKey struct{ layer, rows int }
+
+func (t *trial) describe(format string, args ...any) string {
+	return fmt.Sprintf("%s, %s, step %d: ", t.entry.Name, t.name, t.step) + fmt.Sprintf(format, args...)
+}
+
+func (t *trial) run(poolBytes int64) (err error) {
+	defer func() { err = errors.Join(err, t.close()) }()
+	if err := t.open(poolBytes); err != nil {
+		return err
+	}
+	t.dev.culprit = ""
+	for step, counts := range t.steps {
+		t.step = step
+		if err := t.runStep(counts); err != nil {
+			t.blame(err)
+			return nil
+		}
+	}
+	return t.checkUntouched()
+}
+
+// blame fails the kernel that faulted or, if the device does not say which, all of them.
+func (t *trial) blame(err error) {
+	for _, name := range kernelsOf(t.entry) {
+		if t.dev.culprit == "" || t.dev.culprit == name {
+			t.book.fail(name, t.describe("%v", err))
+		}
+	}
+}
+
+func (s *scenario) finalLength(sequence int) int {
+	length := s.history[sequence]
+	for _, counts := range s.steps {
+		length += counts[sequence]
+	}
+	return length
+}
+
+// limits are as tight as the scenario allows, so that a buffer that is too small shows.
+func (s *scenario) limits() batch.Limits {
+	limits := batch.Limits{Sequences: len(s.history) + s.padding}
+	for _, counts := range s.steps {
+		rows := s.padding
+		for i, count := range counts {
+			rows, limits.Context = rows+count, max(limits.Context, s.finalLength(i))
+		}
+		limits.Rows = max(limits.Rows, rows)
+	}
+	return limits
+}
+
+func (t *trial) open(poolBytes int64) (err error) {
+	dim, limits := t.entry.HeadDim, t.limits()
+	t.shape = model.Shape{
+		Layers: t.layers, Heads: t.kvHeads * t.group, KVHeads: t.kvHeads, HeadDim: dim, Context: limits.Context,
+		ScoreScale: float32(1 / math.Sqrt(float64(dim))), RopeFrequencies: t.frequencies(dim),
+	}
+	t.geometry = pages.Geometry{
+		PageTokens: t.entry.PageTokens, Compressed: t.entry.Cold != nil, SinkPages: t.sink, RecentPages: t.recent,
+	}
+	t.graphs, t.mirror = map[graphKey]kernel.Graph{}, map[kernel.Ptr]*page{}
+	if t.cache, err = attend.New(t.dev, t.lib, t.entry, &t.shape, limits); err != nil {
+		return err
+	}
+	if t.qkv, err = t.dev.Alloc(t.qkvBytes(limits.Rows)); err != nil {
+		return err
+	}
+	if t.out, err = t.dev.Alloc(t.outBytes(limits.Rows)); err != nil {
+		return err
+	}
+	if err := t.reserve(poolBytes); err != nil {
+		return err
+	}
+	for i, length := range t.history {
+		if err := t.writeHistory(&t.sequences[i], length); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *trial) qkvBytes(rows int) int64 {
+	return int64(4 * rows * (t.shape.Heads + 2*t.kvHeads) * t.shape.HeadDim)
+}
+
+func (t *trial) outBytes(rows int) int64 { return int64(2 * rows * t.shape.Heads * t.shape.HeadDim) }
+
+func (t *trial) close() error {
+	var errs []error
+	for _, g := range t.graphs {
+		errs = append(errs, g.Close())
+	}
+	if t.cache != nil {
+		errs = append(errs, t.cache.Close())
+	}
+	for _, p := range slices.DeleteFunc([]kernel.Ptr{t.qkv, t.out}, func(p kernel.Ptr) bool { return p == 0 }) {
+		errs = append(errs, t.dev.Free(p))
+	}
+	return errors.Join(errs...)
+}

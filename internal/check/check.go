@@ -1,0 +1,72 @@
+// Package check runs the kernels of a library on a device, and compares what
+// they write with float64 references. The references follow the mathematics and
+// the manifest, and share no code with the compiler.
+package check
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// Options selects and sizes the checks. The zero value suits the simulator.
+type Options struct {
+	// Seed picks the attention checks' inputs and the order of their pages.
+	Seed uint64
+	// Long adds contexts and batches that are large enough to fill a real GPU.
+	Long bool
+	// PoolBytes, if set, is the least size of each page pool. The checks then
+	// use the pages at its far end.
+	PoolBytes int64
+	// Only keeps the kernels whose names contain it.
+	Only string
+	// Progress, if set, gets a line as each manifest entry starts.
+	Progress io.Writer
+}
+
+func (o *Options) wants(name string) bool { return name != "" && strings.Contains(name, o.Only) }
+
+func (o *Options) announce(kind, name string) {
+	if o.Progress != nil {
+		_, _ = fmt.Fprintf(o.Progress, "checking %s %s\n", kind, name)
+	}
+}
+
+// Run returns a result for each kernel, in the manifest's order. A kernel that
+// faults or is wrong is a failed result; an error means that checks could not
+// be set up.
+func Run(dev kernel.Device, lib *kernel.Library, options Options) ([]Result, error) {
+	if options.Only != "" && !slices.ContainsFunc(lib.Kernels, func(k kernel.Kernel) bool { return options.wants(k.Name) }) {
+		return nil, fmt.Errorf("no kernel has %q in its name", options.Only)
+	}
+	watched, book := watch(dev), ledger{}
+	for i := range lib.Attention {
+		entry := &lib.Attention[i]
+		if !slices.ContainsFunc(kernelsOf(entry), options.wants) {
+			continue
+		}
+		options.announce("attention", entry.Name)
+		if err := checkAttention(watched, lib, entry, &options, book); err != nil {
+			return nil, fmt.Errorf("checking attention %s: %w", entry.Name, err)
+		}
+	}
+	for i := range lib.Decoders {
+		decoder := &lib.Decoders[i]
+		if !slices.ContainsFunc(slices.Collect(maps.Values(decoder.Kernels)), options.wants) {
+			continue
+		}
+		options.announce("decoder", decoder.Weights)
+		results, err := Dense(dev, lib, decoder)
+		if err != nil {
+			return nil, fmt.Errorf("checking the %s decoder: %w", decoder.Weights, err)
+		}
+		for _, r := range results {
+			book.add(r)
+		}
+	}
+	return book.results(lib.Kernels, options.wants), nil
+}

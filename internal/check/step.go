@@ -1,0 +1,178 @@
+package check
+
+import (
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// row is one token of a step, in one layer.
+type row struct {
+	sequence        *sequence
+	layer, position int
+	// decodes is set when the token is alone in its chunk.
+	decodes bool
+	qkv     []float32
+	// queries and outputs are by head, as the device wrote them.
+	queries, outputs [][]float64
+}
+
+// input returns a row's vector of that index among its queries, keys and values.
+func (t *trial) input(r *row, index int) []float32 {
+	return r.qkv[index*t.shape.HeadDim:][:t.shape.HeadDim]
+}
+
+// runStep adds counts[i] tokens to sequence i, and checks all that is written.
+func (t *trial) runStep(counts []int) error {
+	step, layout := t.plan(counts)
+	if err := t.cache.Prepare(step, len(layout)+t.padding); err != nil {
+		return err
+	}
+	var all []row
+	for layer := range t.layers {
+		rows := slices.Clone(layout)
+		if err := t.runLayer(layer, rows, t.replay && slices.Max(counts) == 1); err != nil {
+			return err
+		}
+		all = append(all, rows...)
+	}
+	if err := t.cache.Finish(); err != nil {
+		return err
+	}
+	if err := t.checkPages(all); err != nil {
+		return err
+	}
+	for i := range all {
+		t.checkOutput(&all[i])
+	}
+	return nil
+}
+
+// plan makes the step. Its tables leave out every page that the runtime would not hold.
+func (t *trial) plan(counts []int) (*batch.Step, []row) {
+	var step batch.Step
+	var rows []row
+	for i, count := range counts {
+		if count == 0 {
+			continue
+		}
+		s := &t.sequences[i]
+		start, end := s.length, s.length+count
+		var tables [2][]int32
+		for pool := range t.layouts {
+			tables[pool] = slices.Clone(s.tables[pool][:t.pagesFor(end)])
+			for number := range tables[pool] {
+				if !t.holds(pool, number, start, end) {
+					tables[pool][number] = pages.None
+				}
+			}
+		}
+		step.Chunks = append(step.Chunks, batch.Chunk{
+			Tokens: make([]int32, count), Start: start, Exact: tables[exactPool], Cold: tables[coldPool],
+		})
+		for ; s.length < end; s.length++ {
+			rows = append(rows, row{sequence: s, position: s.length, decodes: count == 1})
+		}
+	}
+	return &step, rows
+}
+
+// runLayer draws the rows' inputs and runs one layer. The inputs of padding
+// rows are poison, and so are all outputs beforehand.
+func (t *trial) runLayer(layer int, rows []row, replay bool) error {
+	padded, heads := len(rows)+t.padding, t.shape.Heads
+	var qkv []float32
+	for i := range rows {
+		r := &rows[i]
+		r.layer = layer
+		for kind, count := range [...]int{queryKind: heads, keyKind: t.kvHeads, valueKind: t.kvHeads} {
+			for range count {
+				r.qkv = append(r.qkv, t.draw(kind, r.position)...)
+			}
+		}
+		qkv = append(qkv, r.qkv...)
+	}
+	data, err := binary.Append(nil, binary.LittleEndian, qkv)
+	err = errors.Join(err, t.dev.Fill(t.qkv, t.qkvBytes(padded), poison), t.dev.Write(t.qkv, data),
+		t.dev.Fill(t.out, t.outBytes(padded), poison), t.dev.Fill(t.cache.Queries(), t.outBytes(padded), poison))
+	if err != nil {
+		return err
+	}
+	if err := t.attend(graphKey{layer, padded}, replay); err != nil {
+		return err
+	}
+	queries, err := t.readHeads(t.cache.Queries(), t.entry.Exact.Keys.Code, len(rows))
+	if err != nil {
+		return err
+	}
+	outputs, err := t.readHeads(t.out, kernel.BF16, padded)
+	if err != nil {
+		return err
+	}
+	for i := range rows {
+		rows[i].queries, rows[i].outputs = queries[i*heads:][:heads], outputs[i*heads:][:heads]
+	}
+	if magnitude(slices.Concat(outputs[len(rows)*heads:]...)) != 0 {
+		t.book.fail(t.entry.Merge, t.describe("a padding row is not zero"))
+	}
+	return nil
+}
+
+func (t *trial) attend(key graphKey, replay bool) error {
+	launch := func() error { return t.cache.Attend(key.layer, t.qkv, t.out) }
+	if !replay {
+		return launch()
+	}
+	if t.graphs[key] == nil {
+		g, err := t.dev.Capture(launch)
+		if err != nil {
+			return err
+		}
+		t.graphs[key] = g
+	}
+	return t.graphs[key].Launch()
+}
+
+// readHeads returns the vectors of an array of 16-bit floats, [row][head][channel].
+func (t *trial) readHeads(from kernel.Ptr, code kernel.Code, rows int) ([][]float64, error) {
+	data := make([]byte, t.outBytes(rows))
+	if err := t.dev.Read(data, from); err != nil {
+		return nil, err
+	}
+	values := make([]float64, len(data)/2)
+	for i := range values {
+		values[i] = float64(fromHalf(code, binary.LittleEndian.Uint16(data[2*i:])))
+	}
+	return slices.Collect(slices.Chunk(values, t.shape.HeadDim)), nil
+}
+
+// checkPages checks the tokens that were appended and the pages that they filled.
+func (t *trial) checkPages(rows []row) error {
+	now := make([]byte, t.entry.Exact.Bytes)
+	for kvHead := range t.kvHeads {
+		var exact *page
+		for i := range rows {
+			r := &rows[i]
+			number := r.position / t.entry.PageTokens
+			if p := t.page(exactPool, r.layer, r.sequence.tables[exactPool][number], kvHead); p != exact {
+				exact = p
+				if err := t.dev.Read(now, exact.address); err != nil {
+					return err
+				}
+			}
+			t.checkAppended(r, kvHead, exact, now)
+			if first, end := t.geometry.Filled(r.position, 1); first < end {
+				cold := t.page(coldPool, r.layer, r.sequence.tables[coldPool][number], kvHead)
+				if err := t.dev.Read(cold.data, cold.address); err != nil {
+					return err
+				}
+				t.checkEncoded(exact, cold)
+			}
+		}
+	}
+	return nil
+}
