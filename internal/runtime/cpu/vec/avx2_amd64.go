@@ -3,13 +3,13 @@
 package vec
 
 //go:noescape
-func projectF32x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+func projectF32x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 
 //go:noescape
-func projectF32x2(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+func projectF32x2(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 
 //go:noescape
-func projectF32x3(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+func projectF32x3(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 
 //go:noescape
 func accumulateF32x1(c *float32, cStride int, a *float32, aStride int, b *byte, next *byte, bStride int, depth int, blocks int)
@@ -30,13 +30,13 @@ func accumulateF32x5(c *float32, cStride int, a *float32, aStride int, b *byte, 
 func accumulateF32x6(c *float32, cStride int, a *float32, aStride int, b *byte, next *byte, bStride int, depth int, blocks int)
 
 //go:noescape
-func projectF16x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+func projectF16x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 
 //go:noescape
-func projectF16x2(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+func projectF16x2(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 
 //go:noescape
-func projectF16x3(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+func projectF16x3(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 
 //go:noescape
 func accumulateF16x1(c *float32, cStride int, a *float32, aStride int, b *byte, next *byte, bStride int, depth int, blocks int)
@@ -57,13 +57,13 @@ func accumulateF16x5(c *float32, cStride int, a *float32, aStride int, b *byte, 
 func accumulateF16x6(c *float32, cStride int, a *float32, aStride int, b *byte, next *byte, bStride int, depth int, blocks int)
 
 //go:noescape
-func projectBF16x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+func projectBF16x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 
 //go:noescape
-func projectBF16x2(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+func projectBF16x2(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 
 //go:noescape
-func projectBF16x3(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+func projectBF16x3(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 
 //go:noescape
 func accumulateBF16x1(c *float32, cStride int, a *float32, aStride int, b *byte, next *byte, bStride int, depth int, blocks int)

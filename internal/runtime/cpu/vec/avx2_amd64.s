@@ -12,46 +12,47 @@ DATA bf16Shuffle<>+24(SB)/4, $0x0d0c8080
 DATA bf16Shuffle<>+28(SB)/4, $0x0f0e8080
 GLOBL bf16Shuffle<>(SB), RODATA|NOPTR, $32
 
-// func projectF32x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+// func projectF32x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·projectF32x1(SB), NOSPLIT, $0-64
+TEXT ·projectF32x1(SB), NOSPLIT, $0-80
 	MOVQ out+0(FP), AX
 	MOVQ outStride+8(FP), CX
 	MOVQ w+32(FP), CX
 	MOVQ wStride+40(FP), DX
 	MOVQ xStride+24(FP), BX
-	MOVQ quads+48(FP), BX
+	MOVQ lead+64(FP), BX
+	MOVQ pace+72(FP), SI
+	ADDQ CX, BX
+	MOVQ quads+48(FP), DI
 
 quad:
-	MOVQ   x+16(FP), SI
-	MOVQ   CX, DI
-	LEAQ   (DI)(DX*2), R8
-	ADDQ   DX, R8
-	LEAQ   (CX)(DX*4), CX
+	MOVQ   x+16(FP), R8
 	MOVQ   CX, R9
+	LEAQ   (R9)(DX*2), R10
+	ADDQ   DX, R10
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
-	MOVQ   steps+56(FP), R10
+	MOVQ   steps+56(FP), R11
 
 step:
-	PREFETCHT0   1024(R9)
-	PREFETCHT0   1088(R9)
-	VMOVUPS      (SI), Y4
-	VMOVUPS      (DI), Y5
+	PREFETCHT0   (BX)
+	PREFETCHT0   64(BX)
+	VMOVUPS      (R8), Y4
+	VMOVUPS      (R9), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VMOVUPS      (DI)(DX*1), Y5
+	VMOVUPS      (R9)(DX*1), Y5
 	VFMADD231PS  Y5, Y4, Y1
-	VMOVUPS      (DI)(DX*2), Y5
+	VMOVUPS      (R9)(DX*2), Y5
 	VFMADD231PS  Y5, Y4, Y2
-	VMOVUPS      (R8), Y5
+	VMOVUPS      (R10), Y5
 	VFMADD231PS  Y5, Y4, Y3
-	ADDQ         $0x00000020, SI
-	ADDQ         $0x00000020, DI
 	ADDQ         $0x00000020, R8
-	ADDQ         $0x00000080, R9
-	DECQ         R10
+	ADDQ         $0x00000020, R9
+	ADDQ         $0x00000020, R10
+	ADDQ         SI, BX
+	DECQ         R11
 	JNZ          step
 	VHADDPS      Y1, Y0, Y0
 	VHADDPS      Y3, Y2, Y2
@@ -60,28 +61,30 @@ step:
 	VADDPS       X1, X0, X0
 	VMOVUPS      X0, (AX)
 	ADDQ         $0x00000010, AX
-	DECQ         BX
+	LEAQ         (CX)(DX*4), CX
+	DECQ         DI
 	JNZ          quad
 	VZEROUPPER
 	RET
 
-// func projectF32x2(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+// func projectF32x2(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·projectF32x2(SB), NOSPLIT, $0-64
+TEXT ·projectF32x2(SB), NOSPLIT, $0-80
 	MOVQ out+0(FP), AX
 	MOVQ outStride+8(FP), CX
 	MOVQ w+32(FP), DX
 	MOVQ wStride+40(FP), BX
 	MOVQ xStride+24(FP), SI
-	MOVQ quads+48(FP), DI
+	MOVQ lead+64(FP), DI
+	MOVQ pace+72(FP), R8
+	ADDQ DX, DI
+	MOVQ quads+48(FP), R9
 
 quad:
-	MOVQ   x+16(FP), R8
-	MOVQ   DX, R9
-	LEAQ   (R9)(BX*2), R10
-	ADDQ   BX, R10
-	LEAQ   (DX)(BX*4), DX
+	MOVQ   x+16(FP), R10
 	MOVQ   DX, R11
+	LEAQ   (R11)(BX*2), R12
+	ADDQ   BX, R12
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -90,30 +93,30 @@ quad:
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
-	MOVQ   steps+56(FP), R12
+	MOVQ   steps+56(FP), R13
 
 step:
-	PREFETCHT0   1024(R11)
-	PREFETCHT0   1088(R11)
-	VMOVUPS      (R8), Y8
-	VMOVUPS      (R8)(SI*1), Y9
-	VMOVUPS      (R9), Y10
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	VMOVUPS      (R10), Y8
+	VMOVUPS      (R10)(SI*1), Y9
+	VMOVUPS      (R11), Y10
 	VFMADD231PS  Y10, Y8, Y0
 	VFMADD231PS  Y10, Y9, Y4
-	VMOVUPS      (R9)(BX*1), Y10
+	VMOVUPS      (R11)(BX*1), Y10
 	VFMADD231PS  Y10, Y8, Y1
 	VFMADD231PS  Y10, Y9, Y5
-	VMOVUPS      (R9)(BX*2), Y10
+	VMOVUPS      (R11)(BX*2), Y10
 	VFMADD231PS  Y10, Y8, Y2
 	VFMADD231PS  Y10, Y9, Y6
-	VMOVUPS      (R10), Y10
+	VMOVUPS      (R12), Y10
 	VFMADD231PS  Y10, Y8, Y3
 	VFMADD231PS  Y10, Y9, Y7
-	ADDQ         $0x00000020, R8
-	ADDQ         $0x00000020, R9
 	ADDQ         $0x00000020, R10
-	ADDQ         $0x00000080, R11
-	DECQ         R12
+	ADDQ         $0x00000020, R11
+	ADDQ         $0x00000020, R12
+	ADDQ         R8, DI
+	DECQ         R13
 	JNZ          step
 	VHADDPS      Y1, Y0, Y0
 	VHADDPS      Y3, Y2, Y2
@@ -128,28 +131,30 @@ step:
 	VADDPS       X5, X4, X4
 	VMOVUPS      X4, (AX)(CX*1)
 	ADDQ         $0x00000010, AX
-	DECQ         DI
+	LEAQ         (DX)(BX*4), DX
+	DECQ         R9
 	JNZ          quad
 	VZEROUPPER
 	RET
 
-// func projectF32x3(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+// func projectF32x3(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·projectF32x3(SB), NOSPLIT, $0-64
+TEXT ·projectF32x3(SB), NOSPLIT, $0-80
 	MOVQ out+0(FP), AX
 	MOVQ outStride+8(FP), CX
 	MOVQ w+32(FP), DX
 	MOVQ wStride+40(FP), BX
 	MOVQ xStride+24(FP), SI
-	MOVQ quads+48(FP), DI
+	MOVQ lead+64(FP), DI
+	MOVQ pace+72(FP), R8
+	ADDQ DX, DI
+	MOVQ quads+48(FP), R9
 
 quad:
-	MOVQ   x+16(FP), R8
-	MOVQ   DX, R9
-	LEAQ   (R9)(BX*2), R10
-	ADDQ   BX, R10
-	LEAQ   (DX)(BX*4), DX
+	MOVQ   x+16(FP), R10
 	MOVQ   DX, R11
+	LEAQ   (R11)(BX*2), R12
+	ADDQ   BX, R12
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -162,35 +167,35 @@ quad:
 	VXORPS Y9, Y9, Y9
 	VXORPS Y10, Y10, Y10
 	VXORPS Y11, Y11, Y11
-	MOVQ   steps+56(FP), R12
+	MOVQ   steps+56(FP), R13
 
 step:
-	PREFETCHT0   1024(R11)
-	PREFETCHT0   1088(R11)
-	VMOVUPS      (R8), Y12
-	VMOVUPS      (R8)(SI*1), Y13
-	VMOVUPS      (R8)(SI*2), Y14
-	VMOVUPS      (R9), Y15
+	PREFETCHT0   (DI)
+	PREFETCHT0   64(DI)
+	VMOVUPS      (R10), Y12
+	VMOVUPS      (R10)(SI*1), Y13
+	VMOVUPS      (R10)(SI*2), Y14
+	VMOVUPS      (R11), Y15
 	VFMADD231PS  Y15, Y12, Y0
 	VFMADD231PS  Y15, Y13, Y4
 	VFMADD231PS  Y15, Y14, Y8
-	VMOVUPS      (R9)(BX*1), Y15
+	VMOVUPS      (R11)(BX*1), Y15
 	VFMADD231PS  Y15, Y12, Y1
 	VFMADD231PS  Y15, Y13, Y5
 	VFMADD231PS  Y15, Y14, Y9
-	VMOVUPS      (R9)(BX*2), Y15
+	VMOVUPS      (R11)(BX*2), Y15
 	VFMADD231PS  Y15, Y12, Y2
 	VFMADD231PS  Y15, Y13, Y6
 	VFMADD231PS  Y15, Y14, Y10
-	VMOVUPS      (R10), Y15
+	VMOVUPS      (R12), Y15
 	VFMADD231PS  Y15, Y12, Y3
 	VFMADD231PS  Y15, Y13, Y7
 	VFMADD231PS  Y15, Y14, Y11
-	ADDQ         $0x00000020, R8
-	ADDQ         $0x00000020, R9
 	ADDQ         $0x00000020, R10
-	ADDQ         $0x00000080, R11
-	DECQ         R12
+	ADDQ         $0x00000020, R11
+	ADDQ         $0x00000020, R12
+	ADDQ         R8, DI
+	DECQ         R13
 	JNZ          step
 	VHADDPS      Y1, Y0, Y0
 	VHADDPS      Y3, Y2, Y2
@@ -211,7 +216,8 @@ step:
 	VADDPS       X9, X8, X8
 	VMOVUPS      X8, (AX)(CX*2)
 	ADDQ         $0x00000010, AX
-	DECQ         DI
+	LEAQ         (DX)(BX*4), DX
+	DECQ         R9
 	JNZ          quad
 	VZEROUPPER
 	RET
@@ -573,45 +579,46 @@ step:
 	VZEROUPPER
 	RET
 
-// func projectF16x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+// func projectF16x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·projectF16x1(SB), NOSPLIT, $0-64
+TEXT ·projectF16x1(SB), NOSPLIT, $0-80
 	MOVQ out+0(FP), AX
 	MOVQ outStride+8(FP), CX
 	MOVQ w+32(FP), CX
 	MOVQ wStride+40(FP), DX
 	MOVQ xStride+24(FP), BX
-	MOVQ quads+48(FP), BX
+	MOVQ lead+64(FP), BX
+	MOVQ pace+72(FP), SI
+	ADDQ CX, BX
+	MOVQ quads+48(FP), DI
 
 quad:
-	MOVQ   x+16(FP), SI
-	MOVQ   CX, DI
-	LEAQ   (DI)(DX*2), R8
-	ADDQ   DX, R8
-	LEAQ   (CX)(DX*4), CX
+	MOVQ   x+16(FP), R8
 	MOVQ   CX, R9
+	LEAQ   (R9)(DX*2), R10
+	ADDQ   DX, R10
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
-	MOVQ   steps+56(FP), R10
+	MOVQ   steps+56(FP), R11
 
 step:
-	PREFETCHT0   1024(R9)
-	VMOVUPS      (SI), Y4
-	VCVTPH2PS    (DI), Y5
+	PREFETCHT0   (BX)
+	VMOVUPS      (R8), Y4
+	VCVTPH2PS    (R9), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    (DI)(DX*1), Y5
+	VCVTPH2PS    (R9)(DX*1), Y5
 	VFMADD231PS  Y5, Y4, Y1
-	VCVTPH2PS    (DI)(DX*2), Y5
+	VCVTPH2PS    (R9)(DX*2), Y5
 	VFMADD231PS  Y5, Y4, Y2
-	VCVTPH2PS    (R8), Y5
+	VCVTPH2PS    (R10), Y5
 	VFMADD231PS  Y5, Y4, Y3
-	ADDQ         $0x00000020, SI
-	ADDQ         $0x00000010, DI
-	ADDQ         $0x00000010, R8
-	ADDQ         $0x00000040, R9
-	DECQ         R10
+	ADDQ         $0x00000020, R8
+	ADDQ         $0x00000010, R9
+	ADDQ         $0x00000010, R10
+	ADDQ         SI, BX
+	DECQ         R11
 	JNZ          step
 	VHADDPS      Y1, Y0, Y0
 	VHADDPS      Y3, Y2, Y2
@@ -620,28 +627,30 @@ step:
 	VADDPS       X1, X0, X0
 	VMOVUPS      X0, (AX)
 	ADDQ         $0x00000010, AX
-	DECQ         BX
+	LEAQ         (CX)(DX*4), CX
+	DECQ         DI
 	JNZ          quad
 	VZEROUPPER
 	RET
 
-// func projectF16x2(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+// func projectF16x2(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·projectF16x2(SB), NOSPLIT, $0-64
+TEXT ·projectF16x2(SB), NOSPLIT, $0-80
 	MOVQ out+0(FP), AX
 	MOVQ outStride+8(FP), CX
 	MOVQ w+32(FP), DX
 	MOVQ wStride+40(FP), BX
 	MOVQ xStride+24(FP), SI
-	MOVQ quads+48(FP), DI
+	MOVQ lead+64(FP), DI
+	MOVQ pace+72(FP), R8
+	ADDQ DX, DI
+	MOVQ quads+48(FP), R9
 
 quad:
-	MOVQ   x+16(FP), R8
-	MOVQ   DX, R9
-	LEAQ   (R9)(BX*2), R10
-	ADDQ   BX, R10
-	LEAQ   (DX)(BX*4), DX
+	MOVQ   x+16(FP), R10
 	MOVQ   DX, R11
+	LEAQ   (R11)(BX*2), R12
+	ADDQ   BX, R12
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -650,29 +659,29 @@ quad:
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
-	MOVQ   steps+56(FP), R12
+	MOVQ   steps+56(FP), R13
 
 step:
-	PREFETCHT0   1024(R11)
-	VMOVUPS      (R8), Y8
-	VMOVUPS      (R8)(SI*1), Y9
-	VCVTPH2PS    (R9), Y10
+	PREFETCHT0   (DI)
+	VMOVUPS      (R10), Y8
+	VMOVUPS      (R10)(SI*1), Y9
+	VCVTPH2PS    (R11), Y10
 	VFMADD231PS  Y10, Y8, Y0
 	VFMADD231PS  Y10, Y9, Y4
-	VCVTPH2PS    (R9)(BX*1), Y10
+	VCVTPH2PS    (R11)(BX*1), Y10
 	VFMADD231PS  Y10, Y8, Y1
 	VFMADD231PS  Y10, Y9, Y5
-	VCVTPH2PS    (R9)(BX*2), Y10
+	VCVTPH2PS    (R11)(BX*2), Y10
 	VFMADD231PS  Y10, Y8, Y2
 	VFMADD231PS  Y10, Y9, Y6
-	VCVTPH2PS    (R10), Y10
+	VCVTPH2PS    (R12), Y10
 	VFMADD231PS  Y10, Y8, Y3
 	VFMADD231PS  Y10, Y9, Y7
-	ADDQ         $0x00000020, R8
-	ADDQ         $0x00000010, R9
-	ADDQ         $0x00000010, R10
-	ADDQ         $0x00000040, R11
-	DECQ         R12
+	ADDQ         $0x00000020, R10
+	ADDQ         $0x00000010, R11
+	ADDQ         $0x00000010, R12
+	ADDQ         R8, DI
+	DECQ         R13
 	JNZ          step
 	VHADDPS      Y1, Y0, Y0
 	VHADDPS      Y3, Y2, Y2
@@ -687,28 +696,30 @@ step:
 	VADDPS       X5, X4, X4
 	VMOVUPS      X4, (AX)(CX*1)
 	ADDQ         $0x00000010, AX
-	DECQ         DI
+	LEAQ         (DX)(BX*4), DX
+	DECQ         R9
 	JNZ          quad
 	VZEROUPPER
 	RET
 
-// func projectF16x3(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+// func projectF16x3(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·projectF16x3(SB), NOSPLIT, $0-64
+TEXT ·projectF16x3(SB), NOSPLIT, $0-80
 	MOVQ out+0(FP), AX
 	MOVQ outStride+8(FP), CX
 	MOVQ w+32(FP), DX
 	MOVQ wStride+40(FP), BX
 	MOVQ xStride+24(FP), SI
-	MOVQ quads+48(FP), DI
+	MOVQ lead+64(FP), DI
+	MOVQ pace+72(FP), R8
+	ADDQ DX, DI
+	MOVQ quads+48(FP), R9
 
 quad:
-	MOVQ   x+16(FP), R8
-	MOVQ   DX, R9
-	LEAQ   (R9)(BX*2), R10
-	ADDQ   BX, R10
-	LEAQ   (DX)(BX*4), DX
+	MOVQ   x+16(FP), R10
 	MOVQ   DX, R11
+	LEAQ   (R11)(BX*2), R12
+	ADDQ   BX, R12
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -721,34 +732,34 @@ quad:
 	VXORPS Y9, Y9, Y9
 	VXORPS Y10, Y10, Y10
 	VXORPS Y11, Y11, Y11
-	MOVQ   steps+56(FP), R12
+	MOVQ   steps+56(FP), R13
 
 step:
-	PREFETCHT0   1024(R11)
-	VMOVUPS      (R8), Y12
-	VMOVUPS      (R8)(SI*1), Y13
-	VMOVUPS      (R8)(SI*2), Y14
-	VCVTPH2PS    (R9), Y15
+	PREFETCHT0   (DI)
+	VMOVUPS      (R10), Y12
+	VMOVUPS      (R10)(SI*1), Y13
+	VMOVUPS      (R10)(SI*2), Y14
+	VCVTPH2PS    (R11), Y15
 	VFMADD231PS  Y15, Y12, Y0
 	VFMADD231PS  Y15, Y13, Y4
 	VFMADD231PS  Y15, Y14, Y8
-	VCVTPH2PS    (R9)(BX*1), Y15
+	VCVTPH2PS    (R11)(BX*1), Y15
 	VFMADD231PS  Y15, Y12, Y1
 	VFMADD231PS  Y15, Y13, Y5
 	VFMADD231PS  Y15, Y14, Y9
-	VCVTPH2PS    (R9)(BX*2), Y15
+	VCVTPH2PS    (R11)(BX*2), Y15
 	VFMADD231PS  Y15, Y12, Y2
 	VFMADD231PS  Y15, Y13, Y6
 	VFMADD231PS  Y15, Y14, Y10
-	VCVTPH2PS    (R10), Y15
+	VCVTPH2PS    (R12), Y15
 	VFMADD231PS  Y15, Y12, Y3
 	VFMADD231PS  Y15, Y13, Y7
 	VFMADD231PS  Y15, Y14, Y11
-	ADDQ         $0x00000020, R8
-	ADDQ         $0x00000010, R9
-	ADDQ         $0x00000010, R10
-	ADDQ         $0x00000040, R11
-	DECQ         R12
+	ADDQ         $0x00000020, R10
+	ADDQ         $0x00000010, R11
+	ADDQ         $0x00000010, R12
+	ADDQ         R8, DI
+	DECQ         R13
 	JNZ          step
 	VHADDPS      Y1, Y0, Y0
 	VHADDPS      Y3, Y2, Y2
@@ -769,7 +780,8 @@ step:
 	VADDPS       X9, X8, X8
 	VMOVUPS      X8, (AX)(CX*2)
 	ADDQ         $0x00000010, AX
-	DECQ         DI
+	LEAQ         (DX)(BX*4), DX
+	DECQ         R9
 	JNZ          quad
 	VZEROUPPER
 	RET
@@ -1131,50 +1143,51 @@ step:
 	VZEROUPPER
 	RET
 
-// func projectBF16x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+// func projectBF16x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·projectBF16x1(SB), NOSPLIT, $0-64
+TEXT ·projectBF16x1(SB), NOSPLIT, $0-80
 	MOVQ    out+0(FP), AX
 	MOVQ    outStride+8(FP), CX
 	MOVQ    w+32(FP), CX
 	MOVQ    wStride+40(FP), DX
 	MOVQ    xStride+24(FP), BX
+	MOVQ    lead+64(FP), BX
+	MOVQ    pace+72(FP), SI
+	ADDQ    CX, BX
 	VMOVUPS bf16Shuffle<>+0(SB), Y0
-	MOVQ    quads+48(FP), BX
+	MOVQ    quads+48(FP), DI
 
 quad:
-	MOVQ   x+16(FP), SI
-	MOVQ   CX, DI
-	LEAQ   (DI)(DX*2), R8
-	ADDQ   DX, R8
-	LEAQ   (CX)(DX*4), CX
+	MOVQ   x+16(FP), R8
 	MOVQ   CX, R9
+	LEAQ   (R9)(DX*2), R10
+	ADDQ   DX, R10
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VXORPS Y4, Y4, Y4
-	MOVQ   steps+56(FP), R10
+	MOVQ   steps+56(FP), R11
 
 step:
-	PREFETCHT0     1024(R9)
-	VMOVUPS        (SI), Y5
-	VBROADCASTI128 (DI), Y6
+	PREFETCHT0     (BX)
+	VMOVUPS        (R8), Y5
+	VBROADCASTI128 (R9), Y6
 	VPSHUFB        Y0, Y6, Y6
 	VFMADD231PS    Y6, Y5, Y1
-	VBROADCASTI128 (DI)(DX*1), Y6
+	VBROADCASTI128 (R9)(DX*1), Y6
 	VPSHUFB        Y0, Y6, Y6
 	VFMADD231PS    Y6, Y5, Y2
-	VBROADCASTI128 (DI)(DX*2), Y6
+	VBROADCASTI128 (R9)(DX*2), Y6
 	VPSHUFB        Y0, Y6, Y6
 	VFMADD231PS    Y6, Y5, Y3
-	VBROADCASTI128 (R8), Y6
+	VBROADCASTI128 (R10), Y6
 	VPSHUFB        Y0, Y6, Y6
 	VFMADD231PS    Y6, Y5, Y4
-	ADDQ           $0x00000020, SI
-	ADDQ           $0x00000010, DI
-	ADDQ           $0x00000010, R8
-	ADDQ           $0x00000040, R9
-	DECQ           R10
+	ADDQ           $0x00000020, R8
+	ADDQ           $0x00000010, R9
+	ADDQ           $0x00000010, R10
+	ADDQ           SI, BX
+	DECQ           R11
 	JNZ            step
 	VHADDPS        Y2, Y1, Y1
 	VHADDPS        Y4, Y3, Y3
@@ -1183,29 +1196,31 @@ step:
 	VADDPS         X2, X1, X1
 	VMOVUPS        X1, (AX)
 	ADDQ           $0x00000010, AX
-	DECQ           BX
+	LEAQ           (CX)(DX*4), CX
+	DECQ           DI
 	JNZ            quad
 	VZEROUPPER
 	RET
 
-// func projectBF16x2(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+// func projectBF16x2(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·projectBF16x2(SB), NOSPLIT, $0-64
+TEXT ·projectBF16x2(SB), NOSPLIT, $0-80
 	MOVQ    out+0(FP), AX
 	MOVQ    outStride+8(FP), CX
 	MOVQ    w+32(FP), DX
 	MOVQ    wStride+40(FP), BX
 	MOVQ    xStride+24(FP), SI
+	MOVQ    lead+64(FP), DI
+	MOVQ    pace+72(FP), R8
+	ADDQ    DX, DI
 	VMOVUPS bf16Shuffle<>+0(SB), Y0
-	MOVQ    quads+48(FP), DI
+	MOVQ    quads+48(FP), R9
 
 quad:
-	MOVQ   x+16(FP), R8
-	MOVQ   DX, R9
-	LEAQ   (R9)(BX*2), R10
-	ADDQ   BX, R10
-	LEAQ   (DX)(BX*4), DX
+	MOVQ   x+16(FP), R10
 	MOVQ   DX, R11
+	LEAQ   (R11)(BX*2), R12
+	ADDQ   BX, R12
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
@@ -1214,33 +1229,33 @@ quad:
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
 	VXORPS Y8, Y8, Y8
-	MOVQ   steps+56(FP), R12
+	MOVQ   steps+56(FP), R13
 
 step:
-	PREFETCHT0     1024(R11)
-	VMOVUPS        (R8), Y9
-	VMOVUPS        (R8)(SI*1), Y10
-	VBROADCASTI128 (R9), Y11
+	PREFETCHT0     (DI)
+	VMOVUPS        (R10), Y9
+	VMOVUPS        (R10)(SI*1), Y10
+	VBROADCASTI128 (R11), Y11
 	VPSHUFB        Y0, Y11, Y11
 	VFMADD231PS    Y11, Y9, Y1
 	VFMADD231PS    Y11, Y10, Y5
-	VBROADCASTI128 (R9)(BX*1), Y11
+	VBROADCASTI128 (R11)(BX*1), Y11
 	VPSHUFB        Y0, Y11, Y11
 	VFMADD231PS    Y11, Y9, Y2
 	VFMADD231PS    Y11, Y10, Y6
-	VBROADCASTI128 (R9)(BX*2), Y11
+	VBROADCASTI128 (R11)(BX*2), Y11
 	VPSHUFB        Y0, Y11, Y11
 	VFMADD231PS    Y11, Y9, Y3
 	VFMADD231PS    Y11, Y10, Y7
-	VBROADCASTI128 (R10), Y11
+	VBROADCASTI128 (R12), Y11
 	VPSHUFB        Y0, Y11, Y11
 	VFMADD231PS    Y11, Y9, Y4
 	VFMADD231PS    Y11, Y10, Y8
-	ADDQ           $0x00000020, R8
-	ADDQ           $0x00000010, R9
-	ADDQ           $0x00000010, R10
-	ADDQ           $0x00000040, R11
-	DECQ           R12
+	ADDQ           $0x00000020, R10
+	ADDQ           $0x00000010, R11
+	ADDQ           $0x00000010, R12
+	ADDQ           R8, DI
+	DECQ           R13
 	JNZ            step
 	VHADDPS        Y2, Y1, Y1
 	VHADDPS        Y4, Y3, Y3
@@ -1255,28 +1270,30 @@ step:
 	VADDPS         X6, X5, X5
 	VMOVUPS        X5, (AX)(CX*1)
 	ADDQ           $0x00000010, AX
-	DECQ           DI
+	LEAQ           (DX)(BX*4), DX
+	DECQ           R9
 	JNZ            quad
 	VZEROUPPER
 	RET
 
-// func projectBF16x3(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int)
+// func projectBF16x3(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·projectBF16x3(SB), NOSPLIT, $0-64
+TEXT ·projectBF16x3(SB), NOSPLIT, $0-80
 	MOVQ out+0(FP), AX
 	MOVQ outStride+8(FP), CX
 	MOVQ w+32(FP), DX
 	MOVQ wStride+40(FP), BX
 	MOVQ xStride+24(FP), SI
-	MOVQ quads+48(FP), DI
+	MOVQ lead+64(FP), DI
+	MOVQ pace+72(FP), R8
+	ADDQ DX, DI
+	MOVQ quads+48(FP), R9
 
 quad:
-	MOVQ   x+16(FP), R8
-	MOVQ   DX, R9
-	LEAQ   (R9)(BX*2), R10
-	ADDQ   BX, R10
-	LEAQ   (DX)(BX*4), DX
+	MOVQ   x+16(FP), R10
 	MOVQ   DX, R11
+	LEAQ   (R11)(BX*2), R12
+	ADDQ   BX, R12
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -1289,38 +1306,38 @@ quad:
 	VXORPS Y9, Y9, Y9
 	VXORPS Y10, Y10, Y10
 	VXORPS Y11, Y11, Y11
-	MOVQ   steps+56(FP), R12
+	MOVQ   steps+56(FP), R13
 
 step:
-	PREFETCHT0     1024(R11)
-	VMOVUPS        (R8), Y12
-	VMOVUPS        (R8)(SI*1), Y13
-	VMOVUPS        (R8)(SI*2), Y14
-	VBROADCASTI128 (R9), Y15
+	PREFETCHT0     (DI)
+	VMOVUPS        (R10), Y12
+	VMOVUPS        (R10)(SI*1), Y13
+	VMOVUPS        (R10)(SI*2), Y14
+	VBROADCASTI128 (R11), Y15
 	VPSHUFB        bf16Shuffle<>+0(SB), Y15, Y15
 	VFMADD231PS    Y15, Y12, Y0
 	VFMADD231PS    Y15, Y13, Y4
 	VFMADD231PS    Y15, Y14, Y8
-	VBROADCASTI128 (R9)(BX*1), Y15
+	VBROADCASTI128 (R11)(BX*1), Y15
 	VPSHUFB        bf16Shuffle<>+0(SB), Y15, Y15
 	VFMADD231PS    Y15, Y12, Y1
 	VFMADD231PS    Y15, Y13, Y5
 	VFMADD231PS    Y15, Y14, Y9
-	VBROADCASTI128 (R9)(BX*2), Y15
+	VBROADCASTI128 (R11)(BX*2), Y15
 	VPSHUFB        bf16Shuffle<>+0(SB), Y15, Y15
 	VFMADD231PS    Y15, Y12, Y2
 	VFMADD231PS    Y15, Y13, Y6
 	VFMADD231PS    Y15, Y14, Y10
-	VBROADCASTI128 (R10), Y15
+	VBROADCASTI128 (R12), Y15
 	VPSHUFB        bf16Shuffle<>+0(SB), Y15, Y15
 	VFMADD231PS    Y15, Y12, Y3
 	VFMADD231PS    Y15, Y13, Y7
 	VFMADD231PS    Y15, Y14, Y11
-	ADDQ           $0x00000020, R8
-	ADDQ           $0x00000010, R9
-	ADDQ           $0x00000010, R10
-	ADDQ           $0x00000040, R11
-	DECQ           R12
+	ADDQ           $0x00000020, R10
+	ADDQ           $0x00000010, R11
+	ADDQ           $0x00000010, R12
+	ADDQ           R8, DI
+	DECQ           R13
 	JNZ            step
 	VHADDPS        Y1, Y0, Y0
 	VHADDPS        Y3, Y2, Y2
@@ -1341,7 +1358,8 @@ step:
 	VADDPS         X9, X8, X8
 	VMOVUPS        X8, (AX)(CX*2)
 	ADDQ           $0x00000010, AX
-	DECQ           DI
+	LEAQ           (DX)(BX*4), DX
+	DECQ           R9
 	JNZ            quad
 	VZEROUPPER
 	RET

@@ -23,10 +23,16 @@ const (
 	quad           = 4
 	projectRows    = 3
 	accumulateRows = 6
+	// Up to fewRows inputs wait on memory for much of the time, and stay in the
+	// cache themselves, so they take the weights in strips.
+	fewRows    = 24
+	stripQuads = 4
+	// leadBytes is how far beyond the next quad a pass fetches for itself.
+	leadBytes = 1024
 )
 
 type (
-	projectLeaf    func(out *float32, outStride int, x *float32, xStride int, w *byte, wStride, quads, steps int)
+	projectLeaf    func(out *float32, outStride int, x *float32, xStride int, w *byte, wStride, quads, steps, lead, pace int)
 	accumulateLeaf func(c *float32, cStride int, a *float32, aStride int, b, next *byte, bStride, depth, blocks int)
 )
 
@@ -48,27 +54,50 @@ func (g Grid) corner(rows, width int) *float32 {
 	return &g.Data[0]
 }
 
+// fetch is how a leaf prefetches: from lead bytes past its first weight, moving
+// on by pace bytes for each eight columns.
+type fetch struct{ lead, pace int }
+
 func (avx2) Project(out, x Grid, rows int, w model.Matrix) {
 	if w.Rows < quad || w.Cols < lanes {
 		projectSmall(out, x, rows, w)
 		return
 	}
-	for t := 0; t < rows; t += projectRows {
-		count := min(projectRows, rows-t)
-		projectQuads(out.At(t, 0), x.At(t, 0), count, w, 0, w.Rows/quad)
-		if w.Rows%quad != 0 {
-			// The last quad overlaps its neighbour, and writes the same bits there.
-			projectQuads(out.At(t, 0), x.At(t, 0), count, w, w.Rows-quad, 1)
-		}
+	quads := w.Rows / quad
+	strip := quads
+	if rows > projectRows && rows <= fewRows {
+		strip = stripQuads
+	}
+	for q := 0; q < quads; q += strip {
+		projectStrip(out, x, rows, w, q*quad, min(strip, quads-q))
+	}
+	if w.Rows%quad != 0 {
+		// The last quad overlaps its neighbour, and writes the same bits there.
+		projectStrip(out, x, rows, w, w.Rows-quad, 1)
 	}
 	projectTail(out, x, rows, w)
 }
 
-func projectQuads(out, x Grid, rows int, w model.Matrix, first, quads int) {
-	stride := w.Cols * w.DType.Size()
+// projectStrip passes every block of inputs over some quads of weights. The
+// first pass over a matrix fetches just ahead of itself. Later ones share the
+// fetching of the next strip, so that memory works while they compute.
+func projectStrip(out, x Grid, rows int, w model.Matrix, first, quads int) {
+	stride, stepBytes := w.Cols*w.DType.Size(), quad*lanes*w.DType.Size()
 	weights := w.Data[first*stride:][:quads*quad*stride]
-	projectLeaves[w.DType][rows-1](out.At(0, first).corner(rows, quads*quad), 4*out.Stride,
-		x.corner(rows, w.Cols), 4*x.Stride, &weights[0], stride, quads, w.Cols/lanes)
+	passes := (rows + projectRows - 1) / projectRows
+	for pass := range passes {
+		var f fetch
+		switch {
+		case pass == 0 && first == 0:
+			f = fetch{quad*stride + leadBytes, stepBytes}
+		case rows <= fewRows:
+			f = fetch{len(weights) + pass*len(weights)/passes, (stepBytes + passes - 1) / passes}
+		}
+		t := pass * projectRows
+		count := min(projectRows, rows-t)
+		projectLeaves[w.DType][count-1](out.At(t, first).corner(count, quads*quad), 4*out.Stride,
+			x.At(t, 0).corner(count, w.Cols), 4*x.Stride, &weights[0], stride, quads, w.Cols/lanes, f.lead, f.pace)
+	}
 }
 
 // projectSmall serves matrices below the size of a register block, in the same
@@ -83,11 +112,11 @@ func projectSmall(out, x Grid, rows int, w model.Matrix) {
 			switch {
 			case steps == 0:
 			case w.DType == model.F32:
-				projectF32x1(&sums[0], 0, input, 0, weights, 0, 1, steps)
+				projectF32x1(&sums[0], 0, input, 0, weights, 0, 1, steps, 0, 0)
 			case w.DType == model.F16:
-				projectF16x1(&sums[0], 0, input, 0, weights, 0, 1, steps)
+				projectF16x1(&sums[0], 0, input, 0, weights, 0, 1, steps, 0, 0)
 			default:
-				projectBF16x1(&sums[0], 0, input, 0, weights, 0, 1, steps)
+				projectBF16x1(&sums[0], 0, input, 0, weights, 0, 1, steps, 0, 0)
 			}
 			out.Data[t*out.Stride+n] = sums[0]
 		}

@@ -49,32 +49,31 @@ func (e element) widener(spare bool) func(op.Mem) reg.VecVirtual {
 const (
 	quad      = 4
 	cacheLine = 64
-	// prefetchBytes is how far beyond the next quad of rows a projection fetches.
-	prefetchBytes = 1024
 )
 
 // project multiplies quads of weight rows by some inputs. Lane j of an output's
 // one accumulator sums the columns that equal j modulo eight, in order, and the
 // lanes are joined by one fixed tree, whatever the number of inputs.
+//
+// Short rows are too brief a stream for the hardware's prefetcher, so the leaf
+// prefetches from lead bytes past w, and moves on by pace bytes a step.
 func project(e element, rows int) {
 	begin(fmt.Sprintf("project%sx%d", e.name, rows),
-		"(out *float32, outStride int, x *float32, xStride int, w *byte, wStride, quads, steps int)")
+		"(out *float32, outStride int, x *float32, xStride int, w *byte, wStride, quads, steps, lead, pace int)")
 	out := newStrided(argument("out"), argument("outStride"), rows)
 	w, wStride, xStride := argument("w"), argument("wStride"), argument("xStride")
+	ahead, pace := argument("lead"), argument("pace")
+	asm.ADDQ(w, ahead)
 	widen := e.widener(rows < 3)
 	repeat("quad", argument("quads"), func() {
-		x := newStrided(argument("x"), xStride, rows)
-		weights := newStrided(clone(w), wStride, quad)
-		asm.LEAQ(op.Mem{Base: w, Index: wStride, Scale: quad}, w)
-		ahead := clone(w)
+		x, weights := newStrided(argument("x"), xStride, rows), newStrided(clone(w), wStride, quad)
 		sums := make([][quad]reg.VecVirtual, rows)
 		for t := range sums {
 			sums[t] = [quad]reg.VecVirtual{zero(), zero(), zero(), zero()}
 		}
 		repeat("step", argument("steps"), func() {
-			// Short rows are too brief a stream for the hardware's prefetcher.
 			for offset := 0; offset < quad*lanes*e.size; offset += cacheLine {
-				asm.PREFETCHT0(at(ahead, prefetchBytes+offset))
+				asm.PREFETCHT0(at(ahead, offset))
 			}
 			inputs := make([]reg.VecVirtual, rows)
 			for t := range inputs {
@@ -88,19 +87,25 @@ func project(e element, rows int) {
 			}
 			x.advance(vectorBytes)
 			weights.advance(lanes * e.size)
-			advance(ahead, quad*lanes*e.size)
+			asm.ADDQ(pace, ahead)
 		})
 		for t, s := range sums {
-			asm.VHADDPS(s[1], s[0], s[0])
-			asm.VHADDPS(s[3], s[2], s[2])
-			asm.VHADDPS(s[2], s[0], s[0])
-			asm.VEXTRACTF128(op.U8(1), s[0], s[1].AsX())
-			asm.VADDPS(s[1].AsX(), s[0].AsX(), s[0].AsX())
-			asm.VMOVUPS(s[0].AsX(), out.row(t))
+			asm.VMOVUPS(joinLanes(s), out.row(t))
 		}
 		out.advance(4 * quad)
+		asm.LEAQ(op.Mem{Base: w, Index: wStride, Scale: quad}, w)
 	})
 	end()
+}
+
+// joinLanes returns the four totals of s, and uses s up.
+func joinLanes(s [quad]reg.VecVirtual) reg.Register {
+	asm.VHADDPS(s[1], s[0], s[0])
+	asm.VHADDPS(s[3], s[2], s[2])
+	asm.VHADDPS(s[2], s[0], s[0])
+	asm.VEXTRACTF128(op.U8(1), s[0], s[1].AsX())
+	asm.VADDPS(s[1].AsX(), s[0].AsX(), s[0].AsX())
+	return s[0].AsX()
 }
 
 // accumulate adds a·b to some rows of c, a block of columns at a time. Each
