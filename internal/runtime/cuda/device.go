@@ -1,0 +1,245 @@
+// Package cuda runs kernels on an NVIDIA GPU. It opens the driver at run time,
+// and needs neither cgo nor a toolkit.
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+	"unsafe"
+
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// ErrNoGPU means that there is no driver, or no device. A GPU that is there
+// but cannot be used gives another error.
+var ErrNoGPU = errors.New("no NVIDIA GPU")
+
+var (
+	errClosed    = errors.New("the GPU device is closed")
+	errCapturing = errors.New("only launches are allowed while a CUDA graph is captured")
+)
+
+// oldestCapability is the major compute capability that the kernels are built for.
+const oldestCapability = 8
+
+// Version is a version of CUDA, or a compute capability.
+type Version struct{ Major, Minor int }
+
+func (v Version) String() string { return fmt.Sprintf("%d.%d", v.Major, v.Minor) }
+
+// Device is one GPU with one stream. Any goroutine may use it, one at a time.
+type Device struct {
+	cu                  *driver
+	info                kernel.DeviceInfo
+	version, capability Version
+
+	// context is zero once the device is closed.
+	context, stream uintptr
+	staging         staging
+	// owned lists all that Close has to release, oldest first.
+	owned     []resource
+	capturing bool
+}
+
+var _ kernel.Device = (*Device)(nil)
+
+type resource struct {
+	destroy entry
+	handle  uintptr
+}
+
+// Open prepares the GPU of that index among those that the driver shows.
+func Open(ordinal int) (*Device, error) { return open("libcuda.so.1", ordinal) }
+
+func open(library string, ordinal int) (*Device, error) {
+	cu, err := loadDriver(library)
+	if err != nil {
+		return nil, err
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	handle, err := findGPU(cu, ordinal)
+	if err != nil {
+		return nil, err
+	}
+	d := &Device{cu: cu}
+	if err := d.identify(handle); err != nil {
+		return nil, fmt.Errorf("GPU %d: %w", ordinal, err)
+	}
+	if err := d.start(handle); err != nil {
+		return nil, errors.Join(fmt.Errorf("GPU %d, %s, does not start: %w", ordinal, d.info.Name, err), d.Close())
+	}
+	return d, nil
+}
+
+func findGPU(cu *driver, ordinal int) (uintptr, error) {
+	var count, handle int32
+	err := cu.call(cu.init, 0)
+	if err == nil {
+		err = cu.query(cu.deviceCount, uintptr(unsafe.Pointer(&count)))
+	}
+	switch {
+	case hasCode(err, noDevice) || hasCode(err, stubLibrary):
+		return 0, fmt.Errorf("%w: %w", ErrNoGPU, err)
+	case err != nil:
+		return 0, fmt.Errorf("the NVIDIA driver does not start: %w", err)
+	case count == 0:
+		return 0, fmt.Errorf("%w: the driver finds no device", ErrNoGPU)
+	case ordinal < 0 || ordinal >= int(count):
+		return 0, fmt.Errorf("there is no GPU %d; the driver finds %d, numbered from 0", ordinal, count)
+	}
+	err = cu.query(cu.deviceGet, uintptr(unsafe.Pointer(&handle)), uintptr(ordinal))
+	return uintptr(handle), err
+}
+
+func (d *Device) identify(handle uintptr) error {
+	var version int32
+	cu, name := d.cu, make([]byte, 256)
+	err := errors.Join(
+		cu.query(cu.version, uintptr(unsafe.Pointer(&version))),
+		cu.query(cu.deviceName, uintptr(unsafe.Pointer(&name[0])), uintptr(len(name)), handle))
+	attribute := func(which uintptr) int {
+		var value int32
+		if err == nil {
+			err = cu.query(cu.deviceAttribute, uintptr(unsafe.Pointer(&value)), which, handle)
+		}
+		return int(value)
+	}
+	d.version = Version{int(version) / 1000, int(version) % 1000 / 10}
+	d.capability = Version{attribute(attributeCapabilityMajor), attribute(attributeCapabilityMinor)}
+	d.info = kernel.DeviceInfo{
+		Name: beforeNUL(name), Multiprocessors: attribute(attributeMultiprocessors), SharedBytes: attribute(attributeSharedOptIn),
+	}
+	if err == nil && d.capability.Major < oldestCapability {
+		return fmt.Errorf("%s has compute capability %s, and the kernels need %d.0 or later", d.info.Name, d.capability, oldestCapability)
+	}
+	return err
+}
+
+func (d *Device) start(handle uintptr) error {
+	cu := d.cu
+	if err := cu.query(cu.retainContext, uintptr(unsafe.Pointer(&d.context)), handle); err != nil {
+		d.context = 0
+		return err
+	}
+	d.own(cu.releaseContext, handle)
+	if err := cu.call(cu.setContext, d.context); err != nil {
+		return err
+	}
+	if err := cu.query(cu.streamCreate, uintptr(unsafe.Pointer(&d.stream)), streamNonBlocking); err != nil {
+		return err
+	}
+	d.own(cu.streamDestroy, d.stream)
+	var pinned *byte
+	if err := cu.query(cu.hostAlloc, uintptr(unsafe.Pointer(&pinned)), stagingBytes, 0); err != nil {
+		return err
+	}
+	d.own(cu.hostFree, uintptr(unsafe.Pointer(pinned)))
+	d.staging.buffer = unsafe.Slice(pinned, stagingBytes)
+	return d.measureMemory()
+}
+
+// bound runs do with the context current. A context is current in an OS thread,
+// so the goroutine stays on its thread meanwhile.
+func (d *Device) bound(do func() error) error {
+	if d.context == 0 {
+		return errClosed
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := d.cu.call(d.cu.setContext, d.context); err != nil {
+		return err
+	}
+	return do()
+}
+
+// uncaptured is bound for the work that a graph cannot hold.
+func (d *Device) uncaptured(do func() error) error {
+	if d.capturing {
+		return errCapturing
+	}
+	return d.bound(do)
+}
+
+func (d *Device) own(destroy entry, handle uintptr) {
+	d.owned = append(d.owned, resource{destroy, handle})
+}
+
+// release destroys a resource once no queued work can use it.
+func (d *Device) release(destroy entry, handle uintptr) error {
+	return d.uncaptured(func() error {
+		i := slices.Index(d.owned, resource{destroy, handle})
+		if i < 0 {
+			return fmt.Errorf("%s: the device holds nothing at %#x", destroy.symbol, handle)
+		}
+		if err := d.wait(); err != nil {
+			return err
+		}
+		d.owned = slices.Delete(d.owned, i, i+1)
+		return d.cu.call(destroy, handle)
+	})
+}
+
+// Info describes the device, with the memory that is free now.
+func (d *Device) Info() kernel.DeviceInfo {
+	// A failure leaves the last figures, and the next call that can report it does.
+	_ = d.uncaptured(d.measureMemory)
+	return d.info
+}
+
+// DriverVersion is the newest version of CUDA that the driver supports.
+func (d *Device) DriverVersion() Version { return d.version }
+
+// Capability is the GPU's compute capability.
+func (d *Device) Capability() Version { return d.capability }
+
+// Time returns how long the GPU took over the work that queue gave it,
+// including any time that it spent waiting for more.
+func (d *Device) Time(queue func() error) (time.Duration, error) {
+	var milliseconds float32
+	err := d.uncaptured(func() error {
+		cu := d.cu
+		var events [2]uintptr
+		for i := range events {
+			if err := cu.query(cu.eventCreate, uintptr(unsafe.Pointer(&events[i])), 0); err != nil {
+				return err
+			}
+			defer func() { _ = cu.call(cu.eventDestroy, events[i]) }()
+		}
+		if err := cu.call(cu.eventRecord, events[0], d.stream); err != nil {
+			return err
+		}
+		if err := queue(); err != nil {
+			return err
+		}
+		// queue may have used another device on this thread.
+		return d.bound(func() error {
+			if err := errors.Join(cu.call(cu.eventRecord, events[1], d.stream), d.wait()); err != nil {
+				return err
+			}
+			return cu.query(cu.eventInterval, uintptr(unsafe.Pointer(&milliseconds)), events[0], events[1])
+		})
+	})
+	return time.Duration(float64(milliseconds) * float64(time.Millisecond)), err
+}
+
+// Close waits for the GPU and releases everything. It returns the first error,
+// since after a kernel's fault every call gives the same.
+func (d *Device) Close() error {
+	if d.context == 0 {
+		return nil
+	}
+	return d.uncaptured(func() error {
+		err := d.wait()
+		for _, r := range slices.Backward(d.owned) {
+			if failure := d.cu.call(r.destroy, r.handle); err == nil {
+				err = failure
+			}
+		}
+		d.context, d.owned, d.staging = 0, nil, staging{}
+		return err
+	})
+}

@@ -1,0 +1,102 @@
+package cuda
+
+import (
+	"fmt"
+	"math"
+	"runtime"
+	"slices"
+	"unsafe"
+
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+const (
+	// defaultSharedBytes is what a kernel may have without asking.
+	defaultSharedBytes = 48 << 10
+	errorLogBytes      = 8 << 10
+	maxGridYZ          = math.MaxUint16
+)
+
+type function struct {
+	device               *Device
+	name                 string
+	handle               uintptr
+	threads, sharedBytes uintptr
+	// The driver takes a pointer to each argument, and reads as many bytes as the
+	// parameter has. Hosts are little-endian, so those are the low ones.
+	values   []uint64
+	pointers []*uint64
+}
+
+// Load compiles PTX text, or loads a cubin.
+func (d *Device) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
+	if k.SharedBytes > d.info.SharedBytes {
+		return nil, fmt.Errorf("it needs %d bytes of shared memory, and %s gives a block at most %d",
+			k.SharedBytes, d.info.Name, d.info.SharedBytes)
+	}
+	f := &function{
+		device: d, name: k.Name, threads: uintptr(k.Threads), sharedBytes: uintptr(k.SharedBytes),
+		values: make([]uint64, len(k.Params)),
+	}
+	for i := range f.values {
+		f.pointers = append(f.pointers, &f.values[i])
+	}
+	err := d.uncaptured(func() error {
+		module, err := d.loadModule(image)
+		if err != nil {
+			return err
+		}
+		cu, name := d.cu, append([]byte(k.Name), 0)
+		err = cu.query(cu.moduleFunction, uintptr(unsafe.Pointer(&f.handle)), module, uintptr(unsafe.Pointer(&name[0])))
+		if err != nil || k.SharedBytes <= defaultSharedBytes {
+			return err
+		}
+		return cu.call(cu.functionAttribute, f.handle, functionMaxDynamicShared, f.sharedBytes)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+func (d *Device) loadModule(image []byte) (uintptr, error) {
+	var module uintptr
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	terminated, log := slices.Concat(image, []byte{0}), make([]byte, errorLogBytes)
+	pinner.Pin(&log[0])
+	options := []uint32{jitErrorLog, jitErrorLogSize}
+	values := []uintptr{uintptr(unsafe.Pointer(&log[0])), errorLogBytes}
+	err := d.cu.query(d.cu.moduleLoad, uintptr(unsafe.Pointer(&module)), uintptr(unsafe.Pointer(&terminated[0])),
+		uintptr(len(options)), uintptr(unsafe.Pointer(&options[0])), uintptr(unsafe.Pointer(&values[0])))
+	switch {
+	case err == nil:
+		d.own(d.cu.moduleUnload, module)
+	case hasCode(err, unsupportedPTXVersion):
+		err = fmt.Errorf("the NVIDIA driver, for CUDA %s, is too old for this PTX; update it: %w", d.version, err)
+	case beforeNUL(log) != "":
+		err = fmt.Errorf("%w:\n%s", err, beforeNUL(log))
+	}
+	return module, err
+}
+
+func (f *function) Launch(grid kernel.Grid, args []uint64) error {
+	switch {
+	case len(args) != len(f.values):
+		return fmt.Errorf("kernel %s takes %d arguments, not %d", f.name, len(f.values), len(args))
+	case min(grid.X, grid.Y, grid.Z) < 0 || grid.X > math.MaxInt32 || max(grid.Y, grid.Z) > maxGridYZ:
+		return fmt.Errorf("kernel %s: no GPU can launch the grid %v", f.name, grid)
+	case grid.X == 0:
+		return nil
+	}
+	d := f.device
+	copy(f.values, args)
+	err := d.bound(func() error {
+		return d.cu.call(d.cu.launch, f.handle, uintptr(grid.X), uintptr(max(grid.Y, 1)), uintptr(max(grid.Z, 1)),
+			f.threads, 1, 1, f.sharedBytes, d.stream, uintptr(unsafe.Pointer(unsafe.SliceData(f.pointers))), 0)
+	})
+	if err != nil {
+		return fmt.Errorf("kernel %s: %w", f.name, err)
+	}
+	return nil
+}

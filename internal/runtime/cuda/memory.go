@@ -1,0 +1,129 @@
+package cuda
+
+import (
+	"fmt"
+	"unsafe"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+const (
+	stagingBytes = 8 << 20
+	stagingAlign = 256
+)
+
+// staging is pinned host memory that all copies pass through. So a write need
+// not wait for the stream, and the driver never sees the caller's memory.
+type staging struct {
+	buffer []byte
+	// used is how much of it queued copies may still need.
+	used int
+}
+
+// stage returns room for size bytes, or for as many as the buffer can ever hold.
+func (d *Device) stage(size int) ([]byte, error) {
+	s := &d.staging
+	size = min(size, len(s.buffer))
+	if s.used+size > len(s.buffer) {
+		if err := d.wait(); err != nil {
+			return nil, err
+		}
+	}
+	room := s.buffer[s.used:][:size]
+	s.used += (size + stagingAlign - 1) &^ (stagingAlign - 1)
+	return room, nil
+}
+
+// wait returns when the stream is idle.
+func (d *Device) wait() error {
+	d.staging.used = 0
+	return d.cu.call(d.cu.streamWait, d.stream)
+}
+
+func (d *Device) measureMemory() error {
+	var free, total uint64
+	if err := d.cu.query(d.cu.memoryInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total))); err != nil {
+		return err
+	}
+	d.info.FreeBytes, d.info.TotalBytes = int64(free), int64(total)
+	return nil
+}
+
+// Alloc returns uninitialised device memory.
+func (d *Device) Alloc(bytes int64) (kernel.Ptr, error) {
+	if bytes <= 0 {
+		return 0, fmt.Errorf("cannot allocate %d bytes on the GPU", bytes)
+	}
+	var p kernel.Ptr
+	err := d.uncaptured(func() error { return d.cu.query(d.cu.alloc, uintptr(unsafe.Pointer(&p)), uintptr(bytes)) })
+	if hasCode(err, outOfMemory) {
+		info := d.Info()
+		return 0, fmt.Errorf("out of GPU memory: %s wanted, and %s has %s free of %s", humanize.IBytes(uint64(bytes)),
+			info.Name, humanize.IBytes(uint64(info.FreeBytes)), humanize.IBytes(uint64(info.TotalBytes)))
+	}
+	if err != nil {
+		return 0, err
+	}
+	d.own(d.cu.free, uintptr(p))
+	return p, nil
+}
+
+// Free waits for earlier work, then releases an allocation.
+func (d *Device) Free(p kernel.Ptr) error { return d.release(d.cu.free, uintptr(p)) }
+
+// Fill sets bytes of device memory to value.
+func (d *Device) Fill(dst kernel.Ptr, bytes int64, value byte) error {
+	return d.uncaptured(func() error {
+		switch {
+		case bytes < 0:
+			return fmt.Errorf("cannot fill %d bytes on the GPU", bytes)
+		case bytes == 0:
+			return nil
+		}
+		return d.cu.call(d.cu.fill, uintptr(dst), uintptr(value), uintptr(bytes), d.stream)
+	})
+}
+
+// Write queues a copy to the device. The caller may reuse src once it returns.
+func (d *Device) Write(dst kernel.Ptr, src []byte) error {
+	return d.uncaptured(func() error {
+		for len(src) > 0 {
+			room, err := d.stage(len(src))
+			if err != nil {
+				return err
+			}
+			n := copy(room, src)
+			if err := d.cu.call(d.cu.copyIn, uintptr(dst), uintptr(unsafe.Pointer(&room[0])), uintptr(n), d.stream); err != nil {
+				return err
+			}
+			dst, src = dst.Add(int64(n)), src[n:]
+		}
+		return nil
+	})
+}
+
+// Read waits for earlier work, even if dst is empty, and copies from the device.
+func (d *Device) Read(dst []byte, src kernel.Ptr) error {
+	return d.uncaptured(func() error {
+		if len(dst) == 0 {
+			return d.wait()
+		}
+		for len(dst) > 0 {
+			room, err := d.stage(len(dst))
+			if err != nil {
+				return err
+			}
+			if err := d.cu.call(d.cu.copyOut, uintptr(unsafe.Pointer(&room[0])), uintptr(src), uintptr(len(room)), d.stream); err != nil {
+				return err
+			}
+			if err := d.wait(); err != nil {
+				return err
+			}
+			n := copy(dst, room)
+			dst, src = dst[n:], src.Add(int64(n))
+		}
+		return nil
+	})
+}
