@@ -1,0 +1,124 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/check"
+	"github.com/kerf/kerf/internal/gen/build"
+	"github.com/kerf/kerf/internal/gen/nvcc"
+	"github.com/kerf/kerf/internal/ir/sim"
+	"github.com/kerf/kerf/internal/runtime/cuda"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+const (
+	maxPoolBytes = 256 << 30
+	// simulatorBytes has room for both pools, and costs only what is touched.
+	simulatorBytes = 4 * maxPoolBytes
+)
+
+type checkCommand struct {
+	specFiles
+	Device string   `enum:"sim,cuda" default:"sim" help:"Where the kernels run: sim or cuda."`
+	From   *string  `enum:"ptx,cuda" placeholder:"ptx" help:"What --device cuda runs: ptx, or cuda for the CUDA C++ built by nvcc."`
+	Long   bool     `help:"Add contexts and batches that fill a real GPU."`
+	Pool   poolSize `placeholder:"SIZE" help:"Make each page pool this large, such as 5GiB, and use its far end."`
+	Only   string   `placeholder:"TEXT" help:"Check only the kernels whose names contain this."`
+	Seed   uint64   `default:"0" help:"Picks the inputs of the attention checks."`
+	JSON   bool     `help:"Print JSON."`
+}
+
+type poolSize int64
+
+func (s *poolSize) UnmarshalText(text []byte) error {
+	bytes, err := humanize.ParseBytes(string(text))
+	if err != nil || bytes > maxPoolBytes {
+		return fmt.Errorf("%q is not a size of up to %s, such as 5GiB", text, humanize.IBytes(maxPoolBytes))
+	}
+	*s = poolSize(bytes)
+	return nil
+}
+
+func (c *checkCommand) Run() error {
+	if c.From != nil && c.Device == "sim" {
+		return errors.New("--from needs --device cuda, since the simulator runs lane IR")
+	}
+	unit, err := c.compile()
+	if err != nil {
+		return err
+	}
+	run := c.simulate
+	if c.Device == "cuda" {
+		run = c.runOnGPU
+	}
+	results, err := run(unit, check.Options{Seed: c.Seed, Long: c.Long, PoolBytes: int64(c.Pool), Only: c.Only, Progress: os.Stderr})
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		err = printJSON(results)
+	} else {
+		_, err = fmt.Print(resultTable(results))
+	}
+	return cmp.Or(err, verdict(results))
+}
+
+func (c *checkCommand) simulate(unit *build.Unit, options check.Options) ([]check.Result, error) {
+	lib, err := unit.Library()
+	if err != nil {
+		return nil, err
+	}
+	dev := sim.New(unit.Kernels, sim.Options{MemoryBytes: simulatorBytes})
+	defer dev.Close()
+	return check.Run(dev, lib, options)
+}
+
+func (c *checkCommand) runOnGPU(unit *build.Unit, options check.Options) ([]check.Result, error) {
+	dev, err := cuda.Open(0)
+	if errors.Is(err, cuda.ErrNoGPU) {
+		return nil, fmt.Errorf("%w; use --device sim", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer dev.Close()
+
+	var lib *kernel.Library
+	if c.From != nil && *c.From == "cuda" {
+		lib, err = nvcc.Library(unit, fmt.Sprintf("sm_%d%d", dev.Capability().Major, dev.Capability().Minor))
+	} else {
+		lib, err = unit.PTXLibrary(build.Options{Reuse: generated.Files})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return check.Run(dev, lib, options)
+}
+
+func verdict(results []check.Result) error {
+	failed := slices.DeleteFunc(slices.Clone(results), func(r check.Result) bool { return r.OK })
+	if len(failed) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%d of %d kernels failed, the first being %s", len(failed), len(results), failed[0].Kernel)
+}
+
+func resultTable(results []check.Result) string {
+	var table strings.Builder
+	for _, r := range results {
+		if r.OK {
+			fmt.Fprintf(&table, "ok    %8.2e  %s\n", r.Error, r.Kernel)
+		} else {
+			fmt.Fprintf(&table, "FAIL  %8.2e  %s: %s\n", r.Error, r.Kernel, r.Detail)
+		}
+	}
+	return table.String()
+}
