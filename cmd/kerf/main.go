@@ -8,7 +8,9 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
+	"unicode/utf8"
 
 	"github.com/alecthomas/kong"
 )
@@ -47,6 +49,11 @@ func main() {
 
 // execute runs a command line and returns the exit status.
 func execute(ctx context.Context, args []string, c *console) int {
+	// The parser would replace such bytes, and so run another prompt.
+	if i := slices.IndexFunc(args, func(arg string) bool { return !utf8.ValidString(arg) }); i >= 0 {
+		c.say("kerf: argument %d is not valid UTF-8", i+1)
+		return exitUsage
+	}
 	helped := false
 	parser := kong.Must(&cli{},
 		kong.Name("kerf"),

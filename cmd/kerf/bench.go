@@ -1,0 +1,140 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+
+	"github.com/kerf/kerf/internal/runtime/bench"
+	"github.com/kerf/kerf/internal/runtime/cuda"
+	"github.com/kerf/kerf/internal/runtime/engine"
+	"github.com/kerf/kerf/internal/runtime/model"
+)
+
+type benchCommand struct {
+	Attention benchAttention `cmd:"" help:"Time one layer's decode attention on the GPU, as the runtime launches it."`
+	Step      benchStep      `cmd:"" help:"Time whole decode steps, and the prefill before them."`
+}
+
+// benchFlags are shared by the benchmarks.
+type benchFlags struct {
+	Model string `arg:"" optional:"" help:"A folder, or a Hugging Face name (default: the Llama-3.1-8B shape, with seeded weights)."`
+	JSON  bool   `name:"json" help:"Print the figures as a JSON object."`
+}
+
+func (f *benchFlags) open(ctx context.Context, options engine.Options) (*engine.Model, error) {
+	if f.Model == "" {
+		options.Config, options.RandomWeights = &model.Config{Shape: model.Llama8B()}, true
+	}
+	options.Model = cmp.Or(f.Model, "MODEL")
+	return engine.Open(ctx, options)
+}
+
+// benchCase is a flag's spelling of a case.
+type benchCase struct{ bench.Case }
+
+func (b *benchCase) UnmarshalText(text []byte) (err error) {
+	b.Case, err = bench.ParseCase(string(text))
+	return err
+}
+
+// benchReport is what --json prints.
+type benchReport[Result fmt.Stringer] struct {
+	Device  string   `json:"device"`
+	Driver  string   `json:"driver,omitempty"`
+	Go      string   `json:"go"`
+	Model   string   `json:"model"`
+	Results []Result `json:"results"`
+}
+
+func (r benchReport[Result]) print(c *console, f benchFlags) error {
+	r.Go, r.Model = runtime.Version(), cmp.Or(f.Model, "Llama-3.1-8B shape")
+	if f.JSON {
+		return c.printJSON(r)
+	}
+	lines := []string{r.Model + " on " + r.Device}
+	for _, result := range r.Results {
+		lines = append(lines, result.String())
+	}
+	return c.print(strings.Join(lines, "\n") + "\n")
+}
+
+type benchAttention struct {
+	benchFlags
+	cacheFlags
+	Cases   []benchCase `default:"8x32k,32x8k,128x4k" help:"Sequences x tokens, separated by commas."`
+	Pool    byteSize    `default:"20GiB" placeholder:"SIZE" help:"Most memory for the cache; layers are left out to fit (default: 20GiB)."`
+	Repeats int         `default:"9" help:"Measurements to take the median of."`
+}
+
+func (b *benchAttention) Run(ctx context.Context, c *console) (err error) {
+	if err := checkCount("--repeats", b.Repeats, len(b.Cases)); err != nil {
+		return err
+	}
+	m, err := b.open(ctx, engine.Options{KV: b.KV, Kernels: b.Kernels, Progress: c.log})
+	if err != nil {
+		return err
+	}
+	entry, err := m.Attention()
+	if err != nil {
+		return err
+	}
+	device, err := cuda.Open(0)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, device.Close()) }()
+	attention := bench.Attention{
+		Device: device, Library: m.Library, Entry: entry, Shape: *m.Config.Shape, PoolBytes: int64(b.Pool), Repeats: b.Repeats,
+	}
+	var cases []bench.Case
+	for _, size := range b.Cases {
+		cases = append(cases, size.Case)
+	}
+	report := benchReport[bench.AttentionResult]{Device: device.Info().Name, Driver: device.DriverVersion().String()}
+	if report.Results, err = attention.Run(ctx, cases); err != nil {
+		return err
+	}
+	return report.print(c, b.benchFlags)
+}
+
+type benchStep struct {
+	benchFlags
+	modelFlags
+	Cases []benchCase `default:"1x512,32x8k" help:"Sequences x prompt tokens, separated by commas."`
+	Steps int         `default:"33" help:"Decode steps to take the median of."`
+}
+
+func (b *benchStep) Run(ctx context.Context, c *console) error {
+	if err := checkCount("--steps", b.Steps, len(b.Cases)); err != nil {
+		return err
+	}
+	m, err := b.open(ctx, b.options(b.Model, c.log))
+	if err != nil {
+		return err
+	}
+	var report benchReport[bench.StepResult]
+	for _, size := range b.Cases {
+		c.say("timing %s", size)
+		var result bench.StepResult
+		if result, report.Device, err = bench.Step(ctx, m, size.Case, b.Steps); err != nil {
+			return err
+		}
+		report.Results = append(report.Results, result)
+	}
+	return report.print(c, b.benchFlags)
+}
+
+func checkCount(flag string, count, cases int) error {
+	const most = 10000
+	if count < 1 || count > most {
+		return fmt.Errorf("%s is %d; it must be from 1 to %d", flag, count, most)
+	}
+	if cases == 0 {
+		return errors.New("--cases is empty; give one such as 32x8k")
+	}
+	return nil
+}

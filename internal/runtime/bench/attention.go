@@ -1,0 +1,215 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/kerf/kerf/internal/runtime/attend"
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// TimedDevice can say how long the work that a function starts takes on it.
+type TimedDevice interface {
+	kernel.Device
+	Time(work func() error) (time.Duration, error)
+}
+
+// AttentionResult is the time of one layer's attention in a decode step.
+type AttentionResult struct {
+	Case
+	Keys         string  `json:"keys"`
+	Values       string  `json:"values"`
+	Layers       int     `json:"layers"`
+	Microseconds float64 `json:"microseconds"`
+	// Bytes is the size of the pages that one layer reads.
+	Bytes int64 `json:"bytes"`
+}
+
+func (r AttentionResult) String() string {
+	return fmt.Sprintf("%-9s %s/%s  %8.1f µs a layer  %5.0f GB/s  over %d layers",
+		r.Case, r.Keys, r.Values, r.Microseconds, float64(r.Bytes)/r.Microseconds/1e3, r.Layers)
+}
+
+// Attention times all that the runtime does for attention in a decode step: the
+// upload of the work lists, then append, decode and merge for each layer from a
+// graph, then the encoding of the pages that filled.
+type Attention struct {
+	Device  TimedDevice
+	Library *kernel.Library
+	Entry   *kernel.Attention
+	// Shape gives the heads, and the most layers to spread a measurement over.
+	Shape model.Shape
+	// PoolBytes bounds the cache, by leaving layers out.
+	PoolBytes int64
+	Repeats   int
+
+	geometry pages.Geometry
+	cache    *attend.Cache
+	qkv, out kernel.Ptr
+	random   *rand.Rand
+}
+
+// Run measures each case. They share one cache, filled once.
+func (a *Attention) Run(ctx context.Context, cases []Case) (results []AttentionResult, err error) {
+	a.random = rand.New(rand.NewPCG(1, 1))
+	a.geometry = pages.DefaultGeometry(a.Entry.PageTokens, a.Entry.Cold != nil)
+	var limits batch.Limits
+	var counts pages.Counts
+	for _, c := range cases {
+		limits.Rows, limits.Context = max(limits.Rows, c.Batch), max(limits.Context, c.Context+a.Entry.PageTokens)
+		needs := a.needs(c)
+		counts = pages.Counts{Exact: max(counts.Exact, needs.Exact), Cold: max(counts.Cold, needs.Cold)}
+	}
+	limits.Sequences = limits.Rows
+	a.Shape.Layers = max(1, min(a.Shape.Layers, int(a.PoolBytes/a.layerBytes(counts))))
+
+	if a.cache, err = attend.New(a.Device, a.Library, a.Entry, &a.Shape, limits); err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, a.release()) }()
+	if err := a.fill(counts, limits.Rows); err != nil {
+		return nil, err
+	}
+	for _, c := range cases {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		result, err := a.measure(c)
+		if err != nil {
+			return nil, err
+		}
+		results = append(results, result)
+	}
+	return results, nil
+}
+
+func (a *Attention) release() error {
+	errs := []error{a.cache.Close()}
+	for _, p := range []kernel.Ptr{a.qkv, a.out} {
+		if p != 0 {
+			errs = append(errs, a.Device.Free(p))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (a *Attention) layerBytes(counts pages.Counts) int64 {
+	bytes := int64(counts.Exact) * int64(a.Entry.Exact.Bytes)
+	if a.Entry.Cold != nil {
+		bytes += int64(counts.Cold) * int64(a.Entry.Cold.Bytes)
+	}
+	return bytes * int64(a.Shape.KVHeads)
+}
+
+// positions returns where the timed steps' tokens lie: one page's worth, centred
+// on the context, so that every sequence fills exactly one page.
+func (a *Attention) positions(c Case) (first, last int) {
+	first = max(0, c.Context-a.Entry.PageTokens/2)
+	return first, first + a.Entry.PageTokens - 1
+}
+
+// sequence gives a sequence the pages that it uses over the timed steps.
+func (a *Attention) sequence(c Case, exact, cold func() int32) batch.Chunk {
+	first, last := a.positions(c)
+	coldFirst, coldEnd := a.geometry.ColdRange(first)
+	chunk := batch.Chunk{Tokens: []int32{0}}
+	for page := range last/a.Entry.PageTokens + 1 {
+		if page < coldFirst || page >= coldEnd {
+			chunk.Exact = append(chunk.Exact, exact())
+		} else {
+			chunk.Exact = append(chunk.Exact, pages.None)
+		}
+		if a.geometry.Compressed {
+			chunk.Cold = append(chunk.Cold, cold())
+		}
+	}
+	return chunk
+}
+
+func (a *Attention) needs(c Case) pages.Counts {
+	var counts pages.Counts
+	a.sequence(c, func() int32 { counts.Exact += c.Batch; return 0 }, func() int32 { counts.Cold += c.Batch; return 0 })
+	return counts
+}
+
+// steps returns the timed steps, on shuffled pages. The sequences are staggered,
+// as in real traffic, so that they fill their pages in different steps.
+func (a *Attention) steps(c Case) []batch.Step {
+	needs := a.needs(c)
+	exact, cold := a.shuffled(needs.Exact), a.shuffled(needs.Cold)
+	first, _ := a.positions(c)
+	steps := make([]batch.Step, a.Entry.PageTokens)
+	for i := range c.Batch {
+		chunk := a.sequence(c, exact, cold)
+		for s := range steps {
+			chunk.Start = first + (s+i)%len(steps)
+			steps[s].Chunks = append(steps[s].Chunks, chunk)
+		}
+	}
+	return steps
+}
+
+func (a *Attention) shuffled(count int) func() int32 {
+	order := a.random.Perm(count)
+	return func() int32 {
+		count--
+		return int32(order[count])
+	}
+}
+
+func (a *Attention) measure(c Case) (result AttentionResult, err error) {
+	steps := a.steps(c)
+	if err := a.cache.Prepare(&steps[0], c.Batch); err != nil {
+		return result, err
+	}
+	graph, err := a.Device.Capture(func() error {
+		for layer := range a.Shape.Layers {
+			if err := a.cache.Attend(layer, a.qkv, a.out); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return result, err
+	}
+	defer func() { err = errors.Join(err, graph.Close()) }()
+
+	times := make([]time.Duration, 1+a.Repeats) // the first warms up
+	for i := range times {
+		if times[i], err = a.Device.Time(func() error { return a.replay(graph, steps) }); err != nil {
+			return result, err
+		}
+	}
+	return AttentionResult{
+		Case: c, Keys: a.Entry.Keys, Values: a.Entry.Values, Layers: a.Shape.Layers, Bytes: a.bytesRead(c),
+		Microseconds: median(times[1:]).Seconds() * 1e6 / float64(len(steps)*a.Shape.Layers),
+	}, nil
+}
+
+func (a *Attention) replay(graph kernel.Graph, steps []batch.Step) error {
+	for i := range steps {
+		if err := a.cache.Prepare(&steps[i], len(steps[i].Chunks)); err != nil {
+			return err
+		}
+		if err := graph.Launch(); err != nil {
+			return err
+		}
+		if err := a.cache.Finish(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *Attention) bytesRead(c Case) int64 {
+	first, end := a.geometry.ColdRange(c.Context - 1)
+	all := (c.Context-1)/a.Entry.PageTokens + 1
+	return int64(c.Batch) * a.layerBytes(pages.Counts{Exact: all - (end - first), Cold: end - first})
+}

@@ -1,0 +1,118 @@
+package bench
+
+import (
+	"testing"
+	"time"
+
+	"github.com/kerf/kerf/internal/gen/build"
+	"github.com/kerf/kerf/internal/ir/sim"
+	"github.com/kerf/kerf/internal/runtime/engine"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/spec"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+func TestParseCase(t *testing.T) {
+	for text, want := range map[string]Case{"32x8k": {32, 8192}, "1X100": {1, 100}, "8 × 32K": {8, 32768}} {
+		if got, err := ParseCase(text); err != nil || got != want {
+			t.Errorf("ParseCase(%q) = %v, %v; want %v", text, got, err, want)
+		}
+	}
+	for _, text := range []string{"", "8", "0x8", "8x-1", "8x9999999k", "99999x1", "8x8x8"} {
+		if got, err := ParseCase(text); err == nil {
+			t.Errorf("ParseCase(%q) = %v, want an error", text, got)
+		}
+	}
+}
+
+func tinyShape() *model.Shape {
+	return &model.Shape{
+		Layers: 2, Hidden: 64, Intermediate: 64, Heads: 2, KVHeads: 1, HeadDim: 32, Vocab: 50, Context: 256,
+		NormEps: 1e-5, ScoreScale: 0.2, RopeFrequencies: make([]float32, 16),
+	}
+}
+
+// countingDevice charges a millisecond for each measurement, and counts launches by family.
+type countingDevice struct {
+	*sim.Device
+	encodedTiles int
+}
+
+func (d *countingDevice) Time(work func() error) (time.Duration, error) {
+	return time.Millisecond, work()
+}
+
+func (d *countingDevice) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
+	fn, err := d.Device.Load(k, image)
+	if k.Family == "encode" {
+		fn = countingEncode{fn, d, k}
+	}
+	return fn, err
+}
+
+type countingEncode struct {
+	kernel.Function
+	device *countingDevice
+	kernel *kernel.Kernel
+}
+
+func (c countingEncode) Launch(grid kernel.Grid, args []uint64) error {
+	for i, p := range c.kernel.Params {
+		if p.Name == "job_count" {
+			c.device.encodedTiles += int(args[i]) * grid.Z
+		}
+	}
+	return c.Function.Launch(grid, args)
+}
+
+// The simulator refuses any read of memory that the benchmark left unfilled.
+func TestAttentionCountsAllOfTheRuntimesWork(t *testing.T) {
+	s, err := spec.Parse("spec.yaml", []byte("version: 1\nattention: [{head_dim: 32, group: 2, keys: tq4, values: tq4}]"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	unit, err := build.Compile(s)
+	if err != nil {
+		t.Fatal(err)
+	}
+	lib, err := unit.Library()
+	if err != nil {
+		t.Fatal(err)
+	}
+	device := &countingDevice{Device: sim.New(unit.Kernels, sim.Options{})}
+	a := Attention{Device: device, Library: lib, Entry: &lib.Attention[0], Shape: *tinyShape(), PoolBytes: 1 << 30, Repeats: 1}
+	results, err := a.Run(t.Context(), []Case{{3, 128}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	const steps, layers, measurements = 16, 2, 2
+	want := AttentionResult{
+		Case: Case{3, 128}, Keys: "tq4", Values: "tq4", Layers: layers,
+		Microseconds: 1000.0 / (steps * layers), Bytes: 3 * (4*2048 + 4*576),
+	}
+	if results[0] != want {
+		t.Errorf("got %#v, want %#v", results[0], want)
+	}
+	if want := 3 * layers * measurements; device.encodedTiles != want {
+		t.Errorf("%d pages were encoded, want one for each sequence, layer and measurement: %d", device.encodedTiles, want)
+	}
+}
+
+func TestStepNeedsTheWholeBatchToDecode(t *testing.T) {
+	options := engine.Options{Config: &model.Config{Shape: tinyShape()}, RandomWeights: true, Device: engine.CPU, KV: "vq4"}
+	run := func() (StepResult, error) {
+		m, err := engine.Open(t.Context(), options)
+		if err != nil {
+			t.Fatal(err)
+		}
+		result, _, err := Step(t.Context(), m, Case{3, 80}, 5)
+		return result, err
+	}
+	if result, err := run(); err != nil || result.Case != (Case{3, 80}) || result.Keys != "vq4" {
+		t.Errorf("got %+v, %v", result, err)
+	}
+	options.Limits.Sequences = 2
+	if result, err := run(); err == nil {
+		t.Errorf("a batch of 3 was timed two at a time: %+v", result)
+	}
+}

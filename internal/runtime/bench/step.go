@@ -1,0 +1,94 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/engine"
+)
+
+// warmSteps are not timed: the first captures the graph.
+const warmSteps = 3
+
+// StepResult is the speed of a whole model.
+type StepResult struct {
+	Case
+	Keys   string `json:"keys"`
+	Values string `json:"values"`
+	// Milliseconds is the median wall time from one token of a sequence to its
+	// next, with the whole batch decoding.
+	Milliseconds    float64 `json:"milliseconds"`
+	TokensPerSecond float64 `json:"tokens_per_second"`
+	// PrefillTokensPerSecond covers the steps that filled the cache.
+	PrefillTokensPerSecond float64 `json:"prefill_tokens_per_second"`
+}
+
+func (r StepResult) String() string {
+	return fmt.Sprintf("%-9s %s/%s  %8.2f ms a step  %7.0f tokens/s  prefill %7.0f tokens/s",
+		r.Case, r.Keys, r.Values, r.Milliseconds, r.TokensPerSecond, r.PrefillTokensPerSecond)
+}
+
+var errEnough = errors.New("enough steps were timed")
+
+// Step starts the model, feeds it prompts of random tokens, and times that many
+// decode steps. It also returns the name of the device.
+func Step(ctx context.Context, m *engine.Model, c Case, steps int) (result StepResult, device string, err error) {
+	requests := randomRequests(m, c, steps)
+	e, err := m.Start(ctx, requests)
+	if err != nil {
+		return result, "", err
+	}
+	result, err = timeSteps(ctx, e, requests, c, steps)
+	result.Keys, result.Values = m.Keys.Name, m.Values.Name
+	return result, e.Device, errors.Join(err, e.Close())
+}
+
+func timeSteps(ctx context.Context, e *engine.Engine, requests []batch.Request, c Case, steps int) (StepResult, error) {
+	tokens := make([]int, c.Batch)
+	var stamps []time.Time
+	stats, err := e.Generate(ctx, requests, func(event batch.Event) error {
+		tokens[event.ID]++
+		if event.Finish != "" {
+			return fmt.Errorf("%s: a sequence ended before the whole batch was timed; the context, memory or a limit is too small", c)
+		}
+		if event.ID == c.Batch-1 && tokens[event.ID] > warmSteps {
+			if stamps = append(stamps, time.Now()); len(stamps) > steps {
+				return errEnough
+			}
+		}
+		return nil
+	})
+	if !errors.Is(err, errEnough) {
+		return StepResult{}, err
+	}
+	times := make([]time.Duration, steps)
+	for i := range times {
+		times[i] = stamps[i+1].Sub(stamps[i])
+	}
+	seconds := median(times).Seconds()
+	return StepResult{
+		Case: c, Milliseconds: seconds * 1e3, TokensPerSecond: float64(c.Batch) / seconds,
+		PrefillTokensPerSecond: float64(stats.PromptTokens) / (stats.Prefill.Time + time.Nanosecond).Seconds(),
+	}, nil
+}
+
+// randomRequests leaves room for the earlier sequences to decode while the later
+// ones are still in prefill.
+func randomRequests(m *engine.Model, c Case, steps int) []batch.Request {
+	const leastPrefillRows = 256
+	maxTokens := (c.Batch-1)*(c.Context/leastPrefillRows+1) + warmSteps + steps + 2
+	random := rand.New(rand.NewPCG(1, 1))
+	requests := make([]batch.Request, c.Batch)
+	for i := range requests {
+		requests[i].MaxTokens = maxTokens
+		requests[i].Prompt = make([]int32, c.Context)
+		for j := range requests[i].Prompt {
+			requests[i].Prompt[j] = random.Int32N(int32(m.Config.Shape.Vocab))
+		}
+	}
+	return requests
+}
