@@ -1,4 +1,5 @@
+// Package generated holds the shipped kernels. Every other file in its folder
+// is the compiler's output for the specs in ../spec.
 package generated
 
-// Every other file in this folder is the compiler's output for the specs in ../spec.
 //go:generate go run ../internal/gen/build/generate

@@ -55,7 +55,9 @@ template <int Imm = 0>
 KERF_OP void store_shared1(u32 offset, u32 x) { *(u32*)(shared_memory + int(offset) + Imm) = x; }
 
 template <int Imm = 0>
-KERF_OP void store_shared2(u32 offset, u32 x, u32 y) { *(uint2*)(shared_memory + int(offset) + Imm) = make_uint2(x, y); }
+KERF_OP void store_shared2(u32 offset, u32 x, u32 y) {
+  *(uint2*)(shared_memory + int(offset) + Imm) = make_uint2(x, y);
+}
 
 template <int Imm = 0>
 KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {

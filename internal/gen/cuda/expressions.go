@@ -161,6 +161,8 @@ func (p *printer) infix(code ir.Op, op operator, x, y *ir.Value) expr {
 	switch {
 	case code == ir.ILt || code == ir.ILe:
 		return binary(op, p.signed(x), p.signed(y))
+	case code == ir.MulWide && y.Const && y.Bits == 1:
+		return atom("u64(%s)", p.plain(x).text)
 	case code == ir.MulWide:
 		return binary(op, atom("u64(%s)", p.plain(x).text), p.plain(y))
 	case code == ir.IAdd && y.Const && int32(y.Bits) < 0 && int32(y.Bits) > -largestDecimal:

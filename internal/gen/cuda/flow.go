@@ -107,12 +107,21 @@ func (f *flow) inline(b *ir.Block, widths map[*ir.Value]int) {
 		}
 		if isExpression(in) && in.Results[0].Name == "" {
 			widths[in.Results[0]] = width
-			f.inlined[in.Results[0]] = builtins[in.Op] != ""
+			f.inlined[in.Results[0]] = f.isFree(in)
 		}
 		for _, inner := range in.Blocks() {
 			f.inline(inner, widths)
 		}
 	}
+}
+
+// isFree reports whether an expression costs nothing to repeat: a built-in variable, or a cast of a variable.
+func (f *flow) isFree(in *ir.Instr) bool {
+	if in.Op == ir.AsFloat || in.Op == ir.AsInt {
+		moved := slices.ContainsFunc(f.moves, func(m move) bool { return m.from == in.Results[0] })
+		return !moved && !f.inlined[in.Args[0]]
+	}
+	return builtins[in.Op] != ""
 }
 
 func isExpression(in *ir.Instr) bool { return in.Op.Class == ir.Pure && len(in.Results) == 1 }

@@ -53,6 +53,7 @@ func EveryOp(t testing.TB) *ir.Kernel {
 		for _, x := range []float64{0, math.Copysign(0, -1), 0.1, -3, 1e-45, 3e38, math.Inf(1), math.Inf(-1), math.NaN()} {
 			keep(samples[ir.F32].Max(x))
 		}
+		keep(n.AsFloat().Add(1))
 		keep(b.Table("primes", []uint32{2, 3, 5, 0xfffffffb}).Word(n))
 		sum := b.Var("sum", b.Int(0))
 		b.For("i", 0, n, 1, func(i tile.Val) {
