@@ -149,6 +149,8 @@ func TestBadArguments(t *testing.T) {
 		"standard input: the prompt is empty":       {},
 		"it has 160 tokens, and a context of 160":   {strings.Repeat("a", 160), "--raw"},
 		"the limit is 16 MiB":                       {strings.Repeat("a", 16<<20+1)},
+		"it has 70000 bytes of text":                {strings.Repeat("a", 70000)},
+		"argument 5 is not valid UTF-8":             {"caf\xe9"},
 		"temperature is NaN":                        {"a", "--temperature", "nan"},
 		"temperature is -1":                         {"a", "--temperature", "-1"},
 		"--max-tokens is 0":                         {"a", "--max-tokens", "0"},
@@ -188,6 +190,8 @@ func TestBadBatchLinesAreNumbered(t *testing.T) {
 		expectFailure(t, kerf(t, "", runArgs(dir, "--batch", file)...), "batch.jsonl:3: "+want)
 	}
 	expectFailure(t, kerf(t, "", runArgs(dir, "--batch", writeFile(t, dir, "blank", "\n"))...), "holds no prompts")
+	huge := writeFile(t, dir, "huge", strings.Repeat("{}\n", 1_000_001))
+	expectFailure(t, kerf(t, "", runArgs(dir, "--batch", huge)...), "holds 1000001 prompts, and the limit is")
 }
 
 func TestBadModelFolders(t *testing.T) {

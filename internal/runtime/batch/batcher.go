@@ -99,7 +99,7 @@ func (b *Batcher) Next() *Step {
 
 // continueRunning reports whether all running sequences got all their tokens in.
 func (b *Batcher) continueRunning() bool {
-	for i := 0; i < len(b.running); i++ {
+	for i := 0; i < len(b.running); i++ { //nolint:intrange // preemption shortens the list
 		s := b.running[i]
 		for b.allocator.Room(&s.table) == 0 && i < len(b.running)-1 {
 			b.preemptLatest()

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strconv"
@@ -13,7 +14,10 @@ import (
 	"github.com/kerf/kerf/internal/textfile"
 )
 
-const maxBatchBytes = 256 << 20
+const (
+	maxBatchBytes   = 256 << 20
+	maxBatchPrompts = 1_000_000
+)
 
 // Prompt is either text or token ids.
 type Prompt struct {
@@ -29,13 +33,18 @@ func ReadBatch(path string) ([]Prompt, error) {
 	if err != nil {
 		return nil, err
 	}
-	var prompts []Prompt
-	number := 0
-	for line := range bytes.Lines(data) {
-		number++
-		if line = bytes.TrimSpace(line); len(line) == 0 {
-			continue
-		}
+	count := 0
+	for range numberedLines(data) {
+		count++
+	}
+	if count == 0 {
+		return nil, fmt.Errorf("%s holds no prompts", path)
+	}
+	if count > maxBatchPrompts {
+		return nil, fmt.Errorf("%s holds %d prompts, and the limit is %d; split it", path, count, maxBatchPrompts)
+	}
+	prompts := make([]Prompt, 0, count)
+	for number, line := range numberedLines(data) {
 		prompt, err := parseLine(line)
 		if err != nil {
 			return nil, fmt.Errorf("%s:%d: %w", path, number, err)
@@ -43,10 +52,20 @@ func ReadBatch(path string) ([]Prompt, error) {
 		prompt.Line = number
 		prompts = append(prompts, prompt)
 	}
-	if len(prompts) == 0 {
-		return nil, fmt.Errorf("%s holds no prompts", path)
-	}
 	return prompts, nil
+}
+
+// numberedLines yields the lines that are not blank.
+func numberedLines(data []byte) iter.Seq2[int, []byte] {
+	return func(yield func(int, []byte) bool) {
+		number := 0
+		for line := range bytes.Lines(data) {
+			number++
+			if line = bytes.TrimSpace(line); len(line) > 0 && !yield(number, line) {
+				return
+			}
+		}
+	}
 }
 
 const lineForm = `each line must be {"prompt": text or a list of token ids}`

@@ -14,10 +14,18 @@ import (
 // MaxPromptBytes is the most text in one prompt.
 const MaxPromptBytes = 16 << 20
 
+// Text has a few bytes a token. Far past that, a prompt is refused without the
+// seconds that tokenizing it would take.
+const (
+	promptBytesPerToken = 32
+	minPromptLimit      = 64 << 10
+)
+
 // Text is a model's tokenizer, and the way to its chat template.
 type Text struct {
 	*tokenizer.Tokenizer
-	dir string
+	dir     string
+	context int
 }
 
 // Text loads the model's tokenizer.
@@ -30,7 +38,7 @@ func (m *Model) Text(ctx context.Context) (*Text, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Text{Tokenizer: loaded, dir: dir}, nil
+	return &Text{Tokenizer: loaded, dir: dir, context: m.Context()}, nil
 }
 
 // CheckPrompt refuses a text that is empty or past MaxPromptBytes.
@@ -45,11 +53,27 @@ func CheckPrompt(text string) error {
 }
 
 // Raw returns the ids of a text to continue, framed as the tokenizer says.
-func (t *Text) Raw(prompt string) ([]int32, error) { return t.Encode(prompt, true) }
+func (t *Text) Raw(prompt string) ([]int32, error) {
+	if err := t.checkSize(prompt); err != nil {
+		return nil, err
+	}
+	return t.Encode(prompt, true)
+}
+
+func (t *Text) checkSize(text string) error {
+	if limit := max(minPromptLimit, promptBytesPerToken*t.context); len(text) > limit {
+		return fmt.Errorf("%w: it has %d bytes of text, and a context of %d tokens allows %d",
+			batch.ErrTooLong, len(text), t.context, limit)
+	}
+	return nil
+}
 
 // Chat returns the ids of a user's turn, up to the start of the answer. An empty
 // system message leaves the template its own.
 func (t *Text) Chat(system, prompt string) ([]int32, error) {
+	if err := t.checkSize(system + prompt); err != nil {
+		return nil, err
+	}
 	template, err := chat.Load(t.dir)
 	if errors.Is(err, chat.ErrNoTemplate) {
 		return nil, fmt.Errorf("%w; pass --raw to continue the prompt as it is", err)
