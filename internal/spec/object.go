@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 )
 
 // object is a mapping with a fixed set of keys.
@@ -32,10 +31,7 @@ func (ps *problems) object(n *node, what string, keys ...string) *object {
 			continue
 		}
 		remedy := "use " + oneOf(keys)
-		if key, _, joined := strings.Cut(f.key, ":"); joined {
-			remedy = "put a space after the colon"
-			o.misspelt[key] = true
-		} else if near, ok := nearest(f.key, keys); ok {
+		if near, ok := nearest(f.key, keys); ok {
 			remedy = fmt.Sprintf("did you mean %q?", near)
 			o.misspelt[near] = true
 		}

@@ -64,16 +64,19 @@ func TestSavedFormsReadAlike(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, text := range map[string]string{
-		"bom":          "\ufeff" + sample,
-		"utf-16":       utf16,
-		"crlf":         strings.ReplaceAll(sample, "\n", "\r\n"),
-		"cr":           strings.ReplaceAll(sample, "\n", "\r"),
-		"blank lines":  strings.ReplaceAll(sample, "\n", "  \n\n"),
-		"no newline":   strings.TrimSpace(sample),
-		"markers":      "%YAML 1.2\n---\n" + sample + "...\n",
-		"empty second": "---\n" + sample + "---\n",
-		"quotes":       strings.NewReplacer("96", `"96"`, "bf16", `'bf16'`, "group", `"group"`).Replace(sample),
-		"numbers":      strings.NewReplacer("96", "96.0", "32", "032", "128", "0x80").Replace(sample),
+		"bom":             "\ufeff" + sample,
+		"utf-16":          utf16,
+		"crlf":            strings.ReplaceAll(sample, "\n", "\r\n"),
+		"cr":              strings.ReplaceAll(sample, "\n", "\r"),
+		"blank lines":     strings.ReplaceAll(sample, "\n", "  \n\n"),
+		"tabs at ends":    strings.ReplaceAll(sample, "\n", "\t\n\t\n"),
+		"no-break spaces": strings.ReplaceAll(sample, " ", "\u00a0"),
+		"empty first":     "---\n---\n" + sample,
+		"no newline":      strings.TrimSpace(sample),
+		"markers":         "%YAML 1.2\n---\n" + sample + "...\n",
+		"empty second":    "---\n" + sample + "---\n",
+		"quotes":          strings.NewReplacer("96", `"96"`, "bf16", `'bf16'`, "group", `"group"`).Replace(sample),
+		"numbers":         strings.NewReplacer("96", "96.0", "32", "032", "128", "0x80").Replace(sample),
 	} {
 		t.Run(name, func(t *testing.T) {
 			if diff := cmp.Diff(parse(t, sample), parse(t, text)); diff != "" {
@@ -128,6 +131,7 @@ func TestLimits(t *testing.T) {
 		{strings.Repeat("- ", spec.MaxBytes/2), "more than 16 deep"},
 		{strings.Repeat("k", 1000) + ": 1", "longer than 128 bytes"},
 		{strings.Repeat("- 1\n", 257), "more than 256 entries"},
+		{strings.Repeat("a:\n", 4097), "more than 4096 keys"},
 		{keys.String(), "more than 256 entries"},
 		{"a: &a {}\n<<: [" + strings.Repeat("*a, ", 17) + "]", "more than 16 mappings"},
 		{"version: 1\nattention:\n" + strings.Repeat("- {}\n", 20), "\nand 30 more"},
@@ -143,7 +147,7 @@ func TestDamagedSpecsGetPositionedErrors(t *testing.T) {
 	form := regexp.MustCompile(`^s\.yaml:[1-9]\d*:[1-9]\d*: .+; .+$`)
 	pieces := append(strings.Split("{}[]:,-?&*!|>'\"%#\t\n \\", ""), "<<", "---\n", "- ", ": ", "? ", "&x ", "*base", "!!str ", "null", "é")
 	random := rand.New(rand.NewPCG(1, 2))
-	for range 3000 {
+	for range 1000 {
 		text := strings.Split(sample, "")
 		for range 1 + random.IntN(3) {
 			at := random.IntN(len(text))

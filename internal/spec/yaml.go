@@ -7,18 +7,11 @@ import (
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
 	"github.com/goccy/go-yaml/token"
 )
 
-// The YAML parser stores each node's whole path, and a merge copies a mapping's
-// keys. These limits keep the cost of both in proportion to the file.
-const (
-	maxDepth   = 16
-	maxScalar  = 128
-	maxEntries = 256
-)
+const syntaxRemedy = "check the brackets, quotes and indentation (spaces, not tabs), and put a space after each colon"
 
 // converter turns one file's syntax tree into nodes.
 type converter struct {
@@ -32,9 +25,8 @@ type converter struct {
 // parseYAML returns the file's only document, or nil after adding a problem.
 func parseYAML(src source, ps *problems) *node {
 	c := &converter{problems: ps, file: src.name, anchors: map[string]*node{}}
-	// The lexer miscounts lines that end in a carriage return.
-	tokens := lexer.Tokenize(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(src.text))
-	if c.checkLimits(tokens); c.broken {
+	tokens := c.tokenize(src.text)
+	if c.broken {
 		return nil
 	}
 	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
@@ -42,7 +34,7 @@ func parseYAML(src source, ps *problems) *node {
 		c.syntaxError(err)
 		return nil
 	}
-	root := c.document(file)
+	root := c.convert(file.Docs[0].Body)
 	if c.broken {
 		return nil
 	}
@@ -70,52 +62,7 @@ func (c *converter) syntaxError(err error) {
 		at, message = e.GetToken(), e.GetMessage()
 	}
 	message = strings.NewReplacer("\t", `\t`, "\n", `\n`).Replace(message)
-	c.fail(at, "invalid YAML: "+message, "check the brackets, quotes and indentation (spaces, not tabs)")
-}
-
-func (c *converter) checkLimits(tokens token.Tokens) {
-	brackets, dashes, line := 0, 0, 0
-	for _, t := range tokens {
-		if t.Position.Line != line {
-			dashes, line = 0, t.Position.Line
-		}
-		switch t.Type {
-		case token.CommentType:
-			continue
-		case token.SequenceStartType, token.MappingStartType:
-			brackets++
-		case token.SequenceEndType, token.MappingEndType:
-			brackets = max(0, brackets-1)
-		case token.SequenceEntryType, token.MappingKeyType:
-			dashes++
-		default:
-		}
-		switch {
-		case brackets+dashes > maxDepth:
-			c.fail(t, fmt.Sprintf("values nest more than %d deep", maxDepth), "close the brackets, or flatten the value")
-			return
-		case len(t.Value) > maxScalar && t.Type != token.InvalidType:
-			c.fail(t, fmt.Sprintf("this text is longer than %d bytes", maxScalar), "a spec holds only short names and numbers, and a comment starts with #")
-			return
-		}
-	}
-}
-
-func (c *converter) document(file *ast.File) *node {
-	var root *node
-	for _, doc := range file.Docs {
-		if doc.Body == nil || doc.Body.Type() == ast.DirectiveType {
-			continue
-		}
-		if root != nil {
-			return c.fail(doc.Start, "a second document starts here", "put each spec in a file of its own")
-		}
-		root = c.convert(doc.Body)
-	}
-	if root == nil {
-		return c.fail(nil, "the spec is empty", "start with `version: 1`, then list entries under `attention:`")
-	}
-	return root
+	c.fail(at, "invalid YAML: "+message, syntaxRemedy)
 }
 
 func (c *converter) convert(n ast.Node) *node {
@@ -146,9 +93,9 @@ func (c *converter) convert(n ast.Node) *node {
 	case ast.ScalarNode:
 		return &node{kind: scalarKind, at: c.at(n.GetToken()), text: n.GetToken().Value}
 	case nil:
-		return c.fail(nil, "invalid YAML: a value is missing", "check the brackets, quotes and indentation")
+		return c.fail(nil, "invalid YAML: a value is missing", syntaxRemedy)
 	default:
-		return c.fail(n.GetToken(), "invalid YAML: this is not a value", "check the brackets, quotes and indentation")
+		return c.fail(n.GetToken(), "invalid YAML: this is not a value", syntaxRemedy)
 	}
 }
 
