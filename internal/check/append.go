@@ -19,13 +19,13 @@ func afterRounding(code kernel.Code, x []float64) expectation {
 	return e
 }
 
-// checkQuery compares a query that append left for the other kernels.
-func (t *trial) checkQuery(r *row, head int, got []float64) {
+// judgeQuery compares a query that append left for the other kernels.
+func (t *trial) judgeQuery(r *row, head int) Result {
 	x := withRoPE(t.input(r, head), r.position, t.shape.RopeFrequencies)
 	x = multiple(float64(t.shape.ScoreScale)*math.Log2E, t.transforms[keySide].rotated(x))
-	t.book.add(afterRounding(t.entry.Exact.Keys.Code, x).judge(t.entry.Append, got, func() string {
+	return afterRounding(t.entry.Exact.Keys.Code, x).judge(t.entry.Append, r.queries[head], func() string {
 		return t.describe("query %d at position %d", head, r.position)
-	}))
+	})
 }
 
 // checkAppended compares a row's key and value in the page as the device now

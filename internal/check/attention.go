@@ -81,6 +81,8 @@ type trial struct {
 	dealt  [2][]int32
 	mirror map[kernel.Ptr]*page
 	step   int
+
+	risingKeys map[phaseKey]packed
 }
 
 type graphKey struct{ layer, rows int }
@@ -144,7 +146,7 @@ func (t *trial) open(poolBytes int64) (err error) {
 	t.geometry = pages.Geometry{
 		PageTokens: t.entry.PageTokens, Compressed: t.entry.Cold != nil, SinkPages: t.sink, RecentPages: t.recent,
 	}
-	t.graphs, t.mirror = map[graphKey]kernel.Graph{}, map[kernel.Ptr]*page{}
+	t.graphs, t.mirror, t.risingKeys = map[graphKey]kernel.Graph{}, map[kernel.Ptr]*page{}, map[phaseKey]packed{}
 	if t.cache, err = attend.New(t.dev, t.lib, t.entry, &t.shape, limits); err != nil {
 		return err
 	}

@@ -65,12 +65,15 @@ func requirePasses(t *testing.T, s *spec.Spec, device sim.Options, options Optio
 	}
 }
 
-// The decoder's kernels have their own test.
-func TestShippedAttention(t *testing.T) {
+func TestShippedKernels(t *testing.T) {
 	shipped, err := spec.Shipped()
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Run("decoders", func(t *testing.T) {
+		t.Parallel()
+		requirePasses(t, &spec.Spec{Decoders: shipped.Decoders}, sim.Options{}, Options{})
+	})
 	for i, a := range shipped.Attention {
 		t.Run(fmt.Sprintf("d%d_%s_%s_g%d", a.HeadDim, a.Keys.Name, a.Values.Name, a.Group), func(t *testing.T) {
 			t.Parallel()
@@ -95,6 +98,11 @@ func TestUnshippedAttention(t *testing.T) {
 			requirePasses(t, specOf(t, attention), sim.Options{Multiprocessors: 2}, Options{})
 		})
 	}
+}
+
+func TestLongScenarios(t *testing.T) {
+	t.Parallel()
+	requirePasses(t, specOf(t, "head_dim: 32, group: 1, keys: tq2, values: tq2"), sim.Options{Multiprocessors: 40}, Options{Long: true})
 }
 
 func TestPoolsPast4GiB(t *testing.T) {

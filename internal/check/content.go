@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/kerf/kerf/runtime/kernel"
@@ -14,6 +15,9 @@ type content struct {
 	// rise, if set, is by how much a score exceeds that of the position before,
 	// in units of log 2. Channel 0 brings that about, and RoPE leaves it alone.
 	rise float64
+	// period, if set, is after how many positions the rise starts again. Then
+	// every part of a context counts, however it is split.
+	period int
 }
 
 // The kinds of vector. A side's kind is one more than the side.
@@ -25,6 +29,8 @@ const (
 
 // risingQuery is channel 0 of the queries when scores rise.
 const risingQuery = 8
+
+func (c *content) phase(position int) int { return position % cmp.Or(c.period, math.MaxInt) }
 
 func (t *trial) drawSize(kind int) float64 {
 	if sizes := t.sizes[kind]; sizes != nil {
@@ -43,7 +49,7 @@ func (t *trial) draw(kind, position int) []float32 {
 	case t.rise != 0 && kind == queryKind:
 		x[0] = risingQuery
 	case t.rise != 0 && kind == keyKind:
-		x[0] = float32(t.rise * float64(position) / (risingQuery * float64(t.shape.ScoreScale) * math.Log2E))
+		x[0] = float32(t.rise * float64(t.phase(position)) / (risingQuery * float64(t.shape.ScoreScale) * math.Log2E))
 	}
 	return x
 }
@@ -51,12 +57,10 @@ func (t *trial) draw(kind, position int) []float32 {
 // drawStored returns a vector of a sequence's history. Random codes are as good
 // as encoded ones, and far quicker, unless scores have to rise.
 func (t *trial) drawStored(s *sideLayout, side, position int) packed {
-	v := s.blank()
 	if t.rise != 0 && side == keySide {
-		y := t.transforms[side].stored(multiple(1, t.draw(keyKind, position)))
-		return s.pack(side, y)
+		return t.risingKey(s, position)
 	}
-	size := t.drawSize(side+1) / t.transforms[side].stretch()
+	v, size := s.blank(), t.drawSize(side+1)/t.transforms[side].stretch()
 	for i := range v.codes {
 		if s.coded() {
 			v.codes[i] = uint16(t.rng.Uint32() >> (32 - s.width))
@@ -66,6 +70,20 @@ func (t *trial) drawStored(s *sideLayout, side, position int) packed {
 	}
 	v.scale = fromHalf(kernel.F16, toHalf(kernel.F16, size*(0.5+t.rng.Float64()/2)))
 	return v
+}
+
+type phaseKey struct {
+	layout *sideLayout
+	phase  int
+}
+
+// risingKey encodes a key once for each phase.
+func (t *trial) risingKey(s *sideLayout, position int) packed {
+	key := phaseKey{s, t.phase(position)}
+	if _, made := t.risingKeys[key]; !made {
+		t.risingKeys[key] = s.pack(keySide, t.transforms[keySide].stored(multiple(1, t.draw(keyKind, position))))
+	}
+	return t.risingKeys[key]
 }
 
 // pack returns the stored vector y in the side's form.

@@ -101,6 +101,9 @@ func contentScenarios(p int) []scenario {
 	return append(all, scenario{
 		name: "rising scores", kvHeads: 2, group: 2, sink: 1, recent: 2, content: content{rise: 0.4},
 		history: []int{300, 70}, steps: [][]int{{1, 20}, singles(2)},
+	}, scenario{
+		name: "scores that rise again and again", kvHeads: 4, content: content{rise: 0.4, period: 53},
+		history: []int{500}, steps: [][]int{{1}},
 	})
 }
 
@@ -111,7 +114,10 @@ func longScenarios() []scenario {
 	}
 	return []scenario{{
 		name: "thousands of tokens", kvHeads: 8, sink: 1, recent: 2, padding: 1, replay: true,
-		history: []int{9000, 4095, 1500}, steps: [][]int{singles(3), singles(3), {1, 0, 0}},
+		history: []int{6000, 4095, 1500}, steps: [][]int{singles(3), singles(3), {1, 0, 0}},
+	}, {
+		name: "thousands of rising scores", kvHeads: 8, content: content{rise: 0.4, period: 53},
+		history: []int{10000}, steps: [][]int{{1}},
 	}, {
 		name: "large batch", kvHeads: 8, sink: 1, recent: 2, padding: 16,
 		history: many, steps: [][]int{singles(len(many))},

@@ -2,6 +2,7 @@ package check
 
 import (
 	"math"
+	"sync"
 
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -75,23 +76,42 @@ func (t *trial) attention(query []float64, tokens []*storedToken) expectation {
 	}
 }
 
-// checkOutput compares the heads of one row. An error could be that of the
-// kernel that attended or of merge, so it counts against both.
-func (t *trial) checkOutput(r *row) {
+// checkOutputs gives each KV head a goroutine, since a real GPU waits for the
+// reference. They share no page, and all their pages are in the mirror by now.
+func (t *trial) checkOutputs(rows []row) {
+	books := make([]ledger, t.kvHeads)
+	var group sync.WaitGroup
+	for kvHead := range books {
+		books[kvHead] = ledger{}
+		group.Go(func() {
+			for i := range rows {
+				t.checkOutput(books[kvHead], &rows[i], kvHead)
+			}
+		})
+	}
+	group.Wait()
+	for _, book := range books {
+		for _, result := range book {
+			t.book.add(result)
+		}
+	}
+}
+
+// checkOutput compares a row's query group. An error could be that of the kernel
+// that attended or of merge, so it counts against both.
+func (t *trial) checkOutput(book ledger, r *row, kvHead int) {
 	attender := t.entry.Prefill
 	if r.decodes {
 		attender = t.entry.Decode
 	}
-	for kvHead := range t.shape.KVHeads {
-		tokens := t.visible(r, kvHead)
-		for head := kvHead * t.group; head < (kvHead+1)*t.group; head++ {
-			t.checkQuery(r, head, r.queries[head])
-			result := t.attention(r.queries[head], tokens).judge(attender, r.outputs[head], func() string {
-				return t.describe("output %d at position %d", head, r.position)
-			})
-			t.book.add(result)
-			result.Kernel = t.entry.Merge
-			t.book.add(result)
-		}
+	tokens := t.visible(r, kvHead)
+	for head := kvHead * t.group; head < (kvHead+1)*t.group; head++ {
+		book.add(t.judgeQuery(r, head))
+		result := t.attention(r.queries[head], tokens).judge(attender, r.outputs[head], func() string {
+			return t.describe("output %d at position %d", head, r.position)
+		})
+		book.add(result)
+		result.Kernel = t.entry.Merge
+		book.add(result)
 	}
 }

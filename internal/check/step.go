@@ -46,9 +46,7 @@ func (t *trial) runStep(counts []int) error {
 	if err := t.checkPages(all); err != nil {
 		return err
 	}
-	for i := range all {
-		t.checkOutput(&all[i])
-	}
+	t.checkOutputs(all)
 	return nil
 }
 

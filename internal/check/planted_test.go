@@ -1,0 +1,97 @@
+package check
+
+import (
+	"encoding/json"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/kerf/kerf/internal/ir"
+	"github.com/kerf/kerf/internal/ir/sim"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// shippedEntry is in the shipped spec, and among the quickest to simulate.
+const shippedEntry = "head_dim: 64, group: 4, keys: tq4, values: tq4"
+
+// edit changes the nth instruction that matches; a negative n counts from the end.
+func edit(n int, matches func(*ir.Instr) bool, change func(*ir.Instr)) func(*ir.Kernel) {
+	return func(k *ir.Kernel) {
+		var found []*ir.Instr
+		k.Body.Walk(func(in *ir.Instr) {
+			if matches(in) {
+				found = append(found, in)
+			}
+		})
+		change(found[(n+len(found))%len(found)])
+	}
+}
+
+func is(op ir.Op) func(*ir.Instr) bool { return func(in *ir.Instr) bool { return in.Op == op } }
+
+func makes(name string) func(*ir.Instr) bool {
+	return func(in *ir.Instr) bool { return len(in.Results) > 0 && in.Results[0].Name == name }
+}
+
+func drop(in *ir.Instr)                 { *in = ir.Instr{Op: ir.Note} }
+func become(op ir.Op) func(*ir.Instr)   { return func(in *ir.Instr) { in.Op = op } }
+func shiftBy(bytes int) func(*ir.Instr) { return func(in *ir.Instr) { in.Imm += bytes } }
+func swapArgs(in *ir.Instr)             { slices.Reverse(in.Args) }
+
+func TestPlantedFaultsAreCaught(t *testing.T) {
+	for _, c := range []struct {
+		name, family, detail string
+		plant                func(*ir.Kernel)
+	}{
+		{"a shifted load", "append", "out-of-bounds read", edit(-1, is(ir.Load4), shiftBy(16))},
+		{"no barrier after the tables", "decode", "no barrier", edit(0, is(ir.Barrier), drop)},
+		{"no barrier before a stage is refilled", "prefill", "race on shared memory", edit(-2, is(ir.Barrier), drop)},
+		{"a wrong turn", "append", "error", edit(-1, is(ir.Cos), become(ir.Sin))},
+		{"a missing store", "append", "error NaN", edit(-1, is(ir.Store2), drop)},
+		{"a wrong scale", "encode", "error", edit(-1, is(ir.FDiv), swapArgs)},
+		{"a wrong search", "encode", "the nearest is", edit(0, is(ir.FMax), become(ir.FMin))},
+		{"no rescaling", "decode", "error", edit(0, makes("factor"), become(ir.Cos))},
+		{"a wrong operand type", "prefill", "error", edit(0, is(ir.MmaBF16), become(ir.MmaF16))},
+		{"a wrong weight", "merge", "error", edit(0, makes("factor"), become(ir.Cos))},
+	} {
+		t.Run(c.name+" in "+c.family, func(t *testing.T) {
+			t.Parallel()
+			unit, lib := compileSpec(t, specOf(t, shippedEntry))
+			k := unit.Kernels[slices.IndexFunc(unit.Kernels, func(k *ir.Kernel) bool { return k.Family == c.family })]
+			c.plant(k)
+			results, err := Run(sim.New(unit.Kernels, sim.Options{Multiprocessors: 1}), lib, Options{Only: k.Name})
+			if err != nil {
+				t.Fatal(err)
+			}
+			if len(results) != 1 || results[0].OK || !strings.Contains(results[0].Detail, c.detail) {
+				t.Errorf("got %+v, want a failure with %q", results, c.detail)
+			}
+		})
+	}
+}
+
+func TestKernelWithoutACheckFails(t *testing.T) {
+	lib := &kernel.Library{Manifest: kernel.Manifest{Kernels: []kernel.Kernel{{Name: "stray"}, {Name: "stray"}}}}
+	results, err := Run(sim.New(nil, sim.Options{}), lib, Options{})
+	if err != nil || len(results) != 1 || results[0].OK {
+		t.Errorf("got %+v, %v", results, err)
+	}
+	if _, err := Run(sim.New(nil, sim.Options{}), lib, Options{Only: "absent"}); err == nil {
+		t.Error("a filter that matches nothing is accepted")
+	}
+}
+
+func TestNaNFailsAndEncodes(t *testing.T) {
+	book, e := ledger{}, expectation{want: []float64{3, 4}, tolerance: 0.25}
+	for _, got := range [][]float64{{3, 5}, {math.NaN(), 4}, {3, 4}} {
+		book.add(e.judge("k", got, func() string { return "here" }))
+	}
+	book.add(e.judge("fine", []float64{3, 5}, nil))
+	data, err := json.Marshal([]Result{book["k"], book["fine"]})
+	const want = `[{"kernel":"k","error":1.7976931348623157e+308,"ok":false,"detail":"here: error NaN, above 0.25"},` +
+		`{"kernel":"fine","error":0.2,"ok":true}]`
+	if err != nil || string(data) != want {
+		t.Errorf("got %s, %v", data, err)
+	}
+}
