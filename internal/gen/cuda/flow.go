@@ -95,13 +95,17 @@ func (f *flow) inline(b *ir.Block, widths map[*ir.Value]int) {
 	for _, in := range b.Instrs {
 		width := punctuationWidth(in)
 		for _, v := range operands(in) {
-			width += leafWidth(v)
+			if f.inlined[v] {
+				width += widths[v]
+			} else {
+				width += leafWidth(v)
+			}
 		}
 		for _, v := range operands(in) {
 			grown := width - leafWidth(v) + widths[v]
 			// The arguments of a call that is a statement can go on several lines.
 			fits := grown <= expressionWidth || in.Op.Class != ir.Control && !isExpression(in)
-			if widths[v] > 0 && f.uses[v] == 1 && f.defined[v].block == b && fits {
+			if widths[v] > 0 && !f.inlined[v] && f.uses[v] == 1 && f.defined[v].block == b && fits {
 				f.inlined[v], width = true, grown
 			}
 		}

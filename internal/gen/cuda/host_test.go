@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/irtest"
@@ -180,7 +182,10 @@ func TestRandomKernelsMatchTheSimulator(t *testing.T) {
 	if out, err := exec.Command(compiler, "-std=c++17", "-ftrapv", "-ffp-contract=off", "-o", path, path+".cc").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	got, err := exec.Command(path).Output()
+	// A wrongly printed loop may never end.
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	got, err := exec.CommandContext(ctx, path).Output()
 	if err != nil || len(got) != randomKernels*outputBytes {
 		t.Fatalf("%d bytes of output: %v", len(got), err)
 	}

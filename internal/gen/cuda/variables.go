@@ -70,24 +70,26 @@ func (vs *variables) of(v *ir.Value) *variable {
 	return vs.byValue[v]
 }
 
-// share gives two values one variable, unless that would lose a value or a name.
+// share gives two values one variable, unless that would lose a value, or the
+// name of a y that is used for more than making x.
 func (vs *variables) share(x, y *ir.Value) {
 	if y.Const || vs.inlined[y] {
 		return
 	}
 	a, b := vs.of(x), vs.of(y)
-	twoNames := a.hint != "" && b.hint != "" && a.hint != b.hint
+	twoNames := a.hint != "" && b.hint != "" && a.hint != b.hint && (len(b.values) > 1 || vs.uses[y] > 1)
 	if a != b && !a.fixed && !b.fixed && !twoNames && !overlap(a.spans, b.spans) {
 		vs.merge(a, b)
 	}
 }
 
 func (vs *variables) merge(a, b *variable) {
+	hint := cmp.Or(a.hint, b.hint)
 	if len(a.values) < len(b.values) {
 		a, b = b, a
 	}
 	a.values, a.spans = append(a.values, b.values...), append(a.spans, b.spans...)
-	a.hint, a.home = cmp.Or(a.hint, b.hint), vs.commonSite(a.home, b.home)
+	a.hint, a.home = hint, vs.commonSite(a.home, b.home)
 	for _, v := range b.values {
 		vs.byValue[v] = a
 	}
