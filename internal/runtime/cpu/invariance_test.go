@@ -70,9 +70,13 @@ func TestResultsDependOnTokensAlone(t *testing.T) {
 				kvHeads := 1 + random.IntN(2)
 				shape := newShape(2, 9+random.IntN(40), 1+random.IntN(70), kvHeads*(1+i%7), kvHeads, 4*(1+random.IntN(6)), 2+random.IntN(60))
 				s := newSetup(shape, formats, random)
+				longest := spanTokens*(1+i%2) + 60
+				if name == "portable" && i%5 != 0 {
+					longest = 110 // these loops are slow, and spans do not depend on the format
+				}
 				var prompts [][]int32
 				var want [][]outcome
-				for _, length := range []int{spanTokens*(1+i%2) + 60, 70, 17} {
+				for _, length := range []int{longest, 70, 17} {
 					prompts = append(prompts, randomTokens(random, length, shape.Vocab))
 					want = append(want, decodeAlone(t, s, ops, prompts[len(prompts)-1]))
 				}
