@@ -11,13 +11,10 @@ type Launch struct {
 	// HeadSets is how many sets of query heads share one reading of a page.
 	// A larger group takes more warps.
 	HeadSets int
-	// PrefetchTiles is how far ahead of the tile in hand compressed tiles are
-	// brought into the L2 cache.
-	PrefetchTiles int
 }
 
 func planLaunch(a *Attention) Launch {
-	l := Launch{HeadSets: 1, PrefetchTiles: 2}
+	l := Launch{HeadSets: 1}
 	if a.Group > SetHeads {
 		l.HeadSets = 2
 	}

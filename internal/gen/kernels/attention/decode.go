@@ -26,8 +26,6 @@ import (
 // maximum before the sums are rescaled.
 const maximumSlack = 6
 
-const cacheLineBytes = 128
-
 type decoder struct {
 	b *tile.Builder
 	*plan.Attention
@@ -127,8 +125,9 @@ func (d *decoder) startSet(i int, row tile.Val) *headSet {
 }
 
 // attendRun folds tiles first to end-1 into the sets. A side's registers are
-// reloaded for the next tile as soon as they are spent. lastTokens is nil when
-// every tile is full.
+// reloaded for the next tile as soon as they are spent, which keeps enough bytes
+// in flight: prefetching into L2 as well is slower. lastTokens is nil when every
+// tile is full.
 func (d *decoder) attendRun(sets []*headSet, pages headPages, first, end tile.Val, lastTokens *tile.Val) {
 	b := d.b
 	b.If(first.Lt(end), func() {
@@ -136,11 +135,9 @@ func (d *decoder) attendRun(sets []*headSet, pages headPages, first, end tile.Va
 		start := pages.find(d.tables, first).Named("start")
 		keys, values := b.Vars("keys", pages.keys.load(start)), b.Vars("values", pages.values.load(start))
 		last := end.Sub(1).Named("last")
-		prefetch := d.prefetcher(pages, first, last)
 		b.For("tile", first, end, 1, func(i tile.Val) {
 			more := i.Lt(last).Named("more")
 			next := pages.find(d.tables, i.Add(1).Min(last)).Named("next")
-			prefetch(i)
 
 			scores := d.score(sets, pages.keys, tile.Values(keys))
 			b.If(more, func() { tile.Assign(keys, pages.keys.load(next)) })
@@ -155,26 +152,6 @@ func (d *decoder) attendRun(sets []*headSet, pages headPages, first, end tile.Va
 			b.If(more, func() { tile.Assign(values, pages.values.load(next)) })
 		})
 	})
-}
-
-// prefetcher returns what to do at each tile to keep enough bytes on their way.
-// Exact tiles are large enough for the loads themselves to do that.
-func (d *decoder) prefetcher(pages headPages, first, last tile.Val) func(i tile.Val) {
-	b, distance, bytes := d.b, d.Launch.PrefetchTiles, pages.layout.TileBytes
-	if pages.pool != d.cold.pool || distance == 0 {
-		return func(tile.Val) {}
-	}
-	pageAhead := func(i tile.Val) tile.Val { return pages.page(d.tables, i.Add(distance).Min(last)) }
-	page := b.Var("page_ahead", pageAhead(first))
-	return func(i tile.Val) {
-		ahead := pages.tile(page.Val, i.Add(distance))
-		for done := 0; done < bytes+cacheLineBytes-1; done += ir.WarpLanes * cacheLineBytes {
-			offset := b.Lane().Mul(cacheLineBytes).Add(done)
-			wanted := i.Add(distance).Le(last).And(offset.Lt(bytes + cacheLineBytes - 1))
-			b.If(wanted, func() { ahead.Offset(offset.Min(bytes - 1)).Prefetch(0) })
-		}
-		page.Set(pageAhead(i.Add(1)))
-	}
 }
 
 // eachPatch expands a side patch by patch. half is 0 for tokens 0 to 7, and 1 for the rest.
