@@ -9,21 +9,36 @@ type Spec struct {
 	Decoders  []Decoder
 }
 
-// Format says how key or value vectors are stored.
+// Format says how key or value vectors are stored. kernel.Format has the mathematics.
 type Format struct {
 	Name string
 	// Transform is "none" or "hadamard".
 	Transform string
 	// Seed picks the signs of the transform.
 	Seed uint32
-	// Code is "f16", "bf16" or "codebook".
+	Coding
+	// Basis is empty, "calibrated", "rope_pairs" or "page", and Rank the channels that it keeps.
+	Basis string
+	Rank  int
+	// Outliers has no channels unless the format is split.
+	Outliers Outliers
+}
+
+// Coding is a code with its scales.
+type Coding struct {
+	// Code is "f16", "bf16", "e4m3", "affine", "codebook" or "table".
 	Code string
-	// Bits per value; 16 for a float code.
 	Bits float64
-	// Dims is the number of channels in a codebook entry; 0 for a float code.
+	// Dims is the number of channels in an entry of a codebook, and 1 for other codes.
 	Dims int
-	// Scale is "token" for a codebook, and "none" for a float code.
+	// Scale is "none", "token" or "group".
 	Scale string
+}
+
+// Outliers is the leading channels of a split format.
+type Outliers struct {
+	Channels int
+	Coding
 }
 
 // Attention is one shape of KV cache.
@@ -36,6 +51,9 @@ type Attention struct {
 	Align int
 	// AlignPow2 pads each page to a power of two.
 	AlignPow2 bool
+	// Window, SoftCap and ScoreScale are zero when the spec does not set them.
+	Window              int
+	SoftCap, ScoreScale float64
 }
 
 // Decoder asks for the kernels of a decoder step other than attention.

@@ -1,6 +1,7 @@
 package kernel
 
-// TileTokens is the number of tokens in a tile. A page is a run of tiles.
+// TileTokens is the number of tokens in a tile. A page is a run of tiles, and then
+// whatever its formats store once for the page.
 const TileTokens = 16
 
 // Attention is one shape of KV cache and the kernels that serve it.
@@ -11,47 +12,67 @@ type Attention struct {
 	Keys       string `json:"keys"`
 	Values     string `json:"values"`
 	PageTokens int    `json:"page_tokens"`
+	// Window, SoftCap and ScoreScale are what the spec asked for, or zero. They are
+	// launch arguments, so the kernels serve any others too.
+	Window     int     `json:"window,omitempty"`
+	SoftCap    float64 `json:"softcap,omitempty"`
+	ScoreScale float64 `json:"scale,omitempty"`
 	// Align is the alignment of every page's address.
 	Align int `json:"align"`
-	// Exact is the layout that append writes.
+	// Exact is the layout that append writes, and Cold the one that encode writes.
+	// They are equal when neither format is compressed.
 	Exact Page `json:"exact"`
-	// Cold is the layout that encode writes; nil when no side is compressed.
-	Cold *Page `json:"cold,omitempty"`
+	Cold  Page `json:"cold"`
 
-	Append string `json:"append"`
-	// Encode is empty when Cold is nil.
-	Encode  string `json:"encode,omitempty"`
+	// Append and Merge alone depend on the formats' transforms.
+	Append  string `json:"append"`
+	Encode  string `json:"encode"`
+	Restore string `json:"restore"`
 	Decode  string `json:"decode"`
 	Prefill string `json:"prefill"`
 	Merge   string `json:"merge"`
 }
 
+// KernelNames lists the entry's kernels.
+func (a *Attention) KernelNames() []string {
+	return []string{a.Append, a.Encode, a.Restore, a.Decode, a.Prefill, a.Merge}
+}
+
 // Page is the layout of one KV head's page, keys and values together.
 type Page struct {
 	// Bytes includes the padding that alignment asks for.
-	Bytes     int  `json:"bytes"`
-	TileBytes int  `json:"tile_bytes"`
-	Keys      Side `json:"keys"`
-	Values    Side `json:"values"`
+	Bytes     int `json:"bytes"`
+	TileBytes int `json:"tile_bytes"`
+	// Keys and Values lay out the Parts of their formats, in order.
+	Keys   []Part `json:"keys"`
+	Values []Part `json:"values"`
+	// Basis holds a PageBasis, 16 rows to each element, with offsets from the start
+	// of the page. Token k of element e is the row for coefficient
+	// 16·e + 4·(k%8/2) + 2·(k/8) + k%2.
+	Basis []Part `json:"basis,omitempty"`
 }
 
-// Side is the layout of the keys or the values of one tile.
+// Part is the layout of a stretch of channels in one tile.
 //
-// The tile is dealt out to the 32 lanes of a warp in quads: four adjacent
-// channels of one token. Quad i of lane 4g+t starts at
-// g·PerGroup + t·PerThread + Quads[i]. A lane's quads form one little-endian
-// bit string, QuadBits each, lower channels first. Its 32-bit words are stored
-// run after run: word w of a run is at Offset + 4·(lane·Words + w).
-type Side struct {
-	Code      Code   `json:"code"`
+// It is dealt out to the 32 lanes of a warp in quads: four adjacent channels of
+// one token. Quad i of lane 4g+t starts at g·PerGroup + t·PerThread + Quads[i],
+// counting channels from the stretch's first. A lane's quads form one
+// little-endian bit string, QuadBits each, lower channels first, which is cut
+// into Runs.
+type Part struct {
 	QuadBits  int    `json:"quad_bits"`
 	PerGroup  Cell   `json:"per_group"`
 	PerThread Cell   `json:"per_thread"`
 	Quads     []Cell `json:"quads"`
-	Runs      []Run  `json:"runs"`
-	// Scales is the offset of a Codebook side's bf16 scales. That of token k
-	// is at Scales + 4·(k%8) + 2·(k/8).
-	Scales int `json:"scales,omitempty"`
+	// Folded is the number of quads, at the end, that cover 16 channels where the
+	// others cover 32. For them g%4 takes the place of g, and 8·(g/4) is added to the token.
+	Folded int   `json:"folded,omitempty"`
+	Runs   []Run `json:"runs"`
+	// Scales is cut likewise from a bit string for each g in place of each lane. For
+	// each span that has the scales of tokens g and g+8, then their offsets if any.
+	Scales []Run `json:"scales,omitempty"`
+	// Table is the offset of a Table's entries from the start of the page.
+	Table int `json:"table,omitempty"`
 }
 
 // Cell is a place in a tile, or a step between places.
@@ -60,8 +81,9 @@ type Cell struct {
 	Channel int `json:"channel"`
 }
 
-// Run is a stretch of a tile that a warp reads with one load.
+// Run is what a warp reads with one load: the next Bits of every lane's string,
+// lane after lane from Offset on. Bits is 8, 16, 32, 64 or 128.
 type Run struct {
 	Offset int `json:"offset"`
-	Words  int `json:"words"`
+	Bits   int `json:"bits"`
 }

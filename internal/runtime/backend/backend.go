@@ -4,26 +4,27 @@ package backend
 
 import (
 	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
-	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // Config is what a back end is opened with.
 type Config struct {
-	Shape        *model.Shape
-	Weights      *model.Weights
-	Keys, Values *kernel.Format
-	Limits       batch.Limits
+	Shape   *model.Shape
+	Weights *model.Weights
+	Plan    *kvplan.Plan
+	Limits  batch.Limits
+	// Observe, if set, is shown each layer's projections during a step, before
+	// RoPE: [row][query, key and value heads][channel]. It must not keep them.
+	Observe func(layer int, qkv []float32)
 }
 
 // Memory is what the engine needs to know to size the pools.
 type Memory struct {
-	// PageTokens is the number of tokens in a page.
-	PageTokens int
-	// ExactPageBytes and ColdPageBytes cover all layers and KV heads. The
-	// second is zero for the exact cache.
-	ExactPageBytes, ColdPageBytes int64
+	// ExactPageBytes and ColdPageBytes cover all layers and KV heads.
+	ExactPageBytes int64
+	ColdPageBytes  [pages.MaxTiers]int64
 	// FreeBytes is the most that the pools may take.
 	FreeBytes int64
 }
@@ -32,10 +33,13 @@ type Memory struct {
 type Backend interface {
 	Memory() Memory
 	// Reserve allocates the pools. It is called once, before the first step.
-	Reserve(geometry pages.Geometry, counts pages.Counts) error
+	Reserve(counts pages.Counts) error
 	// Step writes the chunks' keys and values, encodes the pages that they
 	// fill, and returns a token for each chunk that samples, in order. The
 	// slice is valid until the next step.
 	Step(step *batch.Step) ([]batch.Sampled, error)
+	// Logits fills dst, a whole number of vocabularies long, with the logits of
+	// the last step's rows from first on.
+	Logits(first int, dst []float32) error
 	Close() error
 }

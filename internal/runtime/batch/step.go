@@ -2,6 +2,8 @@
 // state machine: requests in, steps out.
 package batch
 
+import "github.com/kerf/kerf/internal/runtime/pages"
+
 // Step is one forward pass. Its rows are the tokens of its chunks, in order.
 type Step struct {
 	Chunks []Chunk
@@ -12,11 +14,11 @@ type Chunk struct {
 	Tokens []int32
 	// Start is the position of the first token.
 	Start int
-	// Exact and Cold map the sequence's page numbers to pages of each pool,
-	// or to pages.None. Every page that the chunk reads, writes or fills is
-	// there. Both reach to the page of the last token; Cold is empty for the
-	// exact cache.
-	Exact, Cold []int32
+	// Exact, and Cold for each tier in use, map the sequence's page numbers to
+	// pages of that pool, or to pages.None. Every page that the chunk reads,
+	// writes, or encodes from or into is there. All reach to the page of the last token.
+	Exact []int32
+	Cold  [pages.MaxTiers][]int32
 	// Sample asks for a token to be drawn after the last one.
 	Sample bool
 	// Temperature is zero for the likeliest token, the lowest id among equals.

@@ -23,6 +23,35 @@ type Shape struct {
 	RopeFrequencies []float32
 	// TiedHead says that the output projection is the embedding.
 	TiedHead bool
+	// Windows has each layer's Attention.Window, or is nil when no layer has one.
+	Windows []int
+	SoftCap float32
+}
+
+// Attention is one layer's attention.
+type Attention struct {
+	Heads, KVHeads, HeadDim int
+	// Window is how many tokens a token sees, itself included; zero for all.
+	Window     int
+	ScoreScale float32
+	// SoftCap, unless zero, turns each scaled score s into SoftCap·tanh(s/SoftCap).
+	SoftCap         float32
+	RopeFrequencies []float32
+}
+
+// Attention returns the attention of every layer.
+func (s *Shape) Attention() []Attention {
+	layers := make([]Attention, s.Layers)
+	for i := range layers {
+		layers[i] = Attention{
+			Heads: s.Heads, KVHeads: s.KVHeads, HeadDim: s.HeadDim,
+			ScoreScale: s.ScoreScale, SoftCap: s.SoftCap, RopeFrequencies: s.RopeFrequencies,
+		}
+		if s.Windows != nil {
+			layers[i].Window = s.Windows[i]
+		}
+	}
+	return layers
 }
 
 // Weights is a decoder's tensors. Norm weights have one row.

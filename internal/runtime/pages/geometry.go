@@ -1,45 +1,83 @@
 // Package pages keeps the books of the paged KV cache. It touches no device.
 //
-// There are two pools. Every token is first written to a 16-bit page of the
-// exact pool. With a compressed format, a page that fills is also encoded into
-// a page of the cold pool, and its exact page is released once no later token
-// can see it. A page's index stands for that page in every layer and KV head.
+// Every token is first written to a 16-bit page of the exact pool. In a
+// compressed cache, a page that fills is also encoded into the pool of the first
+// cold tier, and as it ages from each tier into the next. A page is released once
+// no later token can see it in that form. Its index stands for it in every layer
+// and KV head.
 package pages
 
 // None marks a place in a page table that has no page.
 const None int32 = -1
 
+// MaxTiers is the most cold tiers in a cache.
+const MaxTiers = 3
+
 // Geometry says which pages a token reads in which form. That depends on its
-// position alone.
+// position alone. A page's age is the token's own page number less its own.
 type Geometry struct {
 	PageTokens int
-	// Compressed is false for the exact cache, which has no cold pool.
-	Compressed bool
+	// Tiers is the number of cold tiers; zero for the exact cache.
+	Tiers int
 	// SinkPages at the start of a sequence stay exact, and are never encoded.
 	SinkPages int
 	// RecentPages before a token's own page are exact too.
 	RecentPages int
+	// TierPages is how many pages each tier but the last holds, at least one.
+	TierPages [MaxTiers - 1]int
 }
 
-// ColdRange returns the pages, first to end-1, that the token at position
-// reads in compressed form. It reads all others, up to its own, exact.
+// Forever is an age that no page reaches.
+const Forever = 1 << 24
+
+// Age returns the age at which a page enters a tier. Past the last it is Forever.
+func (g Geometry) Age(tier int) int {
+	if tier >= g.Tiers {
+		return Forever
+	}
+	age := g.RecentPages + 1
+	for _, pages := range g.TierPages[:tier] {
+		age += pages
+	}
+	return age
+}
+
+// ColdRange returns the pages, first to end-1, that the token at position reads
+// from any cold tier. It reads all others, up to its own, exact.
 func (g Geometry) ColdRange(position int) (first, end int) {
-	own := position / g.PageTokens
-	if !g.Compressed || own-g.RecentPages <= g.SinkPages {
-		return 0, 0
-	}
-	return g.SinkPages, own - g.RecentPages
+	return g.aged(position, g.Age(0), Forever)
 }
 
-// Filled returns the pages, first to end-1, that must be encoded after count
-// tokens were written from position start.
-func (g Geometry) Filled(start, count int) (first, end int) {
-	if !g.Compressed {
+// TierRange returns those of them that it reads from one tier.
+func (g Geometry) TierRange(tier, position int) (first, end int) {
+	return g.aged(position, g.Age(tier), g.Age(tier+1))
+}
+
+func (g Geometry) aged(position, from, below int) (first, end int) {
+	next := position/g.PageTokens + 1
+	if first, end = max(next-below, g.SinkPages), next-from; end <= first {
 		return 0, 0
 	}
-	first = max(start/g.PageTokens, g.SinkPages)
-	return first, max(first, (start+count)/g.PageTokens)
+	return first, end
+}
+
+// Filled returns the pages, first to end-1, that must be encoded into a tier after
+// count tokens were written from position start. Tier 0 takes a page from the exact
+// pool as it fills. A later tier takes it from the tier before, one token before
+// it is first read there.
+func (g Geometry) Filled(tier, start, count int) (first, end int) {
+	lag := 0
+	if tier > 0 || g.Tiers == 0 {
+		lag = g.Age(tier) - 1
+	}
+	if first, end = max(start/g.PageTokens-lag, g.SinkPages), (start+count)/g.PageTokens-lag; end <= first {
+		return 0, 0
+	}
+	return first, end
 }
 
 // Counts is a number of pages in each pool.
-type Counts struct{ Exact, Cold int }
+type Counts struct {
+	Exact int
+	Cold  [MaxTiers]int
+}
