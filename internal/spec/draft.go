@@ -14,9 +14,9 @@ func Draft(headDim, group int, kv string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if headDim < headDimStep || headDim > maxHeadDim || headDim%headDimStep != 0 {
-		return "", fmt.Errorf("the model's head dim is %d, and kernels need a multiple of %d up to %d; run it with `--device cpu --kv f16`",
-			headDim, headDimStep, maxHeadDim)
+	if !validHeadDim(int64(headDim)) {
+		return "", fmt.Errorf("the model's head dim is %d, and kernels need %s; run it with `--device cpu --kv f16`",
+			headDim, headDims)
 	}
 	if group < 1 || group > maxGroup {
 		return "", fmt.Errorf("the model has %d query heads per KV head, and kernels serve 1 to %d; run it with `--device cpu --kv f16`", group, maxGroup)

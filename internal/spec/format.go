@@ -4,13 +4,13 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strings"
 )
 
 const (
-	maxBits      = 4
-	maxIndexBits = 8
-	defaultSeed  = 1
+	defaultSeed = 1
+	maxPageRank = 32
 )
 
 // Names reach generated source and file names.
@@ -63,11 +63,10 @@ func (r *reader) define(d *definition) {
 }
 
 func (r *reader) readFormat(entry field) Format {
-	o := r.object(entry.value, "a format", "code", "bits", "dims", "scale", "transform", "seed")
-	o.require("code", "add `code: codebook`, `code: f16` or `code: bf16`")
+	o := r.object(entry.value, "a format", slices.Concat(codingKeys, []string{"transform", "seed", "basis", "rank", "outliers"})...)
 	f := Format{
 		Name:      entry.key,
-		Code:      o.choice("code", "", "f16", "bf16", "codebook"),
+		Coding:    readCoding(o),
 		Transform: o.choice("transform", "none", "none", "hadamard"),
 		Seed: uint32(o.whole("seed", defaultSeed, "use a whole number from 0 to 4294967295",
 			func(v int64) bool { return v >= 0 && v <= math.MaxUint32 })),
@@ -75,46 +74,50 @@ func (r *reader) readFormat(entry field) Format {
 	if seed := o.values["seed"]; seed != nil && f.Transform == "none" && !o.misspelt["transform"] {
 		o.add(seed.at, "seed has no effect without a transform", "add `transform: hadamard`, or remove seed")
 	}
-	switch f.Code {
-	case "":
-	case "codebook":
-		readCodebook(o, &f)
-	default:
-		readFloatCode(o, &f)
+	readBasis(o, &f)
+	if n := o.values["outliers"]; n != nil {
+		readOutliers(r.object(n, "outliers", slices.Concat([]string{"channels"}, codingKeys)...), &f)
+	}
+	if o.values["basis"] != nil || o.values["outliers"] != nil {
+		refuseBF16(o, f.Coding)
 	}
 	return f
 }
 
-func readFloatCode(o *object, f *Format) {
-	remedy := "remove it, or use `code: codebook`"
-	f.Bits = float64(o.whole("bits", 16, f.Code+" takes 16 bits, so "+remedy, func(v int64) bool { return v == 16 }))
-	f.Scale = "none"
-	if n := o.values["scale"]; n != nil && n.text != f.Scale {
-		o.add(n.at, "code "+f.Code+" has no scale", remedy)
+func readBasis(o *object, f *Format) {
+	if o.values["basis"] == nil {
+		if rank := o.values["rank"]; rank != nil && !o.misspelt["basis"] {
+			o.add(rank.at, "rank has no effect without a basis", "add `basis: calibrated`, `basis: rope_pairs` or `basis: page`, or remove rank")
+		}
+		return
 	}
-	if n := o.values["dims"]; n != nil {
-		o.add(n.at, "code "+f.Code+" has no dims", remedy)
+	f.Basis = o.choice("basis", "", "calibrated", "rope_pairs", "page")
+	o.require("rank", "add the channels that the basis keeps, such as `rank: 32`")
+	if f.Basis == "page" {
+		f.Rank = int(o.whole("rank", 0, "with basis page, use 16 or 32",
+			func(v int64) bool { return v == blockChannels || v == maxPageRank }))
+		return
+	}
+	f.Rank = o.multiple("rank", 0, blockChannels, maxHeadDim-blockChannels)
+}
+
+func readOutliers(o *object, f *Format) {
+	o.require("channels", "add how many channels get this code, such as `channels: 16`")
+	f.Outliers = Outliers{o.multiple("channels", 0, blockChannels, maxHeadDim-blockChannels), readCoding(o)}
+	refuseBF16(o, f.Outliers.Coding)
+	switch {
+	case f.Basis == "page":
+		o.add(o.at, "outliers cannot go with basis page, whose channels differ from page to page",
+			"remove outliers, or use `basis: calibrated`")
+	case f.Rank > 0 && f.Outliers.Channels >= f.Rank:
+		o.refuse("channels", fmt.Sprintf("the basis keeps %d channels, so use fewer than that", f.Rank))
 	}
 }
 
-func readCodebook(o *object, f *Format) {
-	f.Scale = o.choice("scale", "token", "token")
-	f.Dims = int(o.whole("dims", 1, "use 1, 2 or 4", func(v int64) bool { return v == 1 || v == 2 || v == 4 }))
-	o.require("bits", "add the bits per value, such as `bits: 4`")
-	n := o.values["bits"]
-	if n == nil || f.Dims == 0 || o.misspelt["dims"] {
-		return
+func refuseBF16(o *object, c Coding) {
+	if c.Code == "bf16" {
+		o.add(o.values["code"].at, "code bf16 cannot go with a basis or outliers, whose keys are scored in f16", "use `code: f16`")
 	}
-	f.Bits, _ = n.number()
-	var allowed []string
-	for indexBits := f.Dims; indexBits <= min(maxIndexBits, maxBits*f.Dims); indexBits++ {
-		bits := float64(indexBits) / float64(f.Dims)
-		if bits == f.Bits {
-			return
-		}
-		allowed = append(allowed, fmt.Sprint(bits))
-	}
-	o.refuse("bits", fmt.Sprintf("with dims %d, use %s", f.Dims, oneOf(allowed)))
 }
 
 // format resolves the name at key.

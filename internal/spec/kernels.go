@@ -6,32 +6,45 @@ import (
 )
 
 const (
-	headDimStep   = 32
-	maxHeadDim    = 256
+	blockChannels = 16
+	minHeadDim    = 32
+	maxHeadDim    = 512
 	maxGroup      = 32
 	tileTokens    = 16
 	maxPageTokens = 128
 	minAlign      = 16
 	defaultAlign  = 32
 	maxAlign      = 65536
+	maxWindow     = 1 << 30
+	// A soft cap and a score scale are passed to kernels as float32.
+	minFactor, maxFactor = 1e-6, 1e6
 )
+
+var headDims = fmt.Sprintf("a multiple of %d from %d to %d", blockChannels, minHeadDim, maxHeadDim)
+
+func validHeadDim(v int64) bool { return v >= minHeadDim && v <= maxHeadDim && v%blockChannels == 0 }
 
 func (r *reader) readAttention(section *node) {
 	for _, entry := range r.entries(section, "attention") {
-		o := r.object(entry, "an attention entry", "head_dim", "group", "keys", "values", "page")
+		o := r.object(entry, "an attention entry", "head_dim", "group", "keys", "values", "page", "window", "softcap", "scale")
 		o.require("head_dim", "add the channels in a head, such as `head_dim: 128`")
 		o.require("group", "add the query heads per KV head, such as `group: 4`")
 		a := Attention{
-			HeadDim:    o.multiple("head_dim", 0, headDimStep, maxHeadDim),
+			HeadDim:    int(o.whole("head_dim", 0, "use "+headDims, validHeadDim)),
 			Group:      o.multiple("group", 0, 1, maxGroup),
 			Keys:       r.format(o, "keys"),
 			Values:     r.format(o, "values"),
 			PageTokens: tileTokens,
 			Align:      defaultAlign,
+			Window:     o.multiple("window", 0, 1, maxWindow),
+			SoftCap:    o.between("softcap", minFactor, maxFactor),
+			ScoreScale: o.between("scale", minFactor, maxFactor),
 		}
 		if page := o.values["page"]; page != nil && page.kind != emptyKind {
 			readPage(r.object(page, "page", "tokens", "align"), &a)
 		}
+		o.misfit("keys", keysMisfit(a.Keys, a.HeadDim, a.PageTokens))
+		o.misfit("values", valuesMisfit(a.Values))
 		r.checkPairName(o.at, a)
 		r.spec.Attention = appendOnce(r.spec.Attention, a)
 	}

@@ -76,6 +76,27 @@ func (o *object) multiple(key string, fallback, step, most int64) int {
 	return int(o.whole(key, fallback, remedy, func(v int64) bool { return v >= step && v <= most && v%step == 0 }))
 }
 
+// between reads a number from least to most, or zero if there is none.
+func (o *object) between(key string, least, most float64) float64 {
+	n := o.values[key]
+	if n == nil {
+		return 0
+	}
+	v, ok := n.number()
+	if !ok || v < least || v > most {
+		o.refuse(key, fmt.Sprintf("use a number from %g to %g, or remove it", least, most))
+		return 0
+	}
+	return v
+}
+
+// misfit reports m, unless it is nil, at the format that key names.
+func (o *object) misfit(key string, m *misfit) {
+	if m != nil {
+		o.add(o.values[key].at, m.cause, m.remedy)
+	}
+}
+
 // choice returns the word at key, or fallback if there is none. If the value
 // is not among the words, it adds a problem and returns "".
 func (o *object) choice(key, fallback string, words ...string) string {

@@ -1,0 +1,35 @@
+package spec
+
+import "fmt"
+
+// misfit is why a format cannot serve an attention entry.
+type misfit struct{ cause, remedy string }
+
+// valuesMisfit and keysMisfit are the rules of kernel.Format.Fits. They return nil if the format fits.
+func valuesMisfit(f Format) *misfit {
+	switch {
+	case f.Basis != "":
+		return &misfit{fmt.Sprintf("format %q has a basis, which is for keys: only scores can be taken in the projected space", f.Name),
+			"give the values a format without one"}
+	case f.Outliers.Channels > 0:
+		return &misfit{fmt.Sprintf("format %q has outliers, which are for keys: calibration orders only their channels", f.Name),
+			"give the values a format without them"}
+	}
+	return nil
+}
+
+// keysMisfit passes over a head dim or page size of zero, which has been refused already.
+func keysMisfit(f Format, headDim, pageTokens int) *misfit {
+	switch {
+	case headDim > 0 && f.Rank >= headDim:
+		return &misfit{fmt.Sprintf("format %q has rank %d, which drops nothing at head dim %d", f.Name, f.Rank, headDim),
+			"use a lower rank, or no basis"}
+	case headDim > 0 && f.Outliers.Channels >= headDim:
+		return &misfit{fmt.Sprintf("format %q has %d outlier channels, which leaves none of head dim %d", f.Name, f.Outliers.Channels, headDim),
+			"use fewer"}
+	case pageTokens > 0 && f.Basis == "page" && f.Rank >= pageTokens:
+		return &misfit{fmt.Sprintf("format %q stores %d basis rows in each page, no fewer than its %d tokens", f.Name, f.Rank, pageTokens),
+			fmt.Sprintf("use longer pages, such as `page: {tokens: %d}`", maxPageTokens)}
+	}
+	return nil
+}
