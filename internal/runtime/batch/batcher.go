@@ -19,6 +19,7 @@ type Batcher struct {
 	limits    Limits
 	geometry  pages.Geometry
 	allocator *pages.Allocator
+	pools     pages.Counts
 	capacity  int
 
 	byID    map[int]*sequence
@@ -39,6 +40,7 @@ func New(limits Limits, geometry pages.Geometry, pools pages.Counts) *Batcher {
 		limits:    limits,
 		geometry:  geometry,
 		allocator: pages.NewAllocator(geometry, pools),
+		pools:     pools,
 		capacity:  geometry.Capacity(pools),
 		byID:      map[int]*sequence{},
 		step:      Step{Chunks: make([]Chunk, 0, limits.Sequences)},
@@ -85,6 +87,9 @@ func (b *Batcher) Cancel(id int) {
 // Preemptions returns how often a sequence has lost its pages.
 func (b *Batcher) Preemptions() int { return b.preemptions }
 
+// Held returns the pages in use. Between Next and Commit, that is the step's peak.
+func (b *Batcher) Held() pages.Counts { return b.pools.Minus(b.allocator.Free()) }
+
 // Next plans a step, valid until Commit. It returns nil when no request is left.
 func (b *Batcher) Next() *Step {
 	b.step.Chunks, b.scheduled, b.rows = b.step.Chunks[:0], b.scheduled[:0], 0
@@ -120,13 +125,13 @@ func (b *Batcher) schedule(s *sequence) bool {
 		return false
 	}
 	chunk := Chunk{Tokens: s.tokens[start : start+count], Start: start, Exact: s.table.Exact, Cold: s.table.Cold}
-	if count == pending {
+	if count == pending && !s.PromptOnly {
 		chunk.Sample, chunk.Temperature, chunk.Seed = true, s.Temperature, s.drawSeed()
 	}
 	b.step.Chunks = append(b.step.Chunks, chunk)
 	b.scheduled = append(b.scheduled, s)
 	b.rows += count
-	return chunk.Sample
+	return count == pending
 }
 
 // admit starts the first waiting sequence if all its tokens fit in the free
@@ -166,6 +171,9 @@ func (b *Batcher) Commit(sampled []Sampled) ([]Event, error) {
 	b.events = b.events[:0]
 	for i, s := range b.scheduled {
 		b.allocator.Trim(&s.table)
+		if s.PromptOnly && !s.ended && s.pending() == 0 {
+			b.end(s)
+		}
 		if !b.step.Chunks[i].Sample {
 			continue
 		}

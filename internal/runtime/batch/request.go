@@ -20,6 +20,8 @@ type Request struct {
 	Stop        []int32
 	Temperature float32
 	Seed        uint64
+	// PromptOnly computes the prompt, which may fill the context, and yields no event.
+	PromptOnly bool
 }
 
 // The reasons for which a request is refused.
@@ -37,7 +39,9 @@ func (r *Request) Check(context int) error {
 	switch {
 	case len(r.Prompt) == 0:
 		return ErrEmpty
-	case len(r.Prompt) >= context:
+	case r.PromptOnly && len(r.Prompt) > context:
+		return fmt.Errorf("%w: it has %d tokens, and the context is %d", ErrTooLong, len(r.Prompt), context)
+	case !r.PromptOnly && len(r.Prompt) >= context:
 		return fmt.Errorf("%w: it has %d tokens, and a context of %d allows %d and one to generate",
 			ErrTooLong, len(r.Prompt), context, context-1)
 	case r.MaxTokens < 0:
@@ -56,6 +60,9 @@ func CheckTemperature(temperature float32) error {
 
 // Longest returns the length at which the sequence ends, if nothing stops it.
 func (r *Request) Longest(context int) int {
+	if r.PromptOnly {
+		return len(r.Prompt)
+	}
 	if r.MaxTokens == 0 {
 		return context
 	}
@@ -65,7 +72,7 @@ func (r *Request) Longest(context int) int {
 // Cached returns the number of tokens that the cache must be able to hold for
 // the request. The last token of a sequence is never fed back.
 func (r *Request) Cached(context int) int {
-	if r.MaxTokens == 0 {
+	if r.MaxTokens == 0 || r.PromptOnly {
 		return len(r.Prompt)
 	}
 	return r.Longest(context) - 1

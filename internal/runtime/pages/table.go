@@ -4,37 +4,48 @@ import "slices"
 
 // Table maps one sequence's page numbers to pages of each pool, or to None.
 type Table struct {
-	// Exact and Cold reach to the page of the last token. Cold is empty for
-	// the exact cache.
-	Exact, Cold []int32
-	tokens      int
-	// trimmed is the page before which only sink pages are still exact.
+	// Exact, and Cold for each tier in use, reach to the page of the last token.
+	Exact  []int32
+	Cold   [MaxTiers][]int32
+	tokens int
+	// trimmed is the number of tokens at the last Trim.
 	trimmed int
 }
 
 // Tokens returns the number of tokens that the table has pages for.
 func (t *Table) Tokens() int { return t.tokens }
 
-// Allocator fills page tables from the two pools.
+// Allocator fills page tables from the pools.
 type Allocator struct {
-	geometry    Geometry
-	exact, cold *Pool
+	geometry Geometry
+	exact    *Pool
+	cold     [MaxTiers]*Pool
 }
 
 // NewAllocator returns an allocator whose pages are all free.
 func NewAllocator(geometry Geometry, counts Counts) *Allocator {
-	return &Allocator{geometry: geometry, exact: NewPool(counts.Exact), cold: NewPool(counts.Cold)}
+	a := &Allocator{geometry: geometry, exact: NewPool(counts.Exact)}
+	for tier, count := range counts.Cold {
+		a.cold[tier] = NewPool(count)
+	}
+	return a
 }
 
 // Free returns the number of free pages in each pool.
-func (a *Allocator) Free() Counts { return Counts{Exact: a.exact.Free(), Cold: a.cold.Free()} }
+func (a *Allocator) Free() Counts {
+	free := Counts{Exact: a.exact.Free()}
+	for tier, pool := range a.cold {
+		free.Cold[tier] = pool.Free()
+	}
+	return free
+}
 
 // Presize lets a table grow to tokens without allocating host memory.
 func (a *Allocator) Presize(t *Table, tokens int) {
-	more := max(0, a.geometry.pagesOf(tokens)-len(t.Exact))
+	more := max(0, a.geometry.PagesOf(tokens)-len(t.Exact))
 	t.Exact = slices.Grow(t.Exact, more)
-	if a.geometry.Compressed {
-		t.Cold = slices.Grow(t.Cold, more)
+	for tier := range a.geometry.Tiers {
+		t.Cold[tier] = slices.Grow(t.Cold[tier], more)
 	}
 }
 
@@ -42,48 +53,59 @@ func (a *Allocator) Presize(t *Table, tokens int) {
 func (a *Allocator) Room(t *Table) int {
 	g := a.geometry
 	end := (len(t.Exact) + a.exact.Free()) * g.PageTokens
-	if g.Compressed {
-		next, _ := g.Filled(t.tokens, 0)
-		end = min(end, (next+a.cold.Free()+1)*g.PageTokens-1)
+	for tier := range g.Tiers {
+		next := max(t.tokens/g.PageTokens-g.lag(tier), g.SinkPages)
+		end = min(end, g.before(tier, next+a.cold[tier].Free()))
 	}
 	return end - t.tokens
 }
 
-// Grow adds the pages that count more tokens write and fill. With too little
-// room it returns ErrExhausted and changes nothing.
+// Grow adds the pages that count more tokens write, and those that they cause to
+// be encoded. With too little room it returns ErrExhausted and changes nothing.
 func (a *Allocator) Grow(t *Table, count int) error {
 	if count > a.Room(t) {
 		return ErrExhausted
 	}
-	for len(t.Exact) < a.geometry.pagesOf(t.tokens+count) {
+	g := a.geometry
+	for len(t.Exact) < g.PagesOf(t.tokens+count) {
 		t.Exact = append(t.Exact, a.exact.take())
-		if a.geometry.Compressed {
-			t.Cold = append(t.Cold, None)
+		for tier := range g.Tiers {
+			t.Cold[tier] = append(t.Cold[tier], None)
 		}
 	}
-	first, end := a.geometry.Filled(t.tokens, count)
-	for page := first; page < end; page++ {
-		t.Cold[page] = a.cold.take()
+	for tier := range g.Tiers {
+		first, end := g.Filled(tier, t.tokens, count)
+		for page := first; page < end; page++ {
+			t.Cold[tier][page] = a.cold[tier].take()
+		}
 	}
 	t.tokens += count
 	return nil
 }
 
-// Trim releases the exact pages that no later token reads. Call it once the
-// step that the table grew for is done.
+// Trim releases each page from the forms that it has outgrown; by then it is
+// encoded in the next. Call it once the step that the table grew for is done.
 func (a *Allocator) Trim(t *Table) {
-	first, end := a.geometry.ColdRange(t.tokens)
-	for page := max(first, t.trimmed); page < end; page++ {
-		a.exact.Release(t.Exact[page])
-		t.Exact[page] = None
+	g := a.geometry
+	pool, younger := a.exact, t.Exact
+	for tier := range g.Tiers {
+		_, done := g.aged(t.trimmed, g.Age(tier), Forever)
+		first, end := g.aged(t.tokens, g.Age(tier), Forever)
+		for page := max(first, done); page < end; page++ {
+			pool.Release(younger[page])
+			younger[page] = None
+		}
+		pool, younger = a.cold[tier], t.Cold[tier]
 	}
-	t.trimmed = end
+	t.trimmed = t.tokens
 }
 
 // Release gives back all of a table's pages and empties it.
 func (a *Allocator) Release(t *Table) {
 	releaseAll(a.exact, t.Exact)
-	releaseAll(a.cold, t.Cold)
+	for tier, pool := range a.cold {
+		releaseAll(pool, t.Cold[tier])
+	}
 	*t = Table{}
 }
 
