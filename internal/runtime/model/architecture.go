@@ -10,8 +10,10 @@ import (
 // architecture maps one family's config and tensor names onto the shared blocks.
 type architecture struct {
 	// name is the family's entry in a config's "architectures".
-	name    string
-	shape   func(config []byte) (*Shape, error)
+	name     string
+	describe describer
+	// shape and weights are nil for a family that Kerf cannot run.
+	shape   func(config []byte, d *Description) (*Shape, error)
 	weights func(shape *Shape, from tensorSource) *Weights
 }
 
@@ -27,18 +29,37 @@ func register(arch architecture) {
 	architectures[arch.name] = arch
 }
 
-// findArchitecture returns the first of names that is supported.
+func architectureNames(config []byte) ([]string, error) {
+	var file struct {
+		Architectures []string `json:"architectures"`
+	}
+	err := decode(config, &file)
+	return file.Architectures, err
+}
+
+// findArchitecture returns the first of names that Kerf runs.
 func findArchitecture(names []string) (architecture, error) {
+	runnable := maps.Clone(architectures)
+	maps.DeleteFunc(runnable, func(_ string, arch architecture) bool { return arch.shape == nil })
+	return find(names, runnable, "Kerf supports")
+}
+
+// findDescribed returns the first of names whose attention Kerf knows.
+func findDescribed(names []string) (architecture, error) {
+	return find(names, architectures, "Kerf reads the configs of")
+}
+
+func find(names []string, among map[string]architecture, offer string) (architecture, error) {
 	for _, name := range names {
-		if arch, ok := architectures[name]; ok {
+		if arch, ok := among[name]; ok {
 			return arch, nil
 		}
 	}
-	supported := strings.Join(slices.Sorted(maps.Keys(architectures)), ", ")
+	offer += " " + strings.Join(slices.Sorted(maps.Keys(among)), ", ")
 	if len(names) == 0 {
-		return architecture{}, fmt.Errorf(`"architectures" is missing or empty; Kerf supports %s`, supported)
+		return architecture{}, fmt.Errorf(`"architectures" is missing or empty; %s`, offer)
 	}
-	return architecture{}, fmt.Errorf("architecture %q is not supported; Kerf supports %s", names[0], supported)
+	return architecture{}, fmt.Errorf("architecture %q is not supported; %s", names[0], offer)
 }
 
 // unsupported reports a field that asks for mathematics that Kerf lacks.

@@ -28,22 +28,24 @@ type Config struct {
 	Stop []int32
 	// Temperature is the model's default, or zero if it does not sample.
 	Temperature float32
+	// Ignored names the settings of the generation config that would change the
+	// output, and that Kerf does not apply.
+	Ignored []string
 }
 
 // ReadConfig reads a model folder's config and, if it has one, its generation
 // config.
 func ReadConfig(dir string) (*Config, error) {
-	path := filepath.Join(dir, ConfigFile)
-	data, err := textfile.Read(path, maxConfigBytes)
+	data, err := readConfigFile(dir)
 	if err != nil {
 		return nil, err
 	}
 	config, err := parseConfig(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fmt.Errorf("%s: %w", filepath.Join(dir, ConfigFile), err)
 	}
 
-	path = filepath.Join(dir, GenerationFile)
+	path := filepath.Join(dir, GenerationFile)
 	data, err = textfile.Read(path, maxConfigBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		return config, nil
@@ -57,18 +59,28 @@ func ReadConfig(dir string) (*Config, error) {
 	return config, nil
 }
 
+func readConfigFile(dir string) ([]byte, error) {
+	data, err := textfile.Read(filepath.Join(dir, ConfigFile), maxConfigBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s is not a model folder: it has no %s", dir, ConfigFile)
+	}
+	return data, err
+}
+
 func parseConfig(data []byte) (*Config, error) {
-	var common struct {
-		Architectures []string `json:"architectures"`
-	}
-	if err := decode(data, &common); err != nil {
-		return nil, err
-	}
-	arch, err := findArchitecture(common.Architectures)
+	names, err := architectureNames(data)
 	if err != nil {
 		return nil, err
 	}
-	shape, err := arch.shape(data)
+	arch, err := findArchitecture(names)
+	if err != nil {
+		return nil, err
+	}
+	d, err := arch.describe(data)
+	if err != nil {
+		return nil, err
+	}
+	shape, err := arch.shape(data, d)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +93,11 @@ func (c *Config) parseGeneration(data []byte) error {
 	generation := struct {
 		DoSample    bool    `json:"do_sample"`
 		Temperature float32 `json:"temperature"`
-	}{Temperature: 1}
+		TopP        float64 `json:"top_p"`
+		TopK        int     `json:"top_k"`
+		MinP        float64 `json:"min_p"`
+		Penalty     float64 `json:"repetition_penalty"`
+	}{Temperature: 1, TopP: 1, Penalty: 1}
 	if err := decode(data, &generation); err != nil {
 		return err
 	}
@@ -91,6 +107,17 @@ func (c *Config) parseGeneration(data []byte) error {
 		}
 		c.Temperature = generation.Temperature
 	}
+	for name, matters := range map[string]bool{
+		"top_p":              generation.DoSample && generation.TopP < 1,
+		"top_k":              generation.DoSample && generation.TopK > 0,
+		"min_p":              generation.DoSample && generation.MinP > 0,
+		"repetition_penalty": generation.Penalty != 1,
+	} {
+		if matters {
+			c.Ignored = append(c.Ignored, name)
+		}
+	}
+	slices.Sort(c.Ignored)
 	return c.parseStop(data)
 }
 
@@ -119,9 +146,17 @@ func (c *Config) parseStop(data []byte) error {
 
 func isNull(value json.RawMessage) bool { return len(value) == 0 || string(value) == "null" }
 
-// decode is json.Unmarshal with errors in the file's terms rather than Go's.
-func decode(data []byte, into any) error {
-	err := json.Unmarshal(data, into)
+// decode is json.Unmarshal into each target, with errors in the file's terms rather than Go's.
+func decode(data []byte, targets ...any) error {
+	for _, target := range targets {
+		if err := json.Unmarshal(data, target); err != nil {
+			return reword(err, data)
+		}
+	}
+	return nil
+}
+
+func reword(err error, data []byte) error {
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		line := 1 + bytes.Count(data[:syntax.Offset], []byte("\n"))
 		return fmt.Errorf("line %d is not valid JSON: %w", line, err)
@@ -130,12 +165,12 @@ func decode(data []byte, into any) error {
 		if mismatch.Field == "" {
 			return errors.New("the file must hold a JSON object")
 		}
-		return fmt.Errorf("%s must be %s, and is a JSON %s", mismatch.Field, describe(mismatch.Type), mismatch.Value)
+		return fmt.Errorf("%s must be %s, and is a JSON %s", mismatch.Field, typeName(mismatch.Type), mismatch.Value)
 	}
 	return err
 }
 
-func describe(t reflect.Type) string {
+func typeName(t reflect.Type) string {
 	switch t.Kind() {
 	case reflect.Bool:
 		return "true or false"

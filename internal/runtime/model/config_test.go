@@ -27,8 +27,13 @@ func writeFile(t *testing.T, path, text string) {
 	}
 }
 
-// read reads the tiny config with some fields replaced.
 func read(t *testing.T, fields, generation string) (*Config, error) {
+	t.Helper()
+	return ReadConfig(tinyFolder(t, fields, generation))
+}
+
+// tinyFolder holds the tiny config with some fields replaced.
+func tinyFolder(t *testing.T, fields, generation string) string {
 	t.Helper()
 	all := map[string]json.RawMessage{}
 	for _, text := range []string{tinyConfig, "{" + fields + "}"} {
@@ -42,7 +47,7 @@ func read(t *testing.T, fields, generation string) (*Config, error) {
 	if generation != "" {
 		writeFile(t, filepath.Join(dir, GenerationFile), generation)
 	}
-	return ReadConfig(dir)
+	return dir
 }
 
 func mustRead(t *testing.T, fields, generation string) *Config {
@@ -124,11 +129,36 @@ func TestGeneration(t *testing.T) {
 	}
 }
 
+func TestIgnoredSettingsAreNamed(t *testing.T) {
+	for generation, want := range map[string]string{
+		`{"do_sample": true, "top_p": 0.9, "top_k": 20, "min_p": 0.1}`: "min_p top_k top_p",
+		`{"do_sample": true, "top_p": 1.0, "top_k": 0, "min_p": null}`: "",
+		`{"top_p": 0.9, "repetition_penalty": 1.1}`:                    "repetition_penalty",
+	} {
+		if got := strings.Join(mustRead(t, "", generation).Ignored, " "); got != want {
+			t.Errorf("%s: got %q, want %q", generation, got, want)
+		}
+	}
+}
+
+func TestMistralWindows(t *testing.T) {
+	for fields, want := range map[string][]int{
+		`"max_position_embeddings": 32768`: {4096, 4096},
+		`"sliding_window": null`:           nil,
+		`"sliding_window": 8, "layer_types": ["full_attention", "sliding_attention"]`: {0, 8},
+	} {
+		got := mustRead(t, `"architectures": ["MistralForCausalLM"], "num_key_value_heads": 2, `+fields, "").Shape.Windows
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Errorf("%s: %s", fields, diff)
+		}
+	}
+}
+
 func TestRefusalsNameTheField(t *testing.T) {
 	for fields, want := range map[string]string{
-		`"architectures": ["GPT2LMHeadModel"]`: `"GPT2LMHeadModel" is not supported; Kerf supports LlamaForCausalLM, MistralForCausalLM`,
-		`"architectures": null`:                `"architectures" is missing`,
-		`"architectures": ["MistralForCausalLM"], "max_position_embeddings": 32768`: "sliding_window is 4096",
+		`"architectures": ["GPT2LMHeadModel"]`:  `"GPT2LMHeadModel" is not supported; Kerf supports LlamaForCausalLM, MistralForCausalLM`,
+		`"architectures": null`:                 `"architectures" is missing`,
+		`"architectures": ["Qwen2ForCausalLM"]`: `"Qwen2ForCausalLM" is not supported; Kerf supports LlamaForCausalLM, MistralForCausalLM`,
 
 		`"attention_bias": true`:                                 "attention_bias is true",
 		`"mlp_bias": true`:                                       "mlp_bias is true",
@@ -171,7 +201,9 @@ func TestRegisteringTwicePanics(t *testing.T) {
 	register(architecture{name: llamaName})
 }
 
-func TestPublishedConfigs(t *testing.T) {
+// publishedRows returns the rows of expected.tsv, less its header.
+func publishedRows(t *testing.T) [][]string {
+	t.Helper()
 	table, err := os.ReadFile(filepath.Join(sharedConfigs, "expected.tsv"))
 	if err != nil {
 		t.Skip("no shared configs")
@@ -182,9 +214,13 @@ func TestPublishedConfigs(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, row := range rows[1:] {
+	return rows[1:]
+}
+
+func TestPublishedConfigs(t *testing.T) {
+	for _, row := range publishedRows(t) {
 		config, err := ReadConfig(filepath.Join(sharedConfigs, row[0]))
-		if _, supported := architectures[row[1]]; !supported {
+		if architectures[row[1]].shape == nil {
 			expectError(t, err, row[1])
 			continue
 		}

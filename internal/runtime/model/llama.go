@@ -1,15 +1,30 @@
 package model
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 const llamaName = "LlamaForCausalLM"
 
 func init() {
-	register(architecture{name: llamaName, shape: llamaShape, weights: llamaWeights})
+	register(architecture{name: llamaName, describe: describeLlama, shape: readDecoder, weights: llamaWeights})
 }
 
-func llamaShape(config []byte) (*Shape, error) {
-	return readDecoder(config, decoderConfig{Context: 2048})
+// Transformers would ignore a window in a Llama config, so one is refused as ambiguous.
+func describeLlama(config []byte) (*Description, error) {
+	c := attentionConfig{Context: 2048}
+	if err := decode(config, &c); err != nil {
+		return nil, err
+	}
+	const runs = "Llama with full attention; a model with windows is a MistralForCausalLM"
+	if window := valueOr(c.SlidingWindow, c.Context); window < c.Context {
+		return nil, unsupported("sliding_window", window, runs)
+	}
+	if i := slices.Index(c.LayerTypes, slidingAttention); i >= 0 {
+		return nil, unsupported(fmt.Sprintf("layer_types[%d]", i), slidingAttention, runs)
+	}
+	return c.describe(func(int) bool { return false })
 }
 
 func llamaWeights(s *Shape, from tensorSource) *Weights {

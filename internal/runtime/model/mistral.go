@@ -1,11 +1,14 @@
 package model
 
 func init() {
-	register(architecture{name: "MistralForCausalLM", shape: mistralShape, weights: llamaWeights})
+	register(architecture{name: "MistralForCausalLM", describe: describeMistral, shape: readDecoder, weights: llamaWeights})
 }
 
-// mistralShape differs from Llama's in its defaults: a config that does not
-// mention the sliding window has one.
-func mistralShape(config []byte) (*Shape, error) {
-	return readDecoder(config, decoderConfig{Context: 131072, KVHeads: new(8), SlidingWindow: new(4096)})
+// A Mistral config that does not mention the sliding window has one.
+func describeMistral(config []byte) (*Description, error) {
+	c := attentionConfig{Context: 131072, KVHeads: new(8), SlidingWindow: new(4096)}
+	if err := decode(config, &c); err != nil {
+		return nil, err
+	}
+	return c.describe(func(int) bool { return c.SlidingWindow != nil })
 }

@@ -1,0 +1,54 @@
+package model
+
+import (
+	"fmt"
+	"path/filepath"
+)
+
+// Description is what a config says of a model's attention, whether or not Kerf can run the model.
+type Description struct {
+	Architecture string
+	Layers       int
+	// SlidingLayers counts the layers with a window, those that share a cache included.
+	SlidingLayers int
+	Hidden        int
+	// Context is the most positions that the model was made for.
+	Context int
+	// KV has the attention of each layer that stores keys and values. Those are the
+	// first layers; any others read their caches. RopeFrequencies is nil unless
+	// ReadConfig accepts the config.
+	KV []Attention
+}
+
+// Describe reads a model folder's config.
+func Describe(dir string) (*Description, error) {
+	data, err := readConfigFile(dir)
+	if err != nil {
+		return nil, err
+	}
+	d, err := parseDescription(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", filepath.Join(dir, ConfigFile), err)
+	}
+	if config, err := parseConfig(data); err == nil {
+		d.KV = config.Shape.Attention()
+	}
+	return d, nil
+}
+
+func parseDescription(data []byte) (*Description, error) {
+	names, err := architectureNames(data)
+	if err != nil {
+		return nil, err
+	}
+	arch, err := findDescribed(names)
+	if err != nil {
+		return nil, err
+	}
+	d, err := arch.describe(data)
+	if err != nil {
+		return nil, err
+	}
+	d.Architecture = arch.name
+	return d, nil
+}
