@@ -1,0 +1,89 @@
+package kvplan
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// Flags is a cache as a command line gives it.
+type Flags struct {
+	// KV is a format, KEYS/VALUES, or else the path of a plan.
+	KV string
+	// Calibration is a file of moments, or a plan that names one.
+	Calibration string
+	PageTokens  int
+}
+
+// File returns the plan that the flags stand for. They may add to a plan file, but
+// not contradict it.
+func (o Flags) File(lib *kernel.Library) (*File, error) {
+	if o.PageTokens != 0 && !validPageTokens(o.PageTokens) {
+		return nil, fmt.Errorf("--page-tokens is %d; %s", o.PageTokens, pageTokensRemedy)
+	}
+	f, err := fromKV(lib, o.KV)
+	if err != nil {
+		return nil, err
+	}
+	if o.PageTokens != 0 {
+		if f.PageTokens != 0 && f.PageTokens != o.PageTokens {
+			return nil, fmt.Errorf("%s: page_tokens is %d, and --page-tokens %d; remove one", f.at.of("page_tokens"), f.PageTokens, o.PageTokens)
+		}
+		f.PageTokens = o.PageTokens
+	}
+	if o.Calibration == "" {
+		return f, nil
+	}
+	if f.Calibration != "" {
+		return nil, fmt.Errorf("%s: the plan has a calibration of its own; remove it or --calibration", f.at.of("calibration"))
+	}
+	if f.Calibration, err = momentsOf(o.Calibration); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+func fromKV(lib *kernel.Library, kv string) (*File, error) {
+	keys, values, split := strings.Cut(kv, "/")
+	if !split {
+		values = keys
+	}
+	unknown := keys
+	if lib.Format(keys) != nil {
+		if unknown = values; lib.Format(values) != nil {
+			return &File{Keys: keys, Values: values}, nil
+		}
+	}
+	if _, err := os.Stat(kv); !errors.Is(err, fs.ErrNotExist) {
+		return Load(kv)
+	}
+	if isYAML(kv) {
+		return nil, fmt.Errorf("--kv: there is no plan file %s", kv)
+	}
+	return nil, fmt.Errorf("--kv: no format is named %q; give one of %s, two of them as KEYS/VALUES, a plan file, "+
+		"or --kernels with a folder that has it", unknown, formatNames(lib))
+}
+
+func isYAML(path string) bool {
+	extension := strings.ToLower(filepath.Ext(path))
+	return extension == ".yaml" || extension == ".yml"
+}
+
+func momentsOf(path string) (string, error) {
+	if !isYAML(path) {
+		return path, nil
+	}
+	plan, err := Load(path)
+	if err != nil {
+		return "", err
+	}
+	if plan.Calibration == "" {
+		return "", fmt.Errorf("--calibration: the plan %s names no calibration; %s", path, recalibrate)
+	}
+	return plan.calibrationPath(), nil
+}

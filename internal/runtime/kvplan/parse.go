@@ -1,0 +1,180 @@
+package kvplan
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/kerf/kerf/internal/textfile"
+	"github.com/kerf/kerf/internal/yamlfile"
+)
+
+// MaxBytes is the size of the largest plan file.
+const MaxBytes = 256 << 10
+
+// maxTokens bounds the sink, the recent window and each tier, so that the ages
+// that they add up to stay below pages.Forever.
+const maxTokens = 1 << 24
+
+var schema = yamlfile.Schema{
+	Noun:      "plan",
+	Start:     "start with `version: 1`, then name formats for `keys:` and `values:`",
+	Shorten:   "give layers and heads with the same formats one override",
+	MaxScalar: 1024, MaxItems: 2048, MaxKeys: 16384,
+}
+
+// Load reads a plan file, and checks all that does not depend on a model or on kernels.
+func Load(path string) (*File, error) {
+	text, err := textfile.Read(path, MaxBytes)
+	if err != nil {
+		return nil, err
+	}
+	return parse(path, text)
+}
+
+func parse(path string, text []byte) (*File, error) {
+	var problems yamlfile.Problems
+	root := schema.Parse(path, string(text), &problems)
+	if root == nil {
+		return nil, problems.Err()
+	}
+	if root.Kind != yamlfile.Mapping {
+		problems.Add(root.At, "a plan must be a mapping, not "+root.Describe(), schema.Start)
+		return nil, problems.Err()
+	}
+	// The other keys mean nothing under a version that is not ours.
+	if n := root.Get("version"); n != nil {
+		if v, ok := n.Number(); !ok || v != Version {
+			problems.Add(n.At, fmt.Sprintf("version is %s, and this Kerf reads version %d", n.Describe(), Version),
+				"write `version: 1`, or upgrade Kerf")
+			return nil, problems.Err()
+		}
+	}
+	f := readFile(&problems, root)
+	f.path = path
+	if problems.Err() == nil {
+		f.check(&problems)
+	}
+	if err := problems.Err(); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// section is a mapping of a plan.
+type section struct {
+	*yamlfile.Object
+	at places
+}
+
+func readSection(problems *yamlfile.Problems, n *yamlfile.Node, what string, keys ...string) section {
+	s := section{problems.Object(n, what, keys...), places{"": n.At}}
+	for key, value := range s.Values {
+		s.at[key] = value.At
+	}
+	return s
+}
+
+func readFile(problems *yamlfile.Problems, root *yamlfile.Node) *File {
+	s := readSection(problems, root, "a plan",
+		"version", "keys", "values", "sink", "recent", "page_tokens", "calibration", "key_maps", "tiers", "overrides")
+	s.Require("version", "start the file with `version: 1`")
+	f := &File{
+		Keys: s.format("keys"), Values: s.format("values"), Sink: s.tokens("sink"), Recent: s.tokens("recent"),
+		PageTokens:  int(s.Whole("page_tokens", 0, pageTokensRemedy, func(v int64) bool { return validPageTokens(int(v)) })),
+		Calibration: s.word("calibration", "name the file of moments that `kerf calibrate` wrote"),
+		at:          s.at,
+	}
+	if word := s.Choice("key_maps", "", "true", "false"); word != "" {
+		f.KeyMaps = new(word == "true")
+	}
+	for _, n := range problems.Entries(s.Values["tiers"], "tiers") {
+		t := readSection(problems, n, "a tier", "keys", "values", "tokens", "name")
+		f.Tiers = append(f.Tiers, Tier{
+			Name: t.word("name", "use a word, such as warm"), Keys: t.format("keys"), Values: t.format("values"), at: t.at,
+			Tokens: int(t.Whole("tokens", 0, tokensRemedy(1), func(v int64) bool { return v >= 1 && v <= maxTokens })),
+		})
+	}
+	for _, n := range problems.Entries(s.Values["overrides"], "overrides") {
+		o := readSection(problems, n, "an override", "layers", "heads", "tier", "keys", "values")
+		f.Overrides = append(f.Overrides, Override{
+			Layers: o.ranges("layers"), Heads: o.ranges("heads"), Tier: o.word("tier", "use the name of a tier"),
+			Keys: o.format("keys"), Values: o.format("values"), at: o.at,
+		})
+	}
+	return f
+}
+
+func (s section) word(key, remedy string) string {
+	n := s.Values[key]
+	if n == nil {
+		return ""
+	}
+	if n.Text == "" {
+		s.Refuse(key, remedy)
+	}
+	return n.Text
+}
+
+func (s section) format(key string) string { return s.word(key, "name a format, such as vq4") }
+
+func (s section) tokens(key string) *int {
+	if s.Values[key] == nil {
+		return nil
+	}
+	return new(int(s.Whole(key, 0, tokensRemedy(0), func(v int64) bool { return v >= 0 && v <= maxTokens })))
+}
+
+func tokensRemedy(least int) string {
+	return fmt.Sprintf("use a whole number of tokens from %d to %d", least, maxTokens)
+}
+
+const rangesRemedy = "count from 0, and write a number, a rising range such as 4-7, or a list such as [0, 4-7]"
+
+var rangeText = regexp.MustCompile(`^\s*(\d{1,9})(?:\s*-\s*(\d{1,9}))?\s*$`)
+
+func (s section) ranges(key string) Ranges {
+	n := s.Values[key]
+	if n == nil {
+		return nil
+	}
+	items := n.Items
+	if n.Kind != yamlfile.List {
+		items = []*yamlfile.Node{n}
+	} else if len(items) == 0 {
+		s.Add(n.At, key+" cannot be an empty list", "remove the key to choose all")
+	}
+	var set Ranges
+	for _, item := range items {
+		for text := range strings.SplitSeq(item.Text, ",") {
+			r, ok := parseRange(text)
+			if !ok {
+				s.Add(item.At, fmt.Sprintf("%s cannot be %s", key, item.Describe()), rangesRemedy)
+				return nil
+			}
+			set = append(set, r)
+		}
+		// Aliases could otherwise repeat one long list in every override.
+		if len(set) > maxRanges {
+			s.Add(n.At, fmt.Sprintf("%s has more than %d ranges", key, maxRanges), "join neighbours, as in 4-7")
+			return nil
+		}
+	}
+	return set
+}
+
+const maxRanges = 256
+
+func parseRange(text string) (Range, bool) {
+	match := rangeText.FindStringSubmatch(text)
+	if match == nil {
+		return Range{}, false
+	}
+	first, _ := strconv.Atoi(match[1])
+	last, err := strconv.Atoi(match[2])
+	if err != nil {
+		last = first
+	}
+	return Range{first, last}, first <= last
+}
