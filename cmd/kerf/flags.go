@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -13,8 +14,24 @@ import (
 
 // cacheFlags choose the cache's formats and where their kernels come from.
 type cacheFlags struct {
-	KV      string   `name:"kv" default:"f16" placeholder:"KV" help:"Cache format, or KEYS/VALUES (default: f16, the exact cache)."`
-	Kernels []string `sep:"none" placeholder:"DIR" help:"A folder from kerfc build, searched before the built-in kernels. May be repeated."`
+	KV          string   `name:"kv" default:"f16" placeholder:"KV" help:"Cache format, KEYS/VALUES or a plan file (default: f16, the exact cache)."`
+	Calibration string   `placeholder:"FILE" help:"Key statistics from kerf calibrate: its .safetensors file, or the plan that names it."`
+	PageTokens  int      `placeholder:"N" help:"Tokens in a page (default: the kernels', else 16, or 64 for a page basis)."`
+	Kernels     []string `sep:"none" placeholder:"DIR" help:"A folder from kerfc build, searched before the built-in kernels. May be repeated."`
+}
+
+// Validate refuses what an unset shell variable gives, which would run the exact cache.
+func (f *cacheFlags) Validate() error {
+	if f.KV == "" {
+		return errors.New("--kv is empty; give a format, KEYS/VALUES or a plan file")
+	}
+	return nil
+}
+
+func (f *cacheFlags) options(model string, progress io.Writer) engine.Options {
+	return engine.Options{
+		Model: model, KV: f.KV, Calibration: f.Calibration, PageTokens: f.PageTokens, Kernels: f.Kernels, Progress: progress,
+	}
 }
 
 // modelFlags are shared by the commands that run a model.
@@ -30,12 +47,10 @@ type modelFlags struct {
 }
 
 func (f *modelFlags) options(model string, progress io.Writer) engine.Options {
-	return engine.Options{
-		Model: model, KV: f.KV, Kernels: f.Kernels, Device: f.Device,
-		RandomWeights: f.RandomWeights, Threads: f.Threads, KVMemory: int64(f.KVMemory),
-		Limits:   batch.Limits{Rows: f.MaxNumBatchedTokens, Sequences: f.MaxNumSeqs, Context: f.MaxModelLen},
-		Progress: progress,
-	}
+	options := f.cacheFlags.options(model, progress)
+	options.Device, options.RandomWeights, options.Threads, options.KVMemory = f.Device, f.RandomWeights, f.Threads, int64(f.KVMemory)
+	options.Limits = batch.Limits{Rows: f.MaxNumBatchedTokens, Sequences: f.MaxNumSeqs, Context: f.MaxModelLen}
+	return options
 }
 
 // byteSize is a positive size with an optional unit.

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -17,35 +19,75 @@ type inspectCommand struct {
 }
 
 func (i *inspectCommand) Run(ctx context.Context, c *console) error {
-	model, err := engine.Open(ctx, engine.Options{Model: i.Model, KV: i.KV, Kernels: i.Kernels, Progress: c.log})
+	report, err := engine.Inspect(ctx, i.options(i.Model, c.log))
 	if err != nil {
 		return err
 	}
 	if i.JSON {
-		return c.printJSON(model.Inspect())
+		return c.printJSON(report)
 	}
-	return c.print(describe(model.Inspect()))
+	var text rows
+	text.model(report)
+	text.cache(report)
+	return c.print(text.String())
 }
 
-func describe(r engine.Report) string {
-	kernels := "missing; kerfc spec and kerfc build make them, and the CPU needs none"
+// rows is a table of names and values.
+type rows struct{ strings.Builder }
+
+func (t *rows) add(name, format string, args ...any) {
+	fmt.Fprintf(t, "%-14s%s\n", name, fmt.Sprintf(format, args...))
+}
+
+func (t *rows) model(r *engine.Report) {
+	t.add("architecture", "%s", r.Architecture)
+	if r.KVLayers == r.Layers {
+		t.add("layers", "%d", r.Layers)
+	} else {
+		t.add("layers", "%d, of which %d have a KV cache", r.Layers, r.KVLayers)
+	}
+	for _, kind := range r.Attention {
+		detail := ""
+		if len(r.Attention) > 1 {
+			detail = fmt.Sprintf(", in %d layers", kind.Layers)
+		}
+		if kind.Window > 0 {
+			detail += fmt.Sprintf(", with a window of %d tokens", kind.Window)
+		}
+		t.add("heads", "%d query, %d KV, of dim %d%s", kind.QueryHeads, kind.KVHeads, kind.HeadDim, detail)
+	}
+	t.add("context", "%d tokens", r.Context)
+	if r.CannotRun != "" {
+		t.add("hidden size", "%d", r.Hidden)
+		t.add("cannot run", "%s", r.CannotRun)
+		return
+	}
+	t.add("hidden size", "%d, MLP %d", r.Hidden, r.Intermediate)
+	t.add("vocabulary", "%d", r.Vocab)
+	t.add("parameters", "%s (%s at 16 bits)", humanize.Comma(r.Parameters), humanize.IBytes(uint64(2*r.Parameters)))
+}
+
+func (t *rows) cache(r *engine.Report) {
+	t.add("KV cache", "keys %s, values %s, in pages of %d tokens", r.Keys, r.Values, r.PageTokens)
+	if len(r.Tiers) > 0 {
+		t.add("exact", "the first %d tokens, the live page and the %d tokens before it", r.SinkTokens, r.RecentTokens)
+	}
+	for _, tier := range r.Tiers {
+		span := "older tokens"
+		if tier.Tokens > 0 {
+			span = fmt.Sprintf("%d tokens", tier.Tokens)
+		}
+		var formats []string
+		for _, name := range slices.Sorted(maps.Keys(tier.Formats)) {
+			formats = append(formats, fmt.Sprintf("%d %s", tier.Formats[name], name))
+		}
+		t.add("tier", "%s at %.2f bits a value; KV heads: %s", span, tier.Bits, strings.Join(formats, ", "))
+	}
+	t.add("KV bytes", "%s a token, %s for the whole context",
+		humanize.CommafWithDigits(r.KVBytesPerToken, 2), humanize.IBytes(uint64(r.KVBytes)))
 	if r.GPUKernels {
-		kernels = "present"
+		t.add("GPU kernels", "present")
+	} else {
+		t.add("GPU kernels", "missing; kerfc spec and kerfc build make them, and the CPU needs none")
 	}
-	var text strings.Builder
-	row := func(name, format string, args ...any) {
-		fmt.Fprintf(&text, "%-14s%s\n", name, fmt.Sprintf(format, args...))
-	}
-	row("architecture", "%s", r.Architecture)
-	row("layers", "%d", r.Layers)
-	row("hidden size", "%d, MLP %d", r.Hidden, r.Intermediate)
-	row("heads", "%d query, %d KV, of dim %d", r.Heads, r.KVHeads, r.HeadDim)
-	row("vocabulary", "%d", r.Vocab)
-	row("context", "%d tokens", r.Context)
-	row("parameters", "%s (%s at 16 bits)", humanize.Comma(r.Parameters), humanize.IBytes(uint64(2*r.Parameters)))
-	row("KV cache", "keys %s, values %s", r.Keys, r.Values)
-	row("KV bytes", "%s a token, %s for the whole context",
-		humanize.Commaf(r.KVBytesPerToken), humanize.IBytes(uint64(r.KVBytesPerToken*float64(r.Context))))
-	row("GPU kernels", "%s", kernels)
-	return text.String()
 }

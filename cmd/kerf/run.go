@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,7 @@ type runCommand struct {
 	Seed        *uint64  `placeholder:"N" help:"Seed for sampling; a batch's later prompts take N+1, N+2, ... (default: random)."`
 	IgnoreEOS   bool     `name:"ignore-eos" help:"Go on past stop tokens."`
 	JSON        bool     `name:"json" help:"Print a JSON line for each prompt."`
+	Trace       string   `placeholder:"FILE" help:"Write a JSON line for each step, with the pages and bytes read and held in each format."`
 	modelFlags
 }
 
@@ -42,21 +44,21 @@ func (r *runCommand) check() error {
 func (r *runCommand) chats() bool { return !r.Raw && r.Batch == nil }
 
 func (r *runCommand) Run(ctx context.Context, c *console) error {
-	if err := r.check(); err != nil {
+	if err := cmp.Or(r.check(), r.checkTrace()); err != nil {
 		return err
 	}
 	prompts, err := r.prompts(ctx, c)
 	if err != nil {
 		return err
 	}
-	err = r.generate(ctx, c, prompts)
+	err = traced(r.Trace, func(record func(engine.StepTrace) error) error { return r.generate(ctx, c, prompts, record) })
 	if request, ok := errors.AsType[*engine.RequestError](err); ok && r.Batch != nil {
 		return fmt.Errorf("%s:%d: %w", *r.Batch, prompts[request.Index].Line, err)
 	}
 	return err
 }
 
-func (r *runCommand) generate(ctx context.Context, c *console, prompts []engine.Prompt) (err error) {
+func (r *runCommand) generate(ctx context.Context, c *console, prompts []engine.Prompt, record func(engine.StepTrace) error) (err error) {
 	model, err := engine.Open(ctx, r.options(r.Model, c.log))
 	if err != nil {
 		return err
@@ -78,6 +80,9 @@ func (r *runCommand) generate(ctx context.Context, c *console, prompts []engine.
 			err = closing
 		}
 	}()
+	if record != nil {
+		running.Trace(record)
+	}
 
 	answers := &printer{console: c, json: r.JSON, continues: !r.chats(), text: text, requests: requests}
 	stats, err := running.Generate(ctx, requests, answers.add)

@@ -36,7 +36,7 @@ func (m *Model) openGPU() (kernel.Device, error) {
 
 // checkGPU finds what would fail on the device, before any weights are fetched.
 func (m *Model) checkGPU(device kernel.Device) error {
-	if _, err := m.Attention(); err != nil {
+	if err := m.CheckKernels(); err != nil {
 		return err
 	}
 	info := device.Info()

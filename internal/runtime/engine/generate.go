@@ -85,5 +85,10 @@ func (e *Engine) run(step *batch.Step, stats *Stats) ([]batch.Event, error) {
 			return nil, errNotFinite
 		}
 	}
+	if e.afterStep != nil {
+		if err := e.afterStep(step); err != nil {
+			return nil, err
+		}
+	}
 	return e.batcher.Commit(sampled)
 }

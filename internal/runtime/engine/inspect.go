@@ -1,59 +1,149 @@
 package engine
 
-import "github.com/kerf/kerf/runtime/kernel"
+import (
+	"context"
+	"slices"
+
+	"github.com/kerf/kerf/internal/runtime/attend"
+	"github.com/kerf/kerf/internal/runtime/hub"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
+	"github.com/kerf/kerf/internal/runtime/model"
+)
 
 // Report is a model's shape and memory, from its config alone.
 type Report struct {
-	Architecture string `json:"architecture"`
-	Layers       int    `json:"layers"`
-	Hidden       int    `json:"hidden_size"`
-	Intermediate int    `json:"intermediate_size"`
-	Heads        int    `json:"query_heads"`
-	KVHeads      int    `json:"kv_heads"`
-	HeadDim      int    `json:"head_dim"`
-	Vocab        int    `json:"vocab_size"`
-	Context      int    `json:"context"`
-	Parameters   int64  `json:"parameters"`
+	Architecture  string `json:"architecture"`
+	Layers        int    `json:"layers"`
+	KVLayers      int    `json:"kv_layers"`
+	SlidingLayers int    `json:"sliding_layers"`
+	SlidingWindow int    `json:"sliding_window"`
+	Hidden        int    `json:"hidden_size"`
+	Context       int    `json:"context"`
+	// Heads is the first layer's, and Attention has every kind of layer with a cache.
+	Heads
+	Attention []LayerKind `json:"attention"`
+
+	// CannotRun says why Kerf only describes the model. The next three are then zero.
+	CannotRun    string `json:"cannot_run,omitempty"`
+	Intermediate int    `json:"intermediate_size,omitempty"`
+	Vocab        int    `json:"vocab_size,omitempty"`
+	Parameters   int64  `json:"parameters,omitempty"`
+
+	// Keys and Values are "mixed" if the last tier has several formats for them.
 	Keys         string `json:"keys"`
 	Values       string `json:"values"`
-	// KVBytesPerToken covers all layers. With a compressed format it is that of
-	// a compressed page.
+	PageTokens   int    `json:"page_tokens"`
+	SinkTokens   int    `json:"sink_tokens"`
+	RecentTokens int    `json:"recent_tokens"`
+	// Tiers is empty for the exact cache.
+	Tiers []TierReport `json:"tiers"`
+	// KVBytesPerToken covers all layers. In a compressed cache it is that of the last tier.
 	KVBytesPerToken float64 `json:"kv_bytes_per_token"`
+	// KVBytes is all pages of one sequence that fills the context.
+	KVBytes int64 `json:"kv_bytes"`
 	// GPUKernels says whether the library can run this cache on a GPU.
 	GPUKernels bool `json:"gpu_kernels"`
 }
 
-// Inspect describes the model.
-func (m *Model) Inspect() Report {
-	s := m.Config.Shape
-	report := Report{
-		Architecture: s.Architecture, Layers: s.Layers, Hidden: s.Hidden, Intermediate: s.Intermediate,
-		Heads: s.Heads, KVHeads: s.KVHeads, HeadDim: s.HeadDim, Vocab: s.Vocab, Context: s.Context,
-		Parameters: s.Parameters(), Keys: m.Keys.Name, Values: m.Values.Name,
-		KVBytesPerToken: m.packedBytesPerToken(),
+// Heads is the shape of a layer's attention.
+type Heads struct {
+	QueryHeads int `json:"query_heads"`
+	KVHeads    int `json:"kv_heads"`
+	HeadDim    int `json:"head_dim"`
+}
+
+// LayerKind counts the layers of one shape and window.
+type LayerKind struct {
+	Layers int `json:"layers"`
+	Heads
+	Window int `json:"window"`
+}
+
+// TierReport is one cold tier.
+type TierReport struct {
+	// Tokens is zero for the last tier, which holds all older ones.
+	Tokens int `json:"tokens"`
+	// Formats counts the KV heads of all layers by their format, or KEYS/VALUES.
+	Formats         map[string]int64 `json:"formats"`
+	KVBytesPerToken float64          `json:"kv_bytes_per_token"`
+	Bits            float64          `json:"bits"`
+}
+
+// Inspect describes a model with the options' cache, whether or not Kerf can run it.
+func Inspect(ctx context.Context, options Options) (*Report, error) {
+	lib, file, err := options.prepare()
+	if err != nil {
+		return nil, err
 	}
-	if entry, err := m.Attention(); err == nil {
-		page := &entry.Exact
-		if entry.Cold != nil {
-			page = entry.Cold
+	dir, err := hub.Resolve(ctx, options.Model, hub.Config, options.Progress)
+	if err != nil {
+		return nil, err
+	}
+	description, err := model.Describe(dir)
+	if err != nil {
+		return nil, err
+	}
+	plan, err := file.Layout(lib, description.KV)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := file.Moments(description.KV); err != nil {
+		return nil, err
+	}
+	r := newReport(description)
+	r.addCache(plan, newFootprint(lib, description.KV, plan))
+	r.GPUKernels = attend.Missing(lib, description.KV, plan) == nil
+	if config, err := model.ReadConfig(dir); err != nil {
+		r.CannotRun = err.Error()
+	} else {
+		r.Intermediate, r.Vocab, r.Parameters = config.Shape.Intermediate, config.Shape.Vocab, config.Shape.Parameters()
+	}
+	return r, nil
+}
+
+func newReport(d *model.Description) *Report {
+	r := &Report{
+		Architecture: d.Architecture, Layers: d.Layers, KVLayers: len(d.KV), SlidingLayers: d.SlidingLayers,
+		Hidden: d.Hidden, Context: d.Context,
+	}
+	for _, layer := range d.KV {
+		heads := Heads{layer.Heads, layer.KVHeads, layer.HeadDim}
+		i := slices.IndexFunc(r.Attention, func(k LayerKind) bool { return k.Heads == heads && k.Window == layer.Window })
+		if i < 0 {
+			i, r.Attention = len(r.Attention), append(r.Attention, LayerKind{Heads: heads, Window: layer.Window})
 		}
-		report.KVBytesPerToken = float64(s.Layers*s.KVHeads*page.Bytes) / float64(entry.PageTokens)
-		report.GPUKernels = true
+		r.Attention[i].Layers++
+		r.SlidingWindow = max(r.SlidingWindow, layer.Window)
 	}
-	return report
+	r.Heads = r.Attention[0].Heads
+	return r
 }
 
-// packedBytesPerToken counts codes and scales, without any padding.
-func (m *Model) packedBytesPerToken() float64 {
-	s := m.Config.Shape
-	return float64(s.Layers*s.KVHeads) * (vectorBytes(m.Keys, s.HeadDim) + vectorBytes(m.Values, s.HeadDim))
+func (r *Report) addCache(plan *kvplan.Plan, f *footprint) {
+	g := plan.Geometry
+	r.PageTokens, r.SinkTokens, r.RecentTokens = g.PageTokens, g.SinkPages*g.PageTokens, g.RecentPages*g.PageTokens
+	r.KVBytesPerToken, r.KVBytes = f.bytesPerToken(f.coldest()), f.bytes(g.Held(r.Context))
+	for _, head := range slices.Concat(plan.Heads...) {
+		r.Keys, r.Values = orMixed(r.Keys, head.Coldest().Keys.Name), orMixed(r.Values, head.Coldest().Values.Name)
+	}
+	r.Tiers = make([]TierReport, g.Tiers)
+	for tier := range r.Tiers {
+		bytes := f.bytesPerToken(tier)
+		r.Tiers[tier] = TierReport{Formats: map[string]int64{}, KVBytesPerToken: bytes, Bits: f.bitsPerValue(bytes)}
+		if tier != f.coldest() {
+			r.Tiers[tier].Tokens = g.TierPages[tier] * g.PageTokens
+		}
+	}
+	for _, s := range f.shares {
+		if s.tier != exactPool {
+			r.Tiers[s.tier].Formats[s.format] += s.heads
+		}
+	}
 }
 
-func vectorBytes(format *kernel.Format, headDim int) float64 {
-	const scaleBytes = 2
-	codes := float64(headDim) * format.Bits / 8
-	if format.Compressed() {
-		return codes + scaleBytes
+func orMixed(seen, name string) string {
+	if seen == "" || seen == name {
+		return name
 	}
-	return codes
+	return "mixed"
 }

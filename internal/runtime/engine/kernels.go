@@ -3,9 +3,9 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"os"
-	"slices"
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
@@ -19,6 +19,9 @@ import (
 func OpenLibrary(folders []string) (*kernel.Library, error) {
 	var all []fs.FS
 	for _, folder := range folders {
+		if folder == "" {
+			return nil, errors.New("--kernels is empty; give it a folder that `kerfc build` wrote")
+		}
 		// Opened alone first, so that an error can name the folder.
 		if _, err := kernel.Open(os.DirFS(folder)); err != nil {
 			return nil, fmt.Errorf("--kernels %s: %w", shellescape.Quote(folder), err)
@@ -28,43 +31,52 @@ func OpenLibrary(folders []string) (*kernel.Library, error) {
 	return kernel.Open(append(all, generated.Files)...)
 }
 
-// Formats finds the formats that kv names: one for both, or KEYS/VALUES.
-func Formats(lib *kernel.Library, kv string) (keys, values *kernel.Format, err error) {
-	keyName, valueName, split := strings.Cut(kv, "/")
-	if !split {
-		valueName = keyName
+// CheckKernels says how to make the GPU kernels that the plan lacks, if it lacks any.
+func (m *Model) CheckKernels() error {
+	err := attend.Missing(m.Library, m.Config.Shape.Attention(), m.Plan)
+	missing, ok := errors.AsType[*attend.MissingError](err)
+	if !ok {
+		return err
 	}
-	if keys, err = findFormat(lib, keyName); err != nil {
-		return nil, nil, err
+	// The names carry the shape, so that the commands replace no other spec or build.
+	name := buildName(missing.Needs)
+	folder := shellescape.Quote("kernels/" + name)
+	steps := fmt.Sprintf("Add these entries under `attention:` in a spec, say SPEC:\n%sthen run\n  kerfc build SPEC -o %s",
+		specEntries(missing.Needs), folder)
+	if m.draftable() {
+		steps = fmt.Sprintf("Build it with\n  kerfc spec %s --kv %s > %s\n  kerfc build %[3]s -o %s",
+			shellescape.Quote(m.options.Model), shellescape.Quote(m.options.KV), shellescape.Quote(name+".yaml"), folder)
 	}
-	values, err = findFormat(lib, valueName)
-	return keys, values, err
+	return fmt.Errorf("%w. %s\nand run again with --kernels %s, or with --device cpu", err, steps, folder)
 }
 
-func findFormat(lib *kernel.Library, name string) (*kernel.Format, error) {
-	if format := lib.Format(name); format != nil {
-		return format, nil
+// draftable reports whether `kerfc spec` can tell the cache from MODEL and --kv alone.
+func (m *Model) draftable() bool {
+	builtIn, err := kernel.Open(generated.Files)
+	if err != nil || m.options.Model == "" || m.options.KV == "" || m.options.PageTokens != 0 {
+		return false
 	}
-	var known []string
-	for _, format := range lib.Formats {
-		if !slices.Contains(known, format.Name) {
-			known = append(known, format.Name)
+	for _, pair := range m.Plan.Pairs() {
+		if builtIn.Format(pair.Keys.Name) == nil || builtIn.Format(pair.Values.Name) == nil {
+			return false
 		}
 	}
-	return nil, fmt.Errorf("--kv: no format is named %q; give one of %s, two of them as KEYS/VALUES, "+
-		"or --kernels with a folder that has it", name, strings.Join(known, ", "))
+	return true
 }
 
-// Attention finds the GPU kernels for the model's cache, or says how to make them.
-func (m *Model) Attention() (*kernel.Attention, error) {
-	shape := m.Config.Shape
-	entry, err := attend.Find(m.Library, shape.HeadDim, shape.Heads/shape.KVHeads, m.Keys.Name, m.Values.Name)
-	if _, missing := errors.AsType[*attend.MissingError](err); missing {
-		return nil, fmt.Errorf("%w. Build it with\n"+
-			"  kerfc spec %s --kv %s > spec.yaml\n"+
-			"  kerfc build spec.yaml -o kernels\n"+
-			"and run again with --kernels kernels, or with --device cpu",
-			err, shellescape.Quote(m.options.Model), shellescape.Quote(m.options.KV))
+func buildName(needs []attend.Need) string {
+	name := fmt.Sprintf("d%d_%s_%s", needs[0].HeadDim, needs[0].Keys, needs[0].Values)
+	if len(needs) > 1 || needs[0].PageTokens != kernel.TileTokens {
+		name += fmt.Sprintf("_%08x", crc32.ChecksumIEEE([]byte(specEntries(needs))))
 	}
-	return entry, err
+	return name
+}
+
+func specEntries(needs []attend.Need) string {
+	var text strings.Builder
+	for _, n := range needs {
+		fmt.Fprintf(&text, "  - {head_dim: %d, group: %d, keys: %s, values: %s, page: {tokens: %d}}\n",
+			n.HeadDim, n.Group, n.Keys, n.Values, n.PageTokens)
+	}
+	return text.String()
 }

@@ -9,44 +9,51 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/hub"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // Model is a model's config with a choice of cache. It holds no resources.
 type Model struct {
-	Config       *model.Config
-	Library      *kernel.Library
-	Keys, Values *kernel.Format
+	Config  *model.Config
+	Library *kernel.Library
+	Plan    *kvplan.Plan
 
 	options Options
 	// source is the folder, or the name pinned to the commit of the config.
 	source string
 }
 
-// Open checks the options and reads the model's config, and nothing else of it.
+// Open checks the options and reads the plan and the model's config, and nothing else of it.
 func Open(ctx context.Context, options Options) (*Model, error) {
-	options.setDefaults()
-	if err := options.check(); err != nil {
+	lib, file, err := options.prepare()
+	if err != nil {
 		return nil, err
 	}
-	m := &Model{Library: options.Library, options: options}
-	var err error
-	if m.Library == nil {
-		if m.Library, err = OpenLibrary(options.Kernels); err != nil {
-			return nil, err
-		}
-	}
-	if m.Keys, m.Values, err = Formats(m.Library, options.KV); err != nil {
-		return nil, err
-	}
+	m := &Model{Library: lib, options: options}
 	if err := m.readConfig(ctx); err != nil {
 		return nil, err
 	}
 	if asked, most := options.Limits.Context, m.Config.Shape.Context; asked > most {
 		return nil, fmt.Errorf("--max-model-len is %d, and the model's context is %d tokens", asked, most)
 	}
+	layers := m.Config.Shape.Attention()
+	calibration, err := file.Moments(layers)
+	if err != nil {
+		return nil, err
+	}
+	if m.Plan, err = file.Resolve(lib, layers, calibration); err != nil {
+		return nil, err
+	}
 	return m, nil
+}
+
+// With returns the same model with another plan.
+func (m *Model) With(plan *kvplan.Plan) *Model {
+	other := *m
+	other.Plan, other.options.KV = plan, ""
+	return &other
 }
 
 func (m *Model) readConfig(ctx context.Context) error {
@@ -79,7 +86,9 @@ func (m *Model) fetch(ctx context.Context, part hub.Want) (string, error) {
 // Context returns the most tokens in a sequence.
 func (m *Model) Context() int { return cmp.Or(m.options.Limits.Context, m.Config.Shape.Context) }
 
-func (m *Model) compressed() bool { return m.Keys.Compressed() || m.Values.Compressed() }
+func (m *Model) footprint() *footprint {
+	return newFootprint(m.Library, m.Config.Shape.Attention(), m.Plan)
+}
 
 // RequestError says which of several requests is at fault.
 type RequestError struct {

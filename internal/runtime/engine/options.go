@@ -10,6 +10,7 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -22,7 +23,7 @@ const (
 )
 
 // DefaultKV is the exact cache.
-const DefaultKV = "f16"
+const DefaultKV = kvplan.ExactFormat
 
 const (
 	defaultSequences = 256
@@ -39,9 +40,10 @@ const (
 type Options struct {
 	// Model is a folder or a Hugging Face name.
 	Model string
-	// KV is a format, or KEYS/VALUES.
-	KV     string
-	Device string
+	// KV, Calibration and PageTokens are as in kvplan.Flags.
+	KV, Calibration string
+	PageTokens      int
+	Device          string
 	// Kernels lists folders that `kerfc build` wrote. They come before the
 	// built-in kernels.
 	Kernels       []string
@@ -51,6 +53,8 @@ type Options struct {
 	// KVMemory is the most bytes that the pools may take.
 	KVMemory int64
 	Progress io.Writer
+	// Observe is as in backend.Config.
+	Observe func(layer int, qkv []float32)
 
 	// Config, if set, stands in for the model's; it needs RandomWeights.
 	Config *model.Config
@@ -60,6 +64,21 @@ type Options struct {
 	OpenGPU func() (kernel.Device, error)
 	// NewCPU, if set, stands in for the CPU back end.
 	NewCPU func(backend.Config) (backend.Backend, error)
+}
+
+// prepare finds the mistakes that show without the model.
+func (o *Options) prepare() (lib *kernel.Library, file *kvplan.File, err error) {
+	o.setDefaults()
+	if err := o.check(); err != nil {
+		return nil, nil, err
+	}
+	if lib = o.Library; lib == nil {
+		if lib, err = OpenLibrary(o.Kernels); err != nil {
+			return nil, nil, err
+		}
+	}
+	file, err = kvplan.Flags{KV: o.KV, Calibration: o.Calibration, PageTokens: o.PageTokens}.File(lib)
+	return lib, file, err
 }
 
 func (o *Options) setDefaults() {

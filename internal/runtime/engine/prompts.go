@@ -59,10 +59,13 @@ func ReadBatch(path string) ([]Prompt, error) {
 func numberedLines(data []byte) iter.Seq2[int, []byte] {
 	return func(yield func(int, []byte) bool) {
 		number := 0
-		for line := range bytes.Lines(data) {
-			number++
-			if line = bytes.TrimSpace(line); len(line) > 0 && !yield(number, line) {
-				return
+		for ended := range bytes.Lines(data) {
+			// A lone CR ends a line too, and joined files keep their byte order marks.
+			for line := range bytes.SplitSeq(bytes.TrimRight(ended, "\r\n"), []byte("\r")) {
+				number++
+				if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff"))); len(line) > 0 && !yield(number, line) {
+					return
+				}
 			}
 		}
 	}

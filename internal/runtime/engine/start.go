@@ -33,6 +33,8 @@ type Engine struct {
 	model   *Model
 	backend backend.Backend
 	batcher *batch.Batcher
+	// afterStep is nil unless the engine is traced.
+	afterStep func(*batch.Step) error
 	// resources are closed in reverse order.
 	resources []io.Closer
 }
@@ -104,7 +106,7 @@ func (e *Engine) openBackend(ctx context.Context, device kernel.Device) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	config := backend.Config{Shape: m.Config.Shape, Weights: weights, Keys: m.Keys, Values: m.Values, Limits: e.Limits}
+	config := backend.Config{Shape: m.Config.Shape, Weights: weights, Plan: m.Plan, Limits: e.Limits, Observe: m.options.Observe}
 	if e.backend, err = m.newBackend(device, config); err != nil {
 		return err
 	}
@@ -138,7 +140,7 @@ func (e *Engine) loadWeights(ctx context.Context) (*model.Weights, error) {
 
 func (e *Engine) reserve(requests []batch.Request) error {
 	memory := e.backend.Memory()
-	geometry := pages.DefaultGeometry(memory.PageTokens, e.model.compressed())
+	geometry := e.model.Plan.Geometry
 	budget := pages.Budget{
 		Bytes:          min(cmp.Or(e.model.options.KVMemory, memory.FreeBytes), memory.FreeBytes),
 		ExactPageBytes: memory.ExactPageBytes, ColdPageBytes: memory.ColdPageBytes,
@@ -152,21 +154,26 @@ func (e *Engine) reserve(requests []batch.Request) error {
 		}
 	}
 	if pools.Exact == 0 {
-		return e.model.tooLittleMemory(memory.PageTokens, memory.ExactPageBytes, budget.Bytes)
+		return e.model.tooLittleMemory(geometry.PageTokens, memory.ExactPageBytes, budget.Bytes)
 	}
-	if err := e.backend.Reserve(geometry, pools); err != nil {
+	if err := e.backend.Reserve(pools); err != nil {
 		return err
 	}
 	e.batcher = batch.New(e.Limits, geometry, pools)
 	return nil
 }
 
-// checkKVMemory refuses requests that even unpadded pages could not hold.
+// checkKVMemory refuses requests that --kv-memory cannot hold, before any weights are read.
 func (m *Model) checkKVMemory(requests []batch.Request) error {
+	if m.options.KVMemory == 0 {
+		return nil
+	}
+	// No back end's pages are smaller than those without any kernel's padding.
+	packed := newFootprint(&kernel.Library{}, m.Config.Shape.Attention(), m.Plan)
 	for i := range requests {
 		tokens := requests[i].Cached(m.Context())
-		least := int64(float64(tokens) * m.packedBytesPerToken())
-		if allowed := m.options.KVMemory; allowed > 0 && least > allowed {
+		least := packed.bytes(m.Plan.Geometry.Needs(tokens))
+		if allowed := m.options.KVMemory; least > allowed {
 			return &RequestError{Index: i, Err: m.tooLittleMemory(tokens, least, allowed)}
 		}
 	}

@@ -42,3 +42,15 @@ func oldest(position, window int) int {
 	}
 	return max(0, position+1-window)
 }
+
+// Held returns the pages that a sequence of that many tokens keeps between steps.
+func (g Geometry) Held(tokens int) Counts {
+	first, end := g.ColdRange(tokens)
+	held := Counts{Exact: g.PagesOf(tokens) - (end - first)}
+	for tier := range g.Tiers {
+		first, end := g.Filled(tier, 0, tokens)
+		gone, goneEnd := g.Filled(tier+1, 0, tokens)
+		held.Cold[tier] = end - first - (goneEnd - gone)
+	}
+	return held
+}

@@ -1,0 +1,115 @@
+package engine
+
+import (
+	"slices"
+
+	"github.com/kerf/kerf/internal/runtime/attend"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+// exactPool stands for the exact pool where a tier is expected.
+const exactPool = -1
+
+func inPool(counts pages.Counts, tier int) int64 {
+	if tier == exactPool {
+		return int64(counts.Exact)
+	}
+	return int64(counts.Cold[tier])
+}
+
+// form is a way in which KV heads are stored and read in one pool.
+type form struct {
+	tier, window int
+	// format is a name, or KEYS/VALUES.
+	format string
+	// compressedSides counts keys and values: 0, 1 or 2.
+	compressedSides int
+}
+
+// share is the part of a pool's page that the KV heads of one form take.
+type share struct {
+	form
+	heads, bytes int64
+}
+
+// footprint is the size of a plan's pages. It is that of the kernels' layouts,
+// padding included, and where there is no kernel that of codes and scales alone.
+// The device does not change it.
+type footprint struct {
+	geometry pages.Geometry
+	shares   []share
+	// tokenValues counts a token's keys and values over all layers and KV heads.
+	tokenValues int64
+}
+
+func newFootprint(lib *kernel.Library, layers []model.Attention, plan *kvplan.Plan) *footprint {
+	f := &footprint{geometry: plan.Geometry}
+	for i, layer := range layers {
+		for _, head := range plan.Heads[i] {
+			f.tokenValues += 2 * int64(layer.HeadDim)
+			coldest := head.Coldest()
+			exact, _ := pageBytes(lib, layer, coldest, f.geometry.PageTokens)
+			name := kvplan.PairName(string(coldest.Keys.ExactCode()), string(coldest.Values.ExactCode()))
+			f.add(form{tier: exactPool, window: layer.Window, format: name}, exact)
+			for tier, pair := range head.Tiers[:f.geometry.Tiers] {
+				_, cold := pageBytes(lib, layer, pair, f.geometry.PageTokens)
+				f.add(form{tier, layer.Window, pair.String(), compressedSides(pair)}, cold)
+			}
+		}
+	}
+	return f
+}
+
+func pageBytes(lib *kernel.Library, layer model.Attention, pair kvplan.Pair, tokens int) (exact, cold int) {
+	if entry, err := attend.Find(lib, layer.HeadDim, layer.Heads/layer.KVHeads, pair, tokens); err == nil {
+		return entry.Exact.Bytes, entry.Cold.Bytes
+	}
+	return 2 * layer.HeadDim * tokens * model.F16.Size(),
+		pair.Keys.PackedBytes(layer.HeadDim, tokens) + pair.Values.PackedBytes(layer.HeadDim, tokens)
+}
+
+func compressedSides(pair kvplan.Pair) (sides int) {
+	for _, format := range []*kernel.Format{pair.Keys, pair.Values} {
+		if format.Compressed() {
+			sides++
+		}
+	}
+	return sides
+}
+
+func (f *footprint) add(of form, bytes int) {
+	i := slices.IndexFunc(f.shares, func(s share) bool { return s.form == of })
+	if i < 0 {
+		i, f.shares = len(f.shares), append(f.shares, share{form: of})
+	}
+	f.shares[i].heads++
+	f.shares[i].bytes += int64(bytes)
+}
+
+func (f *footprint) bytes(counts pages.Counts) (bytes int64) {
+	for _, s := range f.shares {
+		bytes += s.bytes * inPool(counts, s.tier)
+	}
+	return bytes
+}
+
+// bytesPerToken is that of a full page in a tier, or in the exact pool.
+func (f *footprint) bytesPerToken(tier int) float64 {
+	var bytes int64
+	for _, s := range f.shares {
+		if s.tier == tier {
+			bytes += s.bytes
+		}
+	}
+	return float64(bytes) / float64(f.geometry.PageTokens)
+}
+
+// coldest is the last tier, or exactPool if there is none.
+func (f *footprint) coldest() int { return f.geometry.Tiers - 1 }
+
+func (f *footprint) bitsPerValue(bytesPerToken float64) float64 {
+	return 8 * bytesPerToken / float64(f.tokenValues)
+}

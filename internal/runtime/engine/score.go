@@ -1,0 +1,110 @@
+package engine
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/pages"
+)
+
+// logitRows bounds the memory for logits, of which a row can take a megabyte.
+const logitRows = 64
+
+// Usage is what one sequence asked of the cache.
+type Usage struct {
+	// Attended counts the tokens that all positions saw, in all layers and KV heads, by
+	// the pool that they were read from.
+	Attended pages.Counts
+	// Compressed is the share of those tokens' keys and values that was compressed. A
+	// tier may hold some heads as floats, and those do not count.
+	Compressed float64
+	// Bits is per value in the cold pages held at the end, scales and padding included.
+	// With none held it is the last tier's, and for the exact cache its own.
+	Bits float64
+	// ResidentBits is all pages held at the end, over the values of the sequence.
+	ResidentBits float64
+}
+
+// Score feeds tokens as one sequence, through the pages that decoding would use.
+// It passes emit the logits after each, in order; they are valid during the call.
+// The tokens may fill the context.
+func (e *Engine) Score(ctx context.Context, tokens []int32, emit func(position int, logits []float32) error) (Usage, error) {
+	const id = 0
+	request := batch.Request{Prompt: tokens, PromptOnly: true}
+	if err := e.model.checkRequest(&request); err != nil {
+		return Usage{}, err
+	}
+	if err := e.batcher.Add(id, request); err != nil {
+		return Usage{}, err
+	}
+	defer e.batcher.Cancel(id)
+
+	logits := make([]float32, min(logitRows, len(tokens))*e.model.Config.Shape.Vocab)
+	for step := e.batcher.Next(); step != nil; step = e.batcher.Next() {
+		if err := ctx.Err(); err != nil {
+			return Usage{}, err
+		}
+		if _, err := e.run(step, &Stats{}); err != nil {
+			return Usage{}, err
+		}
+		if err := e.emitLogits(&step.Chunks[0], logits, emit); err != nil {
+			return Usage{}, err
+		}
+	}
+	return e.model.Usage(len(tokens)), nil
+}
+
+func (e *Engine) emitLogits(chunk *batch.Chunk, buffer []float32, emit func(int, []float32) error) error {
+	vocab := e.model.Config.Shape.Vocab
+	for row := 0; row < len(chunk.Tokens); {
+		block := buffer[:min(len(buffer), (len(chunk.Tokens)-row)*vocab)]
+		if err := e.backend.Logits(row, block); err != nil {
+			return err
+		}
+		for logits := range slices.Chunk(block, vocab) {
+			if err := emit(chunk.Start+row, logits); err != nil {
+				return err
+			}
+			row++
+		}
+	}
+	return nil
+}
+
+// Usage returns what Score does for that many tokens, at least one.
+func (m *Model) Usage(tokens int) Usage {
+	f := m.footprint()
+	held := f.geometry.Held(tokens)
+	usage := Usage{
+		Bits:         f.bitsPerValue(f.bytesPerToken(f.coldest())),
+		ResidentBits: f.bitsPerValue(float64(f.bytes(held)) / float64(tokens)),
+	}
+	coldPages := 0
+	for _, count := range held.Cold {
+		coldPages += count
+	}
+	if coldPages > 0 {
+		usage.Bits = f.bitsPerValue(float64(f.bytes(pages.Counts{Cold: held.Cold})) / float64(coldPages*f.geometry.PageTokens))
+	}
+	usage.Attended, usage.Compressed = f.attended(tokens)
+	return usage
+}
+
+func (f *footprint) attended(tokens int) (byPool pages.Counts, compressed float64) {
+	var sides, compressedSides int64
+	for _, s := range f.shares {
+		var seen int64
+		for position := range tokens {
+			seen += s.heads * inPool(f.geometry.Attended(position, s.window), s.tier)
+		}
+		if s.tier == exactPool {
+			byPool.Exact += int(seen)
+		} else {
+			byPool.Cold[s.tier] += int(seen)
+		}
+		sides += 2 * seen
+		compressedSides += int64(s.compressedSides) * seen
+	}
+	return byPool, float64(compressedSides) / float64(sides)
+}
