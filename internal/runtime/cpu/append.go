@@ -3,7 +3,8 @@ package cpu
 import (
 	"math"
 
-	"github.com/kerf/kerf/internal/runtime/cpu/vec"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
+	"github.com/kerf/kerf/internal/vec"
 )
 
 // prepareRope computes a row's cosines, then its sines, for all layers to use.
@@ -28,42 +29,60 @@ func applyRope(x, table []float32, scale float32) {
 // appendRow writes a row's keys and values, and brings its queries into the
 // keys' basis.
 func (w *worker) appendRow(row int) {
-	dim, keys, values := w.shape.HeadDim, &w.cache.keys, &w.cache.values
-	table := w.rope.Row(row, dim)
-	for head := range w.shape.Heads {
-		query := w.queries.At(row, head*dim).Row(0, dim)
-		applyRope(query, table, w.shape.ScoreScale)
-		keys.rotation.forward(query, w.spare, 1)
+	dim, r, pageTokens := w.shape.HeadDim, w.plan.rows[row], w.cache.geometry.PageTokens
+	table, page := w.rope.Row(row, dim), r.chunk.Exact[r.position/pageTokens]
+	store := func(s *side, x []float32) {
+		s.rotation.Forward(x)
+		s.put(w.cache.stored(s, exact, page), r.position%pageTokens, x)
 	}
-	r := w.plan.rows[row]
-	page, token := r.chunk.Exact[r.position/pageTokens], r.position%pageTokens
-	for head := range w.shape.KVHeads {
-		key, value := w.keys.At(row, head*dim).Row(0, dim), w.values.At(row, head*dim).Row(0, dim)
+	for h := range w.shape.KVHeads {
+		head := w.kvHead(h)
+		queries := vec.Grid{Data: w.queries.At(row, h*w.group*dim).Data, Stride: dim}
+		key := w.keys.At(row, h*dim).Row(0, dim)
+		for q := range w.group {
+			applyRope(queries.Row(q, dim), table, w.shape.ScoreScale)
+		}
 		applyRope(key, table, 1)
-		keys.store(w.cache.exactPage(keys, page, w.slot(head)), token, key, w.spare)
-		values.store(w.cache.exactPage(values, page, w.slot(head)), token, value, w.spare)
+		if m := head.keyMap; m != nil {
+			for d, mean := range m.mean {
+				key[d] -= mean
+			}
+			w.transform(vec.Grid{Data: key}, 1, &m.keys)
+			w.transform(queries, w.group, &m.queries)
+		}
+		for q := range w.group {
+			head.keys.rotation.Query(queries.Row(q, dim))
+		}
+		store(&head.keys, key)
+		store(&head.values, w.values.At(row, h*dim).Row(0, dim))
 	}
 }
 
-// encodePage makes the cold form of one KV head of a page that the step filled.
-func (w *worker) encodePage(task int) {
-	fill, slot := w.plan.fills[task/w.shape.KVHeads], w.slot(task%w.shape.KVHeads)
-	for _, s := range [...]*side{&w.cache.keys, &w.cache.values} {
-		exact, cold := w.cache.exactPage(s, fill.exact, slot), w.cache.coldPage(s, fill.cold, slot)
-		if s.codebook == nil {
-			copy(cold, exact)
-			continue
-		}
-		size := pageTokens * s.headDim
-		if s.byChannel {
-			vec.Widen(w.byChannel[:size], exact, s.dtype)
-		} else {
-			vec.Widen(w.byToken[:size], exact, s.dtype)
-			w.ops.Transpose(w.byChannel, w.byToken, s.headDim)
-		}
-		s.codebook.encode(w.ops, &w.encoder, cold, w.byChannel[:size])
-	}
+// keyMap is a kvplan.KeyMap whose matrices have the slack that panels need.
+type keyMap struct {
+	mean          []float32
+	keys, queries vec.Panel
 }
 
-// slot returns the place in a page of one of the current layer's KV heads.
-func (b *Backend) slot(head int) int { return b.layer*b.shape.KVHeads + head }
+func newKeyMap(m *kvplan.KeyMap) *keyMap {
+	if m == nil {
+		return nil
+	}
+	panel := func(matrix []float32) vec.Panel {
+		data := make([]float32, len(matrix)+vec.Slack/4)
+		copy(data, matrix)
+		return vec.Panel{Data: vec.Bytes(data), DType: vec.F32, Depth: len(m.Mean), Width: len(m.Mean)}
+	}
+	return &keyMap{m.Mean, panel(m.Keys), panel(m.Queries)}
+}
+
+// transform replaces each row of x with its product with a square matrix.
+func (w *worker) transform(x vec.Grid, rows int, matrix *vec.Panel) {
+	for r := range rows {
+		clear(w.mapped.Row(r, vec.Pad(matrix.Width)))
+	}
+	w.ops.Accumulate(w.mapped, x, rows, matrix)
+	for r := range rows {
+		copy(x.Row(r, matrix.Width), w.mapped.Row(r, matrix.Width))
+	}
+}

@@ -3,23 +3,26 @@ package cpu
 import (
 	"math"
 
-	"github.com/kerf/kerf/internal/runtime/cpu/vec"
-	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/codec"
+	"github.com/kerf/kerf/internal/vec"
 )
 
 // A sequence is cut into spans at fixed positions. Each span yields a partial
 // and the partials are joined first to last, so the result is the same whether
 // one thread computes them or many.
 const (
-	spanPages  = 16
-	spanTokens = spanPages * pageTokens
+	spanBlocks = 16
+	spanTokens = spanBlocks * blockTokens
 )
 
 // attend computes one piece for one KV head.
 func (w *worker) attend(task int) {
 	p, head := w.plan.pieces[task/w.shape.KVHeads], task%w.shape.KVHeads
 	t, dim := p.tile, w.shape.HeadDim
-	queries := t.tokens * w.group
+	queries, first := t.tokens*w.group, w.firstSeen(t.position)/spanTokens
+	if p.span != allSpans && p.span < first {
+		return
+	}
 	for q := range queries {
 		copy(w.tileQueries.Row(q, dim), w.headOf(w.queries, t, head, q))
 	}
@@ -27,8 +30,8 @@ func (w *worker) attend(task int) {
 		w.attendSpan(w.splitPartial(t, head, p.span), t, head, p.span)
 		return
 	}
-	w.attendSpan(w.total, t, head, 0)
-	for span := 1; span < t.spans(); span++ {
+	w.attendSpan(w.total, t, head, first)
+	for span := first + 1; span < t.spans(); span++ {
 		w.attendSpan(w.latest, t, head, span)
 		w.total.absorb(w.latest, queries, dim)
 	}
@@ -38,8 +41,9 @@ func (w *worker) attend(task int) {
 // joinSplit finishes one KV head of a tile whose spans were separate pieces.
 func (w *worker) joinSplit(task int) {
 	t, head := w.plan.splits[task/w.shape.KVHeads], task%w.shape.KVHeads
-	total := w.splitPartial(t, head, 0)
-	for span := 1; span < t.spans(); span++ {
+	first := w.firstSeen(t.position) / spanTokens
+	total := w.splitPartial(t, head, first)
+	for span := first + 1; span < t.spans(); span++ {
 		total.absorb(w.splitPartial(t, head, span), w.group, w.shape.HeadDim)
 	}
 	w.finish(total, t, head)
@@ -61,86 +65,121 @@ func (w *worker) finish(total partial, t *tile, head int) {
 		for d, v := range total.outputs.Row(q, len(out)) {
 			out[d] = v * inverse
 		}
-		w.cache.values.rotation.backward(out, w.spare)
+		w.kvHead(head).values.rotation.Backward(out)
 	}
 }
 
+// firstSeen returns the earliest position that a token sees in the current layer.
+func (b *Backend) firstSeen(position int) int {
+	if b.shape.Windows == nil || b.shape.Windows[b.layer] == 0 {
+		return 0
+	}
+	return max(0, position+1-b.shape.Windows[b.layer])
+}
+
+// seen returns which of count tokens from position start a token sees: first to end-1.
+func (b *Backend) seen(position, start, count int) (first, end int) {
+	return max(b.firstSeen(position)-start, 0), min(position+1-start, count)
+}
+
 func (w *worker) attendSpan(result partial, t *tile, head, span int) {
-	first := span * spanPages
-	end := min(first+spanPages, t.ownPage()+1)
-	queries, width := t.tokens*w.group, (end-first)*pageTokens
+	first := max(span*spanBlocks, w.firstSeen(t.position)/blockTokens)
+	end := min((span+1)*spanBlocks, t.ownBlock()+1)
+	queries, width, stored := t.tokens*w.group, (end-first)*blockTokens, w.kvHead(head)
 	for q := range queries {
 		clear(w.scores.Row(q, width))
 		clear(result.outputs.Row(q, vec.Pad(w.shape.HeadDim)))
 	}
-	for page := first; page < end; page++ {
-		w.score(w.scores.At(0, (page-first)*pageTokens), t, head, page)
+	for block := first; block < end; block++ {
+		w.score(w.scores.At(0, (block-first)*blockTokens), t, &stored.keys, block)
 	}
 	for q := range queries {
-		scores := w.scores.Row(q, width)
-		// Later slots of the own page may have scored anything, NaN included.
-		for i := t.position + q/w.group + 1 - first*pageTokens; i < width; i++ {
-			scores[i] = float32(math.Inf(-1))
-		}
-		result.peaks[q], result.sums[q] = w.ops.Exponentiate(scores)
+		from, to := w.seen(t.position+q/w.group, first*blockTokens, width)
+		result.peaks[q], result.sums[q] = w.exponentiate(w.scores.Row(q, width), from, to)
 	}
-	for page := first; page < end; page++ {
-		w.weigh(result.outputs, w.scores.At(0, (page-first)*pageTokens), t, head, page)
+	for block := first; block < end; block++ {
+		w.weigh(result.outputs, w.scores.At(0, (block-first)*blockTokens), t, &stored.values, block)
 	}
 }
 
-// score adds the products of a tile's queries and a page's keys to scores.
-func (w *worker) score(scores vec.Grid, t *tile, head, page int) {
-	queries, dim := t.tokens*w.group, w.shape.HeadDim
-	packed := w.open(&w.cache.keys, t, head, page)
-	if packed {
-		w.ops.Transpose(w.byChannel, w.byToken, dim)
+// exponentiate turns scores first to end-1 into weights. It covers only the
+// blocks that hold them, so that the sum does not depend on the tile.
+func (w *worker) exponentiate(scores []float32, first, end int) (peak, sum float32) {
+	hidden := float32(math.Inf(-1))
+	if first >= end {
+		return hidden, 0
+	}
+	blocks := scores[first/blockTokens*blockTokens:]
+	if w.shape.SoftCap != 0 {
+		limit := float64(w.shape.SoftCap)
+		for i, score := range blocks {
+			blocks[i] = float32(limit * math.Tanh(float64(score)/limit))
+		}
+	}
+	for i := range first % blockTokens {
+		blocks[i] = hidden
+	}
+	// Later slots of the own block may have scored anything, NaN included.
+	for i := end; i < len(scores); i++ {
+		scores[i] = hidden
+	}
+	return w.ops.Exponentiate(blocks)
+}
+
+// score adds the products of a tile's queries and a block of keys to scores.
+// Keys of low rank have fewer channels than the queries.
+func (w *worker) score(scores vec.Grid, t *tile, keys *side, block int) {
+	channels, expanded := w.open(keys, t, block)
+	if expanded {
+		w.ops.Transpose(w.byChannel, w.byToken, channels)
 		w.panel.Data = vec.Bytes(w.byChannel)
 	}
-	w.panel.Depth, w.panel.Width = dim, pageTokens
-	w.ops.Accumulate(scores, w.tileQueries, queries, &w.panel)
-	if packed {
-		w.ops.ScaleColumns(scores, queries, &w.scales)
-	}
+	w.panel.Depth, w.panel.Width = channels, blockTokens
+	w.ops.Accumulate(scores, w.tileQueries, t.tokens*w.group, &w.panel)
 }
 
-// weigh adds a page's values, under the given weights, to outputs.
-func (w *worker) weigh(outputs, weights vec.Grid, t *tile, head, page int) {
-	queries := t.tokens * w.group
-	if w.open(&w.cache.values, t, head, page) {
-		w.ops.ScaleColumns(weights, queries, &w.scales)
-	}
-	w.panel.Depth, w.panel.Width = pageTokens, w.shape.HeadDim
-	if page != t.ownPage() {
-		w.ops.Accumulate(outputs, weights, queries, &w.panel)
+// weigh adds a block of values, under the given weights, to outputs.
+func (w *worker) weigh(outputs, weights vec.Grid, t *tile, values *side, block int) {
+	w.panel.Width, _ = w.open(values, t, block)
+	if block != t.ownBlock() && w.firstSeen(t.position+t.tokens-1) <= block*blockTokens {
+		w.panel.Depth = blockTokens
+		w.ops.Accumulate(outputs, weights, t.tokens*w.group, &w.panel)
 		return
 	}
-	// A weight of zero would not hide a stale NaN, so later slots are not read.
+	// A weight of zero would not hide a stale NaN, so unseen slots are not read.
+	data := w.panel.Data
 	for token := range t.tokens {
-		w.panel.Depth = t.position%pageTokens + token + 1
-		w.ops.Accumulate(outputs.At(token*w.group, 0), weights.At(token*w.group, 0), w.group, &w.panel)
+		if first, end := w.seen(t.position+token, block*blockTokens, blockTokens); first < end {
+			w.panel.Data, w.panel.Depth = data[first*w.panel.Width*w.panel.DType.Size():], end-first
+			w.ops.Accumulate(outputs.At(token*w.group, 0), weights.At(token*w.group, first), w.group, &w.panel)
+		}
 	}
 }
 
-// open points the panel at one side of a page. If that is packed, the panel is
-// its expansion in byToken, which still lacks the scales.
-func (w *worker) open(s *side, t *tile, head, page int) (packed bool) {
-	w.panel.Data, w.panel.DType, w.panel.Next = w.stored(s, t, head, page), s.dtype, nil
-	if page < t.ownPage() {
-		w.panel.Next = w.stored(s, t, head, page+1)
+// open points the panel at a block of one side. If that is packed, the panel is
+// its expansion in byToken.
+func (w *worker) open(s *side, t *tile, block int) (channels int, expanded bool) {
+	data, c, first := w.find(s, t, block)
+	w.panel.Data, w.panel.DType, w.panel.Next = data, s.dtype, nil
+	if block < t.ownBlock() {
+		w.panel.Next, _, _ = w.find(s, t, block+1)
 	}
-	if s.codebook == nil || !t.isCold(page) {
-		return false
+	if c == nil {
+		return s.headDim, false
 	}
-	s.codebook.expand(w.byToken, &w.scales, w.panel.Data)
-	w.panel.Data, w.panel.DType = vec.Bytes(w.byToken), model.F32
-	return true
+	c.Expand(vec.Grid{Data: w.byToken, Stride: c.Width()}, data, first, w.scratch)
+	w.panel.Data, w.panel.DType = vec.Bytes(w.byToken), vec.F32
+	return c.Width(), true
 }
 
-// stored returns one side of a page in the form in which a tile reads it.
-func (b *Backend) stored(s *side, t *tile, head, page int) []byte {
-	if t.isCold(page) {
-		return b.cache.coldPage(s, t.chunk.Cold[page], b.slot(head))
+// find returns a block as a tile reads it: its 16-bit values, or else its packed
+// page, with the codec and the block's first token in the page.
+func (b *Backend) find(s *side, t *tile, block int) (data []byte, c *codec.Codec, first int) {
+	page, first := block*blockTokens/b.cache.geometry.PageTokens, block*blockTokens%b.cache.geometry.PageTokens
+	form := t.formOf(page)
+	data, c = b.cache.stored(s, form, tableOf(t.chunk, form)[page]), s.places[form].codec
+	if c == nil {
+		data = data[2*first*s.headDim:]
 	}
-	return b.cache.exactPage(s, t.chunk.Exact[page], b.slot(head))
+	return data, c, first
 }

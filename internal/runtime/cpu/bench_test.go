@@ -6,9 +6,8 @@ import (
 	"testing"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
-	"github.com/kerf/kerf/internal/runtime/cpu/vec"
 	"github.com/kerf/kerf/internal/runtime/model"
-	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/internal/vec"
 )
 
 // startSmolLM2 opens the shape of SmolLM2-135M on all cores.
@@ -23,9 +22,7 @@ func startSmolLM2(b *testing.B, format string, limits batch.Limits) *rig {
 			m.Data = slices.Clone(m.Data)
 		}
 	}
-	formats := pairOf(builtIn(b), format, format)
-	geometry := pages.Geometry{PageTokens: 16, Compressed: formats.compressed(), SinkPages: 1, RecentPages: 2}
-	return setup{shape, weights, formats, geometry}.start(b, vec.Native(), 0, limits, seeded(1))
+	return setup{shape, weights, uniform(shape, pairOf(format, format))}.start(b, vec.Native(), 0, limits, seeded(1))
 }
 
 func measure(b *testing.B, r *rig, chunks ...batch.Chunk) {
@@ -40,12 +37,17 @@ func measure(b *testing.B, r *rig, chunks ...batch.Chunk) {
 	b.ReportMetric(float64(b.N*step.Rows())/b.Elapsed().Seconds(), "tokens/s")
 }
 
+// BenchmarkPrefill measures the last chunk of a prompt of 2,048 tokens.
 func BenchmarkPrefill(b *testing.B) {
-	const length = 512
-	for _, format := range []string{"f16", "vq4"} {
+	const chunk, length = 512, 2048
+	for _, format := range []string{"f16", "fp8", "int8", "int4", "vq4", "tq3", "lut4"} {
 		b.Run(format, func(b *testing.B) {
-			r := startSmolLM2(b, format, batch.Limits{Rows: length, Sequences: 1, Context: length})
-			measure(b, r, r.next(&sequence{tokens: randomTokens(seeded(1), length, r.shape.Vocab)}, length))
+			r := startSmolLM2(b, format, batch.Limits{Rows: chunk, Sequences: 1, Context: length})
+			seq := &sequence{tokens: randomTokens(seeded(1), length, r.shape.Vocab)}
+			for seq.done < length-chunk {
+				r.step(r.next(seq, chunk))
+			}
+			measure(b, r, r.next(seq, chunk))
 		})
 	}
 }

@@ -1,19 +1,23 @@
 package cpu
 
 import (
+	"github.com/kerf/kerf/internal/codec"
 	"github.com/kerf/kerf/internal/runtime/batch"
-	"github.com/kerf/kerf/internal/runtime/cpu/vec"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/vec"
 )
 
 // buffers holds what the threads share in a step. Grids have a row for each token.
 type buffers struct {
 	// update is what the last block adds to the residual; the next norm does so.
-	residual, update, normed        vec.Grid
-	queries, keys, values, attended vec.Grid
-	gates, ups                      vec.Grid
-	rope                            vec.Grid
-	logits                          vec.Grid
+	residual, update, normed vec.Grid
+	// qkv has no gaps, as Observe needs. The queries, keys and values are its columns.
+	qkv, queries, keys, values vec.Grid
+	attended                   vec.Grid
+	gates, ups                 vec.Grid
+	rope                       vec.Grid
+	// These have a row for each of some draws.
+	drawn, logits vec.Grid
 	// gains is the weights of the current norm.
 	gains []float32
 	// partials has all heads of each span of the split tiles.
@@ -24,11 +28,13 @@ type buffers struct {
 func newBuffers(s *model.Shape, limits batch.Limits, splits int) buffers {
 	grid := func(width int) vec.Grid { return vec.NewGrid(limits.Rows, width) }
 	queries, keys := s.Heads*s.HeadDim, s.KVHeads*s.HeadDim
+	qkv := vec.Grid{Data: make([]float32, limits.Rows*(queries+2*keys)), Stride: queries + 2*keys}
 	return buffers{
 		residual: grid(s.Hidden), update: grid(s.Hidden), normed: grid(s.Hidden),
-		queries: grid(queries), keys: grid(keys), values: grid(keys), attended: grid(queries),
+		qkv: qkv, queries: qkv, keys: qkv.At(0, queries), values: qkv.At(0, queries+keys), attended: grid(queries),
 		gates: grid(s.Intermediate), ups: grid(s.Intermediate),
 		rope:     grid(s.HeadDim),
+		drawn:    vec.NewGrid(min(logitRows, limits.Sequences), s.Hidden),
 		logits:   vec.NewGrid(min(logitRows, limits.Sequences), s.Vocab),
 		gains:    make([]float32, s.Hidden),
 		partials: newPartial(splits*ceilDiv(limits.Context, spanTokens)*s.Heads, s.HeadDim),
@@ -48,25 +54,26 @@ type worker struct {
 	// These have a row for each query of a tile and one KV head.
 	tileQueries, scores vec.Grid
 	total, latest       partial
-	// One side of a page in float32, in each order, and its scales.
-	byToken, byChannel []float32
-	scales             [pageTokens]float32
-	panel              vec.Panel
-	encoder            encoder
-	// spare has room for one head.
-	spare []float32
+	// One side of a block in float32, in each order, and of a page by token.
+	byToken, byChannel, page []float32
+	panel                    vec.Panel
+	scratch                  *codec.Scratch
+	// mapped has a row for each query head of a group.
+	mapped vec.Grid
 }
 
 func newWorker(b *Backend) *worker {
-	queries, dim := pageTokens*b.group, b.shape.HeadDim
+	queries, dim, pageTokens := blockTokens*b.group, b.shape.HeadDim, b.cache.geometry.PageTokens
 	return &worker{
 		Backend:     b,
 		tileQueries: vec.NewGrid(queries, dim),
 		scores:      vec.NewGrid(queries, spanTokens),
 		total:       newPartial(queries, dim),
 		latest:      newPartial(queries, dim),
-		byToken:     make([]float32, pageTokens*vec.Pad(dim)),
-		byChannel:   make([]float32, pageTokens*vec.Pad(dim)),
-		spare:       make([]float32, dim),
+		byToken:     make([]float32, blockTokens*vec.Pad(dim)),
+		byChannel:   make([]float32, blockTokens*vec.Pad(dim)),
+		page:        make([]float32, pageTokens*dim),
+		scratch:     codec.NewScratch(b.ops, dim, pageTokens),
+		mapped:      vec.NewGrid(b.group, dim),
 	}
 }

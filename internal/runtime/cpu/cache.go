@@ -1,139 +1,134 @@
 package cpu
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
 
 	"github.com/edsrzf/mmap-go"
 
-	"github.com/kerf/kerf/internal/half"
-	"github.com/kerf/kerf/internal/runtime/cpu/vec"
-	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/codec"
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/internal/vec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-const pageTokens = vec.Block
+// The forms of a page are numbered: exact, then each cold tier.
+const (
+	exact    = 0
+	maxForms = 1 + pages.MaxTiers
+)
 
-// cache is the two pools. A page holds every layer and KV head in turn, so the
-// memory that is touched grows with the pages in use. Each head has its keys,
-// then its values.
-type cache struct {
-	keys, values side
-	exact, cold  arena
-	geometry     pages.Geometry
+func tableOf(chunk *batch.Chunk, form int) []int32 {
+	if form == exact {
+		return chunk.Exact
+	}
+	return chunk.Cold[form-1]
 }
 
-// side is how the keys, or the values, are stored.
-type side struct {
-	headDim int
-	dtype   model.DType
-	// byChannel lays 16-bit pages out channel after channel, which lets one
-	// register hold the scores of many tokens.
-	byChannel bool
-	rotation  *rotation
-	// codebook is nil if cold pages hold a copy of the exact ones.
-	codebook *codebook
-	// The offsets are within one head's part of a page.
-	exactOffset, coldOffset int
+// cache has a pool for each form. A page holds every layer and KV head in turn,
+// so the memory that is touched grows with the pages in use. Each head has its
+// keys, then its values.
+type cache struct {
+	geometry pages.Geometry
+	headDim  int
+	// heads is by layer, then by KV head.
+	heads [][]kvHead
+	pools [maxForms]arena
+}
+
+// kvHead is the storage of one KV head in one layer.
+type kvHead struct {
+	keys, values side
+	// keyMap is nil when the head is not calibrated.
+	keyMap *keyMap
 }
 
 // arena is one pool.
 type arena struct {
-	data mmap.MMap
-	// pages have slots heads, over all layers, of headBytes each.
-	pages, slots, headBytes int
+	data             mmap.MMap
+	pages, pageBytes int
 }
 
-func newCache(shape *model.Shape, keys, values *kernel.Format) cache {
-	c := cache{keys: newSide(keys, shape.HeadDim, true), values: newSide(values, shape.HeadDim, false)}
-	c.values.exactOffset, c.values.coldOffset = c.keys.exactBytes(), c.keys.coldBytes()
-	slots := shape.Layers * shape.KVHeads
-	c.exact = arena{slots: slots, headBytes: c.keys.exactBytes() + c.values.exactBytes()}
-	if keys.Compressed() || values.Compressed() {
-		c.cold = arena{slots: slots, headBytes: c.keys.coldBytes() + c.values.coldBytes()}
+// sideFormat is a format for keys, or for values. Heads share its tables.
+type sideFormat struct {
+	format *kernel.Format
+	keys   bool
+}
+
+func newCache(plan *kvplan.Plan, headDim int) cache {
+	c := cache{geometry: plan.Geometry, headDim: headDim, heads: make([][]kvHead, len(plan.Heads))}
+	codecs := map[sideFormat]*codec.Codec{}
+	for layer, heads := range plan.Heads {
+		for _, h := range heads {
+			var keys, values []*kernel.Format
+			for _, pair := range h.Tiers {
+				keys, values = append(keys, pair.Keys), append(values, pair.Values)
+			}
+			c.heads[layer] = append(c.heads[layer], kvHead{c.addSide(keys, true, codecs), c.addSide(values, false, codecs), newKeyMap(h.Map)})
+		}
 	}
 	return c
 }
 
-func newSide(format *kernel.Format, headDim int, isKeys bool) side {
-	s := side{
-		headDim: headDim, dtype: model.F16, byChannel: isKeys,
-		rotation: newRotation(format, headDim), codebook: newCodebook(format, headDim, isKeys),
+// addSide makes room in every pool's pages for a side with these tiers.
+func (c *cache) addSide(tiers []*kernel.Format, keys bool, codecs map[sideFormat]*codec.Codec) side {
+	coldest, tokens := tiers[len(tiers)-1], c.geometry.PageTokens
+	s := side{headDim: c.headDim, code: coldest.ExactCode(), dtype: codec.DType(coldest.ExactCode()), byChannel: keys}
+	if coldest.Rotated() {
+		s.rotation = codec.NewRotation(coldest.Signs, c.headDim)
 	}
-	if format.ExactCode() == kernel.BF16 {
-		s.dtype = model.BF16
+	for form := range 1 + c.geometry.Tiers {
+		place := place{offset: c.pools[form].pageBytes, bytes: 2 * tokens * c.headDim}
+		if form != exact && tiers[form-1].Compressed() {
+			key := sideFormat{tiers[form-1], keys}
+			if codecs[key] == nil {
+				codecs[key] = codec.New(key.format, keys, c.headDim, tokens)
+			}
+			place.codec, place.bytes = codecs[key], key.format.PackedBytes(c.headDim, tokens)
+		}
+		s.places[form] = place
+		c.pools[form].pageBytes += place.bytes
 	}
 	return s
 }
 
-func (s *side) exactBytes() int { return 2 * pageTokens * s.headDim }
+// stored returns one side of a page of a pool.
+func (c *cache) stored(s *side, form int, page int32) []byte {
+	pool, place := &c.pools[form], &s.places[form]
+	return pool.data[int(page)*pool.pageBytes+place.offset:][:place.bytes]
+}
 
-func (s *side) coldBytes() int {
-	if s.codebook == nil {
-		return s.exactBytes()
+func (c *cache) reserve(counts pages.Counts) error {
+	err := c.pools[exact].reserve(counts.Exact)
+	for tier, count := range counts.Cold {
+		err = errors.Join(err, c.pools[1+tier].reserve(count))
 	}
-	return s.codebook.bytes()
-}
-
-func (c *cache) exactPage(s *side, page int32, slot int) []byte {
-	return c.exact.head(page, slot)[s.exactOffset:][:s.exactBytes()]
-}
-
-func (c *cache) coldPage(s *side, page int32, slot int) []byte {
-	return c.cold.head(page, slot)[s.coldOffset:][:s.coldBytes()]
-}
-
-// store rotates x in place, and writes it as one token of an exact page.
-func (s *side) store(page []byte, token int, x, scratch []float32) {
-	const maxBF16 = 0x1.fep127
-	s.rotation.forward(x, scratch, 1/float32(s.headDim))
-	first, step := token*s.headDim, 1
-	if s.byChannel {
-		first, step = token, pageTokens
+	if err != nil {
+		return errors.Join(err, c.release())
 	}
-	for d, v := range x {
-		var bits uint16
-		if s.dtype == model.F16 {
-			bits = half.F16(saturate(v, half.MaxF16))
-		} else {
-			bits = half.BF16(saturate(v, maxBF16))
-		}
-		binary.LittleEndian.PutUint16(page[2*(first+d*step):], bits)
-	}
+	return nil
 }
 
-// saturate keeps NaN, so that a broken model is reported and not hidden.
-func saturate(v, limit float32) float32 {
-	switch {
-	case v > limit:
-		return limit
-	case v < -limit:
-		return -limit
-	default:
-		return v
+func (c *cache) release() (err error) {
+	for form := range c.pools {
+		err = errors.Join(err, c.pools[form].release())
 	}
-}
-
-func (c *cache) release() error { return errors.Join(c.exact.release(), c.cold.release()) }
-
-func (a *arena) pageBytes() int { return a.slots * a.headBytes }
-
-func (a *arena) head(page int32, slot int) []byte {
-	return a.data[(int(page)*a.slots+slot)*a.headBytes:]
+	return err
 }
 
 // reserve maps anonymous memory, which the system backs as it is touched.
 func (a *arena) reserve(count int) error {
+	const slack = max(vec.Slack, codec.Slack)
 	if count == 0 {
 		return nil
 	}
-	if count < 0 || count > math.MaxInt32 || count > (math.MaxInt-vec.Slack)/a.pageBytes() {
+	if count < 0 || count > math.MaxInt32 || count > (math.MaxInt-slack)/a.pageBytes {
 		return fmt.Errorf("cannot reserve %d pages for the KV cache", count)
 	}
-	size := count*a.pageBytes() + vec.Slack
+	size := count*a.pageBytes + slack
 	data, err := mmap.MapRegion(nil, size, mmap.COPY, mmap.ANON, 0)
 	if err != nil {
 		return fmt.Errorf("cannot reserve %d bytes for the KV cache: %w", size, err)

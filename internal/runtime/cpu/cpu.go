@@ -10,12 +10,14 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
+	"sync/atomic"
 
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
-	"github.com/kerf/kerf/internal/runtime/cpu/vec"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/internal/vec"
 )
 
 // Backend is the CPU device.
@@ -26,6 +28,7 @@ type Backend struct {
 	// group is the number of query heads for each KV head.
 	group     int
 	threads   int
+	observe   func(layer int, qkv []float32)
 	freeBytes int64
 	ops       vec.Ops
 	pool      *pool[*worker]
@@ -33,11 +36,15 @@ type Backend struct {
 	buffers
 
 	// What tasks read to learn their part; it changes only between jobs.
-	plan       plan
-	projection projection
-	layer      int
-	firstDraw  int
+	plan        plan
+	projection  projection
+	layer, form int
+	firstDraw   int
+	// notFinite is set by any task that finds such a logit.
+	notFinite atomic.Bool
 }
+
+var errClosed = errors.New("the CPU device is closed")
 
 var _ backend.Backend = (*Backend)(nil)
 
@@ -67,10 +74,10 @@ func open(config backend.Config, threads int, ops vec.Ops) (*Backend, error) {
 		return nil, fmt.Errorf("steps of %d tokens need %.0f MiB of memory, and %d MiB are free", config.Limits.Rows, needed/(1<<20), available>>20)
 	}
 	b := &Backend{
-		shape: shape, weights: config.Weights, limits: config.Limits,
+		shape: shape, weights: config.Weights, limits: config.Limits, observe: config.Observe,
 		group: shape.Heads / shape.KVHeads, threads: threads, ops: ops,
 		freeBytes: poolBudget(available, weightBytes(shape, config.Weights), int64(needed)),
-		cache:     newCache(shape, config.Keys, config.Values),
+		cache:     newCache(config.Plan, shape.HeadDim),
 		plan:      newPlan(shape, config.Limits, threads),
 	}
 	b.buffers = newBuffers(shape, config.Limits, b.plan.maxSplits)
@@ -84,33 +91,26 @@ func open(config backend.Config, threads int, ops vec.Ops) (*Backend, error) {
 
 // Memory implements backend.Backend.
 func (b *Backend) Memory() backend.Memory {
-	return backend.Memory{
-		PageTokens:     pageTokens,
-		ExactPageBytes: int64(b.cache.exact.pageBytes()),
-		ColdPageBytes:  int64(b.cache.cold.pageBytes()),
-		FreeBytes:      b.freeBytes,
+	memory := backend.Memory{ExactPageBytes: int64(b.cache.pools[exact].pageBytes), FreeBytes: b.freeBytes}
+	for tier := range memory.ColdPageBytes {
+		memory.ColdPageBytes[tier] = int64(b.cache.pools[1+tier].pageBytes)
 	}
+	return memory
 }
 
 // Reserve implements backend.Backend. The pools take physical memory only as
 // their pages are written.
-func (b *Backend) Reserve(geometry pages.Geometry, counts pages.Counts) error {
-	compressed := b.cache.cold.pageBytes() > 0
+func (b *Backend) Reserve(counts pages.Counts) error {
+	tiers := b.cache.geometry.Tiers
 	switch {
 	case b.pool.closed.Load():
-		return errors.New("the CPU device is closed")
-	case b.cache.exact.pages > 0:
+		return errClosed
+	case b.cache.pools[exact].pages > 0:
 		return errors.New("the KV cache is already reserved")
-	case geometry.PageTokens != pageTokens || geometry.Compressed != compressed || min(geometry.SinkPages, geometry.RecentPages) < 0:
-		return fmt.Errorf("the page geometry %+v does not suit the CPU device with these formats", geometry)
-	case counts.Exact <= 0 || (counts.Cold != 0 && !compressed):
-		return fmt.Errorf("the page counts %+v do not suit these formats", counts)
+	case counts.Exact <= 0 || slices.ContainsFunc(counts.Cold[tiers:], func(count int) bool { return count != 0 }):
+		return fmt.Errorf("the page counts %+v do not suit a cache of %d cold tiers", counts, tiers)
 	}
-	if err := errors.Join(b.cache.exact.reserve(counts.Exact), b.cache.cold.reserve(counts.Cold)); err != nil {
-		return errors.Join(err, b.cache.release())
-	}
-	b.cache.geometry = geometry
-	return nil
+	return b.cache.reserve(counts)
 }
 
 // Step implements backend.Backend. It allocates nothing.
@@ -118,10 +118,10 @@ func (b *Backend) Step(step *batch.Step) ([]batch.Sampled, error) {
 	if err := b.checkStep(step); err != nil {
 		return nil, err
 	}
+	b.plan.build(step, b.cache.geometry)
 	if len(step.Chunks) == 0 {
 		return nil, nil
 	}
-	b.plan.build(step, b.cache.geometry)
 	b.forward()
 	return b.sample()
 }

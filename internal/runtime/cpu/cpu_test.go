@@ -3,6 +3,7 @@ package cpu
 import (
 	"errors"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -10,18 +11,18 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
-	"github.com/kerf/kerf/internal/runtime/cpu/vec"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/internal/vec"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 var smallLimits = batch.Limits{Rows: 64, Sequences: 2, Context: 400}
 
 func smallSetup(t *testing.T, keys, values string) setup {
 	t.Helper()
-	s := newSetup(newShape(2, 20, 30, 4, 2, 8, 35), pairOf(builtIn(t), keys, values), seeded(1))
-	s.geometry.SinkPages, s.geometry.RecentPages = 1, 1
-	return s
+	return newSetup(newShape(2, 20, 30, 4, 2, 16, 35), seeded(1), pairOf(keys, values))
 }
 
 func wantError(t *testing.T, err error, text string) {
@@ -32,42 +33,81 @@ func wantError(t *testing.T, err error, text string) {
 }
 
 func TestStepAllocatesNothing(t *testing.T) {
-	for name, ops := range implementations {
-		r := smallSetup(t, "vq4", "tq3").start(t, ops, 3, smallLimits, seeded(1))
-		long, short := &sequence{tokens: make([]int32, 400)}, &sequence{tokens: make([]int32, 40)}
-		for range 5 {
-			r.step(r.next(long, 60))
+	eachRandomSetup(t, 16, func(t *testing.T, s setup, ops vec.Ops, random *rand.Rand) {
+		t.Helper()
+		length := coldLength(s.plan.Geometry)
+		r := s.start(t, ops, 3, batch.Limits{Rows: length + 1, Sequences: 2, Context: length + spanTokens}, random)
+		long, short := &sequence{tokens: make([]int32, spanTokens+length)}, &sequence{tokens: make([]int32, length)}
+		for long.done < spanTokens {
+			r.step(r.next(long, length))
 		}
-		step := &batch.Step{Chunks: []batch.Chunk{r.next(long, 1), r.next(short, 40)}}
-		allocations := testing.AllocsPerRun(20, func() {
-			if _, err := r.Step(step); err != nil {
-				t.Fatal(err)
+		step := &batch.Step{Chunks: []batch.Chunk{r.next(long, 1), r.next(short, length)}}
+		logits := make([]float32, 3*s.shape.Vocab)
+		allocations := testing.AllocsPerRun(2, func() {
+			if _, err := r.Step(step); err != nil || r.Logits(1, logits) != nil {
+				t.Fatal("the step failed: ", err)
 			}
 		})
 		if allocations != 0 {
-			t.Errorf("%s: %v allocations a step", name, allocations)
+			t.Errorf("%v allocations a step", allocations)
+		}
+	})
+}
+
+func TestPagesHaveNoPadding(t *testing.T) {
+	eachRandomSetup(t, 16, func(t *testing.T, s setup, ops vec.Ops, random *rand.Rand) {
+		t.Helper()
+		dim, g := s.shape.HeadDim, s.plan.Geometry
+		var want backend.Memory
+		for _, head := range slices.Concat(s.plan.Heads...) {
+			want.ExactPageBytes += int64(4 * dim * g.PageTokens)
+			for tier, pair := range head.Tiers[:g.Tiers] {
+				want.ColdPageBytes[tier] += int64(pair.Keys.PackedBytes(dim, g.PageTokens) + pair.Values.PackedBytes(dim, g.PageTokens))
+			}
+		}
+		got := s.start(t, ops, 1, smallLimits, random).Memory()
+		if want.FreeBytes = got.FreeBytes; got != want || got.FreeBytes <= 0 {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
+	})
+}
+
+func TestPagesOutsideTheWindowAreNotRead(t *testing.T) {
+	s := smallSetup(t, "int4", "vq4")
+	s.shape.Windows = []int{40, 33}
+	tokens := randomTokens(seeded(1), 300, s.shape.Vocab)
+	want := decodeAlone(t, s, vec.Native(), tokens)
+	r, seq := s.start(t, vec.Native(), 2, smallLimits, seeded(1)), &sequence{tokens: tokens}
+	for seq.done < len(tokens) {
+		chunk := r.next(seq, oneOf(seeded(uint64(seq.done)), 1, min(len(tokens)-seq.done, 30)))
+		for form, table := range seq.tables[:2] {
+			for _, page := range table[:max(0, chunk.Start-39)/16] {
+				if pool := &r.cache.pools[form]; page != pages.None {
+					poison(pool.data[int(page)*pool.pageBytes:][:pool.pageBytes])
+				}
+			}
+		}
+		if got := r.step(chunk)[0]; got != want[seq.done-1].sampled {
+			t.Fatalf("after %d tokens: drew %v, want %v", seq.done, got, want[seq.done-1].sampled)
 		}
 	}
 }
 
-func TestPagesAreCodesAndScales(t *testing.T) {
-	for _, formats := range formatPairs(t) {
-		s := newSetup(newShape(3, 8, 8, 2, 2, 20, 8), formats, seeded(1))
-		want := backend.Memory{PageTokens: 16, ExactPageBytes: 3 * 2 * 16 * 20 * 4}
-		if formats.compressed() {
-			bits := 20 * (formats.keys.Bits + formats.values.Bits)
-			for _, compressed := range []bool{formats.keys.Compressed(), formats.values.Compressed()} {
-				if compressed {
-					bits += 16
-				}
-			}
-			want.ColdPageBytes = int64(3 * 2 * 16 * bits / 8)
-		}
-		got := s.start(t, vec.Native(), 1, smallLimits, seeded(1)).Memory()
-		if want.FreeBytes = got.FreeBytes; got != want || got.FreeBytes <= 0 {
-			t.Errorf("%v: got %+v, want %+v", formats, got, want)
-		}
+func TestBadLogitsAreRefused(t *testing.T) {
+	s := smallSetup(t, "f16", "f16")
+	r, row := s.start(t, vec.Native(), 1, smallLimits, seeded(1)), make([]float32, s.shape.Vocab)
+	wantError(t, r.Logits(0, row), "the last step's 0")
+	r.step(r.next(&sequence{tokens: make([]int32, 3)}, 3))
+	for _, first := range []int{-1, 3, math.MaxInt} {
+		wantError(t, r.Logits(first, row), "the last step's 3")
 	}
+	wantError(t, r.Logits(0, row[1:]), "whole rows")
+	poison(s.weights.Head.Data[:4])
+	wantError(t, r.Logits(2, row), "not finite")
+	if err := r.Close(); err != nil {
+		t.Fatal(err)
+	}
+	wantError(t, r.Logits(0, row), "closed")
 }
 
 func TestPoolBudget(t *testing.T) {
@@ -97,21 +137,30 @@ func TestNaNWeightsAreAnError(t *testing.T) {
 
 func TestBadConfigsAreRefused(t *testing.T) {
 	for text, damage := range map[string]func(*backend.Config){
-		"not positive":        func(c *backend.Config) { c.Shape.KVHeads = 0 },
-		"cannot share":        func(c *backend.Config) { c.Shape.KVHeads = 3 },
-		"RoPE frequencies":    func(c *backend.Config) { c.Shape.HeadDim = 7 },
-		"weights for 2":       func(c *backend.Config) { c.Shape.Layers = 3 },
-		"not all positive":    func(c *backend.Config) { c.Limits.Rows = 0 },
-		"MiB are free":        func(c *backend.Config) { c.Limits.Rows = math.MaxInt },
-		"the up weights":      func(c *backend.Config) { c.Weights.Layers[1].Up.Data = nil },
-		"head dims up to 4":   func(c *backend.Config) { c.Keys.Signs = "+-+-" },
-		"vq2 is inconsistent": func(c *backend.Config) { c.Values.Entries = nil },
-		"a multiple of 4": func(c *backend.Config) {
-			c.Shape = newShape(1, 8, 8, 1, 1, 6, 8)
+		"not positive":          func(c *backend.Config) { c.Shape.KVHeads = 0 },
+		"cannot share":          func(c *backend.Config) { c.Shape.KVHeads = 3 },
+		"RoPE frequencies":      func(c *backend.Config) { c.Shape.HeadDim = 7 },
+		"weights for 2":         func(c *backend.Config) { c.Shape.Layers = 3 },
+		"not all positive":      func(c *backend.Config) { c.Limits.Rows = 0 },
+		"MiB are free":          func(c *backend.Config) { c.Limits.Rows = math.MaxInt },
+		"the up weights":        func(c *backend.Config) { c.Weights.Layers[1].Up.Data = nil },
+		"sliding windows":       func(c *backend.Config) { c.Shape.Windows = []int{4} },
+		"for 2 layers":          func(c *backend.Config) { c.Plan = nil },
+		"for 2 KV heads":        func(c *backend.Config) { c.Plan.Heads[1] = nil },
+		"geometry":              func(c *backend.Config) { c.Plan.Geometry.PageTokens = 24 },
+		"suit 2 cold tiers":     func(c *backend.Config) { c.Plan.Geometry.Tiers = 2 },
+		"needs a cold tier":     func(c *backend.Config) { c.Plan.Geometry.Tiers = 0 },
+		"one for head dim 16":   func(c *backend.Config) { c.Plan.Heads[1][1].Map = &kvplan.KeyMap{} },
+		"needs calibration":     func(c *backend.Config) { c.Plan.Heads[0][0].Coldest().Keys.Basis = kernel.CalibratedBasis },
+		"head dims up to 4":     func(c *backend.Config) { c.Plan.Heads[0][0].Coldest().Keys.Signs = "+-+-" },
+		"tq3 is inconsistent":   func(c *backend.Config) { c.Plan.Heads[0][0].Coldest().Values.Entries = nil },
+		"different exact pages": func(c *backend.Config) { c.Plan = uniform(c.Shape, pairOf("bf16", "f16"), pairOf("vq4", "vq4")) },
+		"a multiple of 16": func(c *backend.Config) {
+			c.Shape = newShape(2, 8, 8, 2, 2, 6, 8)
 			c.Weights = model.Random(c.Shape, 1)
 		},
 	} {
-		config := smallSetup(t, "vq4", "vq2").config(smallLimits)
+		config := smallSetup(t, "vq4", "tq3").config(smallLimits)
 		damage(&config)
 		_, err := New(config, 1)
 		wantError(t, err, text)
@@ -120,15 +169,15 @@ func TestBadConfigsAreRefused(t *testing.T) {
 
 func TestBadStepsAreRefused(t *testing.T) {
 	for text, damage := range map[string]func(*batch.Chunk){
-		"past the limits":                  func(c *batch.Chunk) { c.Tokens = make([]int32, 65) },
-		"0 tokens":                         func(c *batch.Chunk) { c.Tokens = nil },
-		"within the context":               func(c *batch.Chunk) { c.Start = 390 },
-		"token 35 is outside":              func(c *batch.Chunk) { c.Tokens[2] = 35 },
-		"token -1 is outside":              func(c *batch.Chunk) { c.Tokens[0] = -1 },
-		"page 0 has no place in the exact": func(c *batch.Chunk) { c.Exact[0] = pages.None },
-		"page 4 has no place in the exact": func(c *batch.Chunk) { c.Exact = c.Exact[:4] },
-		"page 1 has no place in the cold":  func(c *batch.Chunk) { c.Cold[1] = 1000 },
-		"page 4 has no place in the cold":  func(c *batch.Chunk) { c.Cold[4] = pages.None },
+		"past the limits":                       func(c *batch.Chunk) { c.Tokens = make([]int32, 65) },
+		"0 tokens":                              func(c *batch.Chunk) { c.Tokens = nil },
+		"within the context":                    func(c *batch.Chunk) { c.Start = 390 },
+		"token 35 is outside":                   func(c *batch.Chunk) { c.Tokens[2] = 35 },
+		"token -1 is outside":                   func(c *batch.Chunk) { c.Tokens[0] = -1 },
+		"page 0 has no place in the exact":      func(c *batch.Chunk) { c.Exact[0] = pages.None },
+		"page 4 has no place in the exact":      func(c *batch.Chunk) { c.Exact = c.Exact[:4] },
+		"page 1 has no place in the first cold": func(c *batch.Chunk) { c.Cold[0][1] = 1000 },
+		"page 4 has no place in the first cold": func(c *batch.Chunk) { c.Cold[0][4] = pages.None },
 	} {
 		r := smallSetup(t, "vq4", "f16").start(t, vec.Native(), 1, smallLimits, seeded(1))
 		seq := &sequence{tokens: make([]int32, 80)}
@@ -148,19 +197,19 @@ func TestCallsOutOfOrderAreRefused(t *testing.T) {
 	}
 	_, err = b.Step(&batch.Step{})
 	wantError(t, err, "no KV cache")
-	wantError(t, b.Reserve(pages.Geometry{PageTokens: 32}, pages.Counts{Exact: 1}), "geometry")
-	wantError(t, b.Reserve(s.geometry, pages.Counts{}), "page counts")
-	wantError(t, b.Reserve(s.geometry, pages.Counts{Exact: math.MaxInt}), "cannot reserve")
-	if err := b.Reserve(s.geometry, pages.Counts{Exact: 1}); err != nil {
+	wantError(t, b.Reserve(pages.Counts{Exact: 1, Cold: [pages.MaxTiers]int{1}}), "page counts")
+	wantError(t, b.Reserve(pages.Counts{}), "page counts")
+	wantError(t, b.Reserve(pages.Counts{Exact: math.MaxInt}), "cannot reserve")
+	if err := b.Reserve(pages.Counts{Exact: 1}); err != nil {
 		t.Fatal(err)
 	}
-	wantError(t, b.Reserve(s.geometry, pages.Counts{Exact: 1}), "already")
+	wantError(t, b.Reserve(pages.Counts{Exact: 1}), "already")
 	if err := errors.Join(b.Close(), b.Close()); err != nil {
 		t.Fatal(err)
 	}
 	_, err = b.Step(&batch.Step{})
 	wantError(t, err, "no KV cache")
-	wantError(t, b.Reserve(s.geometry, pages.Counts{Exact: 1}), "closed")
+	wantError(t, b.Reserve(pages.Counts{Exact: 1}), "closed")
 }
 
 func TestLikeliest(t *testing.T) {

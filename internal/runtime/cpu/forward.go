@@ -3,12 +3,12 @@ package cpu
 import (
 	"math"
 
-	"github.com/kerf/kerf/internal/runtime/cpu/vec"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/vec"
 )
 
-// forward runs the planned rows through every layer. It leaves the last
-// layer's update out of the residual.
+// forward runs the planned rows through every layer. It leaves the input of
+// the output projection in normed.
 func (b *Backend) forward() {
 	rows, kvHeads := len(b.plan.rows), b.shape.KVHeads
 	b.pool.run(rows, (*worker).embed)
@@ -16,8 +16,13 @@ func (b *Backend) forward() {
 		layer := &b.weights.Layers[b.layer]
 		b.normalizeRows(&layer.AttentionNorm)
 		b.project(b.normed, rows, product{layer.Query, b.queries}, product{layer.Key, b.keys}, product{layer.Value, b.values})
+		if b.observe != nil {
+			b.observe(b.layer, b.qkv.Data[:rows*b.qkv.Stride])
+		}
 		b.pool.run(rows, (*worker).appendRow)
-		b.pool.run(len(b.plan.fills)*kvHeads, (*worker).encodePage)
+		for b.form = range b.plan.fills {
+			b.pool.run(len(b.plan.fills[b.form])*kvHeads, (*worker).encodePage)
+		}
 		b.pool.run(len(b.plan.pieces)*kvHeads, (*worker).attend)
 		b.pool.run(len(b.plan.splits)*kvHeads, (*worker).joinSplit)
 		b.project(b.attended, rows, product{layer.Output, b.update})
@@ -25,26 +30,27 @@ func (b *Backend) forward() {
 		b.projectGated(b.normed, rows, product{layer.Gate, b.gates}, product{layer.Up, b.ups})
 		b.project(b.gates, rows, product{layer.Down, b.update})
 	}
+	b.normalizeRows(&b.weights.Norm)
 }
 
 func (w *worker) embed(row int) {
 	r, table := w.plan.rows[row], &w.weights.Embedding
 	token := int(r.chunk.Tokens[r.position-r.chunk.Start])
-	vec.Widen(w.residual.Row(row, table.Cols), table.Data[token*table.Cols*table.DType.Size():], table.DType)
+	vec.Widen(w.residual.Row(row, table.Cols), table.Data[token*table.Cols*table.DType.Size():], dtypes[table.DType])
 	clear(w.update.Row(row, table.Cols))
 	w.prepareRope(row)
 }
 
 func (b *Backend) normalizeRows(gains *model.Matrix) {
-	vec.Widen(b.gains, gains.Data, gains.DType)
-	b.pool.run(len(b.plan.rows), func(w *worker, row int) { w.normalize(row, row) })
+	vec.Widen(b.gains, gains.Data, dtypes[gains.DType])
+	b.pool.run(len(b.plan.rows), (*worker).normalize)
 }
 
 // normalize adds a row's update to its residual, and writes the RMS norm of
-// that, under the current gains, to row target of normed.
-func (b *Backend) normalize(target, row int) {
+// that, under the current gains, to normed.
+func (b *Backend) normalize(row int) {
 	width := len(b.gains)
-	x, out := b.residual.Row(row, width), b.normed.Row(target, width)
+	x, out := b.residual.Row(row, width), b.normed.Row(row, width)
 	for i, v := range b.update.Row(row, width) {
 		x[i] += v
 	}

@@ -7,63 +7,18 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kerf/kerf/generated"
 	"github.com/kerf/kerf/internal/half"
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
-	"github.com/kerf/kerf/internal/runtime/cpu/vec"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
-	"github.com/kerf/kerf/runtime/kernel"
+	"github.com/kerf/kerf/internal/vec"
 )
 
 var implementations = map[string]vec.Ops{"native": vec.Native(), "portable": vec.Portable{}}
 
 func seeded(seed uint64) *rand.Rand { return rand.New(rand.NewPCG(seed, 1)) }
-
-func builtIn(tb testing.TB) *kernel.Library {
-	tb.Helper()
-	lib, err := kernel.Open(generated.Files)
-	if err != nil {
-		tb.Fatal(err)
-	}
-	return lib
-}
-
-type formatPair struct{ keys, values *kernel.Format }
-
-func (p formatPair) String() string { return p.keys.Name + "+" + p.values.Name }
-
-func (p formatPair) compressed() bool { return p.keys.Compressed() || p.values.Compressed() }
-
-func pairOf(lib *kernel.Library, keys, values string) formatPair {
-	return formatPair{lib.Format(keys), lib.Format(values)}
-}
-
-// formatPairs returns every built-in format, mixed pairs, and formats that
-// only a user's spec could define.
-func formatPairs(tb testing.TB) []formatPair {
-	tb.Helper()
-	lib := builtIn(tb)
-	var pairs []formatPair
-	for i := range lib.Formats {
-		pairs = append(pairs, formatPair{&lib.Formats[i], &lib.Formats[i]})
-	}
-	signs := lib.Format("vq4").Signs
-	return append(pairs,
-		pairOf(lib, "vq4", "tq2"), pairOf(lib, "bf16", "vq3"), pairOf(lib, "tq3", "f16"), pairOf(lib, "f16", "bf16"),
-		formatPair{randomCodebook("3.5x2", 7, 2, signs), randomCodebook("1.25x4", 5, 4, "")},
-		formatPair{randomCodebook("5x1", 5, 1, ""), &kernel.Format{Name: "rotated", Code: kernel.BF16, Bits: 16, Signs: signs}})
-}
-
-func randomCodebook(name string, bits, dims int, signs string) *kernel.Format {
-	f := &kernel.Format{Name: name, Code: kernel.Codebook, Bits: float64(bits) / float64(dims), Dims: dims, Signs: signs}
-	random := seeded(uint64(bits))
-	for range dims << bits {
-		f.Entries = append(f.Entries, float32(math.Round(32*random.NormFloat64())/32))
-	}
-	return f
-}
 
 func newShape(layers, hidden, intermediate, heads, kvHeads, headDim, vocab int) *model.Shape {
 	s := &model.Shape{
@@ -119,26 +74,24 @@ func randomTokens(random *rand.Rand, count, vocab int) []int32 {
 
 // setup is a model and the form of its cache.
 type setup struct {
-	shape    *model.Shape
-	weights  *model.Weights
-	formats  formatPair
-	geometry pages.Geometry
+	shape   *model.Shape
+	weights *model.Weights
+	plan    *kvplan.Plan
 }
 
-func newSetup(shape *model.Shape, formats formatPair, random *rand.Rand) setup {
-	geometry := pages.Geometry{PageTokens: 16, Compressed: formats.compressed(), SinkPages: random.IntN(2), RecentPages: random.IntN(3)}
-	return setup{shape, mixedWeights(shape, random), formats, geometry}
+func newSetup(shape *model.Shape, random *rand.Rand, tiers ...kvplan.Pair) setup {
+	return setup{shape, mixedWeights(shape, random), uniform(shape, tiers...)}
 }
 
 func (s setup) config(limits batch.Limits) backend.Config {
-	return backend.Config{Shape: s.shape, Weights: s.weights, Keys: s.formats.keys, Values: s.formats.values, Limits: limits}
+	return backend.Config{Shape: s.shape, Weights: s.weights, Plan: s.plan, Limits: limits}
 }
 
 // rig is a back end whose pools start full of NaN, and hand pages out in a random order.
 type rig struct {
 	*Backend
-	tb                  testing.TB
-	freeExact, freeCold []int32
+	tb   testing.TB
+	free [maxForms][]int32
 }
 
 func (s setup) start(tb testing.TB, ops vec.Ops, threads int, limits batch.Limits, random *rand.Rand) *rig {
@@ -152,22 +105,21 @@ func (s setup) start(tb testing.TB, ops vec.Ops, threads int, limits batch.Limit
 			tb.Error(err)
 		}
 	})
-	counts := pages.Counts{Exact: limits.Sequences * ceilDiv(limits.Context, pageTokens)}
-	if s.geometry.Compressed {
-		counts.Cold = counts.Exact
+	counts := pages.Counts{Exact: limits.Sequences * ceilDiv(limits.Context, s.plan.Geometry.PageTokens)}
+	for tier := range s.plan.Geometry.Tiers {
+		counts.Cold[tier] = counts.Exact
 	}
-	if err := b.Reserve(s.geometry, counts); err != nil {
+	if err := b.Reserve(counts); err != nil {
 		tb.Fatal(err)
 	}
-	poison(b.cache.exact.data)
-	poison(b.cache.cold.data)
-	shuffled := func(count int) (list []int32) {
-		for _, page := range random.Perm(count) {
-			list = append(list, int32(page))
+	r := &rig{Backend: b, tb: tb}
+	for form, pool := range b.cache.pools {
+		poison(pool.data)
+		for _, page := range random.Perm(pool.pages) {
+			r.free[form] = append(r.free[form], int32(page))
 		}
-		return list
 	}
-	return &rig{b, tb, shuffled(counts.Exact), shuffled(counts.Cold)}
+	return r
 }
 
 func poison(data []byte) {
@@ -178,34 +130,41 @@ func poison(data []byte) {
 
 // sequence is given tokens, and how many of them the cache holds.
 type sequence struct {
-	tokens      []int32
-	done        int
-	exact, cold []int32
+	tokens []int32
+	done   int
+	tables [maxForms][]int32
 }
 
-// next returns a sequence's next chunk. Exact pages that it may no longer read
-// are poisoned and reused.
+// next returns a sequence's next chunk. Pages that it may no longer read are
+// poisoned and reused.
 func (r *rig) next(s *sequence, count int) batch.Chunk {
-	geometry := r.cache.geometry
-	first, end := geometry.ColdRange(s.done)
-	for page := first; page < end; page++ {
-		if s.exact[page] != pages.None {
-			poison(r.cache.exact.head(s.exact[page], 0)[:r.cache.exact.pageBytes()])
-			r.freeExact = slices.Insert(r.freeExact, 0, s.exact[page])
-			s.exact[page] = pages.None
+	g := r.cache.geometry
+	take := func(form int) (page int32) {
+		page, r.free[form] = r.free[form][0], r.free[form][1:]
+		return page
+	}
+	for len(s.tables[exact])*g.PageTokens < s.done+count {
+		s.tables[exact] = append(s.tables[exact], take(exact))
+		for tier := range g.Tiers {
+			s.tables[1+tier] = append(s.tables[1+tier], pages.None)
 		}
 	}
-	for len(s.exact)*pageTokens < s.done+count {
-		s.exact, r.freeExact = append(s.exact, r.freeExact[0]), r.freeExact[1:]
-		if geometry.Compressed {
-			s.cold = append(s.cold, pages.None)
+	for tier := range g.Tiers {
+		// The form before this tier has the tier's number.
+		table, pool := s.tables[tier], &r.cache.pools[tier]
+		for page := g.SinkPages; page <= s.done/g.PageTokens-g.Age(tier); page++ {
+			if table[page] != pages.None {
+				poison(pool.data[int(table[page])*pool.pageBytes:][:pool.pageBytes])
+				r.free[tier], table[page] = slices.Insert(r.free[tier], 0, table[page]), pages.None
+			}
+		}
+		first, end := g.Filled(tier, s.done, count)
+		for page := first; page < end; page++ {
+			s.tables[1+tier][page] = take(1 + tier)
 		}
 	}
-	first, end = geometry.Filled(s.done, count)
-	for page := first; page < end; page++ {
-		s.cold[page], r.freeCold = r.freeCold[0], r.freeCold[1:]
-	}
-	chunk := batch.Chunk{Tokens: s.tokens[s.done:][:count], Start: s.done, Exact: s.exact, Cold: s.cold, Sample: true}
+	chunk := batch.Chunk{Tokens: s.tokens[s.done:][:count], Start: s.done, Exact: s.tables[exact], Sample: true}
+	copy(chunk.Cold[:], s.tables[1:])
 	s.done += count
 	// Every other draw is greedy.
 	chunk.Temperature, chunk.Seed = float32(s.done%2)*0.9, uint32(s.done)
@@ -219,4 +178,14 @@ func (r *rig) step(chunks ...batch.Chunk) []batch.Sampled {
 		r.tb.Fatal(err)
 	}
 	return sampled
+}
+
+// logitsOf returns the logits of some rows of the last step.
+func (r *rig) logitsOf(first, rows int) [][]float32 {
+	r.tb.Helper()
+	all := make([]float32, rows*r.shape.Vocab)
+	if err := r.Logits(first, all); err != nil {
+		r.tb.Fatal(err)
+	}
+	return slices.Collect(slices.Chunk(all, r.shape.Vocab))
 }

@@ -3,7 +3,7 @@ package cpu
 import (
 	"math"
 
-	"github.com/kerf/kerf/internal/runtime/cpu/vec"
+	"github.com/kerf/kerf/internal/vec"
 )
 
 // partial is attention over some tokens, before division, for a row of each query.
@@ -23,7 +23,7 @@ func (p partial) from(query int) partial {
 	return partial{p.peaks[query:], p.sums[query:], p.outputs.At(query, 0)}
 }
 
-// absorb adds the tokens of next to p.
+// absorb adds the tokens of next to p. A query of p may have seen none yet.
 func (p partial) absorb(next partial, queries, dim int) {
 	for q := range queries {
 		own, other := float32(1), float32(1)

@@ -13,7 +13,8 @@ const tasksPerThread = 4
 type plan struct {
 	rows  []row
 	draws []draw
-	fills []fill
+	// fills is by the form that is made.
+	fills [maxForms][]fill
 	tiles []tile
 	// pieces is the attention work of each KV head, and splits lists the tiles
 	// whose spans are pieces of their own.
@@ -34,15 +35,16 @@ type draw struct {
 	row   int
 }
 
-// fill is a page to encode.
-type fill struct{ exact, cold int32 }
+// fill is a page to encode, from one pool into the next.
+type fill struct{ from, to int32 }
 
-// tile is the tokens of a chunk that lie in one page. They read the same pages
+// tile is the tokens of a chunk that lie in one block. They read the same pages
 // in the same form.
 type tile struct {
 	chunk                 *batch.Chunk
 	row, position, tokens int
-	coldFirst, coldEnd    int
+	// cold is the pages that it reads from each tier.
+	cold [pages.MaxTiers]struct{ first, end int }
 	// firstPartial is where a split tile's spans leave their results.
 	firstPartial int
 }
@@ -55,27 +57,40 @@ type piece struct {
 
 const allSpans = -1
 
-func (t *tile) ownPage() int { return t.position / pageTokens }
+func (t *tile) ownBlock() int { return t.position / blockTokens }
 
-func (t *tile) spans() int { return t.ownPage()/spanPages + 1 }
+func (t *tile) spans() int { return t.ownBlock()/spanBlocks + 1 }
 
-func (t *tile) isCold(page int) bool { return t.coldFirst <= page && page < t.coldEnd }
+func (t *tile) formOf(page int) int {
+	for tier, r := range &t.cold {
+		if r.first <= page && page < r.end {
+			return 1 + tier
+		}
+	}
+	return exact
+}
 
 func newPlan(shape *model.Shape, limits batch.Limits, threads int) plan {
 	maxSplits := min(tasksPerThread*(threads-1)/shape.KVHeads, limits.Sequences)
-	return plan{
+	p := plan{
 		rows:      make([]row, 0, limits.Rows),
 		draws:     make([]draw, 0, limits.Sequences),
-		fills:     make([]fill, 0, limits.Rows),
 		tiles:     make([]tile, 0, limits.Rows),
 		pieces:    make([]piece, 0, limits.Rows+maxSplits*ceilDiv(limits.Context, spanTokens)),
 		splits:    make([]*tile, 0, maxSplits),
 		maxSplits: maxSplits,
 	}
+	for tier := range pages.MaxTiers {
+		p.fills[1+tier] = make([]fill, 0, limits.Rows)
+	}
+	return p
 }
 
 func (p *plan) build(step *batch.Step, geometry pages.Geometry) {
-	p.rows, p.draws, p.fills, p.tiles = p.rows[:0], p.draws[:0], p.fills[:0], p.tiles[:0]
+	p.rows, p.draws, p.tiles = p.rows[:0], p.draws[:0], p.tiles[:0]
+	for form := range p.fills {
+		p.fills[form] = p.fills[form][:0]
+	}
 	for i := range step.Chunks {
 		p.add(&step.Chunks[i], geometry)
 	}
@@ -100,16 +115,21 @@ func (p *plan) build(step *batch.Step, geometry pages.Geometry) {
 func (p *plan) add(chunk *batch.Chunk, geometry pages.Geometry) {
 	for i := range chunk.Tokens {
 		position := chunk.Start + i
-		if i == 0 || position%pageTokens == 0 {
-			first, end := geometry.ColdRange(position)
-			p.tiles = append(p.tiles, tile{chunk: chunk, row: len(p.rows), position: position, coldFirst: first, coldEnd: end})
+		if i == 0 || position%blockTokens == 0 {
+			t := tile{chunk: chunk, row: len(p.rows), position: position}
+			for tier := range geometry.Tiers {
+				t.cold[tier].first, t.cold[tier].end = geometry.TierRange(tier, position)
+			}
+			p.tiles = append(p.tiles, t)
 		}
 		p.tiles[len(p.tiles)-1].tokens++
 		p.rows = append(p.rows, row{chunk, position})
 	}
-	first, end := geometry.Filled(chunk.Start, len(chunk.Tokens))
-	for page := first; page < end; page++ {
-		p.fills = append(p.fills, fill{chunk.Exact[page], chunk.Cold[page]})
+	for tier := range geometry.Tiers {
+		first, end := geometry.Filled(tier, chunk.Start, len(chunk.Tokens))
+		for page := first; page < end; page++ {
+			p.fills[1+tier] = append(p.fills[1+tier], fill{tableOf(chunk, tier)[page], chunk.Cold[tier][page]})
+		}
 	}
 	if chunk.Sample {
 		p.draws = append(p.draws, draw{chunk, len(p.rows) - 1})

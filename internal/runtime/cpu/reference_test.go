@@ -5,17 +5,20 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
 	"github.com/kerf/kerf/internal/half"
 	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/vec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // The reference is plain float64, written from the formulas. It keeps every key
-// and value as the vector that its stored form stands for.
+// and value as the vector that each of its stored forms stands for.
 
 type vector = []float64
 
@@ -66,53 +69,20 @@ func timesM(x vector) vector {
 	})
 }
 
-// storedForms returns what x reads as from an exact page and from a cold one.
-func storedForms(f *kernel.Format, x vector, isKey bool) (exact, cold vector) {
-	timesS := func(x vector) vector {
-		return mapped(x, func(i int, v float64) float64 { return v * float64(','-int(f.Signs[i])) })
-	}
-	y, restore := x, func(y vector) vector { return y }
-	if f.Rotated() {
-		y = mapped(timesM(timesS(x)), func(_ int, v float64) float64 { return v / float64(len(x)) })
-		restore = func(y vector) vector { return timesS(timesM(y)) }
-	}
-	y = mapped(y, func(_ int, v float64) float64 {
-		if f.Code == kernel.BF16 {
-			return float64(half.FromBF16(half.BF16(float32(v))))
-		}
-		return float64(half.FromF16(half.F16(float32(max(-65504, min(65504, v))))))
-	})
-	if !f.Compressed() || inner(y, y) == 0 {
-		return restore(y), restore(y)
-	}
-	return restore(y), restore(quantized(f, y, isKey))
+func timesS(f *kernel.Format, x vector) vector {
+	return mapped(x, func(i int, v float64) float64 { return v * float64(','-int(f.Signs[i])) })
 }
 
-func quantized(f *kernel.Format, y vector, isKey bool) vector {
-	rms := math.Sqrt(inner(y, y) / float64(len(y)))
-	var chosen vector
-	for run := range slices.Chunk(y, f.Dims) {
-		var nearest []float32
-		least := math.Inf(1)
-		for entry := range slices.Chunk(f.Entries, f.Dims) {
-			var distance float64
-			for d, v := range entry {
-				distance += (run[d]/rms - float64(v)) * (run[d]/rms - float64(v))
-			}
-			if distance < least {
-				least, nearest = distance, entry
-			}
-		}
-		for _, v := range nearest {
-			chosen = append(chosen, float64(v))
-		}
+// rotated returns M·S·x·scale, or x if the format has no rotation.
+func rotated(f *kernel.Format, x vector, scale float64) vector {
+	if !f.Rotated() {
+		return x
 	}
-	scale := inner(y, chosen) / inner(chosen, chosen)
-	if isKey {
-		scale = inner(y, y) / inner(y, chosen)
-	}
-	scale = float64(half.FromBF16(half.BF16(float32(scale))))
-	return mapped(chosen, func(_ int, v float64) float64 { return v * scale })
+	return scaled(timesM(timesS(f, x)), scale)
+}
+
+func timesSquare(x vector, matrix []float32) vector {
+	return combination(x, slices.Collect(slices.Chunk(widened(matrix), len(x))))
 }
 
 func logSoftmax(x vector) vector {
@@ -125,12 +95,69 @@ func logSoftmax(x vector) vector {
 
 type reference struct {
 	setup
-	// past is indexed by layer and KV head, then by position.
-	past     map[[2]int][]pastToken
+	t *testing.T
+	// past is indexed by layer, KV head and side, then by form and position.
+	past     map[sideID]*[maxForms][]vector
 	position int
+	// written returns what the back end stored for the current token, and
+	// observed what it showed of a layer.
+	written  func(sideID) vector
+	observed func(layer int) vector
 }
 
-type pastToken struct{ exactKey, coldKey, exactValue, coldValue vector }
+type sideID struct {
+	layer, head int
+	keys        bool
+}
+
+func (id sideID) format(pair kvplan.Pair) *kernel.Format {
+	if id.keys {
+		return pair.Keys
+	}
+	return pair.Values
+}
+
+// write stores x in every form. It checks that the back end's exact values are x
+// within rounding, and goes on with those: one that rounded the other way could
+// tip the choice of a code.
+func (r *reference) write(id sideID, x vector) {
+	head, tokens := &r.plan.Heads[id.layer][id.head], r.plan.Geometry.PageTokens
+	coldest := id.format(head.Coldest())
+	y, got, code := rotated(coldest, x, 1/float64(len(x))), r.written(id), coldest.ExactCode()
+	noise := 2e-5 * math.Sqrt(inner(y, y))
+	for d, v := range y {
+		if !(rounded(code, v-noise) <= got[d] && got[d] <= rounded(code, v+noise)) {
+			r.t.Fatalf("%+v, position %d, channel %d: stored %v, want %v", id, r.position, d, got[d], v)
+		}
+	}
+	if r.past[id] == nil {
+		r.past[id] = new([maxForms][]vector)
+	}
+	forms := r.past[id]
+	if forms[exact] = append(forms[exact], got); len(forms[exact])%tokens != 0 {
+		return
+	}
+	page := slices.Clone(forms[exact][len(forms[exact])-tokens:])
+	for tier := range r.plan.Geometry.Tiers {
+		cold := coldPage(id.format(head.Tiers[tier]), page, id.keys)
+		forms[1+tier] = append(forms[1+tier], cold...)
+		for t := range page {
+			page[t] = roundedAll(code, cold[t])
+		}
+	}
+}
+
+// read returns an earlier token in the form in which the current one sees it.
+func (r *reference) read(id sideID, position int) vector {
+	g, form := r.plan.Geometry, exact
+	if page := position / g.PageTokens; page >= g.SinkPages {
+		age := r.position/g.PageTokens - page
+		for form < g.Tiers && age > g.RecentPages+sum(g.TierPages[:form]) {
+			form++
+		}
+	}
+	return r.past[id][form][position]
+}
 
 func (r *reference) norm(x vector, gains model.Matrix) vector {
 	rms := math.Sqrt(inner(x, x)/float64(len(x)) + float64(r.shape.NormEps))
@@ -148,22 +175,27 @@ func (r *reference) rope(x vector) vector {
 	})
 }
 
-func (r *reference) attend(query vector, past []pastToken) vector {
+func (r *reference) attend(query vector, layer, h int) vector {
+	head, first := &r.plan.Heads[layer][h], 0
+	if head.Map != nil {
+		query = timesSquare(query, head.Map.Queries)
+	}
+	query = rotated(head.Coldest().Keys, query, 1)
+	if window := r.shape.Attention()[layer].Window; window > 0 {
+		first = max(0, r.position-window+1)
+	}
 	var scores vector
 	var values []vector
-	for position, t := range past {
-		key, value := t.exactKey, t.exactValue
-		if page := position / 16; page >= r.geometry.SinkPages && page < r.position/16-r.geometry.RecentPages {
-			key, value = t.coldKey, t.coldValue
+	for position := first; position <= r.position; position++ {
+		score := inner(query, r.read(sideID{layer, h, true}, position)) * float64(r.shape.ScoreScale)
+		if limit := float64(r.shape.SoftCap); limit != 0 {
+			score = limit * math.Tanh(score/limit)
 		}
-		scores, values = append(scores, inner(query, key)*float64(r.shape.ScoreScale)), append(values, value)
+		scores, values = append(scores, score), append(values, r.read(sideID{layer, h, false}, position))
 	}
-	out := make(vector, len(query))
-	for position, logWeight := range logSoftmax(scores) {
-		weight := math.Exp(logWeight)
-		for d, v := range values[position] {
-			out[d] += weight * v
-		}
+	out := combination(mapped(logSoftmax(scores), func(_ int, v float64) float64 { return math.Exp(v) }), values)
+	if f := head.Coldest().Values; f.Rotated() {
+		return timesS(f, timesM(out))
 	}
 	return out
 }
@@ -176,15 +208,21 @@ func (r *reference) feed(token int32) vector {
 	for l, layer := range r.weights.Layers {
 		normed := r.norm(x, layer.AttentionNorm)
 		queries, keys, values := times(layer.Query, normed), times(layer.Key, normed), times(layer.Value, normed)
+		all, shown := slices.Concat(queries, keys, values), r.observed(l)
+		if gaps := mapped(all, func(i int, v float64) float64 { return v - shown[i] }); !(inner(gaps, gaps) <= 1e-8*inner(all, all)) {
+			r.t.Fatalf("layer %d, position %d: observed %v, want %v", l, r.position, shown, all)
+		}
 		for h := range s.KVHeads {
-			var t pastToken
-			t.exactKey, t.coldKey = storedForms(r.formats.keys, r.rope(head(keys, h)), true)
-			t.exactValue, t.coldValue = storedForms(r.formats.values, head(values, h), false)
-			r.past[[2]int{l, h}] = append(r.past[[2]int{l, h}], t)
+			key := r.rope(head(keys, h))
+			if m := r.plan.Heads[l][h].Map; m != nil {
+				key = timesSquare(mapped(key, func(d int, v float64) float64 { return v - float64(m.Mean[d]) }), m.Keys)
+			}
+			r.write(sideID{l, h, true}, key)
+			r.write(sideID{l, h, false}, head(values, h))
 		}
 		var attended vector
 		for h := range s.Heads {
-			attended = append(attended, r.attend(r.rope(head(queries, h)), r.past[[2]int{l, h / (s.Heads / s.KVHeads)}])...)
+			attended = append(attended, r.attend(r.rope(head(queries, h)), l, h/(s.Heads/s.KVHeads))...)
 		}
 		x = mapped(times(layer.Output, attended), add)
 		normed = r.norm(x, layer.MLPNorm)
@@ -196,28 +234,47 @@ func (r *reference) feed(token int32) vector {
 	return logSoftmax(times(r.weights.Head, r.norm(x, r.weights.Norm)))
 }
 
-// agreeWithReference runs a sequence in random chunks. The tolerance allows for
-// a few cached values that round the other way.
-func agreeWithReference(t *testing.T, s setup, length int, tolerance float64) {
-	t.Helper()
-	random := seeded(uint64(length))
-	tokens := randomTokens(random, length, s.shape.Vocab)
-	ref := reference{setup: s, past: map[[2]int][]pastToken{}}
-	var want []vector
-	for _, token := range tokens {
-		want = append(want, ref.feed(token))
+// exactToken reads one token of a sequence's exact pages.
+func (r *rig) exactToken(seq *sequence, id sideID, position int) vector {
+	s, tokens := &r.cache.heads[id.layer][id.head].values, r.cache.geometry.PageTokens
+	if id.keys {
+		s = &r.cache.heads[id.layer][id.head].keys
 	}
-	for name, ops := range implementations {
-		r := s.start(t, ops, 2, batch.Limits{Rows: 40, Sequences: 1, Context: length}, random)
-		for seq := (&sequence{tokens: tokens}); seq.done < length; {
-			chunk := r.next(seq, min(length-seq.done, 1+random.IntN(2)*random.IntN(40)))
-			got, logProbs := r.step(chunk)[0], want[seq.done-1]
-			if gap := math.Abs(float64(got.LogProb) - logProbs[got.Token]); !(gap <= tolerance) {
-				t.Fatalf("%s, after %d tokens: log-probability %v, want %v", name, seq.done, got.LogProb, logProbs[got.Token])
+	page, y := r.cache.stored(s, exact, seq.tables[exact][position/tokens]), make([]float32, s.headDim)
+	first, step := s.locate(position % tokens)
+	for d := range y {
+		vec.Widen(y[d:d+1], page[2*(first+d*step):], s.dtype)
+	}
+	return widened(y)
+}
+
+// agreeWithReference runs a sequence in random chunks, and compares every row.
+func agreeWithReference(t *testing.T, s setup, ops vec.Ops, length int) {
+	t.Helper()
+	const tolerance = 5e-4
+	random := seeded(uint64(length))
+	seq := &sequence{tokens: randomTokens(random, length, s.shape.Vocab)}
+	r := s.start(t, ops, 2, batch.Limits{Rows: 70, Sequences: 1, Context: length}, random)
+	shown, width := make([]vector, s.shape.Layers), (s.shape.Heads+2*s.shape.KVHeads)*s.shape.HeadDim
+	r.observe = func(layer int, qkv []float32) { shown[layer] = widened(qkv) }
+	ref := &reference{setup: s, t: t, past: map[sideID]*[maxForms][]vector{}}
+	ref.written = func(id sideID) vector { return r.exactToken(seq, id, ref.position) }
+	ref.observed = func(layer int) vector { return shown[layer][len(shown[layer])-(seq.done-ref.position)*width:] }
+	for seq.done < length {
+		chunk := r.next(seq, min(length-seq.done, 1+random.IntN(2)*random.IntN(70)))
+		got := r.step(chunk)[0]
+		var want vector
+		for row, logits := range r.logitsOf(0, len(chunk.Tokens)) {
+			want = ref.feed(chunk.Tokens[row])
+			for token, v := range logSoftmax(widened(logits)) {
+				if !(math.Abs(v-want[token]) <= tolerance) {
+					t.Fatalf("after %d tokens: log-probability %v, want %v", ref.position, v, want[token])
+				}
 			}
-			if scores := drawScores(logProbs, chunk.Temperature, chunk.Seed); scores[got.Token] < slices.Max(scores)-2*tolerance {
-				t.Fatalf("%s, after %d tokens: drew %d, want %d", name, seq.done, got.Token, slices.Index(scores, slices.Max(scores)))
-			}
+		}
+		scores := drawScores(want, chunk.Temperature, chunk.Seed)
+		if !(math.Abs(float64(got.LogProb)-want[got.Token]) <= tolerance) || scores[got.Token] < slices.Max(scores)-2*tolerance {
+			t.Fatalf("after %d tokens: drew %+v from %v", seq.done, got, want)
 		}
 	}
 }
@@ -232,7 +289,6 @@ func drawScores(logits vector, temperature float32, seed uint32) vector {
 }
 
 func TestExactCacheMatchesReferenceInAnyShape(t *testing.T) {
-	exact := pairOf(builtIn(t), "f16", "f16")
 	for i, c := range []struct {
 		shape  *model.Shape
 		length int
@@ -243,25 +299,42 @@ func TestExactCacheMatchesReferenceInAnyShape(t *testing.T) {
 		{newShape(1, 19, 275, 2, 2, 150, 17), 35},
 		{newShape(2, 16, 16, 2, 1, 10, 30), 2*spanTokens + 30},
 	} {
-		t.Run(fmt.Sprint(i), func(t *testing.T) { agreeWithReference(t, newSetup(c.shape, exact, seeded(uint64(i))), c.length, 2e-3) })
+		for name, ops := range implementations {
+			t.Run(fmt.Sprint(name, i), func(t *testing.T) {
+				s := newSetup(c.shape, seeded(uint64(i)), pairOf("f16", "f16"))
+				s.plan.Heads[0][0].Map = randomMap(seeded(1), c.shape.HeadDim, true)
+				agreeWithReference(t, s, ops, c.length)
+			})
+		}
 	}
 }
 
-// One layer keeps rounding from reaching a later layer's keys, where it could
-// tip a choice of entry.
-func TestEveryFormatMatchesReference(t *testing.T) {
-	for i, formats := range formatPairs(t) {
-		t.Run(formats.String(), func(t *testing.T) {
-			headDim := []int{32, 24, 20, 36}[i%4]
-			agreeWithReference(t, newSetup(newShape(1, 24, 16, 4, 2, headDim, 40), formats, seeded(uint64(i))), 130, 2e-3)
-		})
+// eachRandomSetup gives every fourth setup to the portable loops, which are slow.
+func eachRandomSetup(t *testing.T, count int, test func(t *testing.T, s setup, ops vec.Ops, random *rand.Rand)) {
+	t.Helper()
+	for seed := range uint64(count) {
+		name, random := []string{"native", "native", "native", "portable"}[seed%4], seeded(seed)
+		t.Run(fmt.Sprint(name, seed), func(t *testing.T) { test(t, randomSetup(random), implementations[name], random) })
 	}
+}
+
+func TestRandomPlansMatchReference(t *testing.T) {
+	eachRandomSetup(t, 32, func(t *testing.T, s setup, ops vec.Ops, _ *rand.Rand) {
+		t.Helper()
+		agreeWithReference(t, s, ops, coldLength(s.plan.Geometry))
+	})
+}
+
+// The last tokens see no token of the first span, and lie in the same tile as some that do.
+func TestWindowsAcrossSpansMatchReference(t *testing.T) {
+	shape := newShape(2, 12, 8, 2, 1, 16, 9)
+	shape.Windows = []int{spanTokens + 9, 7}
+	agreeWithReference(t, newSetup(shape, seeded(1), pairOf("int8", "fp8"), pairOf("vq4", "int4")), vec.Native(), 2*spanTokens+50)
 }
 
 func TestZeroAndHugeVectorsMatchReference(t *testing.T) {
-	lib := builtIn(t)
-	for _, formats := range []formatPair{pairOf(lib, "f16", "f16"), pairOf(lib, "vq4", "tq3")} {
-		s := newSetup(newShape(1, 16, 16, 2, 1, 16, 8), formats, seeded(3))
+	for _, formats := range []kvplan.Pair{pairOf("f16", "f16"), pairOf("vq4", "tq3"), pairOf("int4", "fp8"), pairOf("fp8", "int8")} {
+		s := newSetup(newShape(1, 16, 16, 2, 1, 16, 8), seeded(3), formats)
 		// Token 0 has zero keys and values, and the values of the others saturate.
 		clear(s.weights.Embedding.Data[:s.shape.Hidden*s.weights.Embedding.DType.Size()])
 		value := &s.weights.Layers[0].Value
@@ -273,6 +346,6 @@ func TestZeroAndHugeVectorsMatchReference(t *testing.T) {
 		}
 		value.DType = model.F32
 		value.Data, _ = binary.Append(nil, binary.LittleEndian, huge)
-		agreeWithReference(t, s, 100, 2e-3)
+		agreeWithReference(t, s, vec.Native(), 100)
 	}
 }

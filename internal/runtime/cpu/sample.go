@@ -2,10 +2,11 @@ package cpu
 
 import (
 	"errors"
+	"fmt"
 	"math"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
-	"github.com/kerf/kerf/internal/runtime/cpu/vec"
+	"github.com/kerf/kerf/internal/vec"
 )
 
 // logitRows bounds the logits that are held at once.
@@ -13,16 +14,39 @@ const logitRows = 48
 
 var errNotFinite = errors.New("the model's logits are not finite; its weights may be damaged")
 
+// Logits implements backend.Backend. It allocates nothing.
+func (b *Backend) Logits(first int, dst []float32) error {
+	vocab := b.shape.Vocab
+	rows := len(dst) / vocab
+	switch {
+	case b.pool.closed.Load():
+		return errClosed
+	case len(dst)%vocab != 0 || first < 0 || first > len(b.plan.rows)-rows:
+		return fmt.Errorf("%d logits from row %d are not whole rows of %d within the last step's %d", len(dst), first, vocab, len(b.plan.rows))
+	case rows == 0:
+		return nil
+	}
+	b.project(b.normed.At(first, 0), rows, product{b.weights.Head, vec.Grid{Data: dst, Stride: vocab}})
+	b.pool.run(rows, func(w *worker, row int) {
+		if likeliest(w.projection.products[0].out.Row(row, w.shape.Vocab)) == noToken {
+			w.notFinite.Store(true)
+		}
+	})
+	if b.notFinite.Swap(false) {
+		return errNotFinite
+	}
+	return nil
+}
+
 // sample draws the planned tokens.
 func (b *Backend) sample() ([]batch.Sampled, error) {
 	draws := b.plan.draws
-	vec.Widen(b.gains, b.weights.Norm.Data, b.weights.Norm.DType)
 	for b.firstDraw = 0; b.firstDraw < len(draws); b.firstDraw += logitRows {
 		rows := min(logitRows, len(draws)-b.firstDraw)
 		for i := range rows {
-			b.normalize(i, draws[b.firstDraw+i].row)
+			copy(b.drawn.Row(i, b.shape.Hidden), b.normed.Row(draws[b.firstDraw+i].row, b.shape.Hidden))
 		}
-		b.project(b.normed, rows, product{b.weights.Head, b.logits})
+		b.project(b.drawn, rows, product{b.weights.Head, b.logits})
 		b.pool.run(rows, (*worker).sampleRow)
 	}
 	sampled := b.sampled[:len(draws)]

@@ -10,7 +10,6 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/model"
-	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/internal/runtime/safetensors"
 )
 
@@ -48,7 +47,7 @@ func loadLlama(t *testing.T) (setup, expectations) {
 	if expected.Version != 1 || len(expected.After) == 0 {
 		t.Fatalf("the fixture has version %d and %d cases", expected.Version, len(expected.After))
 	}
-	return setup{config.Shape, weights, pairOf(builtIn(t), "f16", "f16"), pages.Geometry{PageTokens: pageTokens}}, expected
+	return setup{config.Shape, weights, uniform(config.Shape, pairOf("f16", "f16"))}, expected
 }
 
 func TestLlamaMatchesTransformers(t *testing.T) {

@@ -1,14 +1,18 @@
 package cpu
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	syscpu "golang.org/x/sys/cpu"
 
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -25,6 +29,8 @@ func checkConfig(config backend.Config) error {
 		return fmt.Errorf("head dim %d is not twice the %d RoPE frequencies", s.HeadDim, len(s.RopeFrequencies))
 	case len(config.Weights.Layers) != s.Layers:
 		return fmt.Errorf("the model has %d layers, but weights for %d", s.Layers, len(config.Weights.Layers))
+	case s.Windows != nil && (len(s.Windows) != s.Layers || slices.Min(s.Windows) < 0):
+		return fmt.Errorf("the sliding windows %v do not suit %d layers", s.Windows, s.Layers)
 	case min(limits.Rows, limits.Sequences, limits.Context) <= 0:
 		return fmt.Errorf("the limits %+v are not all positive", limits)
 	}
@@ -34,27 +40,67 @@ func checkConfig(config backend.Config) error {
 			return fmt.Errorf("the %s weights are not a %d×%d matrix of floats", t.name, t.rows, t.cols)
 		}
 	}
-	if err := checkFormat(config.Keys, s.HeadDim); err != nil {
-		return err
-	}
-	return checkFormat(config.Values, s.HeadDim)
+	return checkPlan(config.Plan, s)
 }
 
-func checkFormat(f *kernel.Format, headDim int) error {
-	if f.Rotated() && headDim > len(f.Signs) {
-		return fmt.Errorf("format %s rotates head dims up to %d, and the model's is %d; use f16", f.Name, len(f.Signs), headDim)
+func checkPlan(plan *kvplan.Plan, s *model.Shape) error {
+	const maxPageTokens = 128
+	if plan == nil || len(plan.Heads) != s.Layers {
+		return fmt.Errorf("the KV plan is not one for %d layers", s.Layers)
 	}
-	if f.Code == kernel.F16 || f.Code == kernel.BF16 {
-		return nil
+	g := plan.Geometry
+	if g.PageTokens < blockTokens || g.PageTokens > maxPageTokens || g.PageTokens%blockTokens != 0 ||
+		g.Tiers < 0 || g.Tiers > pages.MaxTiers || min(g.SinkPages, g.RecentPages) < 0 ||
+		g.Tiers > 1 && slices.Min(g.TierPages[:g.Tiers-1]) < 1 {
+		return fmt.Errorf("the page geometry %+v is impossible", g)
 	}
-	bits := f.IndexBits()
-	if !f.Compressed() || (f.Dims != 1 && f.Dims != 2 && f.Dims != 4) || bits < 1 || bits > 8 || len(f.Entries) != f.Dims<<bits {
-		return fmt.Errorf("format %s is inconsistent", f.Name)
-	}
-	if headDim%f.Dims != 0 {
-		return fmt.Errorf("format %s needs a head dim that is a multiple of %d, and the model's is %d", f.Name, f.Dims, headDim)
+	for layer, heads := range plan.Heads {
+		if len(heads) != s.KVHeads {
+			return fmt.Errorf("layer %d of the KV plan is not one for %d KV heads", layer, s.KVHeads)
+		}
+		for h := range heads {
+			if err := checkHead(&heads[h], g, s.HeadDim); err != nil {
+				return fmt.Errorf("layer %d, KV head %d: %w", layer, h, err)
+			}
+		}
 	}
 	return nil
+}
+
+func checkHead(h *kvplan.Head, g pages.Geometry, dim int) error {
+	if len(h.Tiers) != max(g.Tiers, 1) {
+		return fmt.Errorf("%d pairs of formats do not suit %d cold tiers", len(h.Tiers), g.Tiers)
+	}
+	coldest := h.Coldest()
+	switch m := h.Map; {
+	case m == nil && coldest.Keys.Calibrated():
+		return fmt.Errorf("format %s needs calibration", coldest.Keys.Name)
+	case m != nil && (len(m.Mean) != dim || len(m.Keys) != dim*dim || len(m.Queries) != dim*dim):
+		return fmt.Errorf("the calibration is not one for head dim %d", dim)
+	}
+	for _, pair := range h.Tiers {
+		if err := cmp.Or(checkFormat(pair.Keys, coldest.Keys, true, g, dim), checkFormat(pair.Values, coldest.Values, false, g, dim)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkFormat(f, coldest *kernel.Format, keys bool, g pages.Geometry, dim int) error {
+	switch limit := min(len(f.Signs), kernel.MaxHeadDim); {
+	case f.Rotated() && dim > limit:
+		return fmt.Errorf("format %s rotates head dims up to %d, and the model's is %d; use f16", f.Name, limit, dim)
+	case f.Compressed() && g.Tiers == 0:
+		return fmt.Errorf("format %s needs a cold tier", f.Name)
+	case f.ExactCode() != coldest.ExactCode():
+		return fmt.Errorf("formats %s and %s have different exact pages", f.Name, coldest.Name)
+	}
+	for _, p := range f.Parts(dim) {
+		if (p.Code == kernel.Codebook || p.Code == kernel.Table) && len(p.Entries) != p.Dims<<p.IndexBits() {
+			return fmt.Errorf("format %s is inconsistent", f.Name)
+		}
+	}
+	return f.Fits(keys, dim, g.PageTokens)
 }
 
 // tensor is a matrix and the size that the shape gives it.
@@ -85,7 +131,7 @@ func tensors(s *model.Shape, w *model.Weights) []tensor {
 
 // checkStep runs before anything is written, so a refused step changes nothing.
 func (b *Backend) checkStep(step *batch.Step) error {
-	if b.cache.exact.pages == 0 {
+	if b.cache.pools[exact].pages == 0 {
 		return errors.New("the CPU device has no KV cache reserved")
 	}
 	if rows := step.Rows(); rows > b.limits.Rows || len(step.Chunks) > b.limits.Sequences {
@@ -109,23 +155,33 @@ func (b *Backend) checkChunk(chunk *batch.Chunk) error {
 			return fmt.Errorf("token %d is outside the vocabulary of %d", token, b.shape.Vocab)
 		}
 	}
-	geometry, end := b.cache.geometry, chunk.Start+count
-	// Later tokens read exact only what the first does, and pages after it.
-	coldFirst, coldEnd := geometry.ColdRange(chunk.Start)
-	lastFirst, lastEnd := geometry.ColdRange(end - 1)
-	filledFirst, filledEnd := geometry.Filled(chunk.Start, count)
-	return errors.Join(
-		b.cache.exact.check("exact", chunk.Exact, 0, coldFirst),
-		b.cache.exact.check("exact", chunk.Exact, coldEnd, ceilDiv(end, pageTokens)),
-		b.cache.cold.check("cold", chunk.Cold, lastFirst, lastEnd),
-		b.cache.cold.check("cold", chunk.Cold, filledFirst, filledEnd))
+	return b.cache.checkTables(chunk)
 }
 
-// check requires that a table maps pages first to end-1 into the arena.
-func (a *arena) check(name string, table []int32, first, end int) error {
+// checkTables requires every page that a chunk reads, writes or encodes.
+func (c *cache) checkTables(chunk *batch.Chunk) error {
+	g, last := c.geometry, chunk.Start+len(chunk.Tokens)-1
+	// Later tokens read exact only what the first does, and pages after it.
+	coldFirst, coldEnd := g.ColdRange(chunk.Start)
+	err := cmp.Or(c.check(chunk, exact, 0, coldFirst), c.check(chunk, exact, coldEnd, last/g.PageTokens+1))
+	for tier := range g.Tiers {
+		// A tier's range only moves on, and every page in between passes through it.
+		first, _ := g.TierRange(tier, chunk.Start)
+		_, end := g.TierRange(tier, last)
+		filledFirst, filledEnd := g.Filled(tier, chunk.Start, len(chunk.Tokens))
+		err = cmp.Or(err, c.check(chunk, 1+tier, max(first, g.SinkPages), end),
+			c.check(chunk, tier, filledFirst, filledEnd), c.check(chunk, 1+tier, filledFirst, filledEnd))
+	}
+	return err
+}
+
+// check requires that a chunk maps pages first to end-1 into the pool of a form.
+func (c *cache) check(chunk *batch.Chunk, form, first, end int) error {
+	names := [maxForms]string{"exact", "first cold", "second cold", "third cold"}
+	table := tableOf(chunk, form)
 	for page := first; page < end; page++ {
-		if page >= len(table) || table[page] < 0 || int(table[page]) >= a.pages {
-			return fmt.Errorf("page %d has no place in the %s pool", page, name)
+		if page >= len(table) || table[page] < 0 || int(table[page]) >= c.pools[form].pages {
+			return fmt.Errorf("page %d has no place in the %s pool", page, names[form])
 		}
 	}
 	return nil

@@ -84,7 +84,7 @@ func accumulateBF16x5(c *float32, cStride int, a *float32, aStride int, b *byte,
 func accumulateBF16x6(c *float32, cStride int, a *float32, aStride int, b *byte, next *byte, bStride int, depth int, blocks int)
 
 //go:noescape
-func scaleColumns(x *float32, stride int, rows int, scales *float32)
+func rescale(dst *float32, dstStride int, src *float32, srcStride int, blocks int, scales *byte, offsets *byte)
 
 //go:noescape
 func transpose(dst *float32, src *float32, stride int, quads int)

@@ -1,4 +1,4 @@
-package cpu
+package codec
 
 import (
 	"encoding/binary"
@@ -17,21 +17,34 @@ type table[T channels] struct {
 	bits uint
 }
 
-func newTable[T channels](c *codebook) *table[T] {
+// newLookup returns a function that writes the entries that a bit string names.
+// Narrow indices are looked up several at a time.
+func newLookup(entries []float32, bits, dims int) func(dst []float32, packed []byte) {
+	switch {
+	case bits*4/dims <= 8:
+		return newTable[[4]float32](entries, bits, dims).unpack
+	case bits*2/dims <= 8:
+		return newTable[[2]float32](entries, bits, dims).unpack
+	default:
+		return newTable[[1]float32](entries, bits, dims).unpack
+	}
+}
+
+func newTable[T channels](entries []float32, bits, dims int) *table[T] {
 	t := new(table[T])
 	width := len(t.rows[0])
-	t.bits = uint(width / c.dims * c.bits)
+	t.bits = uint(width / dims * bits)
 	for row := range t.rows {
 		for d := range width {
-			index := row >> (d / c.dims * c.bits) & (1<<c.bits - 1)
-			t.rows[row][d] = c.entries[index*c.dims+d%c.dims]
+			index := row >> (d / dims * bits) & (1<<bits - 1)
+			t.rows[row][d] = entries[index*dims+d%dims]
 		}
 	}
 	return t
 }
 
 // unpack makes eight look-ups, a whole number of bytes, from each load. The
-// last load reaches into the page's scales.
+// last load reaches into the slack.
 func (t *table[T]) unpack(dst []float32, packed []byte) {
 	octets := unsafe.Slice((*[8]T)(unsafe.Pointer(&dst[0])), len(dst)/(8*len(t.rows[0])))
 	rows, bits := &t.rows, t.bits&63

@@ -6,24 +6,23 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/internal/half"
-	"github.com/kerf/kerf/internal/runtime/model"
 )
 
 // Portable implements Ops for any processor.
 type Portable struct{}
 
 // Widen fills dst with the first values of src.
-func Widen(dst []float32, src []byte, dtype model.DType) {
+func Widen(dst []float32, src []byte, dtype DType) {
 	switch dtype {
-	case model.F32:
+	case F32:
 		for i := range dst {
 			dst[i] = math.Float32frombits(binary.LittleEndian.Uint32(src[4*i:]))
 		}
-	case model.F16:
+	case F16:
 		for i := range dst {
 			dst[i] = half.FromF16(binary.LittleEndian.Uint16(src[2*i:]))
 		}
-	case model.BF16:
+	case BF16:
 		for i := range dst {
 			dst[i] = half.FromBF16(binary.LittleEndian.Uint16(src[2*i:]))
 		}
@@ -31,7 +30,7 @@ func Widen(dst []float32, src []byte, dtype model.DType) {
 }
 
 // Project implements Ops. Each stretch of weights is widened once for all rows.
-func (Portable) Project(out, x Grid, rows int, w model.Matrix) {
+func (Portable) Project(out, x Grid, rows int, w Matrix) {
 	var buffer [256]float32
 	for t := range rows {
 		clear(out.Row(t, w.Rows))
@@ -81,12 +80,14 @@ func (Portable) Accumulate(c, a Grid, rows int, b *Panel) {
 	}
 }
 
-// ScaleColumns implements Ops.
-func (Portable) ScaleColumns(x Grid, rows int, scales *[Block]float32) {
-	for r := range rows {
-		row := x.Row(r, Block)
-		for j, scale := range scales {
-			row[j] *= scale
+// Rescale implements Ops.
+func (Portable) Rescale(dst, src Grid, width int, scales, offsets []byte) {
+	for r := range Block {
+		scale := half.FromBF16(binary.LittleEndian.Uint16(scales[2*r:]))
+		offset := half.FromBF16(binary.LittleEndian.Uint16(offsets[2*r:]))
+		out := dst.Row(r, width)
+		for j, v := range src.Row(r, width) {
+			out[j] = v*scale + offset
 		}
 	}
 }

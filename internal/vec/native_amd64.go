@@ -1,10 +1,6 @@
 package vec
 
-import (
-	"golang.org/x/sys/cpu"
-
-	"github.com/kerf/kerf/internal/runtime/model"
-)
+import "golang.org/x/sys/cpu"
 
 // Native returns the fastest loops that this processor runs.
 func Native() Ops {
@@ -37,15 +33,15 @@ type (
 )
 
 var projectLeaves = [...][projectRows]projectLeaf{
-	model.F32:  {projectF32x1, projectF32x2, projectF32x3},
-	model.F16:  {projectF16x1, projectF16x2, projectF16x3},
-	model.BF16: {projectBF16x1, projectBF16x2, projectBF16x3},
+	F32:  {projectF32x1, projectF32x2, projectF32x3},
+	F16:  {projectF16x1, projectF16x2, projectF16x3},
+	BF16: {projectBF16x1, projectBF16x2, projectBF16x3},
 }
 
 var accumulateLeaves = [...][accumulateRows]accumulateLeaf{
-	model.F32:  {accumulateF32x1, accumulateF32x2, accumulateF32x3, accumulateF32x4, accumulateF32x5, accumulateF32x6},
-	model.F16:  {accumulateF16x1, accumulateF16x2, accumulateF16x3, accumulateF16x4, accumulateF16x5, accumulateF16x6},
-	model.BF16: {accumulateBF16x1, accumulateBF16x2, accumulateBF16x3, accumulateBF16x4, accumulateBF16x5, accumulateBF16x6},
+	F32:  {accumulateF32x1, accumulateF32x2, accumulateF32x3, accumulateF32x4, accumulateF32x5, accumulateF32x6},
+	F16:  {accumulateF16x1, accumulateF16x2, accumulateF16x3, accumulateF16x4, accumulateF16x5, accumulateF16x6},
+	BF16: {accumulateBF16x1, accumulateBF16x2, accumulateBF16x3, accumulateBF16x4, accumulateBF16x5, accumulateBF16x6},
 }
 
 // corner returns the grid's address, and panics unless it holds rows by width values.
@@ -58,7 +54,7 @@ func (g Grid) corner(rows, width int) *float32 {
 // on by pace bytes for each eight columns.
 type fetch struct{ lead, pace int }
 
-func (avx2) Project(out, x Grid, rows int, w model.Matrix) {
+func (avx2) Project(out, x Grid, rows int, w Matrix) {
 	if w.Rows < quad || w.Cols < lanes {
 		projectSmall(out, x, rows, w)
 		return
@@ -81,7 +77,7 @@ func (avx2) Project(out, x Grid, rows int, w model.Matrix) {
 // projectStrip passes every block of inputs over some quads of weights. The
 // first pass over a matrix fetches just ahead of itself. Later ones share the
 // fetching of the next strip, so that memory works while they compute.
-func projectStrip(out, x Grid, rows int, w model.Matrix, first, quads int) {
+func projectStrip(out, x Grid, rows int, w Matrix, first, quads int) {
 	stride, stepBytes := w.Cols*w.DType.Size(), quad*lanes*w.DType.Size()
 	weights := w.Data[first*stride:][:quads*quad*stride]
 	passes := (rows + projectRows - 1) / projectRows
@@ -102,7 +98,7 @@ func projectStrip(out, x Grid, rows int, w model.Matrix, first, quads int) {
 
 // projectSmall serves matrices below the size of a register block, in the same
 // order of summation: with a stride of zero, a quad is one row four times.
-func projectSmall(out, x Grid, rows int, w model.Matrix) {
+func projectSmall(out, x Grid, rows int, w Matrix) {
 	stride, steps := w.Cols*w.DType.Size(), w.Cols/lanes
 	for t := range rows {
 		for n := range w.Rows {
@@ -111,9 +107,9 @@ func projectSmall(out, x Grid, rows int, w model.Matrix) {
 			// Direct calls keep sums on the stack.
 			switch {
 			case steps == 0:
-			case w.DType == model.F32:
+			case w.DType == F32:
 				projectF32x1(&sums[0], 0, input, 0, weights, 0, 1, steps, 0, 0)
-			case w.DType == model.F16:
+			case w.DType == F16:
 				projectF16x1(&sums[0], 0, input, 0, weights, 0, 1, steps, 0, 0)
 			default:
 				projectBF16x1(&sums[0], 0, input, 0, weights, 0, 1, steps, 0, 0)
@@ -125,7 +121,7 @@ func projectSmall(out, x Grid, rows int, w model.Matrix) {
 }
 
 // projectTail adds the columns that do not fill a register.
-func projectTail(out, x Grid, rows int, w model.Matrix) {
+func projectTail(out, x Grid, rows int, w Matrix) {
 	var buffer [lanes]float32
 	tail := buffer[:w.Cols%lanes]
 	if len(tail) == 0 {
@@ -154,8 +150,9 @@ func (avx2) Accumulate(c, a Grid, rows int, b *Panel) {
 	}
 }
 
-func (avx2) ScaleColumns(x Grid, rows int, scales *[Block]float32) {
-	scaleColumns(x.corner(rows, Block), 4*x.Stride, rows, &scales[0])
+func (avx2) Rescale(dst, src Grid, width int, scales, offsets []byte) {
+	rescale(dst.corner(Block, width), 4*dst.Stride, src.corner(Block, width), 4*src.Stride,
+		width/Block, &scales[:2*Block][0], &offsets[:2*Block][0])
 }
 
 func (avx2) Transpose(dst, src []float32, width int) {

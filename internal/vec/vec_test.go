@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/kerf/kerf/internal/half"
-	"github.com/kerf/kerf/internal/runtime/model"
 )
 
 func eachImplementation(t *testing.T, test func(*testing.T, Ops, *rand.Rand)) {
@@ -27,24 +26,24 @@ func randomGrid(random *rand.Rand, rows, width int) Grid {
 }
 
 // randomMatrix returns a misaligned matrix with NaN all round it, and its values.
-func randomMatrix(random *rand.Rand, rows, cols int) (model.Matrix, []float32) {
-	dtype, values := model.F32+model.DType(random.IntN(3)), make([]float32, rows*cols)
+func randomMatrix(random *rand.Rand, rows, cols int) (Matrix, []float32) {
+	dtype, values := F32+DType(random.IntN(3)), make([]float32, rows*cols)
 	skew := random.IntN(8)
 	data := slices.Repeat([]byte{0xff}, skew+len(values)*dtype.Size()+Slack)[skew:]
 	for i := range values {
 		switch v := float32(random.NormFloat64()); dtype {
-		case model.F32:
+		case F32:
 			values[i] = v
 			binary.LittleEndian.PutUint32(data[4*i:], math.Float32bits(v))
-		case model.F16:
+		case F16:
 			values[i] = half.FromF16(half.F16(v))
 			binary.LittleEndian.PutUint16(data[2*i:], half.F16(v))
-		case model.BF16:
+		case BF16:
 			values[i] = half.FromBF16(half.BF16(v))
 			binary.LittleEndian.PutUint16(data[2*i:], half.BF16(v))
 		}
 	}
-	return model.Matrix{Rows: rows, Cols: cols, DType: dtype, Data: data[:len(values)*dtype.Size()]}, values
+	return Matrix{Rows: rows, Cols: cols, DType: dtype, Data: data[:len(values)*dtype.Size()]}, values
 }
 
 func near(got float32, want, tolerance float64) bool { return math.Abs(float64(got)-want) <= tolerance }
@@ -60,7 +59,7 @@ func TestProjectIsTheSameInEveryBlock(t *testing.T) {
 			for r := range rows {
 				for n := range w.Rows {
 					alone := Grid{Data: want[r*out.Stride+n:][:1]}
-					ops.Project(alone, x.At(r, 0), 1, model.Matrix{Rows: 1, Cols: cols, DType: w.DType, Data: w.Data[n*cols*w.DType.Size():]})
+					ops.Project(alone, x.At(r, 0), 1, Matrix{Rows: 1, Cols: cols, DType: w.DType, Data: w.Data[n*cols*w.DType.Size():]})
 					var sum float64
 					for k, v := range x.Row(r, cols) {
 						sum += float64(v) * float64(values[n*cols+k])
@@ -105,16 +104,37 @@ func TestAccumulateIsTheSameInEveryBlock(t *testing.T) {
 	})
 }
 
-func TestTransposeAndScaleColumns(t *testing.T) {
+func TestTranspose(t *testing.T) {
 	eachImplementation(t, func(t *testing.T, ops Ops, random *rand.Rand) {
 		for width := 1; width < 40; width++ {
 			src, dst := randomGrid(random, Block, width).Data, make([]float32, Block*Pad(width))
-			scales := (*[Block]float32)(randomGrid(random, 1, Block).Data)
 			ops.Transpose(dst, src, width)
-			ops.ScaleColumns(Grid{dst, Block}, width, scales)
-			for i, v := range src[:Block*width] {
-				if got, want := dst[i%width*Block+i/width], v*scales[i/width]; got != want {
+			for i, want := range src[:Block*width] {
+				if got := dst[i%width*Block+i/width]; got != want {
 					t.Fatalf("width %d, value %d: got %v, want %v", width, i, got, want)
+				}
+			}
+		}
+	})
+}
+
+func TestRescale(t *testing.T) {
+	eachImplementation(t, func(t *testing.T, ops Ops, random *rand.Rand) {
+		var scales, offsets []byte
+		for r := range Block {
+			scales = binary.LittleEndian.AppendUint16(scales, half.BF16(float32(r)/4))
+			offsets = binary.LittleEndian.AppendUint16(offsets, half.BF16(float32(3-r)))
+		}
+		for width := Block; width <= 4*Block; width += Block {
+			src, dst := randomGrid(random, Block, width), NewGrid(Block, 5*Block)
+			ops.Rescale(dst, src, width, scales, offsets)
+			for i, got := range dst.Data {
+				r, j, want := i/dst.Stride, i%dst.Stride, 0.0
+				if j < width {
+					want = float64(src.Row(r, width)[j])*float64(r)/4 + float64(3-r)
+				}
+				if !near(got, want, 4e-6) {
+					t.Fatalf("width %d, row %d, column %d: got %v, want %v", width, r, j, got, want)
 				}
 			}
 		}
@@ -196,8 +216,8 @@ func BenchmarkProject(b *testing.B) {
 	const rows, cols, outputs = 96, 576, 96
 	random := rand.New(rand.NewPCG(1, 2))
 	x, out := randomGrid(random, rows, cols), NewGrid(rows, outputs)
-	for name, dtype := range map[string]model.DType{"F32": model.F32, "F16": model.F16, "BF16": model.BF16} {
-		w := model.Matrix{Rows: outputs, Cols: cols, DType: dtype, Data: slices.Repeat([]byte{0x3c}, outputs*cols*dtype.Size())}
+	for name, dtype := range map[string]DType{"F32": F32, "F16": F16, "BF16": BF16} {
+		w := Matrix{Rows: outputs, Cols: cols, DType: dtype, Data: slices.Repeat([]byte{0x3c}, outputs*cols*dtype.Size())}
 		b.Run(name, func(b *testing.B) {
 			ops := Native()
 			for b.Loop() {

@@ -46,17 +46,31 @@ func nearest(dims int) {
 	end()
 }
 
-func scaleColumns() {
-	begin("scaleColumns", "(x *float32, stride, rows int, scales *float32)")
-	x, stride, source := argument("x"), argument("stride"), argument("scales")
-	scales := []reg.VecVirtual{load(at(source, 0)), load(at(source, vectorBytes))}
-	repeat("row", argument("rows"), func() {
-		for h, scale := range scales {
-			v := asm.YMM()
-			asm.VMULPS(at(x, h*vectorBytes), scale, v)
-			asm.VMOVUPS(v, at(x, h*vectorBytes))
-		}
-		asm.ADDQ(stride, x)
+func rescale() {
+	begin("rescale", "(dst *float32, dstStride int, src *float32, srcStride, blocks int, scales, offsets *byte)")
+	dst, src, scales, offsets, rows := argument("dst"), argument("src"), argument("scales"), argument("offsets"), asm.GP64()
+	dstStride, srcStride := argument("dstStride"), argument("srcStride")
+	next := func(numbers reg.Register) reg.VecVirtual {
+		v := asm.YMM()
+		asm.VPBROADCASTW(at(numbers, 0), v)
+		asm.VPSLLD(op.U8(16), v, v)
+		advance(numbers, 2)
+		return v
+	}
+	asm.MOVQ(op.U32(block), rows)
+	repeat("row", rows, func() {
+		scale, offset, to, from := next(scales), next(offsets), clone(dst), clone(src)
+		repeat("block", argument("blocks"), func() {
+			for h := range 2 {
+				v := load(at(from, h*vectorBytes))
+				asm.VFMADD213PS(offset, scale, v)
+				asm.VMOVUPS(v, at(to, h*vectorBytes))
+			}
+			advance(from, 4*block)
+			advance(to, 4*block)
+		})
+		asm.ADDQ(dstStride, dst)
+		asm.ADDQ(srcStride, src)
 	})
 	end()
 }

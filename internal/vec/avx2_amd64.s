@@ -1739,24 +1739,43 @@ step:
 	VZEROUPPER
 	RET
 
-// func scaleColumns(x *float32, stride int, rows int, scales *float32)
-// Requires: AVX
-TEXT ·scaleColumns(SB), NOSPLIT, $0-32
-	MOVQ    x+0(FP), AX
-	MOVQ    stride+8(FP), CX
-	MOVQ    scales+24(FP), DX
-	VMOVUPS (DX), Y0
-	VMOVUPS 32(DX), Y1
-	MOVQ    rows+16(FP), DX
+// func rescale(dst *float32, dstStride int, src *float32, srcStride int, blocks int, scales *byte, offsets *byte)
+// Requires: AVX, AVX2, FMA3
+TEXT ·rescale(SB), NOSPLIT, $0-56
+	MOVQ dst+0(FP), AX
+	MOVQ src+16(FP), CX
+	MOVQ scales+40(FP), DX
+	MOVQ offsets+48(FP), BX
+	MOVQ dstStride+8(FP), DI
+	MOVQ srcStride+24(FP), R8
+	MOVQ $0x00000010, SI
 
 row:
-	VMULPS  (AX), Y0, Y2
-	VMOVUPS Y2, (AX)
-	VMULPS  32(AX), Y1, Y2
-	VMOVUPS Y2, 32(AX)
-	ADDQ    CX, AX
-	DECQ    DX
-	JNZ     row
+	VPBROADCASTW (DX), Y0
+	VPSLLD       $0x10, Y0, Y0
+	ADDQ         $0x00000002, DX
+	VPBROADCASTW (BX), Y1
+	VPSLLD       $0x10, Y1, Y1
+	ADDQ         $0x00000002, BX
+	MOVQ         AX, R9
+	MOVQ         CX, R10
+	MOVQ         blocks+32(FP), R11
+
+block:
+	VMOVUPS     (R10), Y2
+	VFMADD213PS Y1, Y0, Y2
+	VMOVUPS     Y2, (R9)
+	VMOVUPS     32(R10), Y2
+	VFMADD213PS Y1, Y0, Y2
+	VMOVUPS     Y2, 32(R9)
+	ADDQ        $0x00000040, R10
+	ADDQ        $0x00000040, R9
+	DECQ        R11
+	JNZ         block
+	ADDQ        DI, AX
+	ADDQ        R8, CX
+	DECQ        SI
+	JNZ         row
 	VZEROUPPER
 	RET
 

@@ -29,7 +29,7 @@ func main() {
 			accumulate(e, rows)
 		}
 	}
-	scaleColumns()
+	rescale()
 	transpose()
 	exp := newExponential()
 	exponentiate(exp)

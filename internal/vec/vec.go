@@ -1,4 +1,4 @@
-// Package vec holds the inner loops of the CPU back end, in AVX2 and in plain Go.
+// Package vec holds the inner loops of the CPU back end and the page codecs, in AVX2 and in plain Go.
 //
 // Within one implementation, an output element's bits depend only on the
 // inputs that its formula names: never on how many rows a call covers, nor on
@@ -8,11 +8,7 @@ package vec
 
 //go:generate go run ./avx2gen -pkg vec -out avx2_amd64.s -stubs avx2_amd64.go
 
-import (
-	"unsafe"
-
-	"github.com/kerf/kerf/internal/runtime/model"
-)
+import "unsafe"
 
 // Block is the number of columns that the loops handle at once.
 const Block = 16
@@ -23,12 +19,13 @@ func Pad(n int) int { return (n + Block - 1) / Block * Block }
 // Ops is a set of inner loops.
 type Ops interface {
 	// Project sets out[t][n] to the product of x[t] and row n of w, for each t below rows.
-	Project(out, x Grid, rows int, w model.Matrix)
+	Project(out, x Grid, rows int, w Matrix)
 	// Accumulate adds Σₖ a[r][k]·b[k][j] to c[r][j], for each r below rows. It
 	// may leave anything in the columns from b.Width to Pad(b.Width).
 	Accumulate(c, a Grid, rows int, b *Panel)
-	// ScaleColumns multiplies x[r][j] by scales[j], for each r below rows.
-	ScaleColumns(x Grid, rows int, scales *[Block]float32)
+	// Rescale sets dst[r][j] to src[r][j]·scales[r] + offsets[r], for Block rows of
+	// width values, whole blocks. The scales and offsets are bf16.
+	Rescale(dst, src Grid, width int, scales, offsets []byte)
 	// Transpose turns Block rows of width values into width rows of Block. Both
 	// slices have room for Block·Pad(width) values.
 	Transpose(dst, src []float32, width int)
@@ -40,6 +37,31 @@ type Ops interface {
 	// Nearest finds the nearest entry, the lowest among equals, to each of Block
 	// points. Coordinate d of point j is points[d·Block+j]; dims is 1, 2 or 4.
 	Nearest(indices *[Block]int32, points, entries []float32, dims int)
+}
+
+// DType is the type of stored elements.
+type DType uint8
+
+// The element types.
+const (
+	F32 DType = iota + 1
+	F16
+	BF16
+)
+
+// Size returns the bytes in one element.
+func (t DType) Size() int {
+	if t == F32 {
+		return 4
+	}
+	return 2
+}
+
+// Matrix is row-major and little-endian, at any alignment.
+type Matrix struct {
+	Rows, Cols int
+	DType      DType
+	Data       []byte
 }
 
 // Grid is rows of floats, Stride apart.
@@ -65,7 +87,7 @@ func (g Grid) Row(row, width int) []float32 { return g.Data[row*g.Stride:][:widt
 type Panel struct {
 	// Data must be followed by Slack readable bytes.
 	Data         []byte
-	DType        model.DType
+	DType        DType
 	Depth, Width int
 	// Next, if not empty, is the panel to fetch into the cache meanwhile.
 	Next []byte

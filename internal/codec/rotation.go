@@ -1,4 +1,4 @@
-package cpu
+package codec
 
 import (
 	"math"
@@ -6,9 +6,9 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// rotation applies the matrices M and S that kernel.Format defines. A nil
-// rotation is that of a format which stores vectors as they are.
-type rotation struct {
+// Rotation applies the matrices M and S that kernel.Format defines, in place. A
+// nil Rotation leaves vectors as they are. Threads may share one.
+type Rotation struct {
 	signs []float32
 	// The head dim is odd·run, with run a power of two.
 	odd, run int
@@ -16,15 +16,17 @@ type rotation struct {
 	hartley []float32
 }
 
-func newRotation(format *kernel.Format, dim int) *rotation {
-	if !format.Rotated() {
+// NewRotation returns nil if there are no signs. Otherwise dim is at most their
+// number and kernel.MaxHeadDim.
+func NewRotation(signs string, dim int) *Rotation {
+	if signs == "" {
 		return nil
 	}
-	r := &rotation{signs: make([]float32, dim), run: dim & -dim}
+	r := &Rotation{signs: make([]float32, dim), run: dim & -dim}
 	r.odd = dim / r.run
 	for i := range r.signs {
 		r.signs[i] = 1
-		if format.Signs[i] == '-' {
+		if signs[i] == '-' {
 			r.signs[i] = -1
 		}
 	}
@@ -35,35 +37,41 @@ func newRotation(format *kernel.Format, dim int) *rotation {
 	return r
 }
 
-// forward replaces x with M·S·x·scale.
-func (r *rotation) forward(x, scratch []float32, scale float32) {
+// Forward replaces x with what is stored for it, M·S·x / D.
+func (r *Rotation) Forward(x []float32) { r.forward(x, 1/float32(len(x))) }
+
+// Query replaces q with M·S·q, whose product with a stored key is the score.
+func (r *Rotation) Query(q []float32) { r.forward(q, 1) }
+
+func (r *Rotation) forward(x []float32, scale float32) {
 	if r == nil {
 		return
 	}
 	for i, sign := range r.signs {
 		x[i] *= sign * scale
 	}
-	r.mix(x, scratch)
+	r.mix(x)
 }
 
-// backward replaces y with S·M·y.
-func (r *rotation) backward(y, scratch []float32) {
+// Backward replaces y with S·M·y.
+func (r *Rotation) Backward(y []float32) {
 	if r == nil {
 		return
 	}
-	r.mix(y, scratch)
+	r.mix(y)
 	for i, sign := range r.signs {
 		y[i] *= sign
 	}
 }
 
 // mix replaces x with M·x.
-func (r *rotation) mix(x, scratch []float32) {
+func (r *Rotation) mix(x []float32) {
 	hadamard(x, r.run)
 	if r.odd == 1 {
 		return
 	}
-	copy(scratch, x)
+	var scratch [kernel.MaxHeadDim]float32
+	copy(scratch[:], x)
 	clear(x)
 	for a := range r.odd {
 		sums := x[a*r.run:][:r.run]

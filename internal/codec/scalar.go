@@ -1,0 +1,99 @@
+package codec
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+
+	"github.com/kerf/kerf/internal/half"
+	"github.com/kerf/kerf/internal/vec"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+const (
+	maxE4M3 = 448
+	nanE4M3 = 0x7f
+	// e4m3Shift and e4m3Bias put the code's exponent and mantissa in a float32's.
+	e4m3Shift = 20
+	e4m3Bias  = (127 - 7) << 3
+)
+
+// up rounds a number that is not negative up to bf16.
+func up(v float64) float32 {
+	if math.IsNaN(v) {
+		return float32(v)
+	}
+	return math.Float32frombits((math.Float32bits(float32(v)) + 0xffff) &^ 0xffff)
+}
+
+func putNumber(dst []byte, v float32) { binary.LittleEndian.PutUint16(dst, half.BF16(v)) }
+
+func affineLevels(bits int) []float32 {
+	levels := make([]float32, 1<<bits)
+	for code := range levels {
+		levels[code] = float32(code - len(levels)/2)
+	}
+	return levels
+}
+
+func (p *part) encodeAffine(packed []byte, y vec.Grid, indices []uint8) {
+	h := float64(int(1) << (p.bits - 1))
+	for i := range p.spanCount() {
+		sp := p.spanOf(y, i)
+		low, high := float64(slices.Min(sp.y)), float64(slices.Max(sp.y))
+		offset := float64(half.FromBF16(half.BF16(float32(low + h*(high-low)/(2*h-1)))))
+		scale := up(max((offset-low)/h, (high-offset)/(h-1)))
+		putNumber(packed[p.scales+sp.number:], scale)
+		putNumber(packed[p.offsets+sp.number:], float32(offset))
+		for d, v := range sp.y {
+			// The scale is rounded up, so no level is out of range.
+			level := 0.0
+			if scale > 0 {
+				level = math.RoundToEven((float64(v) - offset) / float64(scale))
+			}
+			indices[sp.first+d] = uint8(int(level + h))
+		}
+	}
+}
+
+func e4m3Levels() []float32 {
+	levels := make([]float32, maxEntries)
+	for code := range uint32(nanE4M3) {
+		level := float32(code) * 0x1p-9
+		if code >= 8 {
+			level = math.Float32frombits((code + e4m3Bias) << e4m3Shift)
+		}
+		levels[code], levels[code|0x80] = level, -level
+	}
+	levels[nanE4M3], levels[nanE4M3|0x80] = float32(math.NaN()), float32(math.NaN())
+	return levels
+}
+
+// toE4M3 rounds to the nearest level, ties to even, saturating.
+func toE4M3(v float32) uint8 {
+	sign, size := uint8(math.Float32bits(v)>>31<<7), math.Abs(float64(saturate(v, maxE4M3)))
+	switch {
+	case math.IsNaN(size):
+		return nanE4M3
+	case size < 0x1p-6:
+		return sign | uint8(math.RoundToEven(size*0x1p9))
+	}
+	bits := math.Float32bits(float32(size))
+	return sign | uint8((bits+1<<(e4m3Shift-1)-1+bits>>e4m3Shift&1)>>e4m3Shift-e4m3Bias)
+}
+
+func (p *part) encodeE4M3(packed []byte, y vec.Grid, indices []uint8) {
+	for i := range p.spanCount() {
+		sp, scale := p.spanOf(y, i), float32(1)
+		if p.Scale != kernel.NoScale {
+			scale = up(math.Abs(float64(max(slices.Max(sp.y), -slices.Min(sp.y)))) / maxE4M3)
+			putNumber(packed[p.scales+sp.number:], scale)
+		}
+		if scale == 0 {
+			scale = 1
+		}
+		for d, v := range sp.y {
+			indices[sp.first+d] = toE4M3(v / scale)
+		}
+	}
+}
