@@ -1,51 +1,116 @@
 package spec
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 )
 
-// Draft returns the text of the spec for a model with that head dim and query
-// group. kv is a built-in format, or two of them as KEYS/VALUES.
-func Draft(headDim, group int, kv string) (string, error) {
-	keys, values, err := splitKV(kv)
+// Need is an attention entry that a model calls for. Its formats are named, and
+// Window, SoftCap and ScoreScale are zero where the model has the usual ones.
+type Need struct {
+	HeadDim, Group      int
+	Keys, Values        string
+	PageTokens          int
+	Window              int
+	SoftCap, ScoreScale float32
+}
+
+// Draft returns the text of a spec with a decoder and an entry for each distinct
+// need. It repeats the formats of s that the needs name and that are not built in.
+func (s *Spec) Draft(needs []Need) (string, error) {
+	var entries, names []string
+	for _, n := range needs {
+		if err := n.check(); err != nil {
+			return "", err
+		}
+		entries = appendOnce(entries, "  - "+n.text()+"\n")
+		names = appendOnce(appendOnce(names, n.Keys), n.Values)
+	}
+	formats, err := s.draftFormats(names)
 	if err != nil {
 		return "", err
 	}
-	if !validHeadDim(int64(headDim)) {
-		return "", fmt.Errorf("the model's head dim is %d, and kernels need %s; run it with `--device cpu --kv f16`",
-			headDim, headDims)
+	text := fmt.Sprintf("version: %d\n%sattention:\n%sdecoder:\n  - {weights: bf16}\n", Version, formats, strings.Join(entries, ""))
+	if _, err := Parse("the model's spec", []byte(text)); err != nil {
+		return "", err
 	}
-	if group < 1 || group > maxGroup {
-		return "", fmt.Errorf("the model has %d query heads per KV head, and kernels serve 1 to %d; run it with `--device cpu --kv f16`", group, maxGroup)
-	}
-	return fmt.Sprintf(`version: %d
-attention:
-  - {head_dim: %d, group: %d, keys: %s, values: %s}
-decoder:
-  - {weights: bf16}
-`, Version, headDim, group, keys, values), nil
+	return text, nil
 }
 
-func splitKV(kv string) (keys, values string, err error) {
-	names := strings.Split(kv, "/")
-	if len(names) > 2 {
-		return "", "", errors.New("--kv takes FORMAT or KEYS/VALUES, such as vq4 or vq4/vq3")
+func (n Need) check() error {
+	const remedy = "run it with `--device cpu --kv f16`"
+	switch {
+	case !validHeadDim(int64(n.HeadDim)):
+		return fmt.Errorf("the model's head dim is %d, and kernels need %s; %s", n.HeadDim, headDims, remedy)
+	case n.Group < 1 || n.Group > maxGroup:
+		return fmt.Errorf("the model has %d query heads per KV head, and kernels serve 1 to %d; %s", n.Group, maxGroup, remedy)
 	}
+	return nil
+}
+
+func (s *Spec) draftFormats(names []string) (string, error) {
 	builtIn, err := read()
 	if err != nil {
-		return "", "", err
+		return "", err
 	}
-	var known []string
-	for _, f := range builtIn.Formats {
-		known = append(known, f.Name)
-	}
+	var lines []string
 	for _, name := range names {
-		if !slices.Contains(known, name) {
-			return "", "", fmt.Errorf("format %q is not supported; use %s, then edit the spec if you want a format of your own", name, oneOf(known))
+		i := slices.IndexFunc(s.Formats, func(f Format) bool { return f.Name == name })
+		if i < 0 {
+			return "", fmt.Errorf("no format is named %q", name)
+		}
+		if !slices.Contains(builtIn.Formats, s.Formats[i]) {
+			lines = append(lines, fmt.Sprintf("  %s: %s\n", yamlName(name), s.Formats[i].text()))
 		}
 	}
-	return names[0], names[len(names)-1], nil
+	if lines == nil {
+		return "", nil
+	}
+	return "formats:\n" + strings.Join(lines, ""), nil
+}
+
+// yamlName quotes the one valid name that would read as no value.
+func yamlName(name string) string {
+	if name == "null" {
+		return `"null"`
+	}
+	return name
+}
+
+// flow is the entries of a one-line mapping.
+type flow []string
+
+func (m *flow) addIf(wanted bool, key string, value any) {
+	if wanted {
+		*m = append(*m, fmt.Sprintf("%s: %v", key, value))
+	}
+}
+
+func (m flow) String() string { return "{" + strings.Join(m, ", ") + "}" }
+
+func (n Need) text() string {
+	m := flow{fmt.Sprintf("head_dim: %d, group: %d, keys: %s, values: %s", n.HeadDim, n.Group, yamlName(n.Keys), yamlName(n.Values))}
+	m.addIf(n.PageTokens != tileTokens, "page", fmt.Sprintf("{tokens: %d}", n.PageTokens))
+	m.addIf(n.Window != 0, "window", n.Window)
+	m.addIf(n.SoftCap != 0, "softcap", n.SoftCap)
+	m.addIf(n.ScoreScale != 0, "scale", n.ScoreScale)
+	return m.String()
+}
+
+func (f Format) text() string {
+	var m flow
+	m.addIf(f.Transform != "none", "transform", f.Transform)
+	m.addIf(f.Seed != defaultSeed, "seed", f.Seed)
+	m.addIf(f.Basis != "", "basis", f.Basis)
+	m.addIf(f.Basis != "", "rank", f.Rank)
+	m = append(m, f.entries()...)
+	m.addIf(f.Outliers.Channels > 0, "outliers", append(flow{fmt.Sprint("channels: ", f.Outliers.Channels)}, f.Outliers.entries()...))
+	return m.String()
+}
+
+func (c Coding) entries() flow {
+	m := flow{fmt.Sprintf("code: %s, bits: %g", c.Code, c.Bits)}
+	m.addIf(c.Dims != 1, "dims", c.Dims)
+	return append(m, "scale: "+c.Scale)
 }

@@ -3,6 +3,8 @@ package spec
 import (
 	"fmt"
 	"slices"
+
+	"github.com/kerf/kerf/internal/yamlfile"
 )
 
 const (
@@ -24,13 +26,13 @@ var headDims = fmt.Sprintf("a multiple of %d from %d to %d", blockChannels, minH
 
 func validHeadDim(v int64) bool { return v >= minHeadDim && v <= maxHeadDim && v%blockChannels == 0 }
 
-func (r *reader) readAttention(section *node) {
-	for _, entry := range r.entries(section, "attention") {
+func (r *reader) readAttention(section *yamlfile.Node) {
+	for _, entry := range r.Entries(section, "attention") {
 		o := r.object(entry, "an attention entry", "head_dim", "group", "keys", "values", "page", "window", "softcap", "scale")
-		o.require("head_dim", "add the channels in a head, such as `head_dim: 128`")
-		o.require("group", "add the query heads per KV head, such as `group: 4`")
+		o.Require("head_dim", "add the channels in a head, such as `head_dim: 128`")
+		o.Require("group", "add the query heads per KV head, such as `group: 4`")
 		a := Attention{
-			HeadDim:    int(o.whole("head_dim", 0, "use "+headDims, validHeadDim)),
+			HeadDim:    int(o.Whole("head_dim", 0, "use "+headDims, validHeadDim)),
 			Group:      o.multiple("group", 0, 1, maxGroup),
 			Keys:       r.format(o, "keys"),
 			Values:     r.format(o, "values"),
@@ -40,7 +42,7 @@ func (r *reader) readAttention(section *node) {
 			SoftCap:    o.between("softcap", minFactor, maxFactor),
 			ScoreScale: o.between("scale", minFactor, maxFactor),
 		}
-		if page := o.values["page"]; page != nil && page.kind != emptyKind {
+		if page := o.Values["page"]; page != nil && page.Kind != yamlfile.Empty {
 			readPage(r.object(page, "page", "tokens", "align"), &a)
 		}
 		o.misfit("keys", keysMisfit(a.Keys, a.HeadDim, a.PageTokens))
@@ -51,10 +53,10 @@ func (r *reader) readAttention(section *node) {
 }
 
 // checkPairName refuses a/b_c beside a_b/c, since kernel names join the two formats with _.
-func (r *reader) checkPairName(at position, a Attention) {
+func (r *reader) checkPairName(at yamlfile.Position, a Attention) {
 	pair, id := a.Keys.Name+"/"+a.Values.Name, identifier(a.Keys.Name+"_"+a.Values.Name)
 	if old, ok := r.pairs[id]; ok && old != pair {
-		r.add(at, fmt.Sprintf("formats %q and %q are both %q in kernel names", pair, old, id), "rename one format")
+		r.Add(at, fmt.Sprintf("formats %q and %q are both %q in kernel names", pair, old, id), "rename one format")
 		return
 	}
 	r.pairs[id] = pair
@@ -62,19 +64,19 @@ func (r *reader) checkPairName(at position, a Attention) {
 
 func readPage(o *object, a *Attention) {
 	a.PageTokens = o.multiple("tokens", tileTokens, tileTokens, maxPageTokens)
-	if n := o.values["align"]; n != nil && n.text == "pow2" {
+	if n := o.Values["align"]; n != nil && n.Text == "pow2" {
 		a.AlignPow2 = true
 		return
 	}
 	remedy := fmt.Sprintf("use a power of two from %d to %d bytes, or pow2", minAlign, maxAlign)
-	a.Align = int(o.whole("align", defaultAlign, remedy, func(v int64) bool { return v >= minAlign && v <= maxAlign && v&(v-1) == 0 }))
+	a.Align = int(o.Whole("align", defaultAlign, remedy, func(v int64) bool { return v >= minAlign && v <= maxAlign && v&(v-1) == 0 }))
 }
 
-func (r *reader) readDecoders(section *node) {
-	for _, entry := range r.entries(section, "decoder") {
+func (r *reader) readDecoders(section *yamlfile.Node) {
+	for _, entry := range r.Entries(section, "decoder") {
 		o := r.object(entry, "a decoder entry", "weights")
-		o.require("weights", "add `weights: bf16`")
-		r.spec.Decoders = appendOnce(r.spec.Decoders, Decoder{Weights: o.choice("weights", "", "bf16")})
+		o.Require("weights", "add `weights: bf16`")
+		r.spec.Decoders = appendOnce(r.spec.Decoders, Decoder{Weights: o.Choice("weights", "", "bf16")})
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/kerf/kerf/internal/textfile"
+	"github.com/kerf/kerf/internal/yamlfile"
 	shipped "github.com/kerf/kerf/spec"
 )
 
@@ -12,6 +13,11 @@ const Version = 1
 
 // MaxBytes is the size of the largest spec file.
 const MaxBytes = 64 << 10
+
+var schema = yamlfile.Schema{
+	Noun: "spec", Start: "start with `version: 1`, then list entries under `attention:`", Shorten: "split the spec into several files",
+	MaxScalar: 128, MaxItems: 256, MaxKeys: 4096,
+}
 
 // source is a spec file's text, in UTF-8.
 type source struct {
@@ -50,7 +56,7 @@ func Shipped() (*Spec, error) {
 
 // reader builds a Spec and collects every problem on the way.
 type reader struct {
-	problems
+	yamlfile.Problems
 	spec    Spec
 	formats map[string]*definition // by identifier
 	pairs   map[string]string      // each KEYS/VALUES in use, by identifier
@@ -60,7 +66,7 @@ func read(sources ...source) (*Spec, error) {
 	r := &reader{formats: map[string]*definition{}, pairs: map[string]string{}}
 	r.readFormats(r.sections(source{"spec/formats.yaml", shipped.Formats})["formats"], true)
 
-	files := make([]map[string]*node, len(sources))
+	files := make([]map[string]*yamlfile.Node, len(sources))
 	unreadable := false
 	for i, src := range sources {
 		files[i] = r.sections(src)
@@ -74,35 +80,36 @@ func read(sources ...source) (*Spec, error) {
 			r.readDecoders(file["decoder"])
 		}
 	}
-	if err := r.err(); err != nil {
+	if err := r.Err(); err != nil {
 		return nil, err
 	}
 	return &r.spec, nil
 }
 
 // sections returns a file's top-level values, or nil if they cannot be read.
-func (r *reader) sections(src source) map[string]*node {
-	root := parseYAML(src, &r.problems)
+func (r *reader) sections(src source) map[string]*yamlfile.Node {
+	root := schema.Parse(src.name, src.text, &r.Problems)
 	if root == nil {
 		return nil
 	}
-	if root.kind != mappingKind {
-		r.add(root.at, "a spec must be a mapping, not "+root.describe(), "start with `version: 1`, then list entries under `attention:`")
+	if root.Kind != yamlfile.Mapping {
+		r.Add(root.At, "a spec must be a mapping, not "+root.Describe(), schema.Start)
 		return nil
 	}
 	// The other keys mean nothing under a version that is not ours.
-	if f := root.field("version"); f != nil {
-		if v, ok := f.value.number(); !ok || v != Version {
-			r.add(f.value.at, fmt.Sprintf("version is %s, and this kerfc reads version %d", f.value.describe(), Version),
+	if version := root.Get("version"); version != nil {
+		if v, ok := version.Number(); !ok || v != Version {
+			r.Add(version.At, fmt.Sprintf("version is %s, and this kerfc reads version %d", version.Describe(), Version),
 				"write `version: 1`, or upgrade Kerf")
 			return nil
 		}
 	}
-	if f := root.field("tensor_train"); f != nil {
-		r.add(f.at, "tensor_train is not supported", "remove the section")
-		root = root.without("tensor_train")
+	for _, f := range root.Fields() {
+		if f.Key == "tensor_train" {
+			r.Add(f.At, "tensor_train is not supported", "remove the section")
+		}
 	}
-	o := r.object(root, "a spec", "version", "formats", "attention", "decoder")
-	o.require("version", "start the file with `version: 1`")
-	return o.values
+	o := r.object(root.Without("tensor_train"), "a spec", "version", "formats", "attention", "decoder")
+	o.Require("version", "start the file with `version: 1`")
+	return o.Values
 }

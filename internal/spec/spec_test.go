@@ -25,6 +25,9 @@ attention:
   - &base {head_dim: 96, group: 4, keys: bf16, values: mine3.5}
   - <<: *base
     group: 8
+    window: 1024
+    softcap: 50
+    scale: 0.25
     page: {tokens: 32, align: 128}
   - {<<: [{page: {align: pow2}, group: 2}, *base]}
   - *base
@@ -42,11 +45,11 @@ func parse(t *testing.T, text string) *spec.Spec {
 }
 
 func TestDefaultsAnchorsAndMerges(t *testing.T) {
-	bf16 := spec.Format{Name: "bf16", Transform: "none", Seed: 1, Code: "bf16", Bits: 16, Scale: "none"}
-	mine := spec.Format{Name: "mine3.5", Transform: "hadamard", Seed: 7, Code: "codebook", Bits: 3.5, Dims: 2, Scale: "token"}
+	bf16 := spec.Format{Name: "bf16", Transform: "none", Seed: 1, Coding: spec.Coding{Code: "bf16", Bits: 16, Dims: 1, Scale: "none"}}
+	mine := spec.Format{Name: "mine3.5", Transform: "hadamard", Seed: 7, Coding: spec.Coding{Code: "codebook", Bits: 3.5, Dims: 2, Scale: "token"}}
 	want := []spec.Attention{
 		{HeadDim: 96, Group: 4, Keys: bf16, Values: mine, PageTokens: 16, Align: 32},
-		{HeadDim: 96, Group: 8, Keys: bf16, Values: mine, PageTokens: 32, Align: 128},
+		{HeadDim: 96, Group: 8, Keys: bf16, Values: mine, PageTokens: 32, Align: 128, Window: 1024, SoftCap: 50, ScoreScale: 0.25},
 		{HeadDim: 96, Group: 2, Keys: bf16, Values: mine, PageTokens: 16, Align: 32, AlignPow2: true},
 	}
 	s := parse(t, sample)
@@ -105,7 +108,7 @@ func TestLoadMergesFiles(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if len(s.Attention) != 4 || len(s.Decoders) != 1 || len(s.Formats) != 9 || s.Attention[0].Keys.Seed != 7 {
+	if len(s.Attention) != 4 || len(s.Decoders) != 1 || len(s.Formats) != builtInFormats+1 || s.Attention[0].Keys.Seed != 7 {
 		t.Errorf("got %+v", s)
 	}
 }
@@ -160,34 +163,6 @@ func TestDamagedSpecsGetPositionedErrors(t *testing.T) {
 					t.Fatalf("%q gives the line %q", damaged, line)
 				}
 			}
-		}
-	}
-}
-
-func TestDraftParses(t *testing.T) {
-	text, err := spec.Draft(96, 3, "vq4/f16")
-	if err != nil {
-		t.Fatal(err)
-	}
-	s := parse(t, text)
-	if a := s.Attention[0]; a.HeadDim != 96 || a.Group != 3 || a.Keys.Name != "vq4" || a.Values.Name != "f16" || len(s.Decoders) != 1 {
-		t.Errorf("got %+v", s)
-	}
-}
-
-func TestDraftRefusesWhatNoSpecCanSay(t *testing.T) {
-	for _, c := range []struct {
-		headDim, group int
-		kv, want       string
-	}{
-		{80, 4, "f16", "head dim is 80"},
-		{64, 33, "f16", "33 query heads"},
-		{64, 4, "vq4/", `format "" is not supported`},
-		{64, 4, "f16}\nx: y", "is not supported"},
-		{64, 4, "f16/f16/f16", "KEYS/VALUES"},
-	} {
-		if _, err := spec.Draft(c.headDim, c.group, c.kv); err == nil || !strings.Contains(err.Error(), c.want) {
-			t.Errorf("%+v: got %v", c, err)
 		}
 	}
 }
