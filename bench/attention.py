@@ -1,6 +1,11 @@
-"""Time Kerf's decode attention beside cuDNN's on a dense bf16 cache."""
+"""Time Kerf's decode attention beside cuDNN's on a dense bf16 cache.
 
-from peer import HEAD_DIM, KV_HEADS, QUERY_HEADS, arguments, compare, gaussian, graph_seconds, run_kerf
+A format may name its page tokens after a colon: --formats vq4,lut4:64,int8/vq4:32.
+"""
+
+from functools import partial
+
+from peer import HEAD_DIM, KV_HEADS, QUERY_HEADS, compare, flags, gaussian, graph_seconds, run_kerf
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -9,10 +14,10 @@ CACHES = 4
 ROUNDS = 4
 
 
-def cudnn_microseconds(batch: int, context: int) -> float:
+def cudnn_microseconds(head_dim: int, batch: int, context: int) -> float:
     """Return the time of one cuDNN call."""
-    query = gaussian(batch, QUERY_HEADS, 1, HEAD_DIM)
-    shape = (batch, KV_HEADS, context, HEAD_DIM)
+    query = gaussian(batch, QUERY_HEADS, 1, head_dim)
+    shape = (batch, KV_HEADS, context, head_dim)
     caches = [(gaussian(*shape), gaussian(*shape)) for _ in range(CACHES)]
 
     def calls() -> None:
@@ -23,10 +28,19 @@ def cudnn_microseconds(batch: int, context: int) -> float:
         return graph_seconds(calls) * 1e6 / (CACHES * ROUNDS)
 
 
+def benchmark(head_dim: int, entry: str) -> list[str]:
+    """Return the arguments of `kerf bench` for one entry of --formats."""
+    kv, _, page_tokens = entry.partition(":")
+    return ["attention", f"--kv={kv}", f"--head-dim={head_dim}", f"--page-tokens={page_tokens or 0}"]
+
+
 def main() -> None:
     """Run both, and print the ratios."""
-    args = arguments(__doc__, formats="f16,vq4", cases="8x32k,32x8k,128x4k")
-    compare(args, run_kerf(args, "attention"), "microseconds", cudnn_microseconds)
+    parser = flags(__doc__, formats="f16,vq4", cases="8x32k,32x8k,128x4k")
+    parser.add_argument("--head-dim", type=int, default=HEAD_DIM, help="channels in a head")
+    args = parser.parse_args()
+    reports = run_kerf(args, partial(benchmark, args.head_dim))
+    compare(args, reports, "microseconds", partial(cudnn_microseconds, args.head_dim))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import argparse
 import json
 import statistics
 import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,14 +17,15 @@ REPEATS = 9
 Report = dict[str, Any]
 
 
-def arguments(description: str | None, formats: str, cases: str) -> argparse.Namespace:
-    """Parse the flags that every peer script takes."""
+def flags(description: str | None, formats: str, cases: str) -> argparse.ArgumentParser:
+    """Return a parser of the flags that every peer script takes."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--kerf", default="bin/kerf", help="the kerf binary")
+    parser.add_argument("--kernels", action="append", default=[], help="a folder from kerfc build; may be repeated")
     parser.add_argument("--formats", default=formats, help="cache formats, separated by commas")
     parser.add_argument("--cases", default=cases, help="sequences x tokens, separated by commas")
     parser.add_argument("--output", type=Path, help="a file for the figures, as JSON")
-    return parser.parse_args()
+    return parser
 
 
 def gaussian(*shape: int, scale: float = 1.0) -> torch.Tensor:
@@ -49,34 +51,58 @@ def graph_seconds(work: Callable[[], object]) -> float:
     return float(statistics.median(times))
 
 
-def run_kerf(args: argparse.Namespace, benchmark: str) -> list[Report]:
-    """Return a report of `kerf bench` for each format."""
-    reports = []
-    for kv in args.formats.split(","):
-        command = [args.kerf, "bench", benchmark, "--kv", kv, "--cases", args.cases, "--json"]
-        reports.append(json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
+def run_kerf(args: argparse.Namespace, benchmark: Callable[[str], list[str]]) -> dict[str, Report | None]:
+    """Return a report of `kerf bench` for each format, or None where it failed.
+
+    `benchmark` gives the subcommand and the flags for one format.
+    """
+    common = ["--cases", args.cases, "--json", *(f"--kernels={folder}" for folder in args.kernels)]
+    reports = {}
+    for kv in args.formats.replace(" ", "").split(","):
+        done = subprocess.run([args.kerf, "bench", *benchmark(kv), *common], check=False, stdout=subprocess.PIPE)
+        reports[kv] = None if done.returncode else json.loads(done.stdout)
     return reports
 
 
-def compare(args: argparse.Namespace, reports: list[Report], unit: str, peer: Callable[[int, int], float]) -> None:
-    """Time the peer on the reports' cases, then print and save the ratios."""
-    cases = [(r["batch"], r["context"]) for r in reports[0]["results"]]
+def compare(
+    args: argparse.Namespace, outcomes: dict[str, Report | None], unit: str, peer: Callable[[int, int], float]
+) -> None:
+    """Time the peer on the reports' cases, print and save the ratios, and then fail if a format did."""
+    reports = {kv: report for kv, report in outcomes.items() if report}
+    failed = [kv for kv in outcomes if kv not in reports]
+    if reports:
+        # Saved before the peer runs too, in case it fails.
+        save(args.output, reports, failed)
+        print_ratios(reports, unit, peer)
+        save(args.output, reports, failed)
+    if failed:
+        sys.exit(f"kerf bench failed for {', '.join(failed)}")
+
+
+def print_ratios(reports: dict[str, Report], unit: str, peer: Callable[[int, int], float]) -> None:
+    """Add the peer's time and the speedup to each result, and print them as a table."""
+    cases = [(r["batch"], r["context"]) for r in next(iter(reports.values()))["results"]]
     peer_times = []
     for batch, context in cases:
         peer_times.append(peer(batch, context))
         torch.cuda.empty_cache()
 
-    print(f"{unit:<14}" + "".join(f"{f'{batch}x{context}':>19}" for batch, context in cases))
-    print(f"{'peer':<14}" + "".join(f"{time:>11.2f}{'':8}" for time in peer_times))
-    for kv, report in zip(args.formats.split(","), reports, strict=True):
+    width = 2 + max(map(len, [unit, *reports]))
+    print(f"{unit:<{width}}" + "".join(f"{f'{batch}x{context}':>19}" for batch, context in cases))
+    print(f"{'peer':<{width}}" + "".join(f"{time:>11.2f}{'':8}" for time in peer_times))
+    for kv, report in reports.items():
         for result, time in zip(report["results"], peer_times, strict=True):
             result[f"peer_{unit}"], result["speedup"] = time, time / result[unit]
         cells = "".join(f"{r[unit]:>11.2f} ({r['speedup']:.2f}x)" for r in report["results"])
         mean = statistics.geometric_mean(r["speedup"] for r in report["results"])
-        print(f"{kv:<14}{cells}  geometric mean {mean:.2f}x")
+        print(f"{kv:<{width}}{cells}  geometric mean {mean:.2f}x")
 
-    if args.output:
+
+def save(output: Path | None, reports: dict[str, Report], failed: list[str]) -> None:
+    """Write the figures atomically, if a file was asked for."""
+    if output:
         versions = {"torch": torch.__version__, "cudnn": torch.backends.cudnn.version()}
-        scratch = args.output.with_name(args.output.name + ".part")
-        scratch.write_text(json.dumps({"version": 1, **versions, "reports": reports}, indent=1) + "\n")
-        scratch.replace(args.output)
+        figures = {"version": 1, **versions, "reports": list(reports.values()), "failed": failed}
+        scratch = output.with_name(output.name + ".part")
+        scratch.write_text(json.dumps(figures, indent=1) + "\n")
+        scratch.replace(output)

@@ -7,7 +7,7 @@ small operations, and one CUDA graph.
 from dataclasses import dataclass, field
 
 import torch
-from peer import HEAD_DIM, KV_HEADS, QUERY_HEADS, arguments, compare, gaussian, graph_seconds, run_kerf
+from peer import HEAD_DIM, KV_HEADS, QUERY_HEADS, compare, flags, gaussian, graph_seconds, run_kerf
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, silu
@@ -76,8 +76,8 @@ def torch_milliseconds(batch: int, context: int) -> float:
 
 def main() -> None:
     """Run both, and print the ratios."""
-    args = arguments(__doc__, formats="f16,vq4", cases="1x512,32x8k")
-    compare(args, run_kerf(args, "step"), "milliseconds", torch_milliseconds)
+    args = flags(__doc__, formats="f16,vq4", cases="1x512,32x8k").parse_args()
+    compare(args, run_kerf(args, lambda kv: ["step", f"--kv={kv}"]), "milliseconds", torch_milliseconds)
 
 
 if __name__ == "__main__":
