@@ -4,41 +4,65 @@ import (
 	"math"
 	"testing"
 
-	"github.com/kerf/kerf/internal/gen/codebook"
+	"github.com/kerf/kerf/internal/gen/plan"
+	"github.com/kerf/kerf/internal/spec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
+// planned returns the formats and layouts of a spec, without its kernels.
+func planned(t *testing.T, text string) *kernel.Manifest {
+	t.Helper()
+	s, err := spec.Parse("s.yaml", []byte("version: 1\n"+text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, err := plan.New(s)
+	if err != nil {
+		t.Fatal(err)
+	}
+	m := &kernel.Manifest{Formats: p.Formats}
+	for _, a := range p.Attention {
+		m.Attention = append(m.Attention, a.Attention)
+	}
+	return m
+}
+
+// The tq formats reproduce TurboQuant's .0093, .0340 and .116, and each vq format is below its peer.
 func TestCodebooksMeetTheirBounds(t *testing.T) {
-	for _, c := range []struct {
-		bits, dims  int
-		least, most float64
-	}{
-		{4, 1, .0090, .00935}, {3, 1, .0330, .0340}, {2, 1, .114, .116},
-		{4, 2, .0074, .0077}, {3, 2, .0288, .0295}, {2, 4, .0935, .0955},
+	m := planned(t, "")
+	for name, bounds := range map[string][2]float64{
+		"tq4": {.0090, .00935}, "tq3": {.0330, .0340}, "tq2": {.114, .116},
+		"vq4": {.0074, .0081}, "vq3": {.0288, .0305}, "vq2": {.0935, .098},
+		"vq3.5": {.0145, .0155}, "vq2.5": {.055, .058},
 	} {
-		entries, err := codebook.Entries(c.bits*c.dims, c.dims)
-		if err != nil {
-			t.Fatal(err)
-		}
-		f := &kernel.Format{Code: kernel.Codebook, Bits: float64(c.bits), Dims: c.dims, Entries: entries, Signs: codebook.Signs(1)}
-		keys, values := Measure(f, 128)
-		t.Logf("%d bits, %d dims: keys %+v, values %+v", c.bits, c.dims, keys, values)
-		if values.MSE < c.least || values.MSE > c.most {
-			t.Errorf("%d bits, %d dims: error %.5f, want %g to %g", c.bits, c.dims, values.MSE, c.least, c.most)
+		keys, values := Measure(m.Format(name), true, 128, 16), Measure(m.Format(name), false, 128, 16)
+		t.Logf("%s: keys %+v, values %+v", name, keys, values)
+		if values.MSE < bounds[0] || values.MSE > bounds[1] {
+			t.Errorf("%s: error %.5f, want %g to %g", name, values.MSE, bounds[0], bounds[1])
 		}
 		// A value is a projection, and a key is that projection stretched to slope one.
-		near(t, "value slope", values.Slope, 1-values.MSE, 2e-4)
-		near(t, "key slope", keys.Slope, 1, 2e-4)
-		near(t, "key error", keys.MSE, values.MSE/(1-values.MSE), 0.01*values.MSE)
+		near(t, name+" value slope", values.Slope, 1-values.MSE, 2e-4)
+		near(t, name+" key slope", keys.Slope, 1, 2e-4)
+		near(t, name+" key error", keys.MSE, values.MSE/(1-values.MSE), 0.01*values.MSE)
 	}
 }
 
-func TestFloatCodesLoseOnlyRounding(t *testing.T) {
-	f16, _ := Measure(&kernel.Format{Code: kernel.F16, Bits: 16}, 64)
-	_, bf16 := Measure(&kernel.Format{Code: kernel.BF16, Bits: 16}, 64)
-	// Rounding to p bits of precision loses 0.18·4^-p of a spread-out signal.
-	near(t, "f16 error", f16.MSE, 0.18/(1<<22), 0.01/(1<<22))
-	near(t, "bf16 error", bf16.MSE, 0.18/(1<<16), 0.01/(1<<16))
+func TestOtherCodesLoseWhatTheoryPredicts(t *testing.T) {
+	m := planned(t, "")
+	// The mean square of the range of 32 and of 128 Gaussian numbers.
+	const range32, range128 = 17.6, 27.2
+	uniform := func(squaredRange, levels float64) float64 { return squaredRange / (levels - 1) / (levels - 1) / 12 }
+	for name, want := range map[string]float64{
+		// Rounding to p bits of precision loses 0.18·4^-p of a spread-out signal.
+		"f16": 0.18 / (1 << 22), "bf16": 0.18 / (1 << 16), "fp8": 0.18 / (1 << 8),
+		"int8": uniform(range32, 256), "int4": uniform(range32, 16),
+		"rq6": uniform(range128, 64), "rq5": uniform(range128, 32),
+		"pca32": 0.75, "rope32": 0.75,
+	} {
+		got := Measure(m.Format(name), true, 128, 16)
+		near(t, name+" error", got.MSE, want, 0.08*want)
+		near(t, name+" slope", got.Slope, 1-want*float64(min(m.Format(name).Rank, 1)), 0.005)
+	}
 }
 
 func near(t *testing.T, what string, got, want, tolerance float64) {

@@ -14,8 +14,7 @@ type Report struct {
 	Decoders  []Decoder   `json:"decoders"`
 }
 
-// Attention describes one shape of KV cache. Its figures are those of the cold
-// page, or of the exact page when nothing is compressed.
+// Attention describes one shape of KV cache. Its figures are those of the cold page.
 type Attention struct {
 	Name       string `json:"name"`
 	HeadDim    int    `json:"head_dim"`
@@ -24,22 +23,33 @@ type Attention struct {
 	Values     string `json:"values"`
 	PageTokens int    `json:"page_tokens"`
 	Align      int    `json:"align"`
+	// Window, SoftCap and ScoreScale are zero when the spec does not set them.
+	Window     int     `json:"window,omitempty"`
+	SoftCap    float64 `json:"softcap,omitempty"`
+	ScoreScale float64 `json:"scale,omitempty"`
 	// PageBytes is one KV head's page, keys and values together, with its padding.
-	PageBytes      int `json:"page_bytes"`
-	PaddingBytes   int `json:"padding_bytes"`
-	ExactPageBytes int `json:"exact_page_bytes"`
+	PageBytes int `json:"page_bytes"`
+	// PaddingBytes is all that holds no data. AlignmentBytes is the part of it at the page's end.
+	PaddingBytes        int `json:"padding_bytes"`
+	AlignmentBytes      int `json:"alignment_bytes"`
+	ExactPageBytes      int `json:"exact_page_bytes"`
+	ExactAlignmentBytes int `json:"exact_alignment_bytes"`
 	// BitsPerValue includes scales and padding.
-	BitsPerValue float64  `json:"bits_per_value"`
-	KeyMSE       float64  `json:"key_mse"`
-	ValueMSE     float64  `json:"value_mse"`
-	KeySlope     float64  `json:"key_slope"`
-	ValueSlope   float64  `json:"value_slope"`
-	TileBytes    int      `json:"tile_bytes"`
-	TileLayout   []Region `json:"tile_layout"`
-	Kernels      []Launch `json:"kernels"`
+	BitsPerValue float64 `json:"bits_per_value"`
+	KeyMSE       float64 `json:"key_mse"`
+	ValueMSE     float64 `json:"value_mse"`
+	KeySlope     float64 `json:"key_slope"`
+	ValueSlope   float64 `json:"value_slope"`
+	// KeysNeedStructure says that the keys' format lives on what real keys have in
+	// common, which the Gaussian vectors of KeyMSE and KeySlope lack.
+	KeysNeedStructure bool     `json:"keys_need_structure,omitempty"`
+	TileBytes         int      `json:"tile_bytes"`
+	TileLayout        []Region `json:"tile_layout"`
+	PageLayout        []Region `json:"page_layout"`
+	Kernels           []Launch `json:"kernels"`
 }
 
-// Region is a stretch of a tile.
+// Region is a stretch of a tile or a page.
 type Region struct {
 	Offset int    `json:"offset"`
 	Bytes  int    `json:"bytes"`
@@ -66,12 +76,14 @@ func New(m *kernel.Manifest) *Report {
 	meter := meter{}
 	for i := range m.Attention {
 		a := &m.Attention[i]
-		entry := describePages(a)
-		keys, _ := meter.measure(m.Format(a.Keys), a.HeadDim)
-		_, values := meter.measure(m.Format(a.Values), a.HeadDim)
+		keyFormat, valueFormat := m.Format(a.Keys), m.Format(a.Values)
+		entry := describePages(a, keyFormat, valueFormat)
+		keys := meter.measure(subject{keyFormat, true, a.HeadDim, a.PageTokens})
+		values := meter.measure(subject{valueFormat, false, a.HeadDim, a.PageTokens})
 		entry.KeyMSE, entry.KeySlope = keys.MSE, keys.Slope
 		entry.ValueMSE, entry.ValueSlope = values.MSE, values.Slope
-		entry.Kernels = launches(m, a.Append, a.Encode, a.Decode, a.Merge, a.Prefill)
+		entry.KeysNeedStructure = keyFormat.Basis != "" || keyFormat.Outliers != nil
+		entry.Kernels = launches(m, a.KernelNames()...)
 		report.Attention = append(report.Attention, entry)
 	}
 	for _, d := range m.Decoders {
@@ -82,20 +94,19 @@ func New(m *kernel.Manifest) *Report {
 }
 
 type subject struct {
-	format  string
-	headDim int
+	format              *kernel.Format
+	keys                bool
+	headDim, pageTokens int
 }
 
-// meter measures each format once at each head dim.
-type meter map[subject][2]Distortion
+// meter measures each subject once.
+type meter map[subject]Distortion
 
-func (m meter) measure(f *kernel.Format, headDim int) (keys, values Distortion) {
-	s := subject{f.Name, headDim}
+func (m meter) measure(s subject) Distortion {
 	if _, ok := m[s]; !ok {
-		keys, values = Measure(f, headDim)
-		m[s] = [2]Distortion{keys, values}
+		m[s] = Measure(s.format, s.keys, s.headDim, s.pageTokens)
 	}
-	return m[s][0], m[s][1]
+	return m[s]
 }
 
 func launches(m *kernel.Manifest, names ...string) []Launch {

@@ -6,59 +6,84 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-const (
-	wordBytes  = 32 * 4 // one 32-bit word for each lane
-	scaleBytes = kernel.TileTokens * 2
-)
+// A run of codes has a string for each lane of a warp, and a run of scales one for every four lanes.
+const codeStrings, scaleStrings = 32, 8
 
-func describePages(a *kernel.Attention) Attention {
-	page := &a.Exact
-	if a.Cold != nil {
-		page = a.Cold
+func describePages(a *kernel.Attention, keys, values *kernel.Format) Attention {
+	page := &a.Cold
+	var l layout
+	l.addSide("key", keys, keys.Parts(a.HeadDim), page.Keys)
+	l.addSide("value", values, values.Parts(a.HeadDim), page.Values)
+	l.page = append(l.page, Region{0, a.PageTokens / kernel.TileTokens * page.TileBytes, "tiles"})
+	for _, rows := range page.Basis {
+		l.page = append(l.page, regions(rows.Runs, codeStrings, "key basis")...)
 	}
-	used := 0
-	for _, side := range []*kernel.Side{&page.Keys, &page.Values} {
-		used += a.PageTokens * a.HeadDim / 4 * side.QuadBits / 8
-		if side.Code == kernel.Codebook {
-			used += a.PageTokens / kernel.TileTokens * scaleBytes
-		}
-	}
+	whole := joined(l.page)
+	last := whole[len(whole)-1]
 	return Attention{
 		Name: a.Name, HeadDim: a.HeadDim, Group: a.Group, Keys: a.Keys, Values: a.Values,
 		PageTokens: a.PageTokens, Align: a.Align,
+		Window: a.Window, SoftCap: a.SoftCap, ScoreScale: a.ScoreScale,
 		PageBytes:      page.Bytes,
-		PaddingBytes:   page.Bytes - used,
-		ExactPageBytes: a.Exact.Bytes,
-		BitsPerValue:   float64(8*page.Bytes) / float64(2*a.PageTokens*a.HeadDim),
-		TileBytes:      page.TileBytes,
-		TileLayout:     tileLayout(page),
+		PaddingBytes:   page.Bytes - keys.PackedBytes(a.HeadDim, a.PageTokens) - values.PackedBytes(a.HeadDim, a.PageTokens),
+		AlignmentBytes: page.Bytes - last.Offset - last.Bytes,
+		ExactPageBytes: a.Exact.Bytes, ExactAlignmentBytes: a.Exact.Bytes - a.PageTokens/kernel.TileTokens*a.Exact.TileBytes,
+		BitsPerValue: float64(8*page.Bytes) / float64(2*a.PageTokens*a.HeadDim),
+		TileBytes:    page.TileBytes,
+		TileLayout:   joined(l.tile),
+		PageLayout:   whole,
 	}
 }
 
-// tileLayout lists a tile's regions in order, joining neighbours that hold the same.
-func tileLayout(page *kernel.Page) []Region {
-	regions := append(sideRegions(&page.Keys, "key"), sideRegions(&page.Values, "value")...)
-	slices.SortFunc(regions, func(a, b Region) int { return a.Offset - b.Offset })
-	var joined []Region
-	for _, r := range regions {
-		if n := len(joined) - 1; n >= 0 && joined[n].Holds == r.Holds && joined[n].Offset+joined[n].Bytes == r.Offset {
-			joined[n].Bytes += r.Bytes
-		} else {
-			joined = append(joined, r)
+// layout collects the regions that every tile has, and those that a page has once.
+type layout struct{ tile, page []Region }
+
+func (l *layout) addSide(side string, f *kernel.Format, stretches []kernel.Stretch, parts []kernel.Part) {
+	for i, stretch := range stretches {
+		role := side
+		if f.Outliers != nil && i == 0 {
+			role = "outlier"
+		}
+		l.tile = append(l.tile, regions(parts[i].Runs, codeStrings, codesName(role, stretch.Coding))...)
+		scales := role + " scales"
+		if stretch.SpanNumbers() == 2 {
+			scales += " and offsets"
+		}
+		l.tile = append(l.tile, regions(parts[i].Scales, scaleStrings, scales)...)
+		if stretch.Code == kernel.Table {
+			l.page = append(l.page, Region{parts[i].Table, 2 << stretch.IndexBits(), role + " table"})
 		}
 	}
-	return joined
 }
 
-func sideRegions(side *kernel.Side, role string) []Region {
-	var regions []Region
-	holds := role + "s"
-	if side.Code == kernel.Codebook {
-		holds = role + " indices"
-		regions = append(regions, Region{side.Scales, scaleBytes, role + " scales"})
+func codesName(role string, c *kernel.Coding) string {
+	switch {
+	case c.Float():
+		return role + "s"
+	case c.Code == kernel.Codebook || c.Code == kernel.Table:
+		return role + " indices"
 	}
-	for _, run := range side.Runs {
-		regions = append(regions, Region{run.Offset, run.Words * wordBytes, holds})
+	return role + " codes"
+}
+
+func regions(runs []kernel.Run, bitStrings int, holds string) []Region {
+	var list []Region
+	for _, run := range runs {
+		list = append(list, Region{run.Offset, bitStrings * run.Bits / 8, holds})
 	}
-	return regions
+	return list
+}
+
+// joined puts regions in order, and joins neighbours that hold the same.
+func joined(list []Region) []Region {
+	slices.SortFunc(list, func(a, b Region) int { return a.Offset - b.Offset })
+	var out []Region
+	for _, r := range list {
+		if n := len(out) - 1; n >= 0 && out[n].Holds == r.Holds && out[n].Offset+out[n].Bytes == r.Offset {
+			out[n].Bytes += r.Bytes
+		} else {
+			out = append(out, r)
+		}
+	}
+	return out
 }

@@ -21,17 +21,52 @@ func (r *Report) String() string {
 }
 
 func (a *Attention) text() string {
-	var regions []string
-	for _, r := range a.TileLayout {
-		regions = append(regions, fmt.Sprintf("%d-%d %s", r.Offset, r.Offset+r.Bytes-1, r.Holds))
-	}
-	return fmt.Sprintf("attention %s: head dim %d, group %d\n", a.Name, a.HeadDim, a.Group) + table(
-		fmt.Sprintf("page\t%d tokens in %d bytes (%d of padding), aligned to %d", a.PageTokens, a.PageBytes, a.PaddingBytes, a.Align),
-		fmt.Sprintf("size\t%.4g bits per value; an exact page takes %d bytes", a.BitsPerValue, a.ExactPageBytes),
-		"tile\t"+strings.Join(regions, ", "),
+	rows := []string{
+		fmt.Sprintf("page\t%d tokens in %d bytes, aligned to %d", a.PageTokens, a.PageBytes, a.Align),
+		fmt.Sprintf("waste\t%d bytes (%.1f%%): %d within the layout, %d for alignment",
+			a.PaddingBytes, 100*float64(a.PaddingBytes)/float64(a.PageBytes), a.PaddingBytes-a.AlignmentBytes, a.AlignmentBytes),
+		fmt.Sprintf("size\t%.4g bits per value; an exact page takes %d bytes, %d of them for alignment",
+			a.BitsPerValue, a.ExactPageBytes, a.ExactAlignmentBytes),
+		"layout\t" + regionList(a.PageLayout, a.PageBytes),
+		"tile\t" + regionList(a.TileLayout, a.TileBytes),
 		fmt.Sprintf("keys\t%s: squared error %#.3g, slope %.3f", a.Keys, a.KeyMSE, a.KeySlope),
 		fmt.Sprintf("values\t%s: squared error %#.3g, slope %.3f", a.Values, a.ValueMSE, a.ValueSlope),
-	) + launchTable(a.Kernels)
+	}
+	if a.KeysNeedStructure {
+		rows = append(rows, "note\tGaussian keys have no strong directions for "+a.Keys+" to use; `kerf eval` measures it on a model")
+	}
+	return a.heading() + table(rows...) + launchTable(a.Kernels)
+}
+
+func (a *Attention) heading() string {
+	text := fmt.Sprintf("attention %s: head dim %d, group %d", a.Name, a.HeadDim, a.Group)
+	if a.Window != 0 {
+		text += fmt.Sprintf(", window %d", a.Window)
+	}
+	if a.SoftCap != 0 {
+		text += fmt.Sprintf(", soft cap %g", a.SoftCap)
+	}
+	if a.ScoreScale != 0 {
+		text += fmt.Sprintf(", scale %g", a.ScoreScale)
+	}
+	return text + "\n"
+}
+
+// regionList names every byte below size, the gaps as padding.
+func regionList(list []Region, size int) string {
+	var names []string
+	next := 0
+	add := func(end int, holds string) {
+		if end > next {
+			names, next = append(names, fmt.Sprintf("%d-%d %s", next, end-1, holds)), end
+		}
+	}
+	for _, r := range list {
+		add(r.Offset, "padding")
+		add(r.Offset+r.Bytes, r.Holds)
+	}
+	add(size, "padding")
+	return strings.Join(names, ", ")
 }
 
 func launchTable(launches []Launch) string {
