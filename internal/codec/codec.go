@@ -57,7 +57,7 @@ func NewScratch(ops vec.Ops, headDim, pageTokens int) *Scratch {
 
 // Slack is how many bytes past a packed page must be within its slice's
 // capacity. They are read, and have no effect.
-const Slack = 8
+const Slack = vec.BitSlack
 
 // Width is the number of channels that Expand writes. The rest read as zero.
 func (c *Codec) Width() int {

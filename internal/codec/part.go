@@ -27,7 +27,7 @@ type part struct {
 	tokens, bits, span int
 	// Where each section starts in the page.
 	codes, scales, offsets, table, end int
-	// lookup is nil for floats and tables.
+	// lookup serves the codebooks that are too large for registers.
 	lookup func(dst []float32, packed []byte)
 }
 
@@ -38,16 +38,11 @@ func newPart(stretch kernel.Stretch, keys bool, tokens, start int) part {
 	p.offsets = p.scales + numbers
 	p.table = p.scales + numbers*p.SpanNumbers()
 	p.end = p.table
-	switch p.Code {
-	case kernel.Table:
+	switch {
+	case p.Code == kernel.Table:
 		p.end += 2 << p.bits
-	case kernel.Codebook:
+	case p.Code == kernel.Codebook && (p.Dims > 1 || len(p.Entries) > vec.Block):
 		p.lookup = newLookup(p.Entries, p.bits, p.Dims)
-	case kernel.Affine:
-		p.lookup = newLookup(affineLevels(p.bits), p.bits, 1)
-	case kernel.E4M3:
-		p.lookup = newLookup(e4m3Levels(), p.bits, 1)
-	case kernel.F16, kernel.BF16:
 	}
 	return p
 }
@@ -91,14 +86,18 @@ func (p *part) expand(dst vec.Grid, packed []byte, first int, s *Scratch) {
 	switch {
 	case p.Float():
 		vec.Widen(levels, codes, DType(p.Code))
+	case p.Code == kernel.E4M3:
+		s.ops.E4M3(levels, codes)
+	case p.Code == kernel.Affine:
+		s.ops.Integers(levels, codes, p.bits)
+	case p.lookup != nil:
+		p.lookup(levels, codes)
 	case p.Code == kernel.Table:
 		vec.Widen(s.entries[:1<<p.bits], packed[p.table:], DType(p.tableCode()))
-		for i := range levels {
-			bit := i * p.bits
-			levels[i] = s.entries[uint8(binary.LittleEndian.Uint16(codes[bit>>3:])>>(bit&7)&(1<<p.bits-1))]
-		}
+		s.ops.Lookup(levels, codes, p.bits, s.entries[:])
 	default:
-		p.lookup(levels, codes)
+		copy(s.entries[:], p.Entries)
+		s.ops.Lookup(levels, codes, p.bits, s.entries[:])
 	}
 	scales, offsets := ones, zeros
 	for channel, number := 0, 2*first; channel < p.Channels; channel, number = channel+p.span, number+2*p.tokens {

@@ -28,14 +28,6 @@ func up(v float64) float32 {
 
 func putNumber(dst []byte, v float32) { binary.LittleEndian.PutUint16(dst, half.BF16(v)) }
 
-func affineLevels(bits int) []float32 {
-	levels := make([]float32, 1<<bits)
-	for code := range levels {
-		levels[code] = float32(code - len(levels)/2)
-	}
-	return levels
-}
-
 func (p *part) encodeAffine(packed []byte, y vec.Grid, indices []uint8) {
 	h := float64(int(1) << (p.bits - 1))
 	for i := range p.spanCount() {
@@ -54,19 +46,6 @@ func (p *part) encodeAffine(packed []byte, y vec.Grid, indices []uint8) {
 			indices[sp.first+d] = uint8(int(level + h))
 		}
 	}
-}
-
-func e4m3Levels() []float32 {
-	levels := make([]float32, maxEntries)
-	for code := range uint32(nanE4M3) {
-		level := float32(code) * 0x1p-9
-		if code >= 8 {
-			level = math.Float32frombits((code + e4m3Bias) << e4m3Shift)
-		}
-		levels[code], levels[code|0x80] = level, -level
-	}
-	levels[nanE4M3], levels[nanE4M3|0x80] = float32(math.NaN()), float32(math.NaN())
-	return levels
 }
 
 // toE4M3 rounds to the nearest level, ties to even, saturating.

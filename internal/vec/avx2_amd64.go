@@ -87,6 +87,15 @@ func accumulateBF16x6(c *float32, cStride int, a *float32, aStride int, b *byte,
 func rescale(dst *float32, dstStride int, src *float32, srcStride int, blocks int, scales *byte, offsets *byte)
 
 //go:noescape
+func unpackIntegers(dst *float32, packed *byte, bits int, blocks int, layout *uint32, numbers *float32)
+
+//go:noescape
+func unpackEntries(dst *float32, packed *byte, bits int, blocks int, layout *uint32, numbers *float32)
+
+//go:noescape
+func unpackE4M3(dst *float32, packed *byte, blocks int)
+
+//go:noescape
 func transpose(dst *float32, src *float32, stride int, quads int)
 
 //go:noescape

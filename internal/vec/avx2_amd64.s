@@ -1779,6 +1779,130 @@ block:
 	VZEROUPPER
 	RET
 
+// func unpackIntegers(dst *float32, packed *byte, bits int, blocks int, layout *uint32, numbers *float32)
+// Requires: AVX, AVX2
+TEXT ·unpackIntegers(SB), NOSPLIT, $0-48
+	MOVQ         dst+0(FP), AX
+	MOVQ         packed+8(FP), CX
+	MOVQ         bits+16(FP), DX
+	MOVQ         layout+32(FP), BX
+	VMOVUPS      (BX), Y0
+	VMOVUPS      32(BX), Y1
+	VMOVUPS      64(BX), Y2
+	MOVQ         numbers+40(FP), BX
+	VBROADCASTSS (BX), Y3
+	MOVQ         blocks+24(FP), BX
+
+block:
+	VPBROADCASTQ (CX), Y4
+	VPSHUFB      Y0, Y4, Y4
+	VPSRLVD      Y1, Y4, Y4
+	VPAND        Y2, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y3, Y4, Y4
+	VMOVUPS      Y4, (AX)
+	ADDQ         DX, CX
+	VPBROADCASTQ (CX), Y4
+	VPSHUFB      Y0, Y4, Y4
+	VPSRLVD      Y1, Y4, Y4
+	VPAND        Y2, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y3, Y4, Y4
+	VMOVUPS      Y4, 32(AX)
+	ADDQ         DX, CX
+	ADDQ         $0x00000040, AX
+	DECQ         BX
+	JNZ          block
+	VZEROUPPER
+	RET
+
+// func unpackEntries(dst *float32, packed *byte, bits int, blocks int, layout *uint32, numbers *float32)
+// Requires: AVX, AVX2
+TEXT ·unpackEntries(SB), NOSPLIT, $0-48
+	MOVQ    dst+0(FP), AX
+	MOVQ    packed+8(FP), CX
+	MOVQ    bits+16(FP), DX
+	MOVQ    layout+32(FP), BX
+	VMOVUPS (BX), Y0
+	VMOVUPS 32(BX), Y1
+	VMOVUPS 64(BX), Y2
+	MOVQ    numbers+40(FP), BX
+	VMOVUPS (BX), Y3
+	VMOVUPS 32(BX), Y4
+	MOVQ    blocks+24(FP), BX
+
+block:
+	VPBROADCASTQ (CX), Y5
+	VPSHUFB      Y0, Y5, Y5
+	VPSRLVD      Y1, Y5, Y5
+	VPAND        Y2, Y5, Y5
+	VPERMPS      Y3, Y5, Y6
+	VPERMPS      Y4, Y5, Y7
+	VPSLLD       $0x1c, Y5, Y5
+	VBLENDVPS    Y5, Y7, Y6, Y5
+	VMOVUPS      Y5, (AX)
+	ADDQ         DX, CX
+	VPBROADCASTQ (CX), Y5
+	VPSHUFB      Y0, Y5, Y5
+	VPSRLVD      Y1, Y5, Y5
+	VPAND        Y2, Y5, Y5
+	VPERMPS      Y3, Y5, Y6
+	VPERMPS      Y4, Y5, Y7
+	VPSLLD       $0x1c, Y5, Y5
+	VBLENDVPS    Y5, Y7, Y6, Y5
+	VMOVUPS      Y5, 32(AX)
+	ADDQ         DX, CX
+	ADDQ         $0x00000040, AX
+	DECQ         BX
+	JNZ          block
+	VZEROUPPER
+	RET
+
+DATA e4m3Fields<>+0(SB)/4, $0xbf80bf80
+DATA e4m3Fields<>+4(SB)/4, $0xbf80bf80
+DATA e4m3Fields<>+8(SB)/4, $0xbf80bf80
+DATA e4m3Fields<>+12(SB)/4, $0xbf80bf80
+DATA e4m3Fields<>+16(SB)/4, $0xbf80bf80
+DATA e4m3Fields<>+20(SB)/4, $0xbf80bf80
+DATA e4m3Fields<>+24(SB)/4, $0xbf80bf80
+DATA e4m3Fields<>+28(SB)/4, $0xbf80bf80
+GLOBL e4m3Fields<>(SB), RODATA|NOPTR, $32
+
+DATA e4m3Gain<>+0(SB)/4, $0x43800000
+DATA e4m3Gain<>+4(SB)/4, $0x43800000
+DATA e4m3Gain<>+8(SB)/4, $0x43800000
+DATA e4m3Gain<>+12(SB)/4, $0x43800000
+DATA e4m3Gain<>+16(SB)/4, $0x43800000
+DATA e4m3Gain<>+20(SB)/4, $0x43800000
+DATA e4m3Gain<>+24(SB)/4, $0x43800000
+DATA e4m3Gain<>+28(SB)/4, $0x43800000
+GLOBL e4m3Gain<>(SB), RODATA|NOPTR, $32
+
+// func unpackE4M3(dst *float32, packed *byte, blocks int)
+// Requires: AVX, AVX2, F16C
+TEXT ·unpackE4M3(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ packed+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+block:
+	VPMOVSXBW    (CX), Y0
+	VPSLLW       $0x07, Y0, Y0
+	VPAND        e4m3Fields<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VCVTPH2PS    X0, Y0
+	VMULPS       e4m3Gain<>+0(SB), Y0, Y0
+	VMOVUPS      Y0, (AX)
+	VCVTPH2PS    X1, Y1
+	VMULPS       e4m3Gain<>+0(SB), Y1, Y1
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         $0x00000010, CX
+	ADDQ         $0x00000040, AX
+	DECQ         DX
+	JNZ          block
+	VZEROUPPER
+	RET
+
 // func transpose(dst *float32, src *float32, stride int, quads int)
 // Requires: AVX
 TEXT ·transpose(SB), NOSPLIT, $0-32

@@ -155,6 +155,43 @@ func (avx2) Rescale(dst, src Grid, width int, scales, offsets []byte) {
 		width/Block, &scales[:2*Block][0], &offsets[:2*Block][0])
 }
 
+// bitLayout has three vectors that spread eight indices over the lanes: the two
+// bytes that each lane takes, its shift, and the mask.
+type bitLayout [3][lanes]uint32
+
+var bitLayouts = func() (layouts [9]bitLayout) {
+	for bits := range layouts {
+		for lane := range lanes {
+			l, first := &layouts[bits], uint32(lane*bits)
+			l[0][lane], l[1][lane], l[2][lane] = first/8|(first/8+1)<<8, first%8, 1<<bits-1
+		}
+	}
+	return layouts
+}()
+
+// bitString returns the address of packed, and panics unless it holds count indices and the slack.
+func bitString(packed []byte, count, bits int) *byte { return &packed[:count*bits/8+BitSlack][0] }
+
+func (avx2) Integers(dst []float32, packed []byte, bits int) {
+	_ = dst[Block-1]
+	middle := float32(int(1) << (bits - 1))
+	unpackIntegers(&dst[0], bitString(packed, len(dst), bits), bits, len(dst)/Block, &bitLayouts[bits][0][0], &middle)
+}
+
+func (avx2) Lookup(dst []float32, packed []byte, bits int, entries []float32) {
+	if 1<<bits > Block {
+		Portable{}.Lookup(dst, packed, bits, entries)
+		return
+	}
+	_, _ = dst[Block-1], entries[Block-1]
+	unpackEntries(&dst[0], bitString(packed, len(dst), bits), bits, len(dst)/Block, &bitLayouts[bits][0][0], &entries[0])
+}
+
+func (avx2) E4M3(dst []float32, packed []byte) {
+	_ = dst[Block-1]
+	unpackE4M3(&dst[0], &packed[:len(dst)][0], len(dst)/Block)
+}
+
 func (avx2) Transpose(dst, src []float32, width int) {
 	size := Block * Pad(width)
 	transpose(&dst[:size][0], &src[:size][0], 4*width, (width+quad-1)/quad)

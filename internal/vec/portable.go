@@ -92,6 +92,31 @@ func (Portable) Rescale(dst, src Grid, width int, scales, offsets []byte) {
 	}
 }
 
+// Integers implements Ops.
+func (Portable) Integers(dst []float32, packed []byte, bits int) {
+	for i := range dst {
+		dst[i] = float32(indexAt(packed, i, bits) - 1<<(bits-1))
+	}
+}
+
+// Lookup implements Ops.
+func (Portable) Lookup(dst []float32, packed []byte, bits int, entries []float32) {
+	for i := range dst {
+		dst[i] = entries[indexAt(packed, i, bits)]
+	}
+}
+
+func indexAt(packed []byte, i, bits int) int {
+	return int(binary.LittleEndian.Uint16(packed[i*bits>>3:])) >> (i * bits & 7) & (1<<bits - 1)
+}
+
+// E4M3 implements Ops. A code's fields, moved into an f16, are 256 times too small.
+func (Portable) E4M3(dst []float32, packed []byte) {
+	for i, code := range packed[:len(dst)] {
+		dst[i] = 256 * half.FromF16(uint16(code&0x80)<<8|uint16(code&0x7f)<<7)
+	}
+}
+
 // Transpose implements Ops.
 func (Portable) Transpose(dst, src []float32, width int) {
 	for r := range Block {

@@ -26,6 +26,13 @@ type Ops interface {
 	// Rescale sets dst[r][j] to src[r][j]·scales[r] + offsets[r], for Block rows of
 	// width values, whole blocks. The scales and offsets are bf16.
 	Rescale(dst, src Grid, width int, scales, offsets []byte)
+	// Integers fills dst, whole blocks, with the indices in a little-endian bit
+	// string less 2^(bits-1). Indices have up to 8 bits, and BitSlack bytes follow.
+	Integers(dst []float32, packed []byte, bits int)
+	// Lookup is Integers with each index's entry in its place. There are at least Block entries.
+	Lookup(dst []float32, packed []byte, bits int, entries []float32)
+	// E4M3 fills dst, whole blocks, with 8-bit floats. The codes of NaN read as ±480.
+	E4M3(dst []float32, packed []byte)
 	// Transpose turns Block rows of width values into width rows of Block. Both
 	// slices have room for Block·Pad(width) values.
 	Transpose(dst, src []float32, width int)
@@ -95,6 +102,9 @@ type Panel struct {
 
 // Slack is how far past the end of a panel Accumulate may read.
 const Slack = 4 * Block
+
+// BitSlack is how far past the end of a bit string the loops may read.
+const BitSlack = 8
 
 // Bytes views x as the data of an F32 panel.
 func Bytes(x []float32) []byte {

@@ -141,6 +141,46 @@ func TestRescale(t *testing.T) {
 	})
 }
 
+func TestBitStrings(t *testing.T) {
+	eachImplementation(t, func(t *testing.T, ops Ops, random *rand.Rand) {
+		const count = 5 * Block
+		for bits := 1; bits <= 8; bits++ {
+			packed, entries := make([]byte, count*bits/8+BitSlack), randomGrid(random, 1, 256).Data
+			for i := range packed {
+				packed[i] = byte(random.Uint32())
+			}
+			var integers, found [count]float32
+			ops.Integers(integers[:], packed, bits)
+			ops.Lookup(found[:], packed, bits, entries)
+			for i := range count {
+				index := 0
+				for b := range bits {
+					index |= int(packed[(i*bits+b)/8]) >> ((i*bits + b) % 8) & 1 << b
+				}
+				if integers[i] != float32(index-1<<(bits-1)) || found[i] != entries[index] {
+					t.Fatalf("%d bits: index %d read as %v and %v", bits, index, integers[i], found[i])
+				}
+			}
+		}
+	})
+}
+
+func TestE4M3(t *testing.T) {
+	eachImplementation(t, func(t *testing.T, ops Ops, _ *rand.Rand) {
+		codes, levels := make([]byte, 256), make([]float32, 256)
+		for i := range codes {
+			codes[i] = byte(i)
+		}
+		ops.E4M3(levels, codes)
+		for code, got := range levels[:128] {
+			want := math.Ldexp(float64(code%8+8*min(code/8, 1)), max(code/8, 1)-10)
+			if float64(got) != want || levels[128+code] != -got {
+				t.Errorf("code %#x is %v, and %v with the sign; want %v", code, got, levels[128+code], want)
+			}
+		}
+	})
+}
+
 func TestExponentiate(t *testing.T) {
 	eachImplementation(t, func(t *testing.T, ops Ops, random *rand.Rand) {
 		for blocks := 1; blocks < 40; blocks++ {

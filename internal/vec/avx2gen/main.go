@@ -30,6 +30,9 @@ func main() {
 		}
 	}
 	rescale()
+	unpackIntegers()
+	unpackEntries()
+	unpackE4M3()
 	transpose()
 	exp := newExponential()
 	exponentiate(exp)
