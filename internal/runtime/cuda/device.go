@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -41,6 +42,7 @@ type Device struct {
 	staging         staging
 	// owned lists all that Close has to release, oldest first.
 	owned     []resource
+	adopting  sync.Mutex
 	capturing bool
 }
 

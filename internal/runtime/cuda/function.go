@@ -41,12 +41,15 @@ func (d *Device) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
 	for i := range f.values {
 		f.pointers = append(f.pointers, &f.values[i])
 	}
-	err := d.uncaptured(func() error {
-		module, err := d.loadModule(image)
+	// The driver's argument buffer and the list of resources are this call's own.
+	loader := &Device{cu: &driver{entries: d.cu.entries}, version: d.version, context: d.context, capturing: d.capturing}
+	defer d.adopt(loader)
+	err := loader.uncaptured(func() error {
+		module, err := loader.loadModule(image)
 		if err != nil {
 			return err
 		}
-		cu, name := d.cu, append([]byte(k.Name), 0)
+		cu, name := loader.cu, append([]byte(k.Name), 0)
 		err = cu.query(cu.moduleFunction, uintptr(unsafe.Pointer(&f.handle)), module, uintptr(unsafe.Pointer(&name[0])))
 		if err != nil || k.SharedBytes <= defaultSharedBytes {
 			return err
@@ -57,6 +60,15 @@ func (d *Device) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
 		return nil, err
 	}
 	return f, nil
+}
+
+// LoadsConcurrently promises that calls of Load may overlap each other, though no other call.
+func (d *Device) LoadsConcurrently() {}
+
+func (d *Device) adopt(loader *Device) {
+	d.adopting.Lock()
+	defer d.adopting.Unlock()
+	d.owned = append(d.owned, loader.owned...)
 }
 
 func (d *Device) loadModule(image []byte) (uintptr, error) {
