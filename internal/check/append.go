@@ -22,8 +22,9 @@ func afterRounding(code kernel.Code, x []float64) expectation {
 // judgeQuery compares a query that append left for the other kernels.
 func (t *trial) judgeQuery(r *row, head int) Result {
 	x := withRoPE(t.input(r, head), r.position, t.shape.RopeFrequencies)
+	x = mappedQuery(t.heads[r.layer][head/t.group].Map, x)
 	x = multiple(float64(t.shape.ScoreScale)*math.Log2E, t.transforms[keySide].rotated(x))
-	return afterRounding(t.entry.Exact.Keys.Code, x).judge(t.entry.Append, r.queries[head], func() string {
+	return afterRounding(t.formats[keySide].ExactCode(), x).judge(t.entry.Append, r.queries[head], func() string {
 		return t.describe("query %d at position %d", head, r.position)
 	})
 }
@@ -33,12 +34,14 @@ func (t *trial) judgeQuery(r *row, head int) Result {
 func (t *trial) checkAppended(r *row, kvHead int, mirror *page, now []byte) {
 	key, value := t.input(r, t.shape.Heads+kvHead), t.input(r, t.shape.Heads+t.shape.KVHeads+kvHead)
 	token := r.position % t.entry.PageTokens
-	for side, x := range [2][]float64{withRoPE(key, r.position, t.shape.RopeFrequencies), multiple(1, value)} {
-		layout := mirror.layout.sides[side]
-		got := layout.get(now, token)
-		mirror.put(side, token, got)
-		e := afterRounding(layout.Code, t.transforms[side].stored(x))
-		t.book.add(e.judge(t.entry.Append, multiple(1, layout.expand(got)), func() string {
+	turned := mappedKey(t.heads[r.layer][kvHead].Map, withRoPE(key, r.position, t.shape.RopeFrequencies))
+	for side, x := range [2][]float64{turned, multiple(1, value)} {
+		part, y := t.exact.sides[side].parts[0], make([]float32, len(x))
+		got := part.get(t.exact.locate(now, token))
+		mirror.put(part, token, got)
+		part.expand(y, got, nil)
+		e := afterRounding(part.Code, t.transforms[side].stored(x))
+		t.book.add(e.judge(t.entry.Append, multiple(1, y), func() string {
 			return t.describe("%s %d at position %d", sideNames[side], kvHead, r.position)
 		}))
 	}

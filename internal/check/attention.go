@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -9,54 +10,52 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/attend"
 	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-func kernelsOf(entry *kernel.Attention) []string {
-	names := []string{entry.Append, entry.Decode, entry.Prefill, entry.Merge}
-	if entry.Cold != nil {
-		names = append(names, entry.Encode)
-	}
-	return names
-}
-
 // subject is a manifest entry under test.
 type subject struct {
-	dev   *watchedDevice
-	lib   *kernel.Library
-	entry *kernel.Attention
-	book  ledger
-	// layouts is by pool, and transforms by side.
-	layouts    []*pageLayout
+	dev         *watchedDevice
+	lib         *kernel.Library
+	entry       *kernel.Attention
+	book        ledger
+	exact, cold *pageLayout
+	// formats and transforms are by side.
+	formats    [2]*kernel.Format
 	transforms [2]transform
 }
 
-func checkAttention(dev *watchedDevice, lib *kernel.Library, entry *kernel.Attention, options *Options, book ledger) error {
-	s := &subject{dev: dev, lib: lib, entry: entry, book: book}
-	formats := [2]*kernel.Format{lib.Format(entry.Keys), lib.Format(entry.Values)}
-	for side, f := range formats {
+func newSubject(dev *watchedDevice, lib *kernel.Library, entry *kernel.Attention, book ledger) (s *subject, err error) {
+	keys, values := lib.Format(entry.Keys), lib.Format(entry.Values)
+	s = &subject{dev: dev, lib: lib, entry: entry, book: book, formats: [2]*kernel.Format{keys, values}}
+	for side, f := range s.formats {
 		s.transforms[side] = newTransform(f, entry.HeadDim)
 	}
-	for _, page := range []*kernel.Page{&entry.Exact, entry.Cold} {
-		if page == nil {
-			continue
-		}
-		layout, err := newPageLayout(page, entry, formats)
-		if err != nil {
-			return err
-		}
-		s.layouts = append(s.layouts, layout)
+	if s.exact, err = newPageLayout(&entry.Exact, entry, exactForm(keys), exactForm(values)); err != nil {
+		return nil, fmt.Errorf("exact pages: %w", err)
 	}
-	for i, scenario := range scenariosFor(entry, options.Long) {
+	if s.cold, err = newPageLayout(&entry.Cold, entry, keys, values); err != nil {
+		return nil, fmt.Errorf("cold pages: %w", err)
+	}
+	return s, nil
+}
+
+func checkAttention(dev *watchedDevice, lib *kernel.Library, entry *kernel.Attention, options *Options, book ledger) error {
+	s, err := newSubject(dev, lib, entry, book)
+	if err != nil {
+		return err
+	}
+	for i, scenario := range s.scenarios(options) {
 		t := &trial{subject: s, scenario: scenario, rng: rand.New(rand.NewPCG(options.Seed, uint64(i)))}
 		if err := t.run(options.PoolBytes); err != nil {
 			return fmt.Errorf("%s: %w", scenario.name, err)
 		}
 	}
-	for _, name := range kernelsOf(entry) {
-		if !dev.launched(name) {
+	for _, name := range entry.KernelNames() {
+		if !dev.launched[name] {
 			book.fail(name, "no check launched it")
 		}
 	}
@@ -72,17 +71,22 @@ type trial struct {
 	rng      *rand.Rand
 	shape    model.Shape
 	geometry pages.Geometry
+	// heads is by layer, then by KV head.
+	heads [][]kvplan.Head
 
 	cache     *attend.Cache
 	qkv, out  kernel.Ptr
 	graphs    map[graphKey]kernel.Graph
 	sequences []sequence
 	// dealt lists the pages of each pool that are watched, and mirror what they should hold.
-	dealt  [2][]int32
+	dealt  [maxPools][]int32
 	mirror map[kernel.Ptr]*page
-	step   int
+	// restored has what restore made of the cold page at each address.
+	restored map[kernel.Ptr][]byte
+	step     int
 
-	risingKeys map[phaseKey]packed
+	risingKeys  map[phaseKey][]float32
+	risingPages map[phaseKey][]byte
 }
 
 type graphKey struct{ layer, rows int }
@@ -96,7 +100,7 @@ func (t *trial) run(poolBytes int64) (err error) {
 	if err := t.open(poolBytes); err != nil {
 		return err
 	}
-	t.dev.culprit = ""
+	t.dev.culprit, t.dev.after[t.entry.Restore] = "", t.keepRestored
 	for step, counts := range t.steps {
 		t.step = step
 		if err := t.runStep(counts); err != nil {
@@ -109,7 +113,7 @@ func (t *trial) run(poolBytes int64) (err error) {
 
 // blame fails the kernel that faulted or, if the device does not say which, all of them.
 func (t *trial) blame(err error) {
-	for _, name := range kernelsOf(t.entry) {
+	for _, name := range t.entry.KernelNames() {
 		if t.dev.culprit == "" || t.dev.culprit == name {
 			t.book.fail(name, t.describe("%v", err))
 		}
@@ -137,17 +141,44 @@ func (s *scenario) limits() batch.Limits {
 	return limits
 }
 
+// layPlan gives every head the entry's formats in each tier.
+func (t *trial) layPlan() *kvplan.Plan {
+	t.geometry = pages.Geometry{
+		PageTokens: t.entry.PageTokens, Tiers: t.tiers, SinkPages: t.sink, RecentPages: t.recent, TierPages: t.tierPages,
+	}
+	tiers := slices.Repeat([]kvplan.Pair{{Keys: t.formats[keySide], Values: t.formats[valueSide]}}, max(t.tiers, 1))
+	t.heads = make([][]kvplan.Head, t.layers)
+	for i := range t.layers * t.kvHeads {
+		head := kvplan.Head{Tiers: tiers}
+		if t.mapped {
+			head.Map = drawKeyMap(t.rng, t.entry.HeadDim, t.meanSize())
+		}
+		t.heads[i/t.kvHeads] = append(t.heads[i/t.kvHeads], head)
+	}
+	return &kvplan.Plan{Geometry: t.geometry, Heads: t.heads}
+}
+
+// meanSize is that of a map's mean, which must not drown the smallest keys.
+func (s *scenario) meanSize() float64 {
+	switch {
+	case s.softCap != 0:
+		return 0
+	case s.sizes[keyKind] != nil:
+		return slices.Min(s.sizes[keyKind])
+	}
+	return 1
+}
+
 func (t *trial) open(poolBytes int64) (err error) {
 	dim, limits := t.entry.HeadDim, t.limits()
 	t.shape = model.Shape{
 		Layers: t.layers, Heads: t.kvHeads * t.group, KVHeads: t.kvHeads, HeadDim: dim, Context: limits.Context,
-		ScoreScale: float32(1 / math.Sqrt(float64(dim))), RopeFrequencies: t.frequencies(dim),
+		ScoreScale: float32(cmp.Or(t.scoreScale, 1/math.Sqrt(float64(dim)))), RopeFrequencies: t.frequencies(dim),
+		Windows: t.windows, SoftCap: float32(t.softCap),
 	}
-	t.geometry = pages.Geometry{
-		PageTokens: t.entry.PageTokens, Compressed: t.entry.Cold != nil, SinkPages: t.sink, RecentPages: t.recent,
-	}
-	t.graphs, t.mirror, t.risingKeys = map[graphKey]kernel.Graph{}, map[kernel.Ptr]*page{}, map[phaseKey]packed{}
-	if t.cache, err = attend.New(t.dev, t.lib, t.entry, &t.shape, limits); err != nil {
+	t.graphs, t.mirror, t.restored = map[graphKey]kernel.Graph{}, map[kernel.Ptr]*page{}, map[kernel.Ptr][]byte{}
+	t.risingKeys, t.risingPages = map[phaseKey][]float32{}, map[phaseKey][]byte{}
+	if t.cache, err = attend.New(t.dev, t.lib, t.shape.Attention(), t.layPlan(), limits, t.entry); err != nil {
 		return err
 	}
 	if t.qkv, err = t.dev.Alloc(t.qkvBytes(limits.Rows)); err != nil {

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"flag"
 	"fmt"
 	"slices"
 	"testing"
@@ -24,17 +25,9 @@ func compileSpec(t *testing.T, s *spec.Spec) (*build.Unit, *kernel.Library) {
 	return unit, lib
 }
 
-const extraFormats = `
-formats:
-  vq3h: {transform: hadamard, code: codebook, bits: 3.5, dims: 2}
-  vq2h: {transform: hadamard, code: codebook, bits: 2.5, dims: 2, seed: 7}
-  plain4: {code: codebook, bits: 4}
-  turned: {transform: hadamard, code: bf16}
-`
-
 func specOf(t *testing.T, attention string) *spec.Spec {
 	t.Helper()
-	s, err := spec.Parse("test.yaml", []byte("version: 1"+extraFormats+"attention:\n  - {"+attention+"}\n"))
+	s, err := spec.Parse("test.yaml", []byte("version: 1\nattention:\n  - {"+attention+"}\n"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -66,6 +59,7 @@ func requirePasses(t *testing.T, s *spec.Spec, device sim.Options, options Optio
 }
 
 func TestShippedKernels(t *testing.T) {
+	t.Parallel()
 	shipped, err := spec.Shipped()
 	if err != nil {
 		t.Fatal(err)
@@ -74,29 +68,31 @@ func TestShippedKernels(t *testing.T) {
 		t.Parallel()
 		requirePasses(t, &spec.Spec{Decoders: shipped.Decoders}, sim.Options{}, Options{})
 	})
-	for i, a := range shipped.Attention {
+	requireEachPasses(t, shipped)
+}
+
+func requireEachPasses(t *testing.T, s *spec.Spec) {
+	for i, a := range s.Attention {
 		t.Run(fmt.Sprintf("d%d_%s_%s_g%d", a.HeadDim, a.Keys.Name, a.Values.Name, a.Group), func(t *testing.T) {
 			t.Parallel()
-			one := &spec.Spec{Formats: shipped.Formats, Attention: slices.Clone(shipped.Attention[i : i+1])}
+			one := &spec.Spec{Formats: s.Formats, Attention: slices.Clone(s.Attention[i : i+1])}
 			requirePasses(t, one, sim.Options{Multiprocessors: 1 + i%3}, Options{Seed: uint64(i)})
 		})
 	}
 }
 
-func TestUnshippedAttention(t *testing.T) {
-	for name, attention := range map[string]string{
-		"narrow":       "head_dim: 32, group: 1, keys: vq3, values: tq3, page: {tokens: 48, align: 128}",
-		"odd factor":   "head_dim: 96, group: 6, keys: vq4, values: vq2, page: {align: pow2}",
-		"wide":         "head_dim: 256, group: 2, keys: tq4, values: tq2",
-		"float keys":   "head_dim: 64, group: 2, keys: f16, values: vq4, page: {tokens: 32}",
-		"float values": "head_dim: 32, group: 8, keys: plain4, values: bf16, page: {align: pow2}",
-		"half bits":    "head_dim: 96, group: 2, keys: vq3h, values: vq2h, page: {align: 128}",
-		"rotated bf16": "head_dim: 160, group: 2, keys: turned, values: f16, page: {tokens: 32}",
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			requirePasses(t, specOf(t, attention), sim.Options{Multiprocessors: 2}, Options{})
-		})
+var wholeSweep = flag.Bool("sweep", false, "check every entry of bench/sweep.yaml")
+
+func TestSweep(t *testing.T) {
+	t.Parallel()
+	sweep, err := spec.Load("../../bench/sweep.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if *wholeSweep {
+		requireEachPasses(t, sweep)
+	} else if _, lib := compileSpec(t, sweep); len(lib.Attention) < 44 {
+		t.Errorf("the sweep has only %d entries", len(lib.Attention))
 	}
 }
 

@@ -3,7 +3,9 @@ package check
 import (
 	"cmp"
 	"math"
+	"slices"
 
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -41,10 +43,7 @@ func (t *trial) drawSize(kind int) float64 {
 
 // draw returns a vector as the projections would give it.
 func (t *trial) draw(kind, position int) []float32 {
-	x, size := make([]float32, t.entry.HeadDim), t.drawSize(kind)
-	for i := range x {
-		x[i] = float32(size * t.rng.NormFloat64())
-	}
+	x := t.gaussians(t.entry.HeadDim, t.drawSize(kind))
 	switch {
 	case t.rise != 0 && kind == queryKind:
 		x[0] = risingQuery
@@ -54,49 +53,118 @@ func (t *trial) draw(kind, position int) []float32 {
 	return x
 }
 
-// drawStored returns a vector of a sequence's history. Random codes are as good
-// as encoded ones, and far quicker, unless scores have to rise.
-func (t *trial) drawStored(s *sideLayout, side, position int) packed {
-	if t.rise != 0 && side == keySide {
-		return t.risingKey(s, position)
+// drawPage gives a page of a sequence's history its tokens from position start.
+// Random codes are as good as encoded ones, and far quicker, unless scores have to rise.
+func (t *trial) drawPage(p *page, keyMap *kvplan.KeyMap, start, tokens int) {
+	if t.rise != 0 {
+		t.encodeRisingKeys(p, keyMap, start, tokens)
+	} else {
+		t.drawSide(p, keySide, tokens)
 	}
-	v, size := s.blank(), t.drawSize(side+1)/t.transforms[side].stretch()
-	for i := range v.codes {
-		if s.coded() {
-			v.codes[i] = uint16(t.rng.Uint32() >> (32 - s.width))
-		} else {
-			v.codes[i] = toHalf(s.Code, size*t.rng.NormFloat64())
+	t.drawSide(p, valueSide, tokens)
+}
+
+// storedSize draws the standard deviation of a stored vector's numbers, within the range of f16.
+func (t *trial) storedSize(s *sideLayout) float64 {
+	size := t.drawSize(s.side+1) / t.transforms[s.side].stretch() / math.Sqrt(float64(max(len(s.basis)*kernel.TileTokens, 1)))
+	if s.format.ExactCode() == kernel.BF16 {
+		return size
+	}
+	return float64(fromHalf(kernel.F16, toHalf(kernel.F16, size)))
+}
+
+func (t *trial) gaussians(count int, size float64) []float32 {
+	x := make([]float32, count)
+	for i := range x {
+		x[i] = float32(size * t.rng.NormFloat64())
+	}
+	return x
+}
+
+func (t *trial) drawSide(p *page, side, tokens int) {
+	s := p.layout.sides[side]
+	rows := make([][]float32, len(s.basis)*kernel.TileTokens)
+	for i := range rows {
+		rows[i] = t.gaussians(s.headDim, 1)
+	}
+	s.putBasis(p.data, rows)
+	for _, part := range s.parts {
+		if part.Code == kernel.Table {
+			part.putTable(p.data, t.drawTable(s, part))
 		}
 	}
-	v.scale = fromHalf(kernel.F16, toHalf(kernel.F16, size*(0.5+t.rng.Float64()/2)))
+	for token := range tokens {
+		size := t.storedSize(s)
+		for _, part := range s.parts {
+			p.put(part, token, t.drawStretch(part, size, s.format.ExactCode()))
+		}
+	}
+}
+
+// drawTable returns entries about a mean of zero, which keeps the tokens independent.
+func (t *trial) drawTable(s *sideLayout, part *partLayout) []float32 {
+	size := 1.0
+	if part.Scale == kernel.NoScale {
+		size = t.storedSize(s)
+	}
+	table := t.gaussians(len(part.Entries), 0.1)
+	for i := range table {
+		table[i] = float32(saturateF16(size * float64(table[i]+part.Entries[i])))
+	}
+	return table
+}
+
+func (t *trial) drawStretch(p *partLayout, size float64, exact kernel.Code) stretch {
+	if p.Scale == kernel.NoScale && !p.looksUp() {
+		return p.encode(rounded(exact, t.gaussians(p.Channels, size)), nil)
+	}
+	v, levelSize := p.blank(), 1.0
+	for i := range v.codes {
+		v.codes[i] = uint16(t.rng.Uint32() >> (32 - p.IndexBits()))
+		if p.Code == kernel.E4M3 && math.IsNaN(float64(e4m3Levels[v.codes[i]])) {
+			v.codes[i]--
+		}
+	}
+	switch p.Code { //nolint:exhaustive // The levels of the other codes have rms 1.
+	case kernel.E4M3:
+		levelSize = maxE4M3 / 4
+	case kernel.Affine:
+		levelSize = p.middle() / 2
+	}
+	for i := range v.spans {
+		v.spans[i] = [2]float32{float32(size * (0.5 + t.rng.Float64()/2) / levelSize), float32(size * t.rng.NormFloat64() / 2)}
+	}
 	return v
 }
 
 type phaseKey struct {
-	layout *sideLayout
-	phase  int
+	layout *pageLayout
+	keyMap *kvplan.KeyMap
+	// phase is that of the first of so many tokens.
+	phase, tokens int
 }
 
-// risingKey encodes a key once for each phase.
-func (t *trial) risingKey(s *sideLayout, position int) packed {
-	key := phaseKey{s, t.phase(position)}
-	if _, made := t.risingKeys[key]; !made {
-		t.risingKeys[key] = s.pack(keySide, t.transforms[keySide].stored(multiple(1, t.draw(keyKind, position))))
+// encodeRisingKeys makes each key and each page once for a phase.
+func (t *trial) encodeRisingKeys(p *page, keyMap *kvplan.KeyMap, start, tokens int) {
+	key := phaseKey{p.layout, keyMap, t.phase(start), tokens}
+	if t.risingPages[key] == nil {
+		vectors := make([][]float32, tokens)
+		for i := range vectors {
+			vectors[i] = t.risingKey(keyMap, start+i)
+		}
+		t.risingPages[key] = slices.Clone(p.data)
+		p.layout.sides[keySide].encode(t.risingPages[key], vectors)
+	}
+	copy(p.data, t.risingPages[key])
+}
+
+func (t *trial) risingKey(keyMap *kvplan.KeyMap, position int) []float32 {
+	key := phaseKey{keyMap: keyMap, phase: t.phase(position)}
+	if t.risingKeys[key] == nil {
+		y := t.transforms[keySide].stored(mappedKey(keyMap, multiple(1, t.draw(keyKind, position))))
+		t.risingKeys[key] = rounded(t.formats[keySide].ExactCode(), y)
 	}
 	return t.risingKeys[key]
-}
-
-// pack returns the stored vector y in the side's form.
-func (s *sideLayout) pack(side int, y []float64) packed {
-	v, rounded := packed{codes: make([]uint16, len(y))}, make([]float32, len(y))
-	for i := range y {
-		v.codes[i] = toHalf(s.format.ExactCode(), y[i])
-		rounded[i] = fromHalf(s.format.ExactCode(), v.codes[i])
-	}
-	if s.coded() {
-		return s.encode(side, rounded)
-	}
-	return v
 }
 
 func (s *scenario) frequencies(headDim int) []float32 {

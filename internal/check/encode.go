@@ -3,97 +3,163 @@ package check
 import (
 	"fmt"
 	"math"
-	"slices"
+
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// normalised returns y / rms(y), or zeros.
-func normalised(y []float32) []float64 {
-	if length := magnitude(y); length > 0 {
-		return multiple(math.Sqrt(float64(len(y)))/length, y)
-	}
-	return make([]float64, len(y))
+// verdict is that on one side of an encoded page. An encoder makes choices, so it is
+// judged by their properties, each given the choices before it. Below, doubt is how
+// far the kernel's input may be from the reference's: zero but for a basis' coefficients.
+type verdict struct {
+	// worst is the greatest relative error of a scale or an offset.
+	worst float64
+	wrong string
 }
 
-func (s *sideLayout) distance(run []float64, code uint16) (squares float64) {
-	for d, value := range s.entry(code) {
-		squares += (run[d] - float64(value)) * (run[d] - float64(value))
+func (v *verdict) refuse(format string, args ...any) {
+	if v.wrong == "" {
+		v.wrong = fmt.Sprintf(format, args...)
 	}
-	return squares
 }
 
-func (s *sideLayout) nearest(run []float64) (best uint16) {
-	least := math.Inf(1)
-	for code := range uint16(1) << s.width {
-		if d := s.distance(run, code); d < least {
-			best, least = code, d
+// judgeNumber requires got to be the rounding of something within slack of want.
+func (v *verdict) judgeNumber(name string, got float32, want, slack float64, round func(float64) float64) {
+	x := float64(got)
+	if x != want {
+		v.worst = max(v.worst, math.Abs(x-want)/(math.Abs(want)+slack/roundoffBF16))
+	}
+	if !(round(want-slack) <= x && x <= round(want+slack)) {
+		v.refuse("its %s is %.5g, an error from %.5g", name, x, want)
+	}
+}
+
+// judgeLevels checks a span of a code without entries.
+func (v *verdict) judgeLevels(p *partLayout, y []float32, doubt float64, codes []uint16, numbers [2]float32) {
+	scale, offset := float64(numbers[0]), float64(numbers[1])
+	if p.Code == kernel.Affine {
+		v.judgeNumber("offset", numbers[1], p.offsetFor(y), doubt+roundoffSums*peak(y), nearestBF16)
+	}
+	if p.Scale != kernel.NoScale {
+		want, steps := p.rangeScale(y, offset), float64(maxE4M3)
+		if p.Code == kernel.Affine {
+			steps = p.middle() - 1
+		}
+		v.judgeNumber("scale", numbers[0], want, doubt/steps+roundoffSums*want, upToBF16)
+	}
+	best, got, want := make([]uint16, len(y)), make([]float32, len(y)), make([]float32, len(y))
+	p.nearestLevels(best, y, numbers)
+	p.levels(got, codes, nil)
+	p.levels(want, best, nil)
+	for c, value := range y {
+		x := float64(value) - offset
+		excess := math.Abs(scale*float64(got[c])-x) - math.Abs(scale*float64(want[c])-x)
+		if !(excess <= 2*doubt+roundoffSums*(math.Abs(x)+math.Abs(offset))) {
+			v.refuse("%.5g has level %g, and the nearest is %g", value, got[c], want[c])
 		}
 	}
-	return best
 }
 
-// scaleFor returns the scale that kernel.Format prescribes for these codes of y.
-func (s *sideLayout) scaleFor(side int, y []float32, codes []uint16) float64 {
-	chosen := s.expand(packed{codes: codes, scale: 1})
+// searchDoubt is the doubt of a searched number of that size. With a scale, the
+// rms that it was divided by is in doubt too.
+func (p *partLayout) searchDoubt(doubt, factor, size float64) float64 {
 	switch {
-	case magnitude(y) == 0:
-		return 0
-	case side == keySide:
-		return inner(y, y) / inner(y, chosen)
+	case p.Scale == kernel.NoScale || doubt == 0:
+		return doubt
+	case factor == 0:
+		return 1 + size
 	}
-	return inner(y, chosen) / inner(chosen, chosen)
+	return min(doubt*factor, 1) * (1 + size)
 }
 
-// encode is the reference encoder.
-func (s *sideLayout) encode(side int, y []float32) packed {
-	var codes []uint16
-	for run := range slices.Chunk(normalised(y), s.dims) {
-		codes = append(codes, s.nearest(run))
-	}
-	return packed{codes: codes, scale: float32(s.scaleFor(side, y, codes))}
-}
-
-// wrongCode describes the first code that is not a nearest entry, if there is
-// one. Between entries that are all but equally near, float32 may pick either.
-func (s *sideLayout) wrongCode(y []float32, codes []uint16) string {
-	if magnitude(y) == 0 {
-		return ""
-	}
-	x := normalised(y)
+// judgeEntries checks a span of a Codebook or a Table. Between entries that are all
+// but equally near, float32 may pick either.
+func (v *verdict) judgeEntries(p *partLayout, y []float32, doubt float64, codes []uint16, scale float32, entries []float32) {
+	x, factor := p.searched(y)
 	for i, code := range codes {
-		run := x[i*s.dims:][:s.dims]
-		best := s.nearest(run)
-		excess := s.distance(run, code) - s.distance(run, best)
-		if code != best && (excess == 0 || excess > roundoffSums*(1+inner(run, run))) {
-			return fmt.Sprintf("channel %d has entry %d, and the nearest is %d", i*s.dims, code, best)
+		run := x[i*p.Dims:][:p.Dims]
+		best, least := nearestEntry(run, entries)
+		allowed := math.Sqrt(least) + 2*math.Sqrt(float64(p.Dims))*p.searchDoubt(doubt, factor, magnitude(run))
+		if factor != 0 && squaredDistance(run, entries, int(code)) > allowed*allowed+roundoffSums*(least+inner(run, run)) {
+			v.refuse("%.5g has entry %d, and the nearest is %d", run, code, best)
 		}
 	}
-	return ""
+	if p.Scale == kernel.NoScale {
+		return
+	}
+	chosen := make([]float32, len(y))
+	p.levels(chosen, codes, entries)
+	want := p.fittedScale(y, chosen)
+	if factor == 0 && doubt == 0 || magnitude(chosen) == 0 {
+		v.judgeNumber("scale", scale, want, 0, nearestBF16)
+		return
+	}
+	// The scale has up to three factors of y, and ⟨y,ŷ⟩ loses precision as it cancels.
+	cosine := math.Abs(inner(y, chosen)) / (magnitude(y) * magnitude(chosen))
+	if relative := (roundoffSums + 3*doubt*factor) / cosine; relative < 0.5 {
+		v.judgeNumber("scale", scale, want, relative/(1-relative)*math.Abs(want), nearestBF16)
+	} else if !finite(float64(scale)) {
+		v.refuse("its scale is %g", scale)
+	}
+}
+
+func (v *verdict) judgePart(r *sideReader, part int, vectors [][]float32, doubts []float64) {
+	p, entries := r.parts[part], r.codebooks[part]
+	if p.Code == kernel.Table {
+		v.judgeTable(p, entries, vectors, doubts)
+	}
+	for token := 0; token < len(vectors) && v.wrong == ""; token++ {
+		got := p.get(r.locate(r.page, token))
+		for i, numbers := range got.spans {
+			y, codes := p.span(vectors[token][p.First:], i), p.spanCodes(got, i)
+			if p.looksUp() {
+				v.judgeEntries(p, y, doubts[token], codes, numbers[0], entries)
+			} else {
+				v.judgeLevels(p, y, doubts[token], codes, numbers)
+			}
+			if v.wrong != "" {
+				v.wrong = fmt.Sprintf("token %d, from channel %d: %s", token, p.First+i*kernel.GroupChannels, v.wrong)
+				return
+			}
+		}
+	}
+}
+
+// judgeEncoded compares one side of a cold page with the vectors that it was made from.
+func judgeEncoded(r *sideReader, vectors [][]float32) (v verdict) {
+	doubts := make([]float64, len(vectors))
+	if len(r.rows) > 0 {
+		v.judgeBasis(r.rows, vectors)
+		for token, y := range vectors {
+			doubts[token] = coefficientDoubt(y)
+		}
+		vectors = coefficients(vectors, r.rows)
+	}
+	for part := range r.parts {
+		v.judgePart(r, part, vectors, doubts)
+	}
+	return v
 }
 
 // checkEncoded compares a cold page with the exact page that it was made from.
-func (t *trial) checkEncoded(exact, cold *page) {
-	for token := range t.entry.PageTokens {
-		for side, to := range cold.layout.sides {
-			where := func() string { return t.describe("%s %d of %s", sideNames[side], token, cold.name) }
-			from := exact.layout.sides[side]
-			source, got := from.get(exact.data, token), to.get(cold.data, token)
-			y := from.expand(source)
-			if !finite(magnitude(y)) {
-				continue // append has failed
-			}
-			e := expectation{want: multiple(1, y), tolerance: roundoffBF16 + roundoffSums}
-			var wrong string
-			if to.coded() {
-				// With the codes right, all that is left is the rounding of the scale.
-				wrong = to.wrongCode(y, got.codes)
-				e.want = multiple(to.scaleFor(side, y, got.codes), to.expand(packed{codes: got.codes, scale: 1}))
-			} else if !slices.Equal(got.codes, source.codes) {
-				wrong = "it is not a copy of the exact vector"
-			}
-			if wrong != "" {
-				t.book.fail(t.entry.Encode, where()+": "+wrong)
-			}
-			t.book.add(e.judge(t.entry.Encode, multiple(1, to.expand(got)), where))
+func (t *trial) checkEncoded(exact []byte, cold *page) {
+	for side, layout := range cold.layout.sides {
+		vectors := t.exact.sides[side].reader(exact).vectors()
+		if !allFinite(vectors) {
+			continue // append or restore has failed
+		}
+		v := judgeEncoded(layout.reader(cold.data), vectors)
+		if v.wrong != "" {
+			t.book.fail(t.entry.Encode, t.describe("%ss of %s: %s", sideNames[side], cold.name, v.wrong))
+		}
+		t.book.add(Result{Kernel: t.entry.Encode, Error: v.worst, OK: true})
+	}
+}
+
+func allFinite(vectors [][]float32) bool {
+	for _, y := range vectors {
+		if !finite(magnitude(y)) {
+			return false
 		}
 	}
+	return true
 }

@@ -2,15 +2,11 @@ package check
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 
 	"github.com/kerf/kerf/internal/half"
 	"github.com/kerf/kerf/runtime/kernel"
-)
-
-const (
-	warpLanes    = 32
-	quadChannels = 4
 )
 
 // The two sides of a page.
@@ -21,147 +17,198 @@ const (
 
 var sideNames = [2]string{"key", "value"}
 
-// sideLayout reads and writes one side of a page, as kernel.Side documents it.
-// A code is a 16-bit float, or the index of a codebook entry.
+// tableCodes is by side.
+var tableCodes = [2]kernel.Code{kernel.F16, kernel.BF16}
+
+// pageLayout is that of one pool's pages.
+type pageLayout struct {
+	bytes, tileBytes, tokens, headDim int
+	sides                             [2]*sideLayout
+}
+
+// sideLayout reads and writes the keys or the values of a page.
 type sideLayout struct {
-	*kernel.Side
-	format    *kernel.Format
-	tileBytes int
-	// A code has width bits, and stands for dims channels.
-	width, dims int
-	places      [kernel.TileTokens][]codePlace
+	*pageLayout
+	side   int
+	format *kernel.Format
+	parts  []*partLayout
+	// basis is empty unless the page has its own.
+	basis []*partLayout
 }
 
-// codePlace finds a code in a tile: it starts shift bits into the word at low,
-// and any rest of it is in the word at high.
-type codePlace struct {
-	low, high, shift int
-	known            bool
+// exactForm is the format of a side's exact pages.
+func exactForm(f *kernel.Format) *kernel.Format {
+	return &kernel.Format{Coding: *floatCoding(f.ExactCode())}
 }
 
-func newSideLayout(side *kernel.Side, format *kernel.Format, tileBytes, headDim int) (*sideLayout, error) {
-	s := &sideLayout{Side: side, format: format, tileBytes: tileBytes, width: 16, dims: 1}
-	if s.coded() {
-		s.width, s.dims = format.IndexBits(), format.Dims
+func floatCoding(code kernel.Code) *kernel.Coding {
+	return &kernel.Coding{Code: code, Bits: halfBits, Dims: 1, Scale: kernel.NoScale}
+}
+
+func newPageLayout(page *kernel.Page, entry *kernel.Attention, keys, values *kernel.Format) (*pageLayout, error) {
+	if page.Bytes < page.TileBytes*entry.PageTokens/kernel.TileTokens {
+		return nil, fmt.Errorf("a page of %d bytes cannot hold its tiles", page.Bytes)
 	}
-	if side.QuadBits*s.dims != s.width*quadChannels || len(side.Quads)*quadChannels*warpLanes != kernel.TileTokens*headDim {
-		return nil, fmt.Errorf("the quads of format %s do not make up a tile", format.Name)
+	l := &pageLayout{bytes: page.Bytes, tileBytes: page.TileBytes, tokens: entry.PageTokens, headDim: entry.HeadDim}
+	l.sides[keySide] = &sideLayout{pageLayout: l, side: keySide, format: keys}
+	l.sides[valueSide] = &sideLayout{pageLayout: l, side: valueSide, format: values}
+	return l, errors.Join(
+		l.sides[keySide].addParts(page.Keys), l.sides[keySide].addBasis(page.Basis), l.sides[valueSide].addParts(page.Values))
+}
+
+func (s *sideLayout) addParts(parts []kernel.Part) error {
+	stretches := s.format.Parts(s.headDim)
+	if len(parts) != len(stretches) {
+		return fmt.Errorf("the %ss are laid out in %d parts, not %d", sideNames[s.side], len(parts), len(stretches))
 	}
-	for token := range s.places {
-		s.places[token] = make([]codePlace, headDim/s.dims)
-	}
-	for lane := range warpLanes {
-		if !s.placeLane(lane) {
-			return nil, fmt.Errorf("the quads of format %s overlap or lie outside the tile", format.Name)
+	for i, stretch := range stretches {
+		p, err := newPartLayout(&parts[i], stretch, s.side, s.tileBytes)
+		if err != nil {
+			return err
 		}
+		if p.Code == kernel.Table && (p.table < 0 || p.table+2*len(p.Entries) > s.bytes) {
+			return fmt.Errorf("a table of the %ss lies outside the page", sideNames[s.side])
+		}
+		s.parts = append(s.parts, p)
 	}
-	return s, nil
+	return nil
 }
 
-func (s *sideLayout) placeLane(lane int) (ok bool) {
-	var words []int
-	for _, run := range s.Runs {
-		for w := range run.Words {
-			words = append(words, run.Offset+4*(lane*run.Words+w))
-		}
+func (s *sideLayout) addBasis(elements []kernel.Part) error {
+	if s.format.Basis != kernel.PageBasis {
+		return nil
 	}
-	bit := 0
-	for _, quad := range s.Quads {
-		token := lane/4*s.PerGroup.Token + lane%4*s.PerThread.Token + quad.Token
-		channel := lane/4*s.PerGroup.Channel + lane%4*s.PerThread.Channel + quad.Channel
-		for code := channel / s.dims; code < (channel+quadChannels)/s.dims; code++ {
-			last := (bit + s.width - 1) / 32
-			if token >= len(s.places) || code >= len(s.places[token]) || s.places[token][code].known ||
-				last >= len(words) || words[last]+4 > s.tileBytes {
-				return false
-			}
-			s.places[token][code] = codePlace{low: words[bit/32], high: words[last], shift: bit % 32, known: true}
-			bit += s.width
-		}
+	if len(elements)*kernel.TileTokens != s.format.Rank {
+		return fmt.Errorf("the basis is laid out for %d rows, not %d", len(elements)*kernel.TileTokens, s.format.Rank)
 	}
-	return true
+	for i := range elements {
+		p, err := newPartLayout(&elements[i], kernel.Stretch{Channels: s.headDim, Coding: floatCoding(kernel.F16)}, s.side, s.bytes)
+		if err != nil {
+			return fmt.Errorf("the basis: %w", err)
+		}
+		s.basis = append(s.basis, p)
+	}
+	return nil
 }
 
-func (s *sideLayout) coded() bool { return s.Code == kernel.Codebook }
-
-// packed is one vector in the form that a side stores. Only a codebook has a scale.
-type packed struct {
+// stretch is the channels of one token in one part, as they are stored.
+type stretch struct {
 	codes []uint16
-	scale float32
+	// spans has the scale and the offset of each span.
+	spans [][2]float32
 }
 
-func (s *sideLayout) blank() packed { return packed{codes: make([]uint16, len(s.places[0]))} }
-
-// locate returns the tile that holds a token of a page, and its index there.
-func (s *sideLayout) locate(page []byte, token int) (tile []byte, k int) {
-	return page[token/kernel.TileTokens*s.tileBytes:], token % kernel.TileTokens
-}
-
-func (s *sideLayout) scaleOffset(k int) int { return s.Scales + 4*(k%8) + 2*(k/8) }
-
-func (p codePlace) window(tile []byte) uint64 {
-	return uint64(binary.LittleEndian.Uint32(tile[p.high:]))<<32 | uint64(binary.LittleEndian.Uint32(tile[p.low:]))
-}
-
-func (s *sideLayout) get(page []byte, token int) packed {
-	tile, k := s.locate(page, token)
-	v := s.blank()
-	for i, p := range s.places[k] {
-		v.codes[i] = uint16(p.window(tile) >> p.shift & (1<<s.width - 1))
-	}
-	if s.coded() {
-		v.scale = half.FromBF16(binary.LittleEndian.Uint16(tile[s.scaleOffset(k):]))
+func (p *partLayout) blank() stretch {
+	v := stretch{codes: make([]uint16, p.Channels/p.Dims), spans: make([][2]float32, p.Spans(p.Channels))}
+	for i := range v.spans {
+		v.spans[i][0] = 1
 	}
 	return v
 }
 
-func (s *sideLayout) put(page []byte, token int, v packed) {
-	tile, k := s.locate(page, token)
-	for i, p := range s.places[k] {
-		window := p.window(tile)&^((1<<s.width-1)<<p.shift) | uint64(v.codes[i])<<p.shift
-		binary.LittleEndian.PutUint32(tile[p.high:], uint32(window>>32))
-		binary.LittleEndian.PutUint32(tile[p.low:], uint32(window))
+func (p *partLayout) get(tile []byte, k int) stretch {
+	v, numbers := p.blank(), p.SpanNumbers()
+	for i, f := range p.codes[k] {
+		v.codes[i] = f.get(tile)
 	}
-	if s.coded() {
-		binary.LittleEndian.PutUint16(tile[s.scaleOffset(k):], half.BF16(v.scale))
+	for i, f := range p.numbers[k] {
+		v.spans[i/numbers][i%numbers] = half.FromBF16(f.get(tile))
+	}
+	return v
+}
+
+func (p *partLayout) put(tile []byte, k int, v stretch) {
+	numbers := p.SpanNumbers()
+	for i, f := range p.codes[k] {
+		f.put(tile, v.codes[i])
+	}
+	for i, f := range p.numbers[k] {
+		f.put(tile, half.BF16(v.spans[i/numbers][i%numbers]))
 	}
 }
 
-func (s *sideLayout) entry(code uint16) []float32 {
-	return s.format.Entries[int(code)*s.dims:][:s.dims]
+// entries returns the part's codebook, which for a Table is in the page.
+func (p *partLayout) entries(page []byte) []float32 {
+	if p.Code != kernel.Table {
+		return p.Entries
+	}
+	table := make([]float32, len(p.Entries))
+	for i := range table {
+		table[i] = fromHalf(tableCodes[p.side], binary.LittleEndian.Uint16(page[p.table+2*i:]))
+	}
+	return table
 }
 
-// expand returns the stored vector y. An entry times a bf16 scale is exact in float32.
-func (s *sideLayout) expand(v packed) []float32 {
-	y := make([]float32, len(v.codes)*s.dims)
-	for i, code := range v.codes {
-		if !s.coded() {
-			y[i] = fromHalf(s.Code, code)
-			continue
+func (p *partLayout) putTable(page []byte, table []float32) {
+	for i, x := range table {
+		binary.LittleEndian.PutUint16(page[p.table+2*i:], toHalf(tableCodes[p.side], float64(x)))
+	}
+}
+
+// locate returns the tile that holds a token of a page, and its index there.
+func (l *pageLayout) locate(page []byte, token int) (tile []byte, k int) {
+	return page[token/kernel.TileTokens*l.tileBytes:], token % kernel.TileTokens
+}
+
+// basisRow returns the coefficient whose row is token k of an element of the basis.
+func basisRow(element, k int) int { return 16*element + 4*(k%8/2) + 2*(k/8) + k%2 }
+
+func (s *sideLayout) getBasis(page []byte) [][]float32 {
+	rows := make([][]float32, len(s.basis)*kernel.TileTokens)
+	for e, element := range s.basis {
+		for k := range kernel.TileTokens {
+			rows[basisRow(e, k)] = make([]float32, s.headDim)
+			element.expand(rows[basisRow(e, k)], element.get(page, k), nil)
 		}
-		for d, value := range s.entry(code) {
-			y[i*s.dims+d] = value * v.scale
-		}
 	}
-	return y
+	return rows
 }
 
-// pageLayout is both sides of one pool's pages.
-type pageLayout struct {
-	bytes int
-	sides [2]*sideLayout
-}
-
-func newPageLayout(page *kernel.Page, entry *kernel.Attention, formats [2]*kernel.Format) (*pageLayout, error) {
-	if page.Bytes < page.TileBytes*entry.PageTokens/kernel.TileTokens {
-		return nil, fmt.Errorf("a page of %d bytes cannot hold its tiles", page.Bytes)
-	}
-	l := &pageLayout{bytes: page.Bytes}
-	for i, side := range []*kernel.Side{&page.Keys, &page.Values} {
-		var err error
-		if l.sides[i], err = newSideLayout(side, formats[i], page.TileBytes, entry.HeadDim); err != nil {
-			return nil, err
+func (s *sideLayout) putBasis(page []byte, rows [][]float32) {
+	for e, element := range s.basis {
+		for k := range kernel.TileTokens {
+			element.put(page, k, element.encode(rows[basisRow(e, k)], nil))
 		}
 	}
-	return l, nil
+}
+
+// sideReader expands the tokens of one side of a page.
+type sideReader struct {
+	*sideLayout
+	page []byte
+	// codebooks is by part, and rows is the page's basis.
+	codebooks, rows [][]float32
+}
+
+func (s *sideLayout) reader(page []byte) *sideReader {
+	r := &sideReader{sideLayout: s, page: page, rows: s.getBasis(page)}
+	for _, p := range s.parts {
+		r.codebooks = append(r.codebooks, p.entries(page))
+	}
+	return r
+}
+
+// numbers returns what a token's codes stand for, and the length of the vector of
+// their offsets. With a page basis they are coefficients.
+func (r *sideReader) numbers(token int) (y []float32, offsets float64) {
+	y = make([]float32, r.headDim)
+	if len(r.rows) > 0 {
+		y = y[:len(r.rows)]
+	}
+	tile, k := r.locate(r.page, token)
+	for i, p := range r.parts {
+		v := p.get(tile, k)
+		p.expand(y[p.First:][:p.Channels], v, r.codebooks[i])
+		offsets += p.offsetLength(v)
+	}
+	return y, offsets
+}
+
+// vectors returns the numbers of all the page's tokens.
+func (r *sideReader) vectors() [][]float32 {
+	all := make([][]float32, r.tokens)
+	for token := range all {
+		all[token], _ = r.numbers(token)
+	}
+	return all
 }

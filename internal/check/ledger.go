@@ -19,6 +19,12 @@ func (l ledger) add(r Result) {
 	l[r.Kernel] = r
 }
 
+func (l ledger) merge(other ledger) {
+	for _, r := range other {
+		l.add(r)
+	}
+}
+
 func (l ledger) fail(name, detail string) {
 	l.add(Result{Kernel: name, Error: math.Inf(1), Detail: detail})
 }

@@ -8,13 +8,27 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// The two pools.
+// A pool's number is one more than its tier.
 const (
-	exactPool = iota
-	coldPool
+	exactPool = 0
+	maxPools  = 1 + pages.MaxTiers
 )
 
-var poolNames = [2]string{"exact", "cold"}
+func poolName(pool int) string {
+	if pool == exactPool {
+		return "exact"
+	}
+	return fmt.Sprint("tier ", pool-1)
+}
+
+func (t *trial) pools() int { return 1 + t.tiers }
+
+func (t *trial) layout(pool int) *pageLayout {
+	if pool == exactPool {
+		return t.exact
+	}
+	return t.cold
+}
 
 // poison is a byte that, repeated, is a NaN in every float format.
 const poison = 0xff
@@ -25,41 +39,38 @@ type page struct {
 	address kernel.Ptr
 	layout  *pageLayout
 	data    []byte
-	tokens  []*storedToken // expanded on demand
+	// readers is by side, and tokens by the kernel that reads them. Both are made on demand.
+	readers [2]*sideReader
+	tokens  [2][]*storedToken
 }
 
-type storedToken struct {
-	vectors   [2][]float32
-	lengths   [2]float64
-	valueCode kernel.Code
+func (p *page) put(part *partLayout, token int, v stretch) {
+	tile, k := p.layout.locate(p.data, token)
+	part.put(tile, k, v)
 }
 
-func (p *page) put(side, token int, v packed) {
-	p.layout.sides[side].put(p.data, token, v)
-	p.tokens[token] = nil
-}
-
-func (p *page) token(i int) *storedToken {
-	if p.tokens[i] == nil {
-		token := &storedToken{valueCode: p.layout.sides[valueSide].Code}
-		for side, s := range p.layout.sides {
-			token.vectors[side] = s.expand(s.get(p.data, i))
-			token.lengths[side] = magnitude(token.vectors[side])
-		}
-		p.tokens[i] = token
+// token returns a token that has been written. None is written twice.
+func (p *page) token(i, reader int) *storedToken {
+	if p.tokens[reader] == nil {
+		p.tokens[reader] = make([]*storedToken, p.layout.tokens)
 	}
-	return p.tokens[i]
+	if p.readers[keySide] == nil {
+		p.readers = [2]*sideReader{p.layout.sides[keySide].reader(p.data), p.layout.sides[valueSide].reader(p.data)}
+	}
+	if p.tokens[reader][i] == nil {
+		p.tokens[reader][i] = readToken(p.readers, i, reader)
+	}
+	return p.tokens[reader][i]
 }
 
 // page returns the mirror of a page, which starts out as poison.
 func (t *trial) page(pool, layer int, index int32, kvHead int) *page {
-	address := t.cache.PageAddress(pool == coldPool, layer, index, kvHead)
+	address := t.cache.PageAddress(pool-1, layer, index, kvHead)
 	if t.mirror[address] == nil {
 		t.mirror[address] = &page{
-			name:    fmt.Sprintf("%s page %d of layer %d, KV head %d", poolNames[pool], index, layer, kvHead),
-			address: address, layout: t.layouts[pool],
-			data:   bytes.Repeat([]byte{poison}, t.layouts[pool].bytes),
-			tokens: make([]*storedToken, t.entry.PageTokens),
+			name:    fmt.Sprintf("%s page %d of layer %d, KV head %d", poolName(pool), index, layer, kvHead),
+			address: address, layout: t.layout(pool),
+			data: bytes.Repeat([]byte{poison}, t.layout(pool).bytes),
 		}
 	}
 	return t.mirror[address]
@@ -78,7 +89,7 @@ func (t *trial) eachHead(visit func(layer, kvHead int) error) error {
 // sequence is a page table for each pool, for all the tokens that it will have.
 type sequence struct {
 	length int
-	tables [2][]int32
+	tables [maxPools][]int32
 }
 
 // sparePages in each pool belong to no sequence, and must stay poison.
@@ -90,16 +101,16 @@ func (t *trial) reserve(poolBytes int64) error {
 	for i := range t.history {
 		needed += t.pagesFor(t.finalLength(i))
 	}
-	var counts [2]int
-	for pool, layout := range t.layouts {
-		pageBytes := int64(layout.bytes * t.layers * t.kvHeads)
+	var counts [maxPools]int
+	for pool := range t.pools() {
+		pageBytes := int64(t.layout(pool).bytes * t.layers * t.kvHeads)
 		counts[pool] = max(needed, int((poolBytes+pageBytes-1)/pageBytes))
 	}
-	if err := t.cache.Reserve(t.geometry, pages.Counts{Exact: counts[exactPool], Cold: counts[coldPool]}); err != nil {
+	if err := t.cache.Reserve(pages.Counts{Exact: counts[exactPool], Cold: [pages.MaxTiers]int(counts[1:])}); err != nil {
 		return err
 	}
 	t.sequences = make([]sequence, len(t.history))
-	for pool := range t.layouts {
+	for pool := range t.pools() {
 		for _, i := range t.rng.Perm(needed) {
 			t.dealt[pool] = append(t.dealt[pool], int32(counts[pool]-1-i))
 		}
@@ -108,25 +119,27 @@ func (t *trial) reserve(poolBytes int64) error {
 			n := t.pagesFor(t.finalLength(i))
 			t.sequences[i].tables[pool], left = left[:n], left[n:]
 		}
-		if err := t.poisonPool(pool, counts[pool]); err != nil {
+		if err := t.poisonPool(pool); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (t *trial) poisonPool(pool, count int) error {
-	for layer := range t.layers {
-		first := t.cache.PageAddress(pool == coldPool, layer, 0, 0)
-		last := t.cache.PageAddress(pool == coldPool, layer, int32(count-1), t.kvHeads-1)
-		if (first|last)%kernel.Ptr(t.entry.Align) != 0 {
-			return fmt.Errorf("the %s pages are not aligned to %d bytes", poolNames[pool], t.entry.Align)
+// poisonPool covers the pages that are dealt, which are the pool's last.
+func (t *trial) poisonPool(pool int) error {
+	return t.eachHead(func(layer, kvHead int) error {
+		for _, index := range t.dealt[pool] {
+			address := t.cache.PageAddress(pool-1, layer, index, kvHead)
+			if address%kernel.Ptr(t.entry.Align) != 0 {
+				return fmt.Errorf("the %s pages are not aligned to %d bytes", poolName(pool), t.entry.Align)
+			}
+			if err := t.dev.Fill(address, int64(t.layout(pool).bytes), poison); err != nil {
+				return err
+			}
 		}
-		if err := t.dev.Fill(first, int64(last-first)+int64(t.layouts[pool].bytes), poison); err != nil {
-			return err
-		}
-	}
-	return nil
+		return nil
+	})
 }
 
 func (t *trial) pagesFor(tokens int) int {
@@ -136,19 +149,24 @@ func (t *trial) pagesFor(tokens int) int {
 // holds reports whether a sequence of that length has the page of that number
 // in a pool, or gets it with the tokens up to end.
 func (t *trial) holds(pool, number, length, end int) bool {
-	if pool == coldPool {
-		first, last := t.geometry.Filled(0, end)
-		return first <= number && number < last
+	if pool == exactPool {
+		first, last := t.geometry.ColdRange(length)
+		return number < first || last <= number
 	}
-	first, last := t.geometry.ColdRange(length)
-	return number < first || last <= number
+	return t.fills(pool, number, 0, end) && !t.fills(pool+1, number, 0, length)
 }
 
-// writeHistory gives a sequence its first tokens. The two forms of a page have
+// fills reports whether count tokens from position start bring a page into a cold pool.
+func (t *trial) fills(pool, number, start, count int) bool {
+	first, end := t.geometry.Filled(pool-1, start, count)
+	return pool < t.pools() && first <= number && number < end
+}
+
+// writeHistory gives a sequence its first tokens. The forms of a page have
 // unrelated contents, so reading the wrong one cannot pass.
 func (t *trial) writeHistory(s *sequence, length int) error {
 	s.length = length
-	for pool := range t.layouts {
+	for pool := range t.pools() {
 		for number, index := range s.tables[pool][:t.pagesFor(length)] {
 			if !t.holds(pool, number, length, length) {
 				continue
@@ -156,11 +174,7 @@ func (t *trial) writeHistory(s *sequence, length int) error {
 			start := number * t.entry.PageTokens
 			err := t.eachHead(func(layer, kvHead int) error {
 				p := t.page(pool, layer, index, kvHead)
-				for token := range min(t.entry.PageTokens, length-start) {
-					for side, layout := range p.layout.sides {
-						p.put(side, token, t.drawStored(layout, side, start+token))
-					}
-				}
+				t.drawPage(p, t.heads[layer][kvHead].Map, start, min(t.entry.PageTokens, length-start))
 				return t.dev.Write(p.address, p.data)
 			})
 			if err != nil {
@@ -175,15 +189,15 @@ func (t *trial) writeHistory(s *sequence, length int) error {
 func (t *trial) checkUntouched() error {
 	writers := [2]string{t.entry.Append, t.entry.Encode}
 	return t.eachHead(func(layer, kvHead int) error {
-		for pool, layout := range t.layouts {
-			now := make([]byte, layout.bytes)
+		for pool := range t.pools() {
+			now := make([]byte, t.layout(pool).bytes)
 			for _, index := range t.dealt[pool] {
 				p := t.page(pool, layer, index, kvHead)
 				if err := t.dev.Read(now, p.address); err != nil {
 					return err
 				}
 				if !bytes.Equal(now, p.data) {
-					t.book.fail(writers[pool], fmt.Sprintf("%s: a stray write changed %s", t.name, p.name))
+					t.book.fail(writers[min(pool, 1)], fmt.Sprintf("%s: a stray write changed %s", t.name, p.name))
 				}
 			}
 		}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kerf/kerf/runtime/kernel"
+	"github.com/kerf/kerf/internal/runtime/pages"
 )
 
 // scenario is a few steps over a few sequences, on a fresh cache.
@@ -13,6 +13,14 @@ type scenario struct {
 	name                   string
 	layers, kvHeads, group int
 	sink, recent           int
+	// tiers, if not set, is one, or none for two float formats. All have the entry's formats.
+	tiers     int
+	tierPages [pages.MaxTiers - 1]int
+	// windows, if set, is by layer.
+	windows             []int
+	softCap, scoreScale float64
+	// mapped gives each head a KeyMap. Calibrated keys always have one.
+	mapped bool
 	// history is the number of tokens that each sequence starts with. They are
 	// written straight into the pools.
 	history []int
@@ -29,21 +37,27 @@ type scenario struct {
 
 func singles(sequences int) []int { return slices.Repeat([]int{1}, sequences) }
 
-func scenariosFor(entry *kernel.Attention, long bool) []scenario {
-	p := entry.PageTokens
-	all := slices.Concat(lengthScenarios(p), groupScenarios(p), contentScenarios(p))
-	if long {
+func (s *subject) scenarios(options *Options) []scenario {
+	p := s.entry.PageTokens
+	all := slices.Concat(lengthScenarios(p), groupScenarios(p), contentScenarios(p), tierScenarios(p), s.scoreScenarios())
+	if options.Long {
 		all = append(all, longScenarios()...)
 	}
 	for i := range all {
-		s := &all[i]
-		s.layers, s.kvHeads, s.group = cmp.Or(s.layers, 1), cmp.Or(s.kvHeads, 1), cmp.Or(s.group, entry.Group)
-		s.ropeSpeed = cmp.Or(s.ropeSpeed, 1)
-		if s.history == nil {
-			s.history = make([]int, len(s.steps[0]))
-		}
+		s.complete(&all[i])
 	}
 	return all
+}
+
+func (s *subject) complete(c *scenario) {
+	c.layers, c.kvHeads, c.group = cmp.Or(c.layers, len(c.windows), 1), cmp.Or(c.kvHeads, 1), cmp.Or(c.group, s.entry.Group)
+	c.ropeSpeed, c.mapped = cmp.Or(c.ropeSpeed, 1), c.mapped || s.formats[keySide].Calibrated()
+	if s.formats[keySide].Compressed() || s.formats[valueSide].Compressed() {
+		c.tiers = cmp.Or(c.tiers, 1)
+	}
+	if c.history == nil {
+		c.history = make([]int, len(c.steps[0]))
+	}
 }
 
 func lengthScenarios(p int) []scenario {
@@ -107,6 +121,56 @@ func contentScenarios(p int) []scenario {
 	})
 }
 
+func tierScenarios(p int) []scenario {
+	mixed := []float64{0, 1e-7, 1, 30, 1e4, 1e9}
+	return []scenario{{
+		name: "decode through two tiers", layers: 2, group: 1, sink: 1, tiers: 2, tierPages: [2]int{2}, replay: true,
+		history: []int{6*p - 1, 5}, steps: [][]int{singles(2), singles(2)},
+	}, {
+		name: "prefill through three tiers", kvHeads: 2, group: 1, recent: 1, tiers: 3, tierPages: [2]int{1, 1},
+		history: []int{5*p - 3, 5*p + 2}, steps: [][]int{{5, 1}},
+	}, {
+		name: "a prompt of all sizes crosses two tiers at once", group: 1, tiers: 2, tierPages: [2]int{1},
+		history: []int{2*p - 2}, steps: [][]int{{p + 4}, {1}}, content: content{sizes: [3][]float64{{1e-4, 1}, mixed, mixed}},
+	}}
+}
+
+// longestWindow bounds the context that an entry's own window asks for.
+const longestWindow = 1 << 13
+
+// scoreScenarios cover what changes the scores: windows, caps, scales and maps.
+func (s *subject) scoreScenarios() []scenario {
+	p := s.entry.PageTokens
+	all := []scenario{{
+		name: "windows that start in the sink, a cold page, a recent page and the token", group: 1, sink: 1, recent: 1, tiers: 1,
+		windows: []int{4*p + 1, 2*p + 11, p + 2, 1}, history: []int{4*p + 5, 4*p + 14}, steps: [][]int{{1, 4}},
+	}, {
+		name: "a prompt longer than its window", group: 2, padding: 1,
+		windows: []int{19}, history: []int{p + 9, 3*p - 1}, steps: [][]int{{37, 1}, singles(2)},
+	}, {
+		name: "a window over two tiers", group: 1, sink: 1, tiers: 2, tierPages: [2]int{1},
+		windows: []int{2*p + 7}, history: []int{5*p + 1, 5*p + 4}, steps: [][]int{{1, 5}},
+	}, {
+		name: "a soft cap and a score scale", group: 2, sink: 1, softCap: 2.5, scoreScale: 0.3,
+		history: []int{3*p + 3, 2*p + 5}, steps: [][]int{{1, 3}},
+	}, {
+		name: "a soft cap far below some scores", group: 1, softCap: 30, content: content{sizes: [3][]float64{nil, {1, 1e3}}},
+		history: []int{2*p + 3, p + 5}, steps: [][]int{{1, 3}},
+	}, {
+		name: "mapped keys", layers: 2, kvHeads: 2, group: 2, mapped: true, padding: 1,
+		history: []int{p + 3, 5}, steps: [][]int{{1, 3}},
+	}}
+	if e := s.entry; e.Window != 0 || e.SoftCap != 0 || e.ScoreScale != 0 {
+		length := min(e.Window, longestWindow) + 2*p
+		all = append(all, scenario{
+			name: "the entry's own window, cap and scale", sink: 1, recent: 1,
+			windows: []int{e.Window}, softCap: e.SoftCap, scoreScale: e.ScoreScale,
+			history: []int{length + p + 3, length - 1}, steps: [][]int{{1, 3}},
+		})
+	}
+	return all
+}
+
 func longScenarios() []scenario {
 	many := make([]int, 48)
 	for i := range many {
@@ -124,5 +188,8 @@ func longScenarios() []scenario {
 	}, {
 		name: "long prompt", kvHeads: 2, sink: 1, recent: 2,
 		history: []int{0, 2047, 2500}, steps: [][]int{{300, 1, 19}},
+	}, {
+		name: "a long window over three tiers", kvHeads: 4, sink: 1, recent: 2, tiers: 3, tierPages: [2]int{2, 3},
+		windows: []int{1500}, softCap: 50, history: []int{2047, 3000, 1400}, steps: [][]int{{1, 1, 150}, singles(3)},
 	}}
 }

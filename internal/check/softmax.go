@@ -2,6 +2,7 @@ package check
 
 import (
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/kerf/kerf/runtime/kernel"
@@ -11,63 +12,88 @@ import (
 // truncate their float32 sums, once for every 16 channels.
 const roundoffScore = 0x1p-21
 
+// roundoffTanh bounds the absolute error of 1 - 2/(2^x + 1) from the hardware's
+// approximations: 2^-22 for the power, 2^-23 for the reciprocal, and a few roundings.
+const roundoffTanh = 0x1p-20
+
+// poolAt returns the pool from which the token at position reads the page of that number.
+func (t *trial) poolAt(number, position int) int {
+	for tier := range t.tiers {
+		if first, end := t.geometry.TierRange(tier, position); first <= number && number < end {
+			return tier + 1
+		}
+	}
+	return exactPool
+}
+
 // visible returns the tokens that a row attends to, each in the form that it sees.
-func (t *trial) visible(r *row, kvHead int) []*storedToken {
-	tokens := make([]*storedToken, r.position+1)
-	first, end := t.geometry.ColdRange(r.position)
-	for start := 0; start < len(tokens); start += t.entry.PageTokens {
-		number, pool := start/t.entry.PageTokens, exactPool
-		if first <= number && number < end {
-			pool = coldPool
+func (t *trial) visible(r *row, kvHead, reader int) []*storedToken {
+	first := 0
+	if t.windows != nil && t.windows[r.layer] > 0 {
+		first = max(r.position+1-t.windows[r.layer], 0)
+	}
+	tokens := make([]*storedToken, 0, r.position+1-first)
+	var p *page
+	for position := first; position <= r.position; position++ {
+		number, index := position/t.entry.PageTokens, position%t.entry.PageTokens
+		if p == nil || index == 0 {
+			pool := t.poolAt(number, r.position)
+			p = t.page(pool, r.layer, r.sequence.tables[pool][number], kvHead)
 		}
-		p := t.page(pool, r.layer, r.sequence.tables[pool][number], kvHead)
-		for i := range min(t.entry.PageTokens, len(tokens)-start) {
-			tokens[start+i] = p.token(i)
-		}
+		tokens = append(tokens, p.token(index, reader))
 	}
 	return tokens
 }
 
-// attention is softmax attention of a stored query over stored tokens. Scores
-// are in units of log 2.
+// scores returns the tokens' scores in units of log 2, and how far a kernel's may be from each.
+func (t *trial) scores(query []float64, tokens []*storedToken) (scores, doubts []float64) {
+	scores, doubts = make([]float64, len(tokens)), make([]float64, len(tokens))
+	s, limit := scorer{query: query, length: magnitude(query)}, float64(t.shape.SoftCap)*math.Log2E
+	for i, token := range tokens {
+		if scores[i], doubts[i] = s.score(token); limit != 0 {
+			scores[i], doubts[i] = limit*math.Tanh(scores[i]/limit), doubts[i]+limit*roundoffTanh
+		}
+	}
+	return scores, doubts
+}
+
+// attention is softmax attention of a stored query over stored tokens.
 //
 // The tolerance is the rounding of the output to bf16, plus that of the weights
 // to the 16-bit type that multiplies the values. The values here are independent,
 // so the weights' errors add up no faster than the output does. The slack is
-// what is not relative to the output: weights too small for their type, and the
-// rounding of large scores.
+// what is not relative to the output: weights too small for their type, the doubts
+// of the scores, and offsets, which a weight's error does not reach though it
+// reaches the levels that they cancel.
 func (t *trial) attention(query []float64, tokens []*storedToken) expectation {
-	scores, top := make([]float64, len(tokens)), 0
-	for i, token := range tokens {
-		if scores[i] = inner(query, token.vectors[keySide]); scores[i] > scores[top] {
-			top = i
-		}
-	}
+	scores, doubts := t.scores(query, tokens)
+	top := max(slices.Index(scores, slices.Max(scores)), 0)
 	weights, y, total := make([]float64, len(tokens)), make([]float64, len(query)), 0.0
 	for i, token := range tokens {
 		weight := math.Exp2(scores[i] - scores[top])
 		weights[i], total = weight, total+weight
-		for c, value := range token.vectors[valueSide][:len(y)] {
+		for c, value := range token.value[:len(y)] {
 			y[c] += weight * float64(value)
 		}
 	}
 	y = multiple(1/total, y)
 
-	roundoffWeights, slack := roundoffF16, 0.0
-	scoreError, outputLength := roundoffScore*magnitude(query), magnitude(y)
+	roundoffWeights, slack, offsets := roundoffF16, 0.0, 0.0
+	outputLength, longestLevels := magnitude(y), maxE4M3*math.Sqrt(float64(len(y)))
 	for i, token := range tokens {
 		length := token.lengths[valueSide]
-		if token.valueCode == kernel.F16 {
+		if token.weightCode == kernel.F16 {
 			slack += min(weights[i], underflowF16) * length
 		} else {
-			roundoffWeights, slack = roundoffBF16, slack+underflowF32*(length+1)
+			roundoffWeights, slack = roundoffBF16, slack+underflowF32*(length+longestLevels)
 		}
+		offsets += weights[i] * weights[i] * token.valueOffsets * token.valueOffsets
 		if i != top {
-			doubt := scoreError * (token.lengths[keySide] + tokens[top].lengths[keySide])
-			highest := math.Exp2(min(scores[i]-scores[top]+doubt, 1))
+			highest := math.Exp2(min(scores[i]-scores[top]+doubts[i]+doubts[top], 1))
 			slack += max(highest-weights[i], 0) * (length + outputLength)
 		}
 	}
+	slack += roundoffBF16 * math.Sqrt(offsets)
 	values := t.transforms[valueSide]
 	return expectation{
 		want:      values.restored(y),
@@ -91,20 +117,18 @@ func (t *trial) checkOutputs(rows []row) {
 	}
 	group.Wait()
 	for _, book := range books {
-		for _, result := range book {
-			t.book.add(result)
-		}
+		t.book.merge(book)
 	}
 }
 
 // checkOutput compares a row's query group. An error could be that of the kernel
 // that attended or of merge, so it counts against both.
 func (t *trial) checkOutput(book ledger, r *row, kvHead int) {
-	attender := t.entry.Prefill
+	attender, reader := t.entry.Prefill, byPrefill
 	if r.decodes {
-		attender = t.entry.Decode
+		attender, reader = t.entry.Decode, byDecode
 	}
-	tokens := t.visible(r, kvHead)
+	tokens := t.visible(r, kvHead, reader)
 	for head := kvHead * t.group; head < (kvHead+1)*t.group; head++ {
 		book.add(t.judgeQuery(r, head))
 		result := t.attention(r.queries[head], tokens).judge(attender, r.outputs[head], func() string {

@@ -60,8 +60,8 @@ func (t *trial) plan(counts []int) (*batch.Step, []row) {
 		}
 		s := &t.sequences[i]
 		start, end := s.length, s.length+count
-		var tables [2][]int32
-		for pool := range t.layouts {
+		var tables [maxPools][]int32
+		for pool := range t.pools() {
 			tables[pool] = slices.Clone(s.tables[pool][:t.pagesFor(end)])
 			for number := range tables[pool] {
 				if !t.holds(pool, number, start, end) {
@@ -70,7 +70,7 @@ func (t *trial) plan(counts []int) (*batch.Step, []row) {
 			}
 		}
 		step.Chunks = append(step.Chunks, batch.Chunk{
-			Tokens: make([]int32, count), Start: start, Exact: tables[exactPool], Cold: tables[coldPool],
+			Tokens: make([]int32, count), Start: start, Exact: tables[exactPool], Cold: [pages.MaxTiers][]int32(tables[1:]),
 		})
 		for ; s.length < end; s.length++ {
 			rows = append(rows, row{sequence: s, position: s.length, decodes: count == 1})
@@ -103,7 +103,7 @@ func (t *trial) runLayer(layer int, rows []row, replay bool) error {
 	if err := t.attend(graphKey{layer, padded}, replay); err != nil {
 		return err
 	}
-	queries, err := t.readHeads(t.cache.Queries(), t.entry.Exact.Keys.Code, len(rows))
+	queries, err := t.readHeads(t.cache.Queries(), t.formats[keySide].ExactCode(), len(rows))
 	if err != nil {
 		return err
 	}
@@ -163,13 +163,31 @@ func (t *trial) checkPages(rows []row) error {
 				}
 			}
 			t.checkAppended(r, kvHead, exact, now)
-			if first, end := t.geometry.Filled(r.position, 1); first < end {
-				cold := t.page(coldPool, r.layer, r.sequence.tables[coldPool][number], kvHead)
-				if err := t.dev.Read(cold.data, cold.address); err != nil {
-					return err
-				}
-				t.checkEncoded(exact, cold)
+			if err := t.checkFilled(r, kvHead, exact); err != nil {
+				return err
 			}
+		}
+	}
+	return nil
+}
+
+// checkFilled checks the pages that enter a tier after a row's token, and takes them into the mirror.
+func (t *trial) checkFilled(r *row, kvHead int, exact *page) error {
+	for tier := range t.tiers {
+		number, end := t.geometry.Filled(tier, r.position, 1)
+		if number == end {
+			continue
+		}
+		cold := t.page(tier+1, r.layer, r.sequence.tables[tier+1][number], kvHead)
+		if err := t.dev.Read(cold.data, cold.address); err != nil {
+			return err
+		}
+		source := exact.data
+		if tier > 0 {
+			source = t.checkRestored(t.page(tier, r.layer, r.sequence.tables[tier][number], kvHead))
+		}
+		if source != nil {
+			t.checkEncoded(source, cold)
 		}
 	}
 	return nil
