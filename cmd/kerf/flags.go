@@ -14,10 +14,15 @@ import (
 
 // cacheFlags choose the cache's formats and where their kernels come from.
 type cacheFlags struct {
-	KV          string   `name:"kv" default:"f16" placeholder:"KV" help:"Cache format, KEYS/VALUES or a plan file (default: f16, the exact cache)."`
-	Calibration string   `placeholder:"FILE" help:"Key statistics from kerf calibrate: its .safetensors file, or the plan that names it."`
-	PageTokens  int      `placeholder:"N" help:"Tokens in a page (default: the kernels', else 16, or 64 for a page basis)."`
-	Kernels     []string `sep:"none" placeholder:"DIR" help:"A folder from kerfc build, searched before the built-in kernels. May be repeated."`
+	KV          string `name:"kv" default:"f16" placeholder:"KV" help:"Cache format, KEYS/VALUES or a plan file (default: f16, the exact cache)."`
+	Calibration string `placeholder:"FILE" help:"Key statistics from kerf calibrate: its .safetensors file, or the plan that names it."`
+	kernelFlags
+}
+
+// kernelFlags say which kernels there are to choose from.
+type kernelFlags struct {
+	PageTokens int      `placeholder:"N" help:"Tokens in a page (default: the kernels', else 16, or 64 for a page basis)."`
+	Kernels    []string `sep:"none" placeholder:"DIR" help:"A folder from kerfc build, searched before the built-in kernels. May be repeated."`
 }
 
 // Validate refuses what an unset shell variable gives, which would run the exact cache.
@@ -37,6 +42,11 @@ func (f *cacheFlags) options(model string, progress io.Writer) engine.Options {
 // modelFlags are shared by the commands that run a model.
 type modelFlags struct {
 	cacheFlags
+	deviceFlags
+}
+
+// deviceFlags say where and within what limits a model runs.
+type deviceFlags struct {
 	Device              string   `default:"auto" enum:"auto,cpu,cuda" help:"auto, cpu or cuda. auto is the GPU if there is one."`
 	RandomWeights       bool     `help:"Use seeded weights made from the config alone."`
 	Threads             int      `placeholder:"N" help:"CPU threads (default: all cores)."`
@@ -47,7 +57,10 @@ type modelFlags struct {
 }
 
 func (f *modelFlags) options(model string, progress io.Writer) engine.Options {
-	options := f.cacheFlags.options(model, progress)
+	return f.apply(f.cacheFlags.options(model, progress))
+}
+
+func (f *deviceFlags) apply(options engine.Options) engine.Options {
 	options.Device, options.RandomWeights, options.Threads, options.KVMemory = f.Device, f.RandomWeights, f.Threads, int64(f.KVMemory)
 	options.Limits = batch.Limits{Rows: f.MaxNumBatchedTokens, Sequences: f.MaxNumSeqs, Context: f.MaxModelLen}
 	return options

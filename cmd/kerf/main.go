@@ -16,9 +16,11 @@ import (
 )
 
 type cli struct {
-	Run     runCommand     `cmd:"" help:"Generate text."`
-	Inspect inspectCommand `cmd:"" help:"Show a model's shapes and memory, from its config alone."`
-	Bench   benchCommand   `cmd:"" help:"Time attention kernels or whole steps."`
+	Run       runCommand       `cmd:"" help:"Generate text."`
+	Inspect   inspectCommand   `cmd:"" help:"Show a model's shapes and memory, from its config alone."`
+	Eval      evalCommand      `cmd:"" help:"Measure a cache against the exact one, on a text."`
+	Calibrate calibrateCommand `cmd:"" help:"Fit a plan to a budget of bits."`
+	Bench     benchCommand     `cmd:"" help:"Time attention kernels or whole steps."`
 }
 
 // console is a command's streams: results go to out, and progress to log.

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/kerf/kerf/internal/runtime/calibrate"
+	"github.com/kerf/kerf/internal/runtime/engine"
+	"github.com/kerf/kerf/internal/runtime/eval"
+)
+
+const (
+	calibrateContext = 1024
+	// calibrateSpan is how many windows of the text those that are used are picked from.
+	calibrateSpan = 64
+)
+
+type calibrateCommand struct {
+	Model string `arg:"" help:"A folder, or a Hugging Face name."`
+
+	Text       string  `placeholder:"FILE" help:"The text to measure on."`
+	Reuse      string  `placeholder:"PLAN" help:"Take the measurements of an earlier plan, in place of --text."`
+	Bits       float64 `required:"" placeholder:"B" help:"Most bits per value in compressed pages, scales and padding included."`
+	Output     string  `short:"o" required:"" placeholder:"PLAN" help:"The plan to write. Its measurements go beside it."`
+	AnyKernels bool    `help:"Also choose pairs of formats whose GPU kernels are not built yet."`
+	Context    *int    `placeholder:"N" help:"Tokens in a window (default: 1024, or all that the model or the text has)."`
+	Windows    *int    `placeholder:"N" help:"Windows to measure each layer's sensitivity on (default: 1)."`
+	kernelFlags
+	deviceFlags
+}
+
+func (k *calibrateCommand) check() error {
+	switch {
+	case (k.Text == "") == (k.Reuse == ""):
+		return errors.New("give one of --text FILE and --reuse PLAN")
+	case k.Reuse != "" && (k.Context != nil || k.Windows != nil || k.MaxModelLen != 0):
+		return errors.New("--reuse measures nothing, so it takes no --context, --windows or --max-model-len")
+	}
+	if err := checkWindowFlags(k.Context, k.Windows); err != nil {
+		return err
+	}
+	return k.checkOutput()
+}
+
+// checkOutput finds now what would otherwise fail after minutes of measuring.
+func (k *calibrateCommand) checkOutput() error {
+	info, err := os.Stat(k.Output)
+	if k.Output == "" || err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("-o is %q; give a file, such as plan.yaml", k.Output)
+	}
+	if text, err := os.Stat(k.Text); err == nil && os.SameFile(text, info) {
+		return fmt.Errorf("-o would replace the text %s; give another file", k.Text)
+	}
+	trial, err := os.CreateTemp(filepath.Dir(k.Output), ".tmp-")
+	if err != nil {
+		return fmt.Errorf("write %s: %w", k.Output, errors.Unwrap(err))
+	}
+	return errors.Join(trial.Close(), os.Remove(trial.Name()))
+}
+
+func (k *calibrateCommand) Run(ctx context.Context, c *console) error {
+	if err := k.check(); err != nil {
+		return err
+	}
+	model, err := calibrate.Open(ctx, k.apply(engine.Options{Model: k.Model, Kernels: k.Kernels, PageTokens: k.PageTokens, Progress: c.log}))
+	if err != nil {
+		return err
+	}
+	budget, err := model.Budget(k.Bits, k.AnyKernels)
+	if err != nil {
+		return err
+	}
+	measured, err := k.measure(ctx, c, model)
+	if err != nil {
+		return err
+	}
+	choice, err := budget.Choose(measured)
+	if err != nil {
+		return err
+	}
+	if err := measured.Write(k.Output, choice.Plan); err != nil {
+		return err
+	}
+	return c.print(fmt.Sprintf("%s: %.3f bits per value, predicted KL %.2g. Check it on other text with `kerf eval`.\n", k.Output, choice.Bits, choice.KL))
+}
+
+func (k *calibrateCommand) measure(ctx context.Context, c *console, model *calibrate.Calibrator) (*calibrate.Measurement, error) {
+	if k.Reuse != "" {
+		return calibrate.Read(k.Reuse, model.Layers)
+	}
+	text, err := eval.ReadText(k.Text)
+	if err != nil {
+		return nil, err
+	}
+	probed := valueOr(k.Windows, 1)
+	windows, err := cutText(ctx, model.Model, text, eval.Cut{
+		Context: valueOr(k.Context, 0), DefaultContext: calibrateContext, Least: probed, Most: max(probed, calibrateSpan),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return model.Measure(ctx, windows, probed, c.stage)
+}

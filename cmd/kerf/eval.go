@@ -1,0 +1,156 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/kerf/kerf/internal/runtime/engine"
+	"github.com/kerf/kerf/internal/runtime/eval"
+)
+
+const (
+	evalContext = 2048
+	evalWindows = 8
+	// progressEvery is the time between lines of progress.
+	progressEvery = 10 * time.Second
+)
+
+type evalCommand struct {
+	Model string `arg:"" help:"A folder, or a Hugging Face name."`
+
+	Text        string   `required:"" placeholder:"FILE" help:"The text to predict."`
+	KV          []string `name:"kv" default:"f16" sep:"none" placeholder:"KV" help:"Cache format, KEYS/VALUES or a plan file. May be repeated."`
+	Calibration string   `placeholder:"FILE" help:"Key statistics for every --kv: a plan from kerf calibrate, or its .safetensors file."`
+	Context     *int     `placeholder:"N" help:"Tokens in a window (default: 2048, or all that the model or the text has)."`
+	Windows     *int     `placeholder:"N" help:"Windows, from the start of the text (default: up to 8)."`
+	JSON        bool     `name:"json" help:"Print a JSON line for each --kv."`
+	kernelFlags
+	deviceFlags
+}
+
+// evaluation is the line that --json prints.
+type evaluation struct {
+	KV      string `json:"kv"`
+	Context int    `json:"context"`
+	Windows int    `json:"windows"`
+	eval.Result
+}
+
+func (e *evalCommand) Run(ctx context.Context, c *console) error {
+	if err := checkWindowFlags(e.Context, e.Windows); err != nil {
+		return err
+	}
+	if slices.Contains(e.KV, "") {
+		return errors.New("--kv is empty; give a format, KEYS/VALUES or a plan file")
+	}
+	text, err := eval.ReadText(e.Text)
+	if err != nil {
+		return err
+	}
+	exact, others, err := e.open(ctx, c)
+	if err != nil {
+		return err
+	}
+	windows, err := cutText(ctx, exact, text, eval.Cut{
+		Context: valueOr(e.Context, 0), DefaultContext: evalContext, Least: valueOr(e.Windows, 1), Most: valueOr(e.Windows, evalWindows),
+	})
+	if err != nil {
+		return err
+	}
+	for i, other := range others {
+		if err := eval.CheckContext(other.Plan.Geometry, len(windows[0])); err != nil {
+			return fmt.Errorf("--kv %s: %w", e.KV[i], err)
+		}
+	}
+	results, err := eval.Compare(ctx, exact, others, windows, c.stage(fmt.Sprintf("Scoring %d × %d tokens", len(windows), len(windows[0]))))
+	if err != nil {
+		return err
+	}
+	lines := make([]evaluation, len(results))
+	for i, result := range results {
+		lines[i] = evaluation{e.KV[i], len(windows[0]), len(windows), result}
+	}
+	return e.print(c, lines)
+}
+
+// open returns the model with the exact cache, and with each --kv.
+func (e *evalCommand) open(ctx context.Context, c *console) (exact *engine.Model, others []*engine.Model, err error) {
+	options := e.apply(engine.Options{Model: e.Model, Kernels: e.Kernels, Progress: c.log})
+	if exact, err = engine.Open(ctx, options); err != nil {
+		return nil, nil, err
+	}
+	options.Config, options.Library, options.Calibration, options.PageTokens = exact.Config, exact.Library, e.Calibration, e.PageTokens
+	for _, options.KV = range e.KV {
+		planned, err := engine.Open(ctx, options)
+		if err != nil {
+			return nil, nil, err
+		}
+		others = append(others, exact.With(planned.Plan))
+	}
+	return exact, others, nil
+}
+
+func (e *evalCommand) print(c *console, lines []evaluation) error {
+	if e.JSON {
+		for _, line := range lines {
+			if err := c.printJSON(line); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	table := "cache\tbits\tresident\tcompressed\tKL\ttop-1\tperplexity\texact\trise\n"
+	for _, l := range lines {
+		table += fmt.Sprintf("%s\t%.2f\t%.2f\t%.1f%%\t%.5f\t%.1f%%\t%.3f\t%.3f\t%+.2f%% ± %.2f\n", l.KV, l.Bits, l.ResidentBits,
+			100*l.CompressedShare, l.KL, 100*l.Top1, l.Perplexity, l.ExactPerplexity, 100*l.Rise, 100*l.RiseError)
+	}
+	var out strings.Builder
+	aligned := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	_, _ = aligned.Write([]byte(table)) // a builder takes any write
+	_ = aligned.Flush()
+	return c.print(out.String())
+}
+
+func checkWindowFlags(context, windows *int) error {
+	if n := valueOr(context, 2); n < 2 {
+		return fmt.Errorf("--context is %d; it must be at least 2", n)
+	}
+	if n := valueOr(windows, 1); n < 1 {
+		return fmt.Errorf("--windows is %d; it must be at least 1", n)
+	}
+	return nil
+}
+
+// cutText returns windows of the text that fit the model's context.
+func cutText(ctx context.Context, model *engine.Model, text *eval.Text, cut eval.Cut) ([][]int32, error) {
+	if cut.Context > model.Context() {
+		return nil, fmt.Errorf("--context is %d, and the model's context is %d tokens", cut.Context, model.Context())
+	}
+	cut.DefaultContext = min(cut.DefaultContext, model.Context())
+	tokenizer, err := model.Text(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return text.Windows(tokenizer, cut)
+}
+
+// stage reports a long job as it starts, and then now and again.
+func (c *console) stage(name string) eval.Progress {
+	var began, said time.Time
+	return func(done, total int) {
+		switch now := time.Now(); {
+		case began.IsZero():
+			began, said = now, now
+			c.say("%s", name)
+		case now.Sub(said) >= progressEvery:
+			said = now
+			left := time.Duration(float64(now.Sub(began)) * float64(total-done) / float64(done))
+			c.say("%s: %d%%, about %s left", name, 100*done/total, left.Round(time.Second))
+		}
+	}
+}

@@ -1,0 +1,164 @@
+// Package eval measures what a compressed cache does to a model's predictions.
+package eval
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/engine"
+	"github.com/kerf/kerf/internal/runtime/pages"
+)
+
+// maxShared is the most caches that share one run of the exact cache. Each is an
+// engine of its own, and they go through a window row by row, so that no logits are kept.
+const maxShared = 12
+
+// Result is the quality and the size of one cache.
+type Result struct {
+	Quality
+	// Bits is per value in compressed pages, and ResidentBits over all the pages held
+	// at the end of a window. Both include scales and padding.
+	Bits         float64 `json:"bits"`
+	ResidentBits float64 `json:"resident_bits"`
+	// CompressedShare is the share of attended tokens that were read from compressed pages.
+	CompressedShare float64 `json:"compressed_share"`
+	// SecondHalf covers the predictions from the middle of each window on.
+	SecondHalf Quality `json:"second_half"`
+}
+
+// Progress is told how many of all the tokens have been run.
+type Progress func(done, total int)
+
+// CheckContext refuses windows in which no prediction would read the coldest pages.
+func CheckContext(g pages.Geometry, context int) error {
+	if g.Tiers == 0 {
+		return nil
+	}
+	if least := (g.SinkPages+g.Age(g.Tiers-1))*g.PageTokens + 2; context < least {
+		return fmt.Errorf("a window of %d tokens does not reach the oldest compressed pages, which takes %d; give more text or a larger --context",
+			context, least)
+	}
+	return nil
+}
+
+// Compare predicts each token of each window from those before it, with the exact
+// cache and with each of the others. The windows have one length.
+func Compare(ctx context.Context, exact *engine.Model, others []*engine.Model, windows [][]int32, progress Progress) ([]Result, error) {
+	runs := len(others) + (len(others)+maxShared-1)/maxShared
+	done, total := 0, runs*len(windows)*(len(windows[0])-1)
+	advance := func(tokens int) {
+		done += tokens
+		progress(done, total)
+	}
+	var results []Result
+	for group := range slices.Chunk(others, maxShared) {
+		some, err := compareGroup(ctx, slices.Concat([]*engine.Model{exact}, group), windows, advance)
+		if err != nil {
+			return nil, err
+		}
+		results = append(results, some...)
+	}
+	return results, nil
+}
+
+// Requests returns what to start an engine with for it to score the windows.
+func Requests(windows [][]int32) []batch.Request {
+	return []batch.Request{{Prompt: windows[0], PromptOnly: true}}
+}
+
+// runner is an engine part of the way through a window.
+type runner struct {
+	engine *engine.Engine
+	// next moves row on. Once it reports false, usage and err are set.
+	next  func() ([]float32, bool)
+	row   distribution
+	usage engine.Usage
+	err   error
+
+	all, secondHalf tally
+}
+
+func compareGroup(ctx context.Context, models []*engine.Model, windows [][]int32, advance func(int)) (results []Result, err error) {
+	var runners []*runner
+	defer func() {
+		for _, r := range runners {
+			if closing := r.engine.Close(); err == nil {
+				err = closing
+			}
+		}
+	}()
+	for _, m := range models {
+		started, err := m.Start(ctx, Requests(windows))
+		if err != nil {
+			return nil, err
+		}
+		runners = append(runners, &runner{engine: started})
+	}
+	for _, window := range windows {
+		if err := compareWindow(ctx, runners, window, advance); err != nil {
+			return nil, err
+		}
+	}
+	for _, r := range runners[1:] {
+		results = append(results, Result{
+			Quality: r.all.quality(), SecondHalf: r.secondHalf.quality(),
+			Bits: r.usage.Bits, ResidentBits: r.usage.ResidentBits, CompressedShare: r.usage.Compressed,
+		})
+	}
+	return results, nil
+}
+
+// compareWindow holds every runner to the first.
+func compareWindow(ctx context.Context, runners []*runner, window []int32, advance func(int)) error {
+	for _, r := range runners {
+		stop := r.begin(ctx, window[:len(window)-1])
+		defer stop()
+	}
+	for position, following := range window[1:] {
+		for _, r := range runners {
+			if err := r.step(); err != nil {
+				return err
+			}
+		}
+		for _, r := range runners[1:] {
+			row := compareRow(&runners[0].row, &r.row, following)
+			if r.all.add(row); position >= len(window)/2 {
+				r.secondHalf.add(row)
+			}
+		}
+		advance(len(runners))
+	}
+	for _, r := range runners {
+		if r.next(); r.err != nil {
+			return r.err
+		}
+	}
+	return nil
+}
+
+var errStopped = errors.New("scoring stopped before the end of a window")
+
+func (r *runner) begin(ctx context.Context, tokens []int32) (stop func()) {
+	r.next, stop = iter.Pull(func(yield func([]float32) bool) {
+		r.usage, r.err = r.engine.Score(ctx, tokens, func(_ int, logits []float32) error {
+			if !yield(logits) {
+				return errStopped
+			}
+			return nil
+		})
+	})
+	return stop
+}
+
+func (r *runner) step() error {
+	logits, ok := r.next()
+	if !ok {
+		return cmp.Or(r.err, errStopped)
+	}
+	return r.row.set(logits)
+}
