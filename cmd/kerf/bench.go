@@ -8,10 +8,13 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/kerf/kerf/internal/runtime/attend"
 	"github.com/kerf/kerf/internal/runtime/bench"
 	"github.com/kerf/kerf/internal/runtime/cuda"
 	"github.com/kerf/kerf/internal/runtime/engine"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 type benchCommand struct {
@@ -64,21 +67,24 @@ func (r benchReport[Result]) print(c *console, f benchFlags) error {
 
 type benchAttention struct {
 	benchFlags
-	cacheFlags
-	Cases   []benchCase `default:"8x32k,32x8k,128x4k" help:"Sequences x tokens, separated by commas."`
-	Pool    byteSize    `default:"20GiB" placeholder:"SIZE" help:"Most memory for the cache; layers are left out to fit (default: 20GiB)."`
-	Repeats int         `default:"9" help:"Measurements to take the median of."`
+	KV         string      `name:"kv" default:"f16" placeholder:"KV" help:"Cache format, or KEYS/VALUES (default: f16). Keys that need calibration are timed with an identity key map."`
+	Kernels    []string    `sep:"none" placeholder:"DIR" help:"A folder from kerfc build, searched before the built-in kernels. May be repeated."`
+	HeadDim    int         `placeholder:"N" help:"Channels in a head (default: the model's)."`
+	PageTokens int         `placeholder:"N" help:"Tokens in a page (default: the kernels')."`
+	Cases      []benchCase `default:"8x32k,32x8k,128x4k" help:"Sequences x tokens, separated by commas."`
+	Pool       byteSize    `default:"20GiB" placeholder:"SIZE" help:"Most memory for the cache; layers are left out to fit (default: 20GiB)."`
+	Repeats    int         `default:"9" help:"Measurements to take the median of."`
 }
 
 func (b *benchAttention) Run(ctx context.Context, c *console) (err error) {
 	if err := checkCount("--repeats", b.Repeats, len(b.Cases)); err != nil {
 		return err
 	}
-	m, err := b.open(ctx, engine.Options{KV: b.KV, Kernels: b.Kernels, Progress: c.log})
+	m, err := b.open(ctx, engine.Options{Kernels: b.Kernels, Progress: c.log})
 	if err != nil {
 		return err
 	}
-	entry, err := m.Attention()
+	entry, err := b.entry(m.Library, m.Config.Shape)
 	if err != nil {
 		return err
 	}
@@ -99,6 +105,34 @@ func (b *benchAttention) Run(ctx context.Context, c *console) (err error) {
 		return err
 	}
 	return report.print(c, b.benchFlags)
+}
+
+// entry finds the kernels to time, or says how to make them.
+func (b *benchAttention) entry(lib *kernel.Library, shape *model.Shape) (*kernel.Attention, error) {
+	if b.HeadDim < 0 || b.HeadDim > kernel.MaxHeadDim || b.HeadDim%kernel.BlockChannels != 0 {
+		return nil, fmt.Errorf("--head-dim is %d; it must be a multiple of %d up to %d", b.HeadDim, kernel.BlockChannels, kernel.MaxHeadDim)
+	}
+	file, err := kvplan.Flags{KV: b.KV, PageTokens: b.PageTokens}.File(lib)
+	if err != nil {
+		return nil, err
+	}
+	if b.KV != file.Keys && b.KV != file.Keys+"/"+file.Values {
+		return nil, errors.New("--kv is a plan, and this times one layer; give a format, or time the plan with `kerf bench step`")
+	}
+	pair := kvplan.Pair{Keys: lib.Format(file.Keys), Values: lib.Format(file.Values)}
+	headDim, group := cmp.Or(b.HeadDim, shape.HeadDim), shape.Heads/shape.KVHeads
+	entry, err := attend.Find(lib, headDim, group, pair, b.PageTokens)
+	if err == nil {
+		return entry, nil
+	}
+	pageTokens := cmp.Or(b.PageTokens, kernel.TileTokens)
+	if unfit := cmp.Or(pair.Keys.Fits(true, headDim, pageTokens), pair.Values.Fits(false, headDim, pageTokens)); unfit != nil {
+		return nil, unfit
+	}
+	return nil, fmt.Errorf("%w. Add this entry under `attention:` in a spec, say SPEC:\n"+
+		"  - {head_dim: %d, group: %d, keys: %s, values: %s, page: {tokens: %d}}\n"+
+		"then run `kerfc build SPEC -o DIR`, and run again with --kernels DIR",
+		err, headDim, group, file.Keys, file.Values, pageTokens)
 }
 
 type benchStep struct {

@@ -9,8 +9,6 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-const warpLanes = 32
-
 // Prepare uploads a step's work lists. rows is the step's rows and any padding.
 func (c *Cache) Prepare(step *batch.Step, rows int) error {
 	if err := c.work.plan(step, rows); err != nil {
@@ -24,105 +22,96 @@ func (c *Cache) Prepare(step *batch.Step, rows int) error {
 // [row][head][channel]. When every chunk has one token, the launches depend on
 // the row count alone, so a graph of them serves every such step.
 func (c *Cache) Attend(layer int, qkv, out kernel.Ptr) error {
-	if err := c.launchAppend(layer, qkv); err != nil {
-		return err
-	}
-	if c.work.tasks.count > 0 {
-		if err := c.launchEncode(layer, 1); err != nil {
-			return err
-		}
-		if err := c.launchPrefill(layer); err != nil {
+	for _, r := range c.runs[layer] {
+		if err := c.attendRun(r, qkv, out); err != nil {
 			return err
 		}
 	}
-	if c.work.decodes > 0 || c.work.tasks.count == 0 {
-		if err := c.launchDecode(layer); err != nil {
-			return err
-		}
-	}
-	return c.launchMerge(out)
+	return nil
 }
 
-// Finish follows the last layer. A token reads its own page exact, so a step
-// without prefill can leave all layers' encoding to this one launch.
-func (c *Cache) Finish() error {
-	if c.work.tasks.count > 0 {
-		return nil
+func (c *Cache) attendRun(r *run, qkv, out kernel.Ptr) error {
+	if err := c.launchAppend(r, qkv); err != nil {
+		return err
 	}
-	return c.launchEncode(0, c.shape.Layers)
+	if c.work.prefills() {
+		if err := c.encode(r.stack, r.level, 1); err != nil {
+			return err
+		}
+	}
+	for tier := range r.tiers {
+		if c.work.prefills() {
+			if err := c.launchPrefill(r, tier); err != nil {
+				return err
+			}
+		}
+		if c.work.decodes > 0 || !c.work.prefills() {
+			if err := c.launchDecode(r, tier); err != nil {
+				return err
+			}
+		}
+	}
+	return c.launchMerge(r, out)
 }
 
 func (c *Cache) list(l list) kernel.Ptr { return c.lists.Add(4 * int64(l.start)) }
 
-func (c *Cache) group() int { return c.shape.Heads / c.shape.KVHeads }
-
-// workerWarps is the number of warps that read one segment, for all heads.
-func (c *Cache) workerWarps() int {
-	return c.shape.KVHeads * ceilDiv(c.group(), c.decode.Constants["warp_heads"])
-}
-
-// workers is as many as fit in one block on each multiprocessor.
-func (c *Cache) workers() int {
-	return max(1, c.dev.Info().Multiprocessors*c.decode.Threads/warpLanes/c.workerWarps())
-}
-
-func (c *Cache) launchAppend(layer int, qkv kernel.Ptr) error {
-	rows, vectors := c.work.rows, c.appendRows.Constants["block_vectors"]
-	grid := kernel.Grid{X: ceilDiv(rows*c.shape.Heads, vectors) + 2*ceilDiv(rows*c.shape.KVHeads, vectors)}
-	return c.appendRows.Launch(grid, generated.AppendArgs{
-		QKV: qkv, Places: c.list(c.work.places), Frequencies: c.frequencies, Queries: c.queries,
-		Exact: c.exact.layer(layer), ExactPageBytes: c.exact.pageBytes,
-		Rows: int32(rows), KVHeads: int32(c.shape.KVHeads), Group: int32(c.group()),
-		Scale: c.shape.ScoreScale * math.Log2E,
-	})
-}
-
-func (c *Cache) launchEncode(firstLayer, layers int) error {
-	jobs := c.work.jobs
-	if jobs.count == 0 {
-		return nil
+func (c *Cache) launchAppend(r *run, qkv kernel.Ptr) error {
+	l, rows, vectors := r.layer, c.work.rows, r.appendRows.Constants["block_vectors"]
+	head := func(head int) kernel.Ptr { return qkv.Add(int64(4 * head * l.HeadDim)) }
+	var mapped int32
+	if r.maps != 0 {
+		mapped = 1
 	}
-	tiles := jobs.count * c.shape.KVHeads * c.entry.PageTokens / kernel.TileTokens
-	grid := kernel.Grid{X: ceilDiv(tiles, c.encode.Constants["block_tiles"]), Y: 2, Z: layers}
-	return c.encode.Launch(grid, generated.EncodeArgs{
-		Exact: c.exact.layer(firstLayer), ExactPageBytes: c.exact.pageBytes, ExactLayerBytes: c.exact.layerBytes,
-		Cold: c.cold.layer(firstLayer), ColdPageBytes: c.cold.pageBytes, ColdLayerBytes: c.cold.layerBytes,
-		Jobs: c.list(jobs), JobCount: int32(jobs.count), KVHeads: int32(c.shape.KVHeads),
+	grid := kernel.Grid{X: ceilDiv(rows*r.heads(), vectors) + 2*ceilDiv(rows*r.kvHeads, vectors)}
+	return r.appendRows.Launch(grid, generated.AppendArgs{
+		SourceQueries:  head(r.firstKVHead * r.group()),
+		SourceKeys:     head(l.Heads + r.firstKVHead),
+		SourceValues:   head(l.Heads + l.KVHeads + r.firstKVHead),
+		SourceRowBytes: int32(4 * (l.Heads + 2*l.KVHeads) * l.HeadDim),
+		Places:         c.list(c.work.places), Frequencies: r.frequencies, Maps: r.maps, Mapped: mapped, Queries: c.queries,
+		Exact: r.exact.level(r.level), ExactPageBytes: r.exact.pageBytes,
+		Rows: int32(rows), KVHeads: int32(r.kvHeads), Group: int32(r.group()), Scale: l.ScoreScale * math.Log2E,
 	})
 }
 
-func (c *Cache) launchPrefill(layer int) error {
-	w := c.work
-	return c.prefill.Launch(kernel.Grid{X: w.tasks.count * c.shape.KVHeads}, generated.PrefillArgs{
+func (c *Cache) launchPrefill(r *run, tier int) error {
+	t, tasks, g := &r.tiers[tier], r.schedule.passes[tier].tasks, c.work.geometry
+	exactAge := 0
+	if tier == exactReader {
+		exactAge = g.Age(0)
+	}
+	return t.prefill.Launch(kernel.Grid{X: tasks.count * r.kvHeads, Y: t.prefill.Constants["slices"]}, generated.PrefillArgs{
 		Queries: c.queries, Partials: c.partials, Stats: c.stats,
-		Exact: c.exact.layer(layer), ExactPageBytes: c.exact.pageBytes,
-		Cold: c.cold.layer(layer), ColdPageBytes: c.cold.pageBytes,
-		Tables: c.list(w.tables), Tasks: c.list(w.tasks),
-		KVHeads: int32(c.shape.KVHeads), Group: int32(c.group()),
-		SinkPages: int32(w.geometry.SinkPages), RecentPages: int32(w.geometry.RecentPages),
+		Exact: r.exact.level(r.level), ExactPageBytes: r.exact.pageBytes,
+		Cold: t.cold.level(r.level), ColdPageBytes: t.cold.pageBytes,
+		Tables: c.list(c.work.tables), Tasks: c.list(tasks), KVHeads: int32(r.kvHeads), Group: int32(r.group()),
+		SinkPages: int32(g.SinkPages), ExactAge: int32(exactAge), ColdAge: int32(g.Age(tier)), ColdEndAge: int32(g.Age(tier + 1)),
+		Window: int32(r.schedule.window), Softcap: r.layer.SoftCap * math.Log2E, RowSlots: int32(len(r.tiers)),
 	})
 }
 
-func (c *Cache) launchDecode(layer int) error {
-	w := c.work
-	grid := kernel.Grid{X: ceilDiv(w.workers*c.workerWarps(), c.decode.Threads/warpLanes)}
-	return c.decode.Launch(grid, generated.DecodeArgs{
+func (c *Cache) launchDecode(r *run, tier int) error {
+	t, p := &r.tiers[tier], &r.schedule.passes[tier]
+	grid := kernel.Grid{X: ceilDiv(p.workers*r.workerWarps(t), t.decode.Threads/warpLanes)}
+	return t.decode.Launch(grid, generated.DecodeArgs{
 		Queries: c.queries, Partials: c.partials, Stats: c.stats,
-		Exact: c.exact.layer(layer), ExactPageBytes: c.exact.pageBytes,
-		Cold: c.cold.layer(layer), ColdPageBytes: c.cold.pageBytes,
-		Tables: c.list(w.tables), Segments: c.list(w.segments), Shares: c.list(w.shares),
-		Workers: int32(w.workers), KVHeads: int32(c.shape.KVHeads), Group: int32(c.group()),
+		Exact: r.exact.level(r.level), ExactPageBytes: r.exact.pageBytes,
+		Cold: t.cold.level(r.level), ColdPageBytes: t.cold.pageBytes,
+		Tables: c.list(c.work.tables), Segments: c.list(p.segments), Shares: c.list(p.shares),
+		Workers: int32(p.workers), KVHeads: int32(r.kvHeads), Group: int32(r.group()), Softcap: r.layer.SoftCap * math.Log2E,
 	})
 }
 
-func (c *Cache) launchMerge(out kernel.Ptr) error {
-	rows, blockTeams := c.work.rows, c.merge.Constants["block_teams"]
+func (c *Cache) launchMerge(r *run, out kernel.Ptr) error {
+	rows, blockTeams, headBytes := c.work.rows, r.merge.Constants["block_teams"], 2*r.layer.HeadDim
 	// Enough teams to read an even share of the workers' slots in one pass.
-	teams := min(ceilDiv(c.work.workers/rows+2, c.merge.Constants["team_slots"]), blockTeams)
+	teams := min(ceilDiv(r.schedule.allWorkers()/rows+2*len(r.tiers), r.merge.Constants["team_slots"]), blockTeams)
 	shift := bits.Len(uint(teams - 1))
-	grid := kernel.Grid{X: ceilDiv(rows*c.shape.Heads<<shift, blockTeams)}
-	return c.merge.Launch(grid, generated.MergeArgs{
-		Partials: c.partials, Stats: c.stats, Slots: c.list(c.work.slots), Out: out,
-		Rows: int32(rows), Heads: int32(c.shape.Heads), TeamShift: int32(shift),
+	grid := kernel.Grid{X: ceilDiv(rows*r.heads()<<shift, blockTeams)}
+	return r.merge.Launch(grid, generated.MergeArgs{
+		Partials: c.partials, Stats: c.stats, Slots: c.list(r.schedule.slots),
+		Out: out.Add(int64(r.firstKVHead * r.group() * headBytes)), OutRowBytes: int32(r.layer.Heads * headBytes),
+		Rows: int32(rows), Heads: int32(r.heads()), TeamShift: int32(shift),
 	})
 }

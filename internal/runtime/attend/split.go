@@ -1,6 +1,9 @@
 package attend
 
-import "github.com/kerf/kerf/runtime/kernel"
+import (
+	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/runtime/kernel"
+)
 
 // What a warp spends on each thing, in about equal units of time. It waits on
 // memory once a tile, so size matters less than one might think.
@@ -12,63 +15,110 @@ const (
 	leastShare = 4
 )
 
-// tiles is a range of the tiles in tables.
-type tiles struct{ first, end int }
+// tokens is a range of the tokens of the pages in tables. An empty one is zero.
+type tokens struct{ first, end int }
 
-func (t tiles) count() int { return t.end - t.first }
+func between(first, end int) tokens {
+	if first >= end {
+		return tokens{}
+	}
+	return tokens{first, end}
+}
+
+func (t tokens) tiles() int { return ceilDiv(t.end, kernel.TileTokens) - t.first/kernel.TileTokens }
 
 // take removes and returns as many tiles as it takes to spend budget.
-func (t *tiles) take(budget, cost int) tiles {
-	taken := tiles{t.first, t.first + min(t.count(), ceilDiv(max(budget, 0), cost))}
-	t.first = taken.end
+func (t *tokens) take(budget, cost int) tokens {
+	if budget <= 0 {
+		return tokens{}
+	}
+	cut := min(t.end, (t.first/kernel.TileTokens+ceilDiv(budget, cost))*kernel.TileTokens)
+	taken := tokens{t.first, cut}
+	*t = between(cut, t.end)
 	return taken
 }
 
-func (w *work) decodeTiles(c chunkWork) (cold, exact tiles) {
-	pageTiles := w.geometry.PageTokens / kernel.TileTokens
-	unusedTiles := pageTiles - 1 - c.Start/kernel.TileTokens%pageTiles
-	return tiles{c.cold.start * pageTiles, (c.cold.start + c.cold.count) * pageTiles},
-		tiles{c.exact.start * pageTiles, (c.exact.start+c.exact.count)*pageTiles - unusedTiles}
+func cost(cold, exact tokens) int { return cold.tiles()*coldTileCost + exact.tiles()*exactTileCost }
+
+// visible returns what a decode row reads in a tier's launch.
+func (w *work) visible(c *chunkWork, tier, window int) (cold, exact tokens) {
+	pageTokens, oldest := w.geometry.PageTokens, 0
+	if window > 0 {
+		oldest = max(0, c.Start+1-window)
+	}
+	first, end := w.geometry.TierRange(tier, c.Start)
+	base := c.cold[tier].start * pageTokens
+	cold = between(base+max(0, oldest-first*pageTokens), base+(end-first)*pageTokens)
+	if tier != exactReader {
+		return cold, tokens{}
+	}
+	// The exact list closes the gap that the cold pages leave.
+	first, end = w.geometry.ColdRange(c.Start)
+	place := func(position int) int {
+		return c.exact.start*pageTokens + position - min(max(0, position-first*pageTokens), (end-first)*pageTokens)
+	}
+	return cold, tokens{place(oldest), place(c.Start + 1)}
 }
 
-func cost(cold, exact tiles) int { return cold.count()*coldTileCost + exact.count()*exactTileCost }
+// dealer hands a pass's work out to its workers, in order.
+type dealer struct {
+	*pass
+	total, spent int
+	// worker is the one being dealt to, and firstSegment where its share starts.
+	worker, firstSegment int
+}
 
-// planDecode lays the tiles of all decode rows end to end, and cuts them into an
-// equal share for each worker, so that a ragged batch keeps every worker busy.
-func (w *work) planDecode() {
-	total := 0
-	for _, c := range w.chunks {
-		if len(c.Tokens) == 1 {
-			total += rowCost + cost(w.decodeTiles(c))
+func (d *dealer) shareEnd() int {
+	return d.total * (d.worker + 1) / min(d.workers, ceilDiv(d.total, leastShare))
+}
+
+// planDecode lays each pass's tiles of all decode rows end to end, and cuts them into
+// an equal share for each worker, so that a ragged batch keeps every worker busy. It
+// goes row by row, because merge needs a row's slots together.
+func (w *work) planDecode(s *schedule) {
+	var dealers [pages.MaxTiers]dealer
+	for tier := range s.passes {
+		dealers[tier] = dealer{pass: &s.passes[tier], total: w.passCost(tier, s.window)}
+	}
+	for i := range w.chunks {
+		if c := &w.chunks[i]; c.decodes() {
+			firstSlot := s.usedSlots
+			for tier := range s.passes {
+				cold, exact := w.visible(c, tier, s.window)
+				w.deal(s, &dealers[tier], c.row, cold, exact)
+			}
+			w.set(s.slots, c.row, firstSlot, s.usedSlots)
 		}
 	}
-	workers := min(w.workers, ceilDiv(total, leastShare))
-	shareEnd := func(worker int) int { return total * (worker + 1) / workers }
+}
 
-	worker, workerFirst, spent := 0, 0, 0
-	for _, c := range w.chunks {
-		if len(c.Tokens) != 1 {
-			continue
-		}
-		firstSlot := w.usedSlots
-		cold, exact := w.decodeTiles(c)
-		for spent += rowCost; exact.count() > 0; {
-			for spent >= shareEnd(worker) {
-				worker, workerFirst = worker+1, w.usedSlots
+func (w *work) passCost(tier, window int) (total int) {
+	for i := range w.chunks {
+		if c := &w.chunks[i]; c.decodes() {
+			if tiles := cost(w.visible(c, tier, window)); tiles > 0 {
+				total += rowCost + tiles
 			}
-			budget := shareEnd(worker) - spent
-			ownCold := cold.take(budget, coldTileCost)
-			ownExact := exact.take(budget-cost(ownCold, tiles{}), exactTileCost)
-			spent += cost(ownCold, ownExact)
-			lastTokens := kernel.TileTokens
-			if exact.count() == 0 {
-				lastTokens = c.Start%kernel.TileTokens + 1
-			}
-			w.set(w.segments, w.usedSlots,
-				c.row, w.usedSlots, ownCold.first, ownCold.end, ownExact.first, ownExact.end, lastTokens, 0)
-			w.usedSlots++
-			w.set(w.shares, worker, workerFirst, w.usedSlots)
 		}
-		w.set(w.slots, c.row, firstSlot, w.usedSlots)
+	}
+	return total
+}
+
+// deal cuts one row's tokens into segments.
+func (w *work) deal(s *schedule, d *dealer, row int, cold, exact tokens) {
+	if cost(cold, exact) > 0 {
+		d.spent += rowCost
+	}
+	for cost(cold, exact) > 0 {
+		for d.spent >= d.shareEnd() {
+			d.worker, d.firstSegment = d.worker+1, d.segments.count
+		}
+		budget := d.shareEnd() - d.spent
+		ownCold := cold.take(budget, coldTileCost)
+		ownExact := exact.take(budget-cost(ownCold, tokens{}), exactTileCost)
+		d.spent += cost(ownCold, ownExact)
+		w.set(d.segments, d.segments.count, row, s.usedSlots, ownCold.first, ownCold.end, ownExact.first, ownExact.end, 0, 0)
+		d.segments.count++
+		s.usedSlots++
+		w.set(d.shares, d.worker, d.firstSegment, d.segments.count)
 	}
 }

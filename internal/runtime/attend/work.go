@@ -2,10 +2,10 @@ package attend
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/pages"
-	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // recordWords is the size of a segment and of a task. Every list starts at a
@@ -15,17 +15,18 @@ const recordWords = 8
 // work holds a step's work lists, as the kernels' parameters describe them, in one
 // buffer. The lists up to tables lie at offsets that depend on the row count alone.
 type work struct {
-	limits            batch.Limits
-	geometry          pages.Geometry
-	workers           int
-	group, blockUnits int
+	limits    batch.Limits
+	geometry  pages.Geometry
+	schedules []*schedule
 
-	words                           []int32
-	places, slots, shares, segments list
-	tables, jobs, tasks             list
+	words          []int32
+	places, tables list
+	// encodes has the jobs that fill each tier. Past the first they start from scratch
+	// pages, which the jobs of restores fill from the tier before.
+	encodes, restores [pages.MaxTiers]list
 
-	rows, decodes, usedSlots int
-	chunks                   []chunkWork
+	rows, decodes int
+	chunks        []chunkWork
 }
 
 // list is a number of records from a word of the buffer on.
@@ -34,34 +35,42 @@ type list struct{ start, count int }
 // chunkWork is where a chunk's row, and its exact and cold pages in tables, start.
 type chunkWork struct {
 	*batch.Chunk
-	row         int
-	exact, cold list
+	row   int
+	exact list
+	cold  [pages.MaxTiers]list
 }
 
-func newWork(limits batch.Limits, pageTokens, workers, group, blockUnits int) *work {
-	w := &work{limits: limits, workers: workers, group: group, blockUnits: blockUnits}
-	const lists = 7
-	rowLists := 3 * 2 * limits.Rows // places, slots and jobs
-	tables := 2 * limits.Sequences * ceilDiv(limits.Context, pageTokens)
-	tasks := limits.Sequences + (limits.Rows/kernel.TileTokens+2*limits.Sequences)*group/blockUnits
-	w.words = make([]int32, 0, rowLists+2*workers+tables+recordWords*(w.maxSlots()+tasks+lists))
-	w.chunks = make([]chunkWork, 0, limits.Sequences)
-	return w
+func (c *chunkWork) decodes() bool { return len(c.Tokens) == 1 }
+
+func (w *work) prefills() bool { return w.decodes < len(w.chunks) }
+
+// allocate makes room for the largest step, once all schedules are known.
+func (w *work) allocate() {
+	tiers := w.geometry.Tiers
+	tables := (1 + tiers) * w.limits.Sequences * ceilDiv(w.limits.Context, w.geometry.PageTokens)
+	words := 2*w.limits.Rows + tables + 2*recordWords + 2*tiers*(2*w.maxJobs()+recordWords)
+	for _, s := range w.schedules {
+		words += w.maxWords(s)
+	}
+	w.words = make([]int32, 0, words)
+	w.chunks = make([]chunkWork, 0, w.limits.Sequences)
 }
 
-// maxSlots bounds the partial results of a step: a segment ends only where a row or
-// a worker's share does.
-func (w *work) maxSlots() int { return w.workers + w.limits.Rows }
+// maxJobs bounds the pages that enter one tier in a step.
+func (w *work) maxJobs() int {
+	return min(w.limits.Rows, w.limits.Sequences+w.limits.Rows/w.geometry.PageTokens)
+}
 
 func (w *work) plan(step *batch.Step, rows int) error {
 	if err := w.check(step, rows); err != nil {
 		return err
 	}
 	w.words, w.chunks = w.words[:0], w.chunks[:0]
-	w.rows, w.decodes, w.usedSlots = rows, 0, 0
-	w.places, w.slots = w.reserve(2*rows), w.reserve(2*rows)
-	w.shares = w.reserve(2 * w.workers)
-	w.segments = w.reserve(recordWords * (w.workers + min(rows, w.limits.Sequences)))
+	w.rows, w.decodes = rows, 0
+	w.places = w.reserve(2 * rows)
+	for _, s := range w.schedules {
+		w.reserveSchedule(s)
+	}
 
 	w.tables = w.reserve(0)
 	row := 0
@@ -72,9 +81,16 @@ func (w *work) plan(step *batch.Step, rows int) error {
 	for ; row < rows; row++ {
 		w.set(w.places, row, 0, int(pages.None))
 	}
-	w.planDecode()
-	w.planJobs()
-	w.planPrefill()
+	if listed := (len(w.words) - w.tables.start) * w.geometry.PageTokens; listed > math.MaxInt32 {
+		return fmt.Errorf("a step reads pages of %d tokens, and the kernels count up to %d; run fewer sequences at once", listed, math.MaxInt32)
+	}
+	for tier := range w.geometry.Tiers {
+		w.planJobs(tier)
+	}
+	for _, s := range w.schedules {
+		w.planDecode(s)
+		w.planPrefill(s)
+	}
 	return nil
 }
 
@@ -121,8 +137,8 @@ func (w *work) addPages(runs ...[]int32) list {
 	return list{start: start - w.tables.start, count: len(w.words) - start}
 }
 
-// addChunk lists a chunk's rows and pages. Decode gets just the pages that it reads,
-// and prefill the tables by page number.
+// addChunk lists a chunk's rows and pages. Decode gets just the pages that hold its
+// tokens in the form that it reads, and prefill the tables by page number.
 func (w *work) addChunk(c *batch.Chunk, row int) {
 	pageTokens := w.geometry.PageTokens
 	for i := range c.Tokens {
@@ -130,42 +146,45 @@ func (w *work) addChunk(c *batch.Chunk, row int) {
 	}
 	last := c.Start + len(c.Tokens) - 1
 	exact := c.Exact[:last/pageTokens+1]
-	first, end := w.geometry.ColdRange(last)
 	cw := chunkWork{Chunk: c, row: row}
-	if len(c.Tokens) == 1 {
+	if cw.decodes() {
 		w.decodes++
-		cw.exact, cw.cold = w.addPages(exact[:first], exact[end:]), w.addPages(c.Cold[first:end])
+		first, end := w.geometry.ColdRange(last)
+		cw.exact = w.addPages(exact[:first], exact[end:])
 	} else {
-		cw.exact, cw.cold = w.addPages(exact), w.addPages(c.Cold[:end])
+		cw.exact = w.addPages(exact)
+	}
+	for tier := range w.geometry.Tiers {
+		first, end := w.geometry.TierRange(tier, last)
+		if !cw.decodes() {
+			first = 0
+		}
+		cw.cold[tier] = w.addPages(c.Cold[tier][first:end])
 	}
 	w.chunks = append(w.chunks, cw)
 }
 
-func (w *work) planJobs() {
-	w.jobs = w.reserve(0)
-	for _, c := range w.chunks {
-		first, end := w.geometry.Filled(c.Start, len(c.Tokens))
-		for page := first; page < end; page++ {
-			w.push(&w.jobs, int(c.Exact[page]), int(c.Cold[page]))
-		}
+func (w *work) planJobs(tier int) {
+	if tier > 0 {
+		w.restores[tier] = w.listJobs(tier, tier-1)
 	}
+	w.encodes[tier] = w.listJobs(tier, tier)
 }
 
-func (w *work) planPrefill() {
-	w.tasks = w.reserve(0)
-	for _, c := range w.chunks {
-		if len(c.Tokens) == 1 {
-			continue
-		}
-		end := c.Start + len(c.Tokens)
-		firstUnit, endUnit := c.Start/kernel.TileTokens*w.group, ceilDiv(end, kernel.TileTokens)*w.group
-		// Later rows see more, so they start first and the short tasks fill the gaps.
-		for task := ceilDiv(endUnit-firstUnit, w.blockUnits) - 1; task >= 0; task-- {
-			w.push(&w.tasks, c.row, w.usedSlots, c.Start, end, firstUnit+task*w.blockUnits, c.exact.start, c.cold.start, 0)
-		}
-		for i := range c.Tokens {
-			w.set(w.slots, c.row+i, w.usedSlots, w.usedSlots+1)
-			w.usedSlots++
+// listJobs pairs the exact or scratch form of each page that enters a tier with its
+// form in coldTier.
+func (w *work) listJobs(tier, coldTier int) list {
+	jobs := w.reserve(0)
+	for i := range w.chunks {
+		c := &w.chunks[i]
+		first, end := w.geometry.Filled(tier, c.Start, len(c.Tokens))
+		for page := first; page < end; page++ {
+			exact := jobs.count
+			if tier == 0 {
+				exact = int(c.Exact[page])
+			}
+			w.push(&jobs, exact, int(c.Cold[coldTier][page]))
 		}
 	}
+	return jobs
 }

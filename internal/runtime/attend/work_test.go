@@ -1,7 +1,6 @@
 package attend
 
 import (
-	"errors"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -11,140 +10,264 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// coldMark tells cold pages from exact ones in these tests.
-const coldMark = 1 << 20
+// tierMark tells the pools' pages and tokens apart in these tests.
+const tierMark = 1 << 20
 
-// numberedChunk gives page n of the sequence the index n.
+func marked(tier, n int) int { return (tier+1)*tierMark + n }
+
+// numberedChunk gives page n of the sequence the marked index n in every pool.
 func numberedChunk(g pages.Geometry, start, count int) batch.Chunk {
 	c := batch.Chunk{Tokens: make([]int32, count), Start: start}
-	for page := range int32(ceilDiv(start+count, g.PageTokens)) {
-		c.Exact = append(c.Exact, page)
-		if g.Compressed {
-			c.Cold = append(c.Cold, coldMark+page)
+	for page := range ceilDiv(start+count, g.PageTokens) {
+		c.Exact = append(c.Exact, int32(page))
+		for tier := range g.Tiers {
+			c.Cold[tier] = append(c.Cold[tier], int32(marked(tier, page)))
 		}
 	}
 	return c
 }
 
+func newWork(limits batch.Limits, g pages.Geometry, demands ...demand) *work {
+	w := &work{limits: limits, geometry: g}
+	for _, d := range demands {
+		w.scheduleFor(d)
+	}
+	w.allocate()
+	return w
+}
+
+// randomWork plans a step of any geometry, for runs with three different demands.
+func randomWork(t *testing.T, random *rand.Rand) *work {
+	g := pages.Geometry{
+		PageTokens: 16 * (1 + random.IntN(3)), Tiers: random.IntN(pages.MaxTiers + 1),
+		SinkPages: random.IntN(3), RecentPages: random.IntN(3), TierPages: [2]int{1 + random.IntN(4), 1 + random.IntN(4)},
+	}
+	limits := batch.Limits{Sequences: 1 + random.IntN(12), Context: 1200}
+	var step batch.Step
+	for range limits.Sequences {
+		count := 1 + random.IntN(2)*random.IntN(100)
+		step.Chunks = append(step.Chunks, numberedChunk(g, random.IntN(1+random.IntN(1100)), count))
+	}
+	limits.Rows = step.Rows() + random.IntN(3)
+	var demands []demand
+	for _, window := range []int{0, 1 + random.IntN(40), 1 + random.IntN(600)} {
+		d := demand{group: 1 + random.IntN(32), window: window}
+		for tier := range d.workers {
+			d.workers[tier], d.blockUnits[tier] = 1+random.IntN(300), 4<<random.IntN(2)
+		}
+		demands = append(demands, d)
+	}
+	w := newWork(limits, g, demands...)
+	if err := w.plan(&step, limits.Rows); err != nil {
+		t.Fatal(err)
+	}
+	return w
+}
+
+func eachRandomWork(t *testing.T, check func(w *work)) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 300 {
+		check(randomWork(t, random))
+	}
+}
+
 func (w *work) record(l list, index, words int) []int32 { return w.words[l.start+index*words:][:words] }
 
-// tokensRead returns, for each token that a row's segments cover, its position, plus coldMark if it is read cold.
-func (w *work) tokensRead(t *testing.T, row int) []int {
-	pageTiles := w.geometry.PageTokens / kernel.TileTokens
-	var read []int
-	slots := w.record(w.slots, row, 2)
-	for slot := slots[0]; slot < slots[1]; slot++ {
-		s := w.record(w.segments, int(slot), recordWords)
-		if int(s[0]) != row || s[1] != slot {
-			t.Fatalf("slot %d of row %d has segment %v", slot, row, s)
-		}
-		for _, run := range [][]int32{s[2:4], s[4:6]} {
-			for tile := int(run[0]); tile < int(run[1]); tile++ {
-				page, tokens := int(w.words[w.tables.start+tile/pageTiles]), kernel.TileTokens
-				if page < coldMark && tile == int(s[5])-1 {
-					tokens = int(s[6])
-				}
-				for i := range tokens {
-					read = append(read, page/coldMark*coldMark+(page%coldMark*pageTiles+tile%pageTiles)*kernel.TileTokens+i)
-				}
-			}
+// sharedSegments returns the segments that a pass's workers reach, in order.
+func (w *work) sharedSegments(p *pass) (segments [][]int32) {
+	for worker := range p.workers {
+		share := w.record(p.shares, worker, 2)
+		for segment := share[0]; segment < share[1]; segment++ {
+			segments = append(segments, w.record(p.segments, int(segment), recordWords))
 		}
 	}
-	slices.Sort(read)
+	return segments
+}
+
+// tokensRead returns the marked positions of a range, whose pages must be of that tier.
+func (w *work) tokensRead(t *testing.T, tier int, bounds []int32) (read []int) {
+	pageTokens := w.geometry.PageTokens
+	if bounds[0] > bounds[1] || tier != Exact && bounds[1]%kernel.TileTokens != 0 {
+		t.Fatalf("tier %d has the range %v", tier, bounds)
+	}
+	for token := int(bounds[0]); token < int(bounds[1]); token++ {
+		page := int(w.words[w.tables.start+token/pageTokens])
+		if page/tierMark-1 != tier {
+			t.Fatalf("page %#x is read from tier %d", page, tier)
+		}
+		read = append(read, marked(tier, page%tierMark*pageTokens+token%pageTokens))
+	}
 	return read
 }
 
-func TestSegmentsCoverEachVisibleTokenOnce(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	for range 300 {
-		g := pages.Geometry{
-			PageTokens: 16 * (1 + random.IntN(3)), Compressed: random.IntN(4) > 0,
-			SinkPages: random.IntN(3), RecentPages: random.IntN(3),
-		}
-		limits := batch.Limits{Sequences: 1 + random.IntN(12), Context: 1200}
-		var step batch.Step
-		for range limits.Sequences {
-			count := 1 + random.IntN(2)*random.IntN(100)
-			step.Chunks = append(step.Chunks, numberedChunk(g, random.IntN(1+random.IntN(1100)), count))
-		}
-		limits.Rows = step.Rows() + random.IntN(3)
-		w := newWork(limits, g.PageTokens, 1+random.IntN(300), 1+random.IntN(32), 8)
-		w.geometry = g
-		if err := w.plan(&step, limits.Rows); err != nil {
-			t.Fatal(err)
-		}
-		shared := 0
-		for worker := range w.workers {
-			if share := w.record(w.shares, worker, 2); share[1] > 0 {
-				if int(share[0]) != shared {
-					t.Fatalf("worker %d has segments %v after %d were shared out", worker, share, shared)
-				}
-				shared = int(share[1])
-			}
-		}
-		if prefillRows := step.Rows() - w.decodes; shared != w.usedSlots-prefillRows || w.usedSlots > w.maxSlots() {
-			t.Fatalf("%d segments are shared out and %d rows are prefill, in %d slots", shared, prefillRows, w.usedSlots)
-		}
-		for _, c := range w.chunks {
-			if len(c.Tokens) == 1 && !slices.Equal(w.tokensRead(t, c.row), visibleTokens(g, c.Start)) {
-				t.Fatalf("with %+v, position %d reads %v", g, c.Start, w.tokensRead(t, c.row))
-			}
-		}
-	}
-}
-
-func visibleTokens(g pages.Geometry, position int) []int {
-	first, end := g.ColdRange(position)
-	var visible []int
+func visibleTokens(g pages.Geometry, position, window int) (visible []int) {
 	for token := range position + 1 {
-		if page := token / g.PageTokens; page >= first && page < end {
-			token += coldMark
+		page, tier := token/g.PageTokens, Exact
+		for page >= g.SinkPages && position/g.PageTokens-page >= g.Age(tier+1) {
+			tier++
 		}
-		visible = append(visible, token)
+		if window == 0 || position-token < window {
+			visible = append(visible, marked(tier, token))
+		}
 	}
 	slices.Sort(visible)
 	return visible
 }
 
-func raggedStep(g pages.Geometry) (*work, *batch.Step) {
+func TestSegmentsCoverEachVisibleTokenOnce(t *testing.T) {
+	eachRandomWork(t, func(w *work) {
+		for _, s := range w.schedules {
+			read := make([][]int, w.rows)
+			for tier := range s.passes {
+				for _, segment := range w.sharedSegments(&s.passes[tier]) {
+					read[segment[0]] = slices.Concat(read[segment[0]], w.tokensRead(t, tier, segment[2:4]), w.tokensRead(t, Exact, segment[4:6]))
+				}
+			}
+			for _, c := range w.chunks {
+				if slices.Sort(read[c.row]); c.decodes() && !slices.Equal(read[c.row], visibleTokens(w.geometry, c.Start, s.window)) {
+					t.Fatalf("with %+v and window %d, position %d reads %x", w.geometry, s.window, c.Start, read[c.row])
+				}
+			}
+		}
+	})
+}
+
+// slotWriters returns, for each slot, the rows that decode and prefill write into it.
+func (w *work) slotWriters(s *schedule) [][]int32 {
+	writers := make([][]int32, w.maxSlots(s))
+	for tier := range s.passes {
+		p := &s.passes[tier]
+		for _, segment := range w.sharedSegments(p) {
+			writers[segment[1]] = append(writers[segment[1]], segment[0])
+		}
+		for i := range p.tasks.count {
+			task := w.record(p.tasks, i, recordWords)
+			for position := task[2]; position < task[3]; position++ {
+				// The unit of the row's last head.
+				unit := (position/kernel.TileTokens+1)*int32(s.group) - 1
+				if task[4] <= unit && unit < task[4]+int32(s.blockUnits[tier]) {
+					slot := task[1] + (position-task[2])*int32(len(s.passes))
+					writers[slot] = append(writers[slot], task[0]+position-task[2])
+				}
+			}
+		}
+	}
+	return writers
+}
+
+func TestARowsSlotsAreContiguousAndWrittenOnce(t *testing.T) {
+	eachRandomWork(t, func(w *work) {
+		for _, s := range w.schedules {
+			merged := make([][]int32, w.maxSlots(s))
+			for row := range w.rows {
+				span := w.record(s.slots, row, 2)
+				for slot := span[0]; slot < span[1]; slot++ {
+					merged[slot] = append(merged[slot], int32(row))
+				}
+			}
+			writers := w.slotWriters(s)
+			for slot, rows := range merged {
+				if len(rows) > 1 || !slices.Equal(rows, writers[slot]) {
+					t.Fatalf("with %+v, slot %d is written for rows %v and merged into %v", w.geometry, slot, writers[slot], rows)
+				}
+			}
+		}
+	})
+}
+
+func TestJobsTakeEachPageThroughItsOwnScratch(t *testing.T) {
+	eachRandomWork(t, func(w *work) {
+		for tier := range w.geometry.Tiers {
+			var entering []int
+			for _, c := range w.chunks {
+				for page, end := w.geometry.Filled(tier, c.Start, len(c.Tokens)); page < end; page++ {
+					entering = append(entering, page)
+				}
+			}
+			if w.encodes[tier].count != len(entering) || len(entering) > w.maxJobs() {
+				t.Fatalf("%d jobs of at most %d for pages %v", w.encodes[tier].count, w.maxJobs(), entering)
+			}
+			for job, page := range entering {
+				is := func(l list, exact, tier int) bool {
+					return slices.Equal(w.record(l, job, 2), []int32{int32(exact), int32(marked(tier, page))})
+				}
+				if tier == 0 && !is(w.encodes[0], page, 0) || tier > 0 && (!is(w.restores[tier], job, tier-1) || !is(w.encodes[tier], job, tier)) {
+					t.Fatalf("job %d does not take page %d into tier %d", job, page, tier)
+				}
+			}
+		}
+	})
+}
+
+func TestDecodeListsLieWhereTheRowCountPutsThem(t *testing.T) {
+	eachRandomWork(t, func(w *work) {
+		offsets := func() []int {
+			starts := []int{w.places.start, w.tables.start}
+			for _, s := range w.schedules {
+				starts = append(starts, s.slots.start)
+				for _, p := range s.passes {
+					starts = append(starts, p.shares.start, p.segments.start)
+				}
+			}
+			return starts
+		}
+		before := offsets()
+		other := &batch.Step{Chunks: []batch.Chunk{numberedChunk(w.geometry, 700, 1)}}
+		if err := w.plan(other, w.rows); err != nil || !slices.Equal(offsets(), before) {
+			t.Fatalf("lists moved from %v to %v: %v", before, offsets(), err)
+		}
+	})
+}
+
+func raggedStep(g pages.Geometry, windows ...int) (*work, *batch.Step) {
 	step := &batch.Step{Chunks: []batch.Chunk{numberedChunk(g, 128<<10-1, 1)}}
 	for range 63 {
 		step.Chunks = append(step.Chunks, numberedChunk(g, 1000, 1))
 	}
-	w := newWork(batch.Limits{Rows: 64, Sequences: 64, Context: 128 << 10}, g.PageTokens, 264, 4, 8)
-	w.geometry = g
-	return w, step
+	var demands []demand
+	for _, window := range windows {
+		demands = append(demands, demand{group: 4, window: window, workers: [3]int{264, 132, 264}, blockUnits: [3]int{8, 8, 8}})
+	}
+	return newWork(batch.Limits{Rows: 64, Sequences: 64, Context: 128 << 10}, g, demands...), step
+}
+
+func TestEqualDemandsShareASchedule(t *testing.T) {
+	// A window as long as the context hides nothing.
+	if w, _ := raggedStep(pages.DefaultGeometry(16, true), 0, 512, 0, 512, 128<<10); len(w.schedules) != 2 {
+		t.Errorf("%d schedules, want 2", len(w.schedules))
+	}
 }
 
 func TestRaggedBatchIsSharedEvenly(t *testing.T) {
-	w, step := raggedStep(pages.DefaultGeometry(16, true))
+	w, step := raggedStep(pages.DefaultGeometry(16, true), 0)
 	if err := w.plan(step, 64); err != nil {
 		t.Fatal(err)
 	}
 	var loads []int32
-	for worker := range w.workers {
-		share, load := w.record(w.shares, worker, 2), int32(0)
+	p := w.schedules[0].passes[0]
+	for worker := range p.workers {
+		share, load := w.record(p.shares, worker, 2), int32(0)
 		for segment := share[0]; segment < share[1]; segment++ {
-			s := w.record(w.segments, int(segment), recordWords)
+			s := w.record(p.segments, int(segment), recordWords)
 			load += s[3] - s[2] + s[5] - s[4]
 		}
 		loads = append(loads, load)
 	}
-	const evenTiles = (8192 + 63*63) / 264
-	if most := slices.Max(loads); most > evenTiles+evenTiles/10 {
-		t.Errorf("a worker has %d tiles, and an even share is %d", most, evenTiles)
+	const evenTokens = (128<<10 + 63*1001) / 264
+	if most := slices.Max(loads); most > evenTokens+evenTokens/10 {
+		t.Errorf("a worker has %d tokens, and an even share is %d", most, evenTokens)
 	}
 }
 
 func TestPlanningAllocatesNothing(t *testing.T) {
-	w, step := raggedStep(pages.DefaultGeometry(16, true))
+	w, step := raggedStep(pages.Geometry{PageTokens: 16, Tiers: 3, SinkPages: 1, RecentPages: 2, TierPages: [2]int{4, 8}}, 0, 512)
 	if allocations := testing.AllocsPerRun(5, func() { _ = w.plan(step, 64) }); allocations != 0 {
 		t.Errorf("%v allocations", allocations)
 	}
 }
 
 func TestStepOutsideTheLimitsIsRefused(t *testing.T) {
-	w, step := raggedStep(pages.DefaultGeometry(16, true))
+	w, step := raggedStep(pages.DefaultGeometry(16, true), 0)
 	for _, rows := range []int{63, 65} {
 		if w.plan(step, rows) == nil {
 			t.Errorf("64 sequences were planned in %d rows", rows)
@@ -156,22 +279,14 @@ func TestStepOutsideTheLimitsIsRefused(t *testing.T) {
 	}
 }
 
-func TestFindPrefersTheGroupThenFewReadings(t *testing.T) {
-	lib := &kernel.Library{}
-	for _, a := range []struct {
-		name         string
-		group, heads int
-	}{{"four", 4, 4}, {"eight", 8, 8}, {"seven", 7, 8}} {
-		lib.Attention = append(lib.Attention, kernel.Attention{HeadDim: 64, Group: a.group, Keys: "k", Values: "v", Decode: a.name})
-		lib.Kernels = append(lib.Kernels, kernel.Kernel{Name: a.name, Constants: map[string]int{"warp_heads": a.heads}})
+func TestMoreTokensThanTheKernelsCountAreRefused(t *testing.T) {
+	g, limits := pages.Geometry{PageTokens: 1 << 20}, batch.Limits{Rows: 2, Sequences: 2, Context: 1 << 30}
+	w := newWork(limits, g, demand{group: 1, workers: [3]int{1}, blockUnits: [3]int{1}})
+	long := numberedChunk(g, 1<<30-1, 1)
+	if err := w.plan(&batch.Step{Chunks: []batch.Chunk{long}}, 1); err != nil {
+		t.Error(err)
 	}
-	for group, want := range map[int]string{1: "four", 3: "four", 5: "eight", 7: "seven", 12: "eight"} {
-		if a, err := Find(lib, 64, group, "k", "v"); err != nil || a.Decode != want {
-			t.Errorf("group %d: got %+v, %v; want %s", group, a, err, want)
-		}
-	}
-	_, err := Find(lib, 64, 4, "v", "k")
-	if _, missing := errors.AsType[*MissingError](err); !missing {
-		t.Errorf("got %v, want a MissingError", err)
+	if w.plan(&batch.Step{Chunks: []batch.Chunk{long, long}}, 2) == nil {
+		t.Error("2^31 tokens were planned")
 	}
 }

@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/kerf/kerf/internal/runtime/attend"
 	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -23,8 +26,13 @@ type TimedDevice interface {
 // AttentionResult is the time of one layer's attention in a decode step.
 type AttentionResult struct {
 	Case
-	Keys         string  `json:"keys"`
-	Values       string  `json:"values"`
+	Keys       string `json:"keys"`
+	Values     string `json:"values"`
+	HeadDim    int    `json:"head_dim"`
+	PageTokens int    `json:"page_tokens"`
+	// IdentityMap says that the keys need calibration, and that an identity key map,
+	// which costs the same, stood in for it.
+	IdentityMap  bool    `json:"identity_map,omitempty"`
 	Layers       int     `json:"layers"`
 	Microseconds float64 `json:"microseconds"`
 	// Bytes is the size of the pages that one layer reads.
@@ -32,8 +40,12 @@ type AttentionResult struct {
 }
 
 func (r AttentionResult) String() string {
-	return fmt.Sprintf("%-9s %s/%s  %8.1f µs a layer  %5.0f GB/s  over %d layers",
-		r.Case, r.Keys, r.Values, r.Microseconds, float64(r.Bytes)/r.Microseconds/1e3, r.Layers)
+	text := fmt.Sprintf("%-9s %s/%s  %8.1f µs a layer  %5.0f GB/s  over %d layers of head dim %d, pages of %d",
+		r.Case, r.Keys, r.Values, r.Microseconds, float64(r.Bytes)/r.Microseconds/1e3, r.Layers, r.HeadDim, r.PageTokens)
+	if r.IdentityMap {
+		text += ", with an identity key map in place of calibration"
+	}
+	return text
 }
 
 // Attention times all that the runtime does for attention in a decode step: the
@@ -43,12 +55,14 @@ type Attention struct {
 	Device  TimedDevice
 	Library *kernel.Library
 	Entry   *kernel.Attention
-	// Shape gives the heads, and the most layers to spread a measurement over.
+	// Shape gives the heads, and the most layers to spread a measurement over. Its head
+	// dim gives way to the entry's, and its sliding windows are left out.
 	Shape model.Shape
 	// PoolBytes bounds the cache, by leaving layers out.
 	PoolBytes int64
 	Repeats   int
 
+	pair     kvplan.Pair
 	geometry pages.Geometry
 	cache    *attend.Cache
 	qkv, out kernel.Ptr
@@ -58,18 +72,19 @@ type Attention struct {
 // Run measures each case. They share one cache, filled once.
 func (a *Attention) Run(ctx context.Context, cases []Case) (results []AttentionResult, err error) {
 	a.random = rand.New(rand.NewPCG(1, 1))
-	a.geometry = pages.DefaultGeometry(a.Entry.PageTokens, a.Entry.Cold != nil)
-	var limits batch.Limits
+	a.pair = kvplan.Pair{Keys: a.Library.Format(a.Entry.Keys), Values: a.Library.Format(a.Entry.Values)}
+	a.geometry = pages.DefaultGeometry(a.Entry.PageTokens, a.pair.Compressed())
+	limits := batch.Limits{Context: (a.geometry.SinkPages + 1) * a.Entry.PageTokens}
 	var counts pages.Counts
 	for _, c := range cases {
 		limits.Rows, limits.Context = max(limits.Rows, c.Batch), max(limits.Context, c.Context+a.Entry.PageTokens)
 		needs := a.needs(c)
-		counts = pages.Counts{Exact: max(counts.Exact, needs.Exact), Cold: max(counts.Cold, needs.Cold)}
+		counts.Exact, counts.Cold[0] = max(counts.Exact, needs.Exact), max(counts.Cold[0], needs.Cold[0])
 	}
 	limits.Sequences = limits.Rows
-	a.Shape.Layers = max(1, min(a.Shape.Layers, int(a.PoolBytes/a.layerBytes(counts))))
+	a.reshape(max(1, min(a.Shape.Layers, int(a.PoolBytes/a.layerBytes(counts)))))
 
-	if a.cache, err = attend.New(a.Device, a.Library, a.Entry, &a.Shape, limits); err != nil {
+	if a.cache, err = attend.New(a.Device, a.Library, a.Shape.Attention(), a.plan(), limits, a.Entry); err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, a.release()) }()
@@ -89,6 +104,27 @@ func (a *Attention) Run(ctx context.Context, cases []Case) (results []AttentionR
 	return results, nil
 }
 
+func (a *Attention) reshape(layers int) {
+	const ropeBase = 1e4
+	s, dim := &a.Shape, a.Entry.HeadDim
+	s.Layers, s.Windows = layers, nil
+	if s.HeadDim != dim {
+		s.HeadDim, s.ScoreScale, s.RopeFrequencies = dim, float32(1/math.Sqrt(float64(dim))), make([]float32, dim/2)
+		for i := range s.RopeFrequencies {
+			s.RopeFrequencies[i] = float32(math.Pow(ropeBase, -2*float64(i)/float64(dim)))
+		}
+	}
+}
+
+func (a *Attention) plan() *kvplan.Plan {
+	head := kvplan.Head{Tiers: []kvplan.Pair{a.pair}}
+	if a.pair.Keys.Calibrated() {
+		head.Map = attend.IdentityMap(a.Shape.HeadDim)
+	}
+	layer := slices.Repeat([]kvplan.Head{head}, a.Shape.KVHeads)
+	return &kvplan.Plan{Geometry: a.geometry, Heads: slices.Repeat([][]kvplan.Head{layer}, a.Shape.Layers)}
+}
+
 func (a *Attention) release() error {
 	errs := []error{a.cache.Close()}
 	for _, p := range []kernel.Ptr{a.qkv, a.out} {
@@ -100,10 +136,7 @@ func (a *Attention) release() error {
 }
 
 func (a *Attention) layerBytes(counts pages.Counts) int64 {
-	bytes := int64(counts.Exact) * int64(a.Entry.Exact.Bytes)
-	if a.Entry.Cold != nil {
-		bytes += int64(counts.Cold) * int64(a.Entry.Cold.Bytes)
-	}
+	bytes := int64(counts.Exact)*int64(a.Entry.Exact.Bytes) + int64(counts.Cold[0])*int64(a.Entry.Cold.Bytes)
 	return bytes * int64(a.Shape.KVHeads)
 }
 
@@ -125,8 +158,8 @@ func (a *Attention) sequence(c Case, exact, cold func() int32) batch.Chunk {
 		} else {
 			chunk.Exact = append(chunk.Exact, pages.None)
 		}
-		if a.geometry.Compressed {
-			chunk.Cold = append(chunk.Cold, cold())
+		if a.geometry.Tiers > 0 {
+			chunk.Cold[0] = append(chunk.Cold[0], cold())
 		}
 	}
 	return chunk
@@ -134,7 +167,7 @@ func (a *Attention) sequence(c Case, exact, cold func() int32) batch.Chunk {
 
 func (a *Attention) needs(c Case) pages.Counts {
 	var counts pages.Counts
-	a.sequence(c, func() int32 { counts.Exact += c.Batch; return 0 }, func() int32 { counts.Cold += c.Batch; return 0 })
+	a.sequence(c, func() int32 { counts.Exact += c.Batch; return 0 }, func() int32 { counts.Cold[0] += c.Batch; return 0 })
 	return counts
 }
 
@@ -142,7 +175,7 @@ func (a *Attention) needs(c Case) pages.Counts {
 // as in real traffic, so that they fill their pages in different steps.
 func (a *Attention) steps(c Case) []batch.Step {
 	needs := a.needs(c)
-	exact, cold := a.shuffled(needs.Exact), a.shuffled(needs.Cold)
+	exact, cold := a.shuffled(needs.Exact), a.shuffled(needs.Cold[0])
 	first, _ := a.positions(c)
 	steps := make([]batch.Step, a.Entry.PageTokens)
 	for i := range c.Batch {
@@ -189,6 +222,7 @@ func (a *Attention) measure(c Case) (result AttentionResult, err error) {
 	}
 	return AttentionResult{
 		Case: c, Keys: a.Entry.Keys, Values: a.Entry.Values, Layers: a.Shape.Layers, Bytes: a.bytesRead(c),
+		HeadDim: a.Entry.HeadDim, PageTokens: a.Entry.PageTokens, IdentityMap: a.pair.Keys.Calibrated(),
 		Microseconds: median(times[1:]).Seconds() * 1e6 / float64(len(steps)*a.Shape.Layers),
 	}, nil
 }
@@ -211,5 +245,5 @@ func (a *Attention) replay(graph kernel.Graph, steps []batch.Step) error {
 func (a *Attention) bytesRead(c Case) int64 {
 	first, end := a.geometry.ColdRange(c.Context - 1)
 	all := (c.Context-1)/a.Entry.PageTokens + 1
-	return int64(c.Batch) * a.layerBytes(pages.Counts{Exact: all - (end - first), Cold: end - first})
+	return int64(c.Batch) * a.layerBytes(pages.Counts{Exact: all - (end - first), Cold: [pages.MaxTiers]int{end - first}})
 }

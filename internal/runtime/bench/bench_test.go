@@ -1,6 +1,8 @@
 package bench
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -65,9 +67,10 @@ func (c countingEncode) Launch(grid kernel.Grid, args []uint64) error {
 	return c.Function.Launch(grid, args)
 }
 
-// The simulator refuses any read of memory that the benchmark left unfilled.
-func TestAttentionCountsAllOfTheRuntimesWork(t *testing.T) {
-	s, err := spec.Parse("spec.yaml", []byte("version: 1\nattention: [{head_dim: 32, group: 2, keys: tq4, values: tq4}]"))
+// runAttention runs in the simulator, which refuses any read of memory that the benchmark left unfilled.
+func runAttention(t *testing.T, entry string, c Case) (AttentionResult, *countingDevice) {
+	t.Helper()
+	s, err := spec.Parse("spec.yaml", []byte("version: 1\nattention: [{group: 2, "+entry+"}]"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -81,20 +84,39 @@ func TestAttentionCountsAllOfTheRuntimesWork(t *testing.T) {
 	}
 	device := &countingDevice{Device: sim.New(unit.Kernels, sim.Options{})}
 	a := Attention{Device: device, Library: lib, Entry: &lib.Attention[0], Shape: *tinyShape(), PoolBytes: 1 << 30, Repeats: 1}
-	results, err := a.Run(t.Context(), []Case{{3, 128}})
+	results, err := a.Run(t.Context(), []Case{c})
 	if err != nil {
 		t.Fatal(err)
 	}
-	const steps, layers, measurements = 16, 2, 2
+	return results[0], device
+}
+
+func TestAttentionCountsAllOfTheRuntimesWork(t *testing.T) {
+	got, device := runAttention(t, "head_dim: 32, keys: tq4, values: tq4", Case{3, 128})
+	const steps, layers, measurements, patternPages = 16, 2, 2, 15
 	want := AttentionResult{
-		Case: Case{3, 128}, Keys: "tq4", Values: "tq4", Layers: layers,
+		Case: Case{3, 128}, Keys: "tq4", Values: "tq4", Layers: layers, HeadDim: 32, PageTokens: 16,
 		Microseconds: 1000.0 / (steps * layers), Bytes: 3 * (4*2048 + 4*576),
 	}
-	if results[0] != want {
-		t.Errorf("got %#v, want %#v", results[0], want)
+	if got != want {
+		t.Errorf("got %#v, want %#v", got, want)
 	}
-	if want := 3 * layers * measurements; device.encodedTiles != want {
-		t.Errorf("%d pages were encoded, want one for each sequence, layer and measurement: %d", device.encodedTiles, want)
+	if want := layers * (3*measurements + patternPages); device.encodedTiles != want {
+		t.Errorf("%d pages were encoded, want one for each sequence, layer and measurement, and the pattern: %d", device.encodedTiles, want)
+	}
+}
+
+func TestAttentionServesOtherFormatsAndShapes(t *testing.T) {
+	for entry, calibrated := range map[string]bool{
+		"head_dim: 48, keys: split3, values: lut4":                    true,
+		"head_dim: 32, keys: page16, values: fp8, page: {tokens: 32}": false,
+		"head_dim: 32, keys: bf16, values: bf16":                      false,
+	} {
+		got, _ := runAttention(t, entry, Case{1, 130})
+		if got.IdentityMap != calibrated || strings.Contains(got.String(), "identity key map") != calibrated ||
+			!strings.HasPrefix(entry, fmt.Sprint("head_dim: ", got.HeadDim)) {
+			t.Errorf("%s: got %#v", entry, got)
+		}
 	}
 }
 

@@ -1,31 +1,48 @@
 package bench
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
+	"slices"
 
 	"github.com/kerf/kerf/internal/half"
+	"github.com/kerf/kerf/internal/runtime/attend"
+	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// patternBytes is about how much random data is made; it repeats through a pool.
-const patternBytes = 16 << 20
+const (
+	// distinctPages are random; they repeat through a pool.
+	distinctPages = 64
+	// copyBytes is about the size of one copy to the device.
+	copyBytes = 16 << 20
+	warpLanes = 32
+)
 
 // fill reserves the pools and the rows, and gives them random data: zeros can
 // run faster than real data does.
-func (a *Attention) fill(counts pages.Counts, rows int) (err error) {
-	if err := a.cache.Reserve(a.geometry, counts); err != nil {
+func (a *Attention) fill(counts pages.Counts, rows int) error {
+	if err := a.cache.Reserve(counts); err != nil {
 		return err
 	}
-	if err := a.fillPool(false, &a.Entry.Exact, counts.Exact); err != nil {
+	if err := a.fillPool(attend.Exact, &a.Entry.Exact, a.exactPages(min(counts.Exact, distinctPages)), counts.Exact); err != nil {
 		return err
 	}
-	if a.Entry.Cold != nil {
-		if err := a.fillPool(true, a.Entry.Cold, counts.Cold); err != nil {
+	if count := counts.Cold[0]; count > 0 {
+		pattern, err := a.coldPages(min(counts.Exact, count, distinctPages))
+		if err != nil {
+			return err
+		}
+		if err := a.fillPool(0, &a.Entry.Cold, pattern, count); err != nil {
 			return err
 		}
 	}
+	return a.fillRows(rows)
+}
+
+func (a *Attention) fillRows(rows int) (err error) {
 	var qkv []byte
 	for range rows * (a.Shape.Heads + 2*a.Shape.KVHeads) * a.Shape.HeadDim {
 		qkv = binary.LittleEndian.AppendUint32(qkv, math.Float32bits(float32(a.random.NormFloat64())))
@@ -39,20 +56,14 @@ func (a *Attention) fill(counts pages.Counts, rows int) (err error) {
 	return a.Device.Write(a.qkv, qkv)
 }
 
-func (a *Attention) fillPool(cold bool, layout *kernel.Page, count int) error {
+// fillPool repeats whole pages through every layer of a pool.
+func (a *Attention) fillPool(tier int, layout *kernel.Page, pattern []byte, count int) error {
 	pageBytes := layout.Bytes * a.Shape.KVHeads
-	patternPages := min(count, patternBytes/pageBytes+1)
-	pattern := make([]byte, patternPages*pageBytes)
-	for page := 0; page < len(pattern); page += layout.Bytes {
-		for tile := range a.Entry.PageTokens / kernel.TileTokens {
-			data := pattern[page+tile*layout.TileBytes:]
-			a.fillSide(data, &layout.Keys, a.Library.Format(a.Entry.Keys))
-			a.fillSide(data, &layout.Values, a.Library.Format(a.Entry.Values))
-		}
-	}
+	pattern = bytes.Repeat(pattern, min(copyBytes, count*pageBytes)/len(pattern)+1)
+	patternPages := len(pattern) / pageBytes
 	for layer := range a.Shape.Layers {
 		for page := 0; page < count; page += patternPages {
-			to := a.cache.PageAddress(cold, layer, int32(page), 0)
+			to := a.cache.PageAddress(tier, layer, int32(page), 0)
 			if err := a.Device.Write(to, pattern[:min(patternPages, count-page)*pageBytes]); err != nil {
 				return err
 			}
@@ -61,30 +72,57 @@ func (a *Attention) fillPool(cold bool, layout *kernel.Page, count int) error {
 	return nil
 }
 
-// fillSide writes what vectors of unit Gaussians would be stored as.
-func (a *Attention) fillSide(tile []byte, side *kernel.Side, format *kernel.Format) {
-	rms := 1.0
+// exactPages returns what vectors of unit Gaussians would be appended as.
+func (a *Attention) exactPages(count int) []byte {
+	layout := &a.Entry.Exact
+	data := make([]byte, count*a.Shape.KVHeads*layout.Bytes)
+	for page := range slices.Chunk(data, layout.Bytes) {
+		for tile := range a.Entry.PageTokens / kernel.TileTokens {
+			a.fillSide(page[tile*layout.TileBytes:], layout.Keys, a.pair.Keys)
+			a.fillSide(page[tile*layout.TileBytes:], layout.Values, a.pair.Values)
+		}
+	}
+	return data
+}
+
+func (a *Attention) fillSide(tile []byte, parts []kernel.Part, format *kernel.Format) {
+	rms, round := 1.0, half.F16
 	if format.Rotated() {
 		rms /= math.Sqrt(float64(a.Shape.HeadDim))
 	}
-	draw := func() uint16 { return uint16(a.random.Uint32()) }
-	switch side.Code {
-	case kernel.F16:
-		draw = func() uint16 { return half.F16(float32(rms * a.random.NormFloat64())) }
-	case kernel.BF16:
-		draw = func() uint16 { return half.BF16(float32(rms * a.random.NormFloat64())) }
-	case kernel.Codebook:
-		fillHalves(tile[side.Scales:][:2*kernel.TileTokens], func() uint16 {
-			return half.BF16(float32(rms * (0.9 + 0.2*a.random.Float64())))
-		})
+	if format.ExactCode() == kernel.BF16 {
+		round = half.BF16
 	}
-	for _, run := range side.Runs {
-		fillHalves(tile[run.Offset:][:4*run.Words*32], draw)
+	for _, part := range parts {
+		for _, run := range part.Runs {
+			for number := range slices.Chunk(tile[run.Offset:][:run.Bits/8*warpLanes], 2) {
+				binary.LittleEndian.PutUint16(number, round(float32(rms*a.random.NormFloat64())))
+			}
+		}
 	}
 }
 
-func fillHalves(data []byte, draw func() uint16) {
-	for i := 0; i < len(data); i += 2 {
-		binary.LittleEndian.PutUint16(data[i:], draw())
+// coldPages has the device encode the first exact pages, so that the codes, scales,
+// tables and bases of any format are those of real data.
+func (a *Attention) coldPages(count int) ([]byte, error) {
+	// Encode leaves the padding alone, and it is read back with the rest.
+	data := make([]byte, count*a.Shape.KVHeads*a.Entry.Cold.Bytes)
+	first := a.cache.PageAddress(0, 0, 0, 0)
+	if err := a.Device.Fill(first, int64(len(data)), 0); err != nil {
+		return nil, err
 	}
+	length := a.geometry.SinkPages + 1
+	for page := range int32(count) {
+		table := slices.Repeat([]int32{page}, length)
+		fillsPage := batch.Chunk{
+			Tokens: []int32{0}, Start: length*a.Entry.PageTokens - 1, Exact: table, Cold: [pages.MaxTiers][]int32{table},
+		}
+		if err := a.cache.Prepare(&batch.Step{Chunks: []batch.Chunk{fillsPage}}, 1); err != nil {
+			return nil, err
+		}
+		if err := a.cache.Finish(); err != nil {
+			return nil, err
+		}
+	}
+	return data, a.Device.Read(data, first)
 }

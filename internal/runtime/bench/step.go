@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/engine"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 )
 
 // warmSteps are not timed: the first captures the graph.
@@ -43,8 +46,22 @@ func Step(ctx context.Context, m *engine.Model, c Case, steps int) (result StepR
 		return result, "", err
 	}
 	result, err = timeSteps(ctx, e, requests, c, steps)
-	result.Keys, result.Values = m.Keys.Name, m.Values.Name
+	result.Keys, result.Values = formatNames(m.Plan)
 	return result, e.Device, errors.Join(err, e.Close())
+}
+
+// formatNames lists the formats that a plan uses on each side, joined by "+".
+func formatNames(plan *kvplan.Plan) (keys, values string) {
+	var keyNames, valueNames []string
+	for _, head := range slices.Concat(plan.Heads...) {
+		for _, pair := range head.Tiers {
+			keyNames, valueNames = append(keyNames, pair.Keys.Name), append(valueNames, pair.Values.Name)
+		}
+	}
+	join := func(names []string) string {
+		return strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), "+")
+	}
+	return join(keyNames), join(valueNames)
 }
 
 func timeSteps(ctx context.Context, e *engine.Engine, requests []batch.Request, c Case, steps int) (StepResult, error) {

@@ -29,6 +29,8 @@ func (s stepSize) inputBytes() int64 { return s.tokensOffset() + 4*int64(s.rows)
 
 func (b *Backend) largestStep() stepSize { return stepSize{b.limits.Rows, b.limits.Sequences} }
 
+func (b *Backend) qkvWidth() int { return (b.shape.Heads + 2*b.shape.KVHeads) * b.shape.HeadDim }
+
 type bufferSize struct {
 	at    *kernel.Ptr
 	bytes int64
@@ -39,8 +41,8 @@ func (b *Backend) bufferSizes() []bufferSize {
 	return []bufferSize{
 		{&b.buffers.inputs, b.largestStep().inputBytes()},
 		{&b.buffers.residual, 4 * rows * int64(s.Hidden)},
-		{&b.buffers.qkv, 4 * rows * int64((s.Heads+2*s.KVHeads)*s.HeadDim)},
-		{&b.buffers.logits, 4 * samples * int64(dense.LogitStride(s.Vocab))},
+		{&b.buffers.qkv, 4 * rows * int64(b.qkvWidth())},
+		{&b.buffers.logits, 4 * int64(b.logitRows()) * int64(dense.LogitStride(s.Vocab))},
 		{&b.buffers.normed, 2 * rows * int64(s.Hidden)},
 		{&b.buffers.attended, 2 * rows * int64(s.Heads*s.HeadDim)},
 		{&b.buffers.gated, 2 * rows * int64(dense.Padded(s.Intermediate))},
@@ -58,5 +60,8 @@ func (b *Backend) allocateBuffers() (err error) {
 	b.inputs = make([]byte, b.largestStep().inputBytes())
 	b.results = make([]byte, b.limits.Sequences*dense.SampledBytes)
 	b.sampled = make([]batch.Sampled, b.limits.Sequences)
+	if b.observe != nil {
+		b.observed = make([]float32, b.limits.Rows*b.qkvWidth())
+	}
 	return nil
 }

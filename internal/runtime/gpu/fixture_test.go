@@ -2,6 +2,7 @@ package gpu_test
 
 import (
 	"math"
+	"math/rand/v2"
 	"sync"
 	"testing"
 
@@ -10,7 +11,9 @@ import (
 	"github.com/kerf/kerf/internal/ir/sim"
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/cpu"
 	"github.com/kerf/kerf/internal/runtime/gpu"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/internal/spec"
@@ -22,6 +25,9 @@ const (
 attention:
   - {head_dim: 64, group: 4, keys: f16, values: f16}
   - {head_dim: 64, group: 4, keys: vq4, values: vq4}
+  - {head_dim: 64, group: 4, keys: int8, values: int8}
+  - {head_dim: 64, group: 4, keys: fp8, values: rq6}
+  - {head_dim: 64, group: 4, keys: split3, values: int4}
 decoder:
   - {weights: bf16}
 `
@@ -71,17 +77,48 @@ func tinyConfig(t *testing.T, format string) backend.Config {
 	for i := range shape.HeadDim / 2 {
 		shape.RopeFrequencies = append(shape.RopeFrequencies, float32(math.Pow(1e4, -2*float64(i)/float64(shape.HeadDim))))
 	}
-	f := compiled(t).lib.Format(format)
-	return backend.Config{Shape: shape, Keys: f, Values: f, Limits: batch.Limits{Rows: 40, Sequences: 5, Context: shape.Context}}
+	plan, err := kvplan.Uniform(shape.Attention(), pair(t, format, format), kernel.TileTokens)
+	if err != nil {
+		t.Fatal(err)
+	}
+	plan.Geometry.SinkPages, plan.Geometry.RecentPages = 1, 0
+	return backend.Config{Shape: shape, Plan: plan, Limits: batch.Limits{Rows: 40, Sequences: 5, Context: shape.Context}}
+}
+
+func pair(t *testing.T, keys, values string) kvplan.Pair {
+	return kvplan.Pair{Keys: compiled(t).lib.Format(keys), Values: compiled(t).lib.Format(values)}
+}
+
+// plannedConfig has three tiers, formats by layer and by head, key maps, a window and a
+// soft cap. Its first layer has two runs of heads, and its second one run that is half mapped.
+func plannedConfig(t *testing.T) backend.Config {
+	config := tinyConfig(t, "f16")
+	config.Shape.Windows, config.Shape.SoftCap = []int{0, 41}, 2
+	int8, exact := pair(t, "int8", "int8"), pair(t, "f16", "f16")
+	split := kvplan.Head{Tiers: []kvplan.Pair{int8, pair(t, "vq4", "vq4"), pair(t, "split3", "int4")}, Map: shuffledMap(64, 1)}
+	plain := kvplan.Head{Tiers: []kvplan.Pair{exact, pair(t, "fp8", "rq6"), int8}}
+	rotated := kvplan.Head{Tiers: []kvplan.Pair{int8, int8, pair(t, "vq4", "vq4")}}
+	config.Plan = &kvplan.Plan{
+		Geometry: pages.Geometry{PageTokens: kernel.TileTokens, Tiers: 3, SinkPages: 1, TierPages: [2]int{1, 1}},
+		Heads:    [][]kvplan.Head{{plain, split}, {rotated, {Tiers: rotated.Tiers, Map: shuffledMap(64, 2)}}},
+	}
+	return config
+}
+
+// shuffledMap moves and stretches each channel. It has no mean, as under a soft cap.
+func shuffledMap(dim int, seed uint64) *kvplan.KeyMap {
+	random := rand.New(rand.NewPCG(seed, 0))
+	m := &kvplan.KeyMap{Mean: make([]float32, dim), Keys: make([]float32, dim*dim), Queries: make([]float32, dim*dim)}
+	for from, to := range random.Perm(dim) {
+		gain := 0.7 + 0.6*random.Float32()
+		m.Keys[from*dim+to], m.Queries[from*dim+to] = gain, 1/gain
+	}
+	return m
 }
 
 func withWeights(config backend.Config) backend.Config {
 	config.Weights = model.Random(config.Shape, 1)
 	return config
-}
-
-func geometry(config backend.Config) pages.Geometry {
-	return pages.Geometry{PageTokens: kernel.TileTokens, Compressed: config.Keys.Compressed(), SinkPages: 1}
 }
 
 // reserve gives every sequence its own pages, and closes b after the test.
@@ -93,10 +130,10 @@ func reserve(t *testing.T, b backend.Backend, config backend.Config) {
 		}
 	})
 	counts := pages.Counts{Exact: sequences * sequencePages}
-	if config.Keys.Compressed() {
-		counts.Cold = counts.Exact
+	for tier := range config.Plan.Geometry.Tiers {
+		counts.Cold[tier] = counts.Exact
 	}
-	if err := b.Reserve(geometry(config), counts); err != nil {
+	if err := b.Reserve(counts); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -111,15 +148,25 @@ func openGPU(t *testing.T, dev kernel.Device, config backend.Config) *gpu.Backen
 	return b
 }
 
+func openCPU(t *testing.T, config backend.Config) *cpu.Backend {
+	t.Helper()
+	b, err := cpu.New(config, 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	reserve(t, b, config)
+	return b
+}
+
 // chunk returns count tokens of a sequence. The exact pages that it must read
 // cold are not in its table.
 func chunk(config backend.Config, sequence, start, count int) batch.Chunk {
 	c := batch.Chunk{Tokens: make([]int32, count), Start: start, Sample: true}
-	first, end := geometry(config).ColdRange(start)
+	first, end := config.Plan.Geometry.ColdRange(start)
 	for page := 0; page*kernel.TileTokens < start+count; page++ {
 		c.Exact = append(c.Exact, int32((sequencePages-1-page)*sequences+sequence))
-		if config.Keys.Compressed() {
-			c.Cold = append(c.Cold, int32(page*sequences+sequence))
+		for tier := range config.Plan.Geometry.Tiers {
+			c.Cold[tier] = append(c.Cold[tier], int32((page+tier)%sequencePages*sequences+sequence))
 		}
 		if first <= page && page < end {
 			c.Exact[page] = pages.None

@@ -12,6 +12,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -25,6 +26,7 @@ type Backend struct {
 	kernels *dense.Kernels
 	cache   *attend.Cache
 	memory  backend.Memory
+	observe func(layer int, qkv []float32)
 
 	weights weights
 	buffers buffers
@@ -33,10 +35,13 @@ type Backend struct {
 	// graphs holds a decode step for each padded number of rows.
 	graphs   map[int]kernel.Graph
 	reserved bool
+	// lastRows is the number of rows that the last step left in the residual stream.
+	lastRows int
 
 	// Host buffers, which every step reuses.
 	inputs, results []byte
 	sampled         []batch.Sampled
+	observed        []float32
 }
 
 var _ backend.Backend = (*Backend)(nil)
@@ -48,8 +53,7 @@ func New(dev kernel.Device, lib *kernel.Library, config backend.Config) (*Backen
 	if err := checkSizes(shape, limits); err != nil {
 		return nil, err
 	}
-	entry, err := attend.Find(lib, shape.HeadDim, shape.Heads/shape.KVHeads, config.Keys.Name, config.Values.Name)
-	if err != nil {
+	if err := attend.Missing(lib, shape.Attention(), config.Plan); err != nil {
 		return nil, err
 	}
 	decoder, err := dense.Find(lib, "bf16")
@@ -57,11 +61,11 @@ func New(dev kernel.Device, lib *kernel.Library, config backend.Config) (*Backen
 		return nil, err
 	}
 	limits.Sequences = min(limits.Sequences, limits.Rows)
-	b := &Backend{dev: dev, shape: shape, limits: limits, graphs: map[int]kernel.Graph{}}
+	b := &Backend{dev: dev, shape: shape, limits: limits, observe: config.Observe, graphs: map[int]kernel.Graph{}}
 	if b.kernels, err = dense.Load(dev, lib, decoder, limits.Rows); err != nil {
 		return nil, err
 	}
-	if err := b.open(lib, entry, config.Weights); err != nil {
+	if err := b.open(lib, config.Plan, config.Weights); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
 	return b, nil
@@ -79,7 +83,7 @@ func checkSizes(shape *model.Shape, limits batch.Limits) error {
 
 // open allocates everything before the upload, so that a model that does not
 // fit is refused at once.
-func (b *Backend) open(lib *kernel.Library, entry *kernel.Attention, source *model.Weights) (err error) {
+func (b *Backend) open(lib *kernel.Library, plan *kvplan.Plan, source *model.Weights) (err error) {
 	var measure placer
 	measure.place(source, b.shape.TiedHead)
 	if err := b.checkRoom(measure.bytes); err != nil {
@@ -92,7 +96,7 @@ func (b *Backend) open(lib *kernel.Library, entry *kernel.Attention, source *mod
 	if err != nil {
 		return err
 	}
-	if b.cache, err = attend.New(b.dev, lib, entry, b.shape, b.limits); err != nil {
+	if b.cache, err = attend.New(b.dev, lib, b.shape.Attention(), plan, b.limits); err != nil {
 		return err
 	}
 	upload := placer{base: base, uploader: dense.NewUploader(b.dev, dense.StagingBytes)}
@@ -100,7 +104,7 @@ func (b *Backend) open(lib *kernel.Library, entry *kernel.Attention, source *mod
 		return fmt.Errorf("uploading the weights: %w", upload.err)
 	}
 	info := b.dev.Info()
-	b.memory = backend.Memory{PageTokens: entry.PageTokens, FreeBytes: max(0, info.FreeBytes-margin(info))}
+	b.memory = backend.Memory{FreeBytes: max(0, info.FreeBytes-margin(info))}
 	b.memory.ExactPageBytes, b.memory.ColdPageBytes = b.cache.PageBytes()
 	return nil
 }
@@ -133,12 +137,12 @@ func (b *Backend) alloc(bytes int64) (kernel.Ptr, error) {
 func (b *Backend) Memory() backend.Memory { return b.memory }
 
 // Reserve allocates the pools.
-func (b *Backend) Reserve(geometry pages.Geometry, counts pages.Counts) error {
+func (b *Backend) Reserve(counts pages.Counts) error {
 	// Graphs hold the pools' addresses.
 	if b.reserved {
 		return errors.New("the pools are reserved already")
 	}
-	err := b.cache.Reserve(geometry, counts)
+	err := b.cache.Reserve(counts)
 	b.reserved = err == nil
 	return err
 }
@@ -155,6 +159,6 @@ func (b *Backend) Close() error {
 	for _, p := range b.owned {
 		errs = append(errs, b.dev.Free(p))
 	}
-	b.graphs, b.cache, b.owned, b.reserved = nil, nil, nil, false
+	b.graphs, b.cache, b.owned, b.reserved, b.lastRows = nil, nil, nil, false, 0
 	return errors.Join(errs...)
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
-	"github.com/kerf/kerf/internal/runtime/cpu"
 	"github.com/kerf/kerf/internal/runtime/gpu"
 )
 
@@ -39,11 +38,7 @@ func TestStepsMatchTheCPU(t *testing.T) {
 			config = withWeights(config)
 			dev := &spy{Device: newDevice(t, 0)}
 			got := openGPU(t, dev, config)
-			want, err := cpu.New(config, 1)
-			if err != nil {
-				t.Fatal(err)
-			}
-			reserve(t, want, config)
+			want := openCPU(t, config)
 			worst, same, draws := runScript(t, config, got, want)
 			t.Logf("%d of %d tokens are the same; scores differ by up to %.4f", same, draws, worst)
 			if math.IsNaN(worst) || worst > tolerance || same < draws*3/4 {
@@ -94,7 +89,7 @@ func score(c batch.Chunk, s batch.Sampled) float64 {
 }
 
 func TestDecodeStepIsCheap(t *testing.T) {
-	config := withWeights(tinyConfig(t, "vq4"))
+	config := withWeights(plannedConfig(t))
 	dev := &spy{Device: newDevice(t, 0)}
 	b := openGPU(t, dev, config)
 	step := &batch.Step{Chunks: []batch.Chunk{chunk(config, 0, 0, 1), chunk(config, 1, 0, 1)}}

@@ -9,17 +9,19 @@ import (
 	"github.com/kerf/kerf/internal/runtime/dense"
 )
 
-// Step runs one forward pass. If every chunk has one token, it replays a graph.
+// Step runs one forward pass. If every chunk has one token and nothing observes it,
+// it replays a graph.
 func (b *Backend) Step(step *batch.Step) ([]batch.Sampled, error) {
 	if !b.reserved {
 		return nil, errors.New("a step needs the pools: call Reserve first")
 	}
+	b.lastRows = 0
 	exact, err := b.measure(step)
 	if err != nil || exact.rows == 0 {
 		return nil, err
 	}
 	size, launch := exact, b.forward
-	if exact.rows == len(step.Chunks) {
+	if exact.rows == len(step.Chunks) && b.observe == nil {
 		rows := min(bucket(exact.rows), b.limits.Sequences)
 		size, launch = stepSize{rows, rows}, b.replay
 	}
@@ -35,6 +37,7 @@ func (b *Backend) Step(step *batch.Step) ([]batch.Sampled, error) {
 	if err := b.cache.Finish(); err != nil {
 		return nil, err
 	}
+	b.lastRows = exact.rows
 	return b.readSamples(exact.samples)
 }
 

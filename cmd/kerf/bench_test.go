@@ -1,0 +1,17 @@
+package main
+
+import "testing"
+
+func TestBenchAttentionRefusesBeforeItNeedsAGPU(t *testing.T) {
+	plan := writeFile(t, t.TempDir(), "plan.yaml", "version: 1\nkeys: vq4\nvalues: vq4\n")
+	for want, args := range map[string][]string{
+		"--head-dim is 100":     {"--head-dim", "100"},
+		"--page-tokens is 20":   {"--page-tokens", "20"},
+		"no format is named":    {"--kv", "vq5"},
+		"--kv is a plan":        {"--kv", plan},
+		"which only keys can":   {"--kv", "pca32"},
+		"{head_dim: 48, group:": {"--kv", "pca32/vq4", "--head-dim", "48"},
+	} {
+		expectFailure(t, kerf(t, "", append([]string{"bench", "attention"}, args...)...), want)
+	}
+}

@@ -1,0 +1,152 @@
+package attend
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
+	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+const warpLanes = 32
+
+// run is adjacent KV heads of one layer with equal formats, which one launch serves.
+type run struct {
+	*stack
+	// level is the run's place in its stack.
+	level       int
+	layer       *model.Attention
+	firstKVHead int
+	schedule    *schedule
+	// maps is zero when no head is calibrated.
+	frequencies, maps kernel.Ptr
+}
+
+// stack is the runs, of any layers, with the same entries and number of KV heads.
+// They lie at even steps in each pool, so that one launch can encode for them all.
+type stack struct {
+	kvHeads, levels int
+	exact           pool
+	// tiers has one element, whose pool is empty, in the exact cache.
+	tiers      []tier
+	appendRows generated.Append
+	merge      generated.Merge
+}
+
+type tier struct {
+	entry   *kernel.Attention
+	cold    pool
+	encode  generated.Encode
+	restore generated.Restore
+	decode  generated.Decode
+	prefill generated.Prefill
+}
+
+func (s *stack) coldest() *kernel.Attention { return s.tiers[len(s.tiers)-1].entry }
+
+func (r *run) group() int { return r.layer.Heads / r.layer.KVHeads }
+
+func (r *run) heads() int { return r.kvHeads * r.group() }
+
+// workerWarps is the number of warps that read one segment, for all the run's heads.
+func (r *run) workerWarps(t *tier) int {
+	return r.kvHeads * ceilDiv(r.group(), t.decode.Constants["warp_heads"])
+}
+
+// demand gives each tier as many workers as fit in one block on each multiprocessor.
+func (r *run) demand(multiprocessors int) demand {
+	d := demand{group: r.group(), window: r.layer.Window}
+	for i := range r.tiers {
+		t := &r.tiers[i]
+		d.workers[i] = max(1, multiprocessors*t.decode.Threads/warpLanes/r.workerWarps(t))
+		d.blockUnits[i] = t.prefill.Constants["block_units"]
+	}
+	return d
+}
+
+// checkPlan refuses what would make a kernel leave its buffers.
+func checkPlan(layers []model.Attention, plan *kvplan.Plan) error {
+	g := plan.Geometry
+	if len(layers) == 0 || len(plan.Heads) != len(layers) || g.Tiers > pages.MaxTiers || g.PageTokens <= 0 {
+		return fmt.Errorf("a plan of %d layers with pages %+v cannot serve %d layers", len(plan.Heads), g, len(layers))
+	}
+	for i, layer := range layers {
+		if layer.KVHeads <= 0 || layer.Heads%layer.KVHeads != 0 || len(layer.RopeFrequencies) != layer.HeadDim/2 {
+			return fmt.Errorf("layer %d has %d query heads for %d KV heads, and %d RoPE frequencies for head dim %d",
+				i, layer.Heads, layer.KVHeads, len(layer.RopeFrequencies), layer.HeadDim)
+		}
+		misfit := func(h kvplan.Head) bool {
+			return len(h.Tiers) != max(1, g.Tiers) || h.Map != nil && !mapFits(h.Map, layer.HeadDim)
+		}
+		if len(plan.Heads[i]) != layer.KVHeads || slices.ContainsFunc(plan.Heads[i], misfit) {
+			return fmt.Errorf("the plan's heads, tiers or maps do not fit layer %d", i)
+		}
+	}
+	return nil
+}
+
+func mapFits(m *kvplan.KeyMap, dim int) bool {
+	return len(m.Mean) == dim && len(m.Keys) == dim*dim && len(m.Queries) == dim*dim
+}
+
+// cut divides a layer's heads into runs, and puts each on its stack.
+func (c *Cache) cut(layer *model.Attention, heads []kvplan.Head, entryOf func(kvplan.Pair) *kernel.Attention) (runs []*run) {
+	entries := make([][]*kernel.Attention, len(heads))
+	for i, head := range heads {
+		for _, pair := range head.Tiers {
+			entries[i] = append(entries[i], entryOf(pair))
+		}
+	}
+	first := 0
+	for end := 1; end <= len(heads); end++ {
+		if end == len(heads) || !slices.Equal(entries[end], entries[first]) {
+			s := c.stackOf(entries[first], end-first)
+			runs = append(runs, &run{stack: s, level: s.levels, layer: layer, firstKVHead: first})
+			s.levels++
+			first = end
+		}
+	}
+	return runs
+}
+
+func (c *Cache) stackOf(entries []*kernel.Attention, kvHeads int) *stack {
+	for _, s := range c.stacks {
+		if s.kvHeads == kvHeads && slices.EqualFunc(s.tiers, entries, func(t tier, a *kernel.Attention) bool { return t.entry == a }) {
+			return s
+		}
+	}
+	s := &stack{kvHeads: kvHeads}
+	for _, a := range entries {
+		s.tiers = append(s.tiers, tier{entry: a, cold: pool{pageBytes: int32(a.Cold.Bytes), align: int64(a.Align)}})
+	}
+	s.exact = pool{pageBytes: int32(s.coldest().Exact.Bytes), align: int64(s.coldest().Align)}
+	c.stacks = append(c.stacks, s)
+	return s
+}
+
+// packMaps lays the heads' maps out for append, or returns nil if none has one.
+func packMaps(heads []kvplan.Head, dim int) (packed []float32) {
+	if !slices.ContainsFunc(heads, func(h kvplan.Head) bool { return h.Map != nil }) {
+		return nil
+	}
+	for _, head := range heads {
+		m := head.Map
+		if m == nil {
+			m = IdentityMap(dim)
+		}
+		packed = append(append(append(packed, m.Mean...), m.Keys...), m.Queries...)
+	}
+	return packed
+}
+
+// IdentityMap returns the map that changes neither keys nor queries.
+func IdentityMap(dim int) *kvplan.KeyMap {
+	identity := make([]float32, dim*dim)
+	for i := range dim {
+		identity[i*dim+i] = 1
+	}
+	return &kvplan.KeyMap{Mean: make([]float32, dim), Keys: identity, Queries: identity}
+}
