@@ -132,8 +132,11 @@ var (
 	Sin     = row("sine", Pure, "f>f", "sin.approx.ftz.f32 %0, %1;")
 	Cos     = row("cosine", Pure, "f>f", "cos.approx.ftz.f32 %0, %1;")
 	// PackF16 and PackBF16 take (low, high).
-	PackF16   = row("pack_f16", Pure, "ff>i", "cvt.rn.f16x2.f32 %0, %2, %1;")
-	PackBF16  = row("pack_bf16", Pure, "ff>i", "cvt.rn.bf16x2.f32 %0, %2, %1;")
+	PackF16  = row("pack_f16", Pure, "ff>i", "cvt.rn.f16x2.f32 %0, %2, %1;")
+	PackBF16 = row("pack_bf16", Pure, "ff>i", "cvt.rn.bf16x2.f32 %0, %2, %1;")
+	// FmaF16 and FmaBF16 work on both halves of their words.
+	FmaF16    = row("fma_f16", Pure, "iii>i", "fma.rn.f16x2 %0, %1, %2, %3;")
+	FmaBF16   = row("fma_bf16", Pure, "iii>i", "fma.rn.bf16x2 %0, %1, %2, %3;")
 	UnpackF16 = row("unpack_f16", Pure, "i>ff",
 		"{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }")
 )

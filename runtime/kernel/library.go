@@ -4,11 +4,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
+	"reflect"
 	"slices"
 )
 
-// Library is one or more kernel folders. Where two hold the same name, the
-// earlier folder wins.
+// Library is one or more kernel folders. Where two hold a kernel of the same
+// name, the earlier folder wins.
 type Library struct {
 	// Manifest joins the manifests of all the folders, in order.
 	Manifest
@@ -22,6 +23,12 @@ func Open(folders ...fs.FS) (*Library, error) {
 		m, err := readManifest(folder)
 		if err != nil {
 			return nil, err
+		}
+		for i := range m.Formats {
+			// Kernels are found by name too, so the two would be mixed up in one pool.
+			if earlier := lib.Format(m.Formats[i].Name); earlier != nil && !reflect.DeepEqual(earlier, &m.Formats[i]) {
+				return nil, fmt.Errorf("two kernel folders define format %q differently; rename it in one, and run `kerfc build` again", earlier.Name)
+			}
 		}
 		lib.Formats = append(lib.Formats, m.Formats...)
 		lib.Attention = append(lib.Attention, m.Attention...)

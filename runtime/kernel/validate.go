@@ -32,6 +32,7 @@ const (
 	// BlockChannels divides every head dim, rank and outlier count.
 	BlockChannels = 16
 	MaxHeadDim    = 512
+	maxPageBytes  = 1 << 20
 )
 
 func (f *Format) valid() bool {
@@ -93,7 +94,7 @@ func (f *Format) Fits(keys bool, headDim, pageTokens int) error {
 }
 
 func (m *Manifest) serves(a *Attention) bool {
-	if a.HeadDim <= 0 || a.Group <= 0 || a.Align <= 0 || a.PageTokens <= 0 || a.PageTokens%TileTokens != 0 {
+	if a.HeadDim <= 0 || a.Group <= 0 || a.Align < 16 || a.Align&(a.Align-1) != 0 || a.PageTokens <= 0 || a.PageTokens%TileTokens != 0 {
 		return false
 	}
 	keys, values := m.Format(a.Keys), m.Format(a.Values)
@@ -101,6 +102,11 @@ func (m *Manifest) serves(a *Attention) bool {
 		keys.Fits(true, a.HeadDim, a.PageTokens) != nil || values.Fits(false, a.HeadDim, a.PageTokens) != nil {
 		return false
 	}
-	return a.Exact.Bytes > 0 && a.Cold.Bytes > 0 &&
+	return a.holds(&a.Exact) && a.holds(&a.Cold) &&
 		!slices.ContainsFunc(a.KernelNames(), func(name string) bool { return m.Kernel(name) == nil })
+}
+
+// holds reports whether pages of that layout can lie side by side in a pool.
+func (a *Attention) holds(p *Page) bool {
+	return p.TileBytes > 0 && p.Bytes <= maxPageBytes && p.Bytes%a.Align == 0 && p.Bytes/p.TileBytes >= a.PageTokens/TileTokens
 }

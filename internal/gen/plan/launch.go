@@ -1,33 +1,67 @@
 package plan
 
+import (
+	"slices"
+
+	"github.com/kerf/kerf/internal/ir"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
 // SetHeads is the number of query heads in one of decode's right operands. Each
 // takes two of the eight columns.
 const SetHeads = 4
 
-// Launch is the shape of the decode kernel, which runs one block on each
-// multiprocessor.
+// Launch is the shape of the kernels.
 type Launch struct {
+	// Warps is the size of decode's block, of which each multiprocessor runs one.
 	Warps int
-	// HeadSets is how many sets of query heads share one reading of a page.
-	// A larger group takes more warps.
+	// HeadSets is how many sets of query heads share one reading of a page in
+	// decode. A larger group takes more warps.
 	HeadSets int
+	// AheadWords is the largest tile that decode has registers to load ahead of its use.
+	AheadWords int
+
+	// StageTiles is how many tiles prefill expands into shared memory at once.
+	StageTiles int
+	// Slices is how many blocks of prefill share the output channels, SliceChannels each.
+	Slices, SliceChannels int
+
+	// PageWarps is how many warps encode a page: one for each tile, or one for
+	// all if something is fitted to the whole page.
+	PageWarps int
 }
 
+const (
+	multiprocessorRegisters = 65536
+	// What a lane of decode needs for addresses and softmax state, and to expand a patch.
+	baseRegisters, expandRegisters = 36, 20
+	// sliceChannels fills half of a lane's registers with prefill's outputs.
+	sliceChannels = 256
+)
+
 func planLaunch(a *Attention) Launch {
-	l := Launch{HeadSets: 1}
-	if a.Group > SetHeads {
+	l := Launch{HeadSets: 1, StageTiles: 4, PageWarps: a.PageTokens / kernel.TileTokens}
+	if a.Group > SetHeads && a.HeadDim <= 256 {
 		l.HeadSets = 2
 	}
-	// A lane holds an exact tile, then outputs and queries for each set, then
-	// addresses and softmax state.
-	registers := a.HeadDim/2 + l.HeadSets*(a.HeadDim/8+a.HeadDim/16) + 40
-	switch {
-	case registers <= 128:
-		l.Warps = 16
-	case registers <= 168:
-		l.Warps = 12
-	default:
-		l.Warps = 8
+	// The more warps, the more bytes are in flight.
+	state := baseRegisters + l.HeadSets*(a.HeadDim/8+a.HeadDim/16)
+	parts := slices.Concat(a.Cold.Keys, a.Cold.Values, a.Cold.Basis)
+	for _, l.Warps = range []int{24, 16, 12, 8} {
+		l.AheadWords = multiprocessorRegisters/(l.Warps*ir.WarpLanes)/8*8 - state
+		if l.AheadWords >= Words(parts...)+expandRegisters {
+			break
+		}
+	}
+
+	if a.HeadDim > 128 {
+		l.StageTiles = 2
+	}
+	l.Slices = (a.HeadDim-1)/sliceChannels + 1
+	l.SliceChannels = ((a.HeadDim/kernel.BlockChannels-1)/l.Slices + 1) * kernel.BlockChannels
+
+	if len(a.Cold.Basis) > 0 || slices.ContainsFunc(parts, func(p kernel.Part) bool { return p.Table != 0 }) {
+		l.PageWarps = 1
 	}
 	return l
 }

@@ -21,8 +21,6 @@ type Plan struct {
 type Attention struct {
 	kernel.Attention
 	KeyFormat, ValueFormat *kernel.Format
-	// KeyLookup and ValueLookup are nil for a side that is not compressed.
-	KeyLookup, ValueLookup *Lookup
 	Launch                 Launch
 }
 
@@ -44,49 +42,48 @@ func New(s *spec.Spec) (*Plan, error) {
 	return p, nil
 }
 
-func planFormat(f spec.Format) (*kernel.Format, error) {
-	format := &kernel.Format{Name: f.Name, Code: kernel.Code(f.Code), Bits: f.Bits, Dims: f.Dims}
+func planFormat(f spec.Format) (_ *kernel.Format, err error) {
+	format := &kernel.Format{Name: f.Name, Basis: kernel.Basis(f.Basis), Rank: f.Rank}
 	if f.Transform == "hadamard" {
 		format.Signs = codebook.Signs(f.Seed)
 	}
-	var err error
-	if format.Compressed() {
-		format.Entries, err = codebook.Entries(format.IndexBits(), f.Dims)
+	if f.Outliers.Channels > 0 {
+		format.Outliers = &kernel.Outliers{Channels: f.Outliers.Channels}
+		if format.Outliers.Coding, err = planCoding(f.Outliers.Coding); err != nil {
+			return nil, err
+		}
 	}
+	format.Coding, err = planCoding(f.Coding)
 	return format, err
+}
+
+func planCoding(s spec.Coding) (c kernel.Coding, err error) {
+	c = kernel.Coding{Code: kernel.Code(s.Code), Bits: s.Bits, Dims: s.Dims, Scale: kernel.Scale(s.Scale)}
+	if c.Code == kernel.Codebook || c.Code == kernel.Table {
+		c.Entries, err = codebook.Entries(c.IndexBits(), c.Dims)
+	}
+	return c, err
 }
 
 func planAttention(s spec.Attention, keys, values *kernel.Format) *Attention {
 	a := &Attention{KeyFormat: keys, ValueFormat: values}
 	a.HeadDim, a.Group, a.PageTokens = s.HeadDim, s.Group, s.PageTokens
+	a.Window, a.SoftCap, a.ScoreScale = s.Window, s.SoftCap, s.ScoreScale
 	a.Keys, a.Values = keys.Name, values.Name
-	a.Exact = layOutPage(s, exactForm(keys), exactForm(values))
-	if keys.Compressed() || values.Compressed() {
-		cold := layOutPage(s, keys, values)
-		a.Cold = &cold
-	}
+	a.Exact = layOutPage(s, Float(keys.ExactCode()), Float(values.ExactCode()))
+	a.Cold = layOutPage(s, keys, values)
 	a.Align = s.Align
 	if s.AlignPow2 {
-		a.Align = a.Bulk().Bytes
+		a.Align = min(a.Exact.Bytes, a.Cold.Bytes)
 	}
-	// Queries are f16, so keys expand to f16. Probabilities are multiplied by
-	// the value scales, and only bf16 has the range for that.
-	a.KeyLookup, a.ValueLookup = planLookup(keys, kernel.F16), planLookup(values, kernel.BF16)
 	a.Launch = planLaunch(a)
 	a.name(s)
 	return a
 }
 
-func exactForm(f *kernel.Format) *kernel.Format {
-	return &kernel.Format{Code: f.ExactCode(), Bits: 16}
-}
-
-// Bulk returns the layout of most of a long sequence's pages.
-func (a *Attention) Bulk() *kernel.Page {
-	if a.Cold != nil {
-		return a.Cold
-	}
-	return &a.Exact
+// Float returns the format that stores plain 16-bit floats.
+func Float(code kernel.Code) *kernel.Format {
+	return &kernel.Format{Coding: kernel.Coding{Code: code, Bits: 16, Dims: 1, Scale: kernel.NoScale}}
 }
 
 // name calls each kernel after just what it is specialised on, so that entries
@@ -94,19 +91,20 @@ func (a *Attention) Bulk() *kernel.Page {
 func (a *Attention) name(s spec.Attention) {
 	shape := strings.ReplaceAll(fmt.Sprintf("d%d_%s_%s_p%d", a.HeadDim, a.Keys, a.Values, a.PageTokens), ".", "p")
 	a.Name = fmt.Sprintf("%s_g%d_a%d", shape, a.Group, a.Align)
-	a.Append = fmt.Sprintf("append_d%d_%s%s_%s%s_p%d", a.HeadDim,
-		a.Exact.Keys.Code, rotationTag("r", s.Keys), a.Exact.Values.Code, rotationTag("r", s.Values), a.PageTokens)
-	a.Decode = fmt.Sprintf("decode_%s_h%d", shape, a.Launch.HeadSets*SetHeads)
-	a.Prefill = "prefill_" + shape
-	a.Merge = fmt.Sprintf("merge_d%d%s", a.HeadDim, rotationTag("_r", s.Values))
-	if a.Cold != nil {
-		a.Encode = "encode_" + shape
+	if a.Window != 0 || a.SoftCap != 0 || a.ScoreScale != 0 {
+		a.Name += fmt.Sprintf("_w%d_c%g_s%g", a.Window, a.SoftCap, a.ScoreScale)
 	}
+	a.Append = fmt.Sprintf("append_d%d_%s%s_%s%s_p%d", a.HeadDim,
+		a.KeyFormat.ExactCode(), rotationTag("r", a.KeyFormat, s.Keys.Seed),
+		a.ValueFormat.ExactCode(), rotationTag("r", a.ValueFormat, s.Values.Seed), a.PageTokens)
+	a.Encode, a.Restore, a.Prefill = "encode_"+shape, "restore_"+shape, "prefill_"+shape
+	a.Decode = fmt.Sprintf("decode_%s_h%d", shape, a.Launch.HeadSets*SetHeads)
+	a.Merge = fmt.Sprintf("merge_d%d%s", a.HeadDim, rotationTag("_r", a.ValueFormat, s.Values.Seed))
 }
 
-func rotationTag(prefix string, f spec.Format) string {
-	if f.Transform != "hadamard" {
+func rotationTag(prefix string, f *kernel.Format, seed uint32) string {
+	if !f.Rotated() {
 		return ""
 	}
-	return fmt.Sprint(prefix, f.Seed)
+	return fmt.Sprint(prefix, seed)
 }

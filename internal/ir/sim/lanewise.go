@@ -87,6 +87,8 @@ var lanewiseOps = map[ir.Op]lanewiseOp{
 
 	ir.PackF16:  pack(half.F16),
 	ir.PackBF16: pack(half.BF16),
+	ir.FmaF16:   pairwiseFma(half.FromF16, half.F16),
+	ir.FmaBF16:  pairwiseFma(half.FromBF16, half.BF16),
 }
 
 const (
@@ -186,6 +188,20 @@ func pack(round func(float32) uint16) lanewiseOp {
 	return func(d, low, high, _ *vec) {
 		for i := range lanes {
 			d[i] = narrow(low[i]) | narrow(high[i])<<16
+		}
+	}
+}
+
+// pairwiseFma rounds through float32, which can differ from one rounding only at a
+// tie that kernels, whose results are exact, do not meet.
+func pairwiseFma(widen func(uint16) float32, narrow func(float32) uint16) func(d, a, b, c *vec) {
+	return func(d, a, b, c *vec) {
+		for i := range lanes {
+			at := func(shift int) uint32 {
+				x, y, z := widen(uint16(a[i]>>shift)), widen(uint16(b[i]>>shift)), widen(uint16(c[i]>>shift))
+				return uint32(narrow(float32(float64(x)*float64(y)+float64(z)))) << shift
+			}
+			d[i] = at(0) | at(16)
 		}
 	}
 }

@@ -107,6 +107,8 @@ func TestScalarOps(t *testing.T) {
 		{ir.Cos, words{f(math.Pi)}, words{f(-1)}},
 		{ir.PackF16, words{f(1), f(70000)}, words{0x7c003c00}},
 		{ir.PackBF16, words{f(1 + 0x3p-8), nan}, words{0x7fff3f82}},
+		{ir.FmaF16, words{0x40000001, 0x42005c00, 0x3c000000}, words{0x47000100}},
+		{ir.FmaBF16, words{0x40000010, 0x40407b80, 0x3f800000}, words{0x40e03b00}},
 		{ir.UnpackF16, words{0xc0000001}, words{f(0x1p-24), f(-2)}},
 	} {
 		if got := apply(t, c.op, c.args); !cmp.Equal(got, c.want) {

@@ -3,6 +3,7 @@ package tile
 import (
 	"fmt"
 
+	"github.com/kerf/kerf/internal/half"
 	"github.com/kerf/kerf/internal/ir"
 )
 
@@ -30,6 +31,30 @@ func (h Half) Unpack(word Val) (low, high Val) {
 		return both[0], both[1]
 	}
 	return word.Shl(16).AsFloat(), word.And(0xffff0000).AsFloat()
+}
+
+// Fma returns x·y + z for both halves of the words.
+func (h Half) Fma(x Val, y, z any) Val {
+	if h == F16 {
+		return x.b.op(ir.FmaF16, x, y, z)
+	}
+	return x.b.op(ir.FmaBF16, x, y, z)
+}
+
+// Both returns the word that has x in both halves.
+func (h Half) Both(x float32) int {
+	if h == F16 {
+		return int(half.F16(x)) * 0x10001
+	}
+	return int(half.BF16(x)) * 0x10001
+}
+
+// Saturate is Pack, but what f16 cannot hold becomes its largest number.
+func (h Half) Saturate(low, high Val) Val {
+	if h == F16 {
+		low, high = low.Max(-half.MaxF16).Min(half.MaxF16), high.Max(-half.MaxF16).Min(half.MaxF16)
+	}
+	return h.Pack(low, high)
 }
 
 // A is a warp's 16×16 left operand. With g = Group and t = InGroup, its words

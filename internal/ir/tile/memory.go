@@ -12,8 +12,11 @@ var (
 )
 
 // At returns the address of element index in an array at x, whose elements
-// take size bytes. Both are unsigned, and their product has 64 bits.
+// take size bytes. In global memory both are unsigned, and their product has 64 bits.
 func (x Val) At(index, size any) Val {
+	if x.Type() == ir.I32 {
+		return x.Add(x.b.operand(index, ir.I32).Mul(size))
+	}
 	return x.b.op(ir.PtrAdd, x, x.b.op(ir.MulWide, index, size))
 }
 

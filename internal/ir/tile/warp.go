@@ -30,12 +30,13 @@ const (
 )
 
 // Sum adds x over the lanes, and gives each of them the result.
-func (x Val) Sum(over Lanes) Val { return x.reduce(over, Val.Add) }
+func (x Val) Sum(over Lanes) Val { return x.Reduce(over, Val.Add) }
 
 // Highest is Sum for the maximum.
-func (x Val) Highest(over Lanes) Val { return x.reduce(over, Val.Max) }
+func (x Val) Highest(over Lanes) Val { return x.Reduce(over, Val.Max) }
 
-func (x Val) reduce(over Lanes, join func(Val, any) Val) Val {
+// Reduce is Sum for any join.
+func (x Val) Reduce(over Lanes, join func(Val, any) Val) Val {
 	for mask := 1; mask < ir.WarpLanes; mask *= 2 {
 		if int(over)&mask != 0 {
 			x = join(x, x.ShuffleXor(mask))
@@ -49,3 +50,10 @@ func (b *Builder) Group() Val { return b.Lane().Div(4).Named("g") }
 
 // InGroup is the lane's index in its group: the column pair that it holds of a fragment.
 func (b *Builder) InGroup() Val { return b.Lane().Rem(4).Named("t") }
+
+// Transpose transposes an 8×8 matrix of halves, of which each lane has the pair at (g, 2t).
+func (x Val) Transpose() Val {
+	b := x.b
+	source := b.InGroup().Mul(8).Add(b.Group().Div(2))
+	return x.Shuffle(source).Prmt(x.Shuffle(source.Add(4)), b.Group().Rem(2).Eq(0).Select(b.Int(0x5410), 0x7632))
+}

@@ -9,65 +9,66 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-const (
-	appendThreads = 128
-	appendVectors = appendThreads / teamLanes
-)
+const appendVectors = 16
 
 type appender struct {
-	b *tile.Builder
+	team
 	*plan.Attention
-	qkv, places, frequencies, queries tile.Val
-	exact                             *pool
-	rows, kvHeads, heads, scale       tile.Val
+	sourceRowBytes, places, frequencies, maps, mapped tile.Val
+	exact                                             *pool
+	rows, kvHeads                                     tile.Val
+	// scratch is where the team's vector lies in shared memory while it is mapped.
+	scratch tile.Val
 }
 
 func buildAppend(a *plan.Attention) (*ir.Kernel, error) {
 	return tile.Build(ir.Kernel{
 		Name:   a.Append,
 		Family: "append",
-		Doc: "Applies RoPE and the formats' rotations to a step's rows, then writes the queries out " +
-			"and the keys and values into exact pages. The grid has a block for every block_vectors " +
-			"query vectors, then the same for keys, then for values.",
-		Threads:   appendThreads,
+		Doc: "Applies RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the " +
+			"queries out and the keys and values into exact pages. The grid has a block for every " +
+			"block_vectors query vectors, then the same for keys, then for values.",
+		Threads:   appendVectors * teamLanes(a.HeadDim),
 		Constants: map[string]int{"block_vectors": appendVectors},
 	}, func(b *tile.Builder) {
-		k := &appender{b: b, Attention: a}
-		k.qkv = b.Param("qkv", ir.Ptr, "is f32 [row][query, key and value heads][channel].")
+		k := &appender{team: newTeam(b, a.HeadDim), Attention: a}
+		var sources []tile.Val
+		for _, name := range []string{"queries", "keys", "values"} {
+			sources = append(sources, b.Param("source_"+name, ir.Ptr, "is row 0 of the "+name+": f32 [head][channel]."))
+		}
+		k.sourceRowBytes = b.Param("source_row_bytes", ir.I32, "is the distance between rows of the sources.")
 		k.places = b.Param("places", ir.Ptr, "is i32 [row][2]: the token's position, and its exact page or -1 for none.")
 		k.frequencies = b.Param("frequencies", ir.Ptr, "is f32 [head dim / 2]: RoPE's angles per position.")
-		k.queries = queriesParam(b)
-		k.exact = poolParams(b, a, "exact", &a.Exact)
+		k.maps = b.Param("maps", ir.Ptr, "is f32 [KV head][1 + 2 · head dim][channel]: the keys' mean, their matrix, and the queries'.")
+		k.mapped = b.Param("mapped", ir.I32, "is zero when there are no maps.")
+		queries := queriesParam(b)
+		k.exact = exactParams(b, a)
 		k.rows = b.Param("rows", ir.I32, "is the number of rows.")
 		k.kvHeads = kvHeadsParam(b)
-		k.heads = k.kvHeads.Mul(groupParam(b)).Named("heads")
-		k.scale = b.Param("scale", ir.F32, "multiplies the queries; scores are in units of log 2.")
-		k.run()
-	})
-}
+		group := groupParam(b)
+		scale := b.Param("scale", ir.F32, "multiplies the queries; scores are in units of log 2.")
+		// The padding puts the teams of a warp in different banks.
+		k.scratch = k.index().Mul(4*a.HeadDim + 16).Add(b.Shared(appendVectors * (4*a.HeadDim + 16)))
 
-func (k *appender) run() {
-	b := k.b
-	blocks := func(heads tile.Val) tile.Val { return ceilDiv(k.rows.Mul(heads), b.Int(appendVectors)) }
-	keysStart := blocks(k.heads).Named("keys_start")
-	valuesStart := keysStart.Add(blocks(k.kvHeads)).Named("values_start")
-	b.IfElse(b.BlockX().Lt(keysStart), func() {
-		b.Note("Queries.")
-		t := k.locate(b.BlockX(), b.Int(0), k.heads)
-		q := k.rotate(k.rope(t), k.KeyFormat).times(k.scale)
-		b.If(t.inRange, func() {
-			address := k.queries.At(t.index, 2*k.HeadDim).At(member(b), 2*plan.QuadChannels)
-			q.storeHalves(k.exact.keys.half(), address, inOrder)
-		})
-	}, func() {
-		b.IfElse(b.BlockX().Lt(valuesStart), func() {
-			b.Note("Keys.")
-			t := k.locate(b.BlockX().Sub(keysStart), k.heads, k.kvHeads)
-			k.write(t, k.rope(t), k.KeyFormat, k.exact.keys)
+		heads := k.kvHeads.Mul(group).Named("heads")
+		blocks := func(heads tile.Val) tile.Val { return ceilDiv(k.rows.Mul(heads), b.Int(appendVectors)) }
+		keysStart := blocks(heads).Named("keys_start")
+		valuesStart := keysStart.Add(blocks(k.kvHeads)).Named("values_start")
+		b.IfElse(b.BlockX().Lt(keysStart), func() {
+			b.Note("Queries.")
+			t := k.locate(b.BlockX(), sources[0], heads)
+			q := k.rotate(k.calibrate(k.rope(t), t.head.Div(group), false), a.KeyFormat)
+			b.If(t.inRange, func() { k.storeHalves(queries.At(t.index, 2*a.HeadDim), k.exact.keys.half(), times(q, scale)) })
 		}, func() {
-			b.Note("Values.")
-			t := k.locate(b.BlockX().Sub(valuesStart), k.heads.Add(k.kvHeads), k.kvHeads)
-			k.write(t, k.load(t), k.ValueFormat, k.exact.values)
+			b.IfElse(b.BlockX().Lt(valuesStart), func() {
+				b.Note("Keys.")
+				t := k.locate(b.BlockX().Sub(keysStart), sources[1], k.kvHeads)
+				k.write(t, k.calibrate(k.rope(t), t.head, true), a.KeyFormat, k.exact.keys.whole())
+			}, func() {
+				b.Note("Values.")
+				t := k.locate(b.BlockX().Sub(valuesStart), sources[2], k.kvHeads)
+				k.write(t, k.load(t.source), a.ValueFormat, k.exact.values.whole())
+			})
 		})
 	})
 }
@@ -77,43 +78,36 @@ type target struct {
 	index, head, position, page, source, inRange tile.Val
 }
 
-// locate finds the team's vector among those of heads from firstHead on. A team
-// past the end repeats the last, because every lane must join the shuffles.
-func (k *appender) locate(block, firstHead, heads tile.Val) target {
-	wanted, count := block.Mul(appendVectors).Add(team(k.b)), k.rows.Mul(heads)
+// locate finds the team's vector. A team past the end repeats the last, because
+// every lane must join the shuffles.
+func (k *appender) locate(block, source, heads tile.Val) target {
+	wanted, count := block.Mul(appendVectors).Add(k.index()), k.rows.Mul(heads)
 	index := wanted.Min(count.Sub(1)).Named("index")
 	row := index.Div(heads).Named("row")
 	head := index.Sub(row.Mul(heads)).Named("head")
 	place := k.places.At(row, 8).Load(0, 2)
-	inRow := firstHead.Add(head)
 	return target{
 		index: index, head: head, inRange: wanted.Lt(count),
 		position: place[0].Named("position"), page: place[1].Named("page"),
-		source: k.qkv.At(row.Mul(k.heads.Add(k.kvHeads.Mul(2))).Add(inRow), 4*k.HeadDim).Named("source"),
+		source: source.At(row, k.sourceRowBytes).At(head, 4*k.HeadDim).Named("source"),
 	}
-}
-
-func (k *appender) load(t target) vector {
-	return loadVector(t.source.At(member(k.b), 4*plan.QuadChannels), k.HeadDim)
 }
 
 // rope loads the vector, and turns each channel with the one half a head away.
-func (k *appender) rope(t target) vector {
-	b, span := k.b, k.HeadDim/2
-	x := k.load(t)
+func (k *appender) rope(t target) []tile.Val {
+	x, span := k.load(t.source), k.HeadDim/2
 	position := t.position.Apply(ir.IToF)
-	var turned vector
-	for patch := range x.patches() {
-		channel := member(b).Mul(plan.QuadChannels).Add(patch * plan.PatchChannels)
+	k.eachQuad(func(at, first int) {
+		channel := k.channel().Add(first)
 		partner := tile.Floats(t.source.At(channel.Add(span).Rem(k.HeadDim), 4).Load(0, 4))
 		frequency := tile.Floats(k.frequencies.At(channel.Rem(span), 4).Load(0, 4))
-		direction := channel.Lt(span).Select(b.Float(-1), 1)
-		for i, own := range x.quad(patch) {
+		direction := channel.Lt(span).Select(k.b.Float(-1), 1)
+		for i := range plan.QuadChannels {
 			angle := reduceAngle(position.Mul(frequency[i])).Named("angle")
-			turned = append(turned, own.Fma(angle.Apply(ir.Cos), partner[i].Mul(direction).Mul(angle.Apply(ir.Sin))))
+			x[at+i] = x[at+i].Fma(angle.Apply(ir.Cos), partner[i].Mul(direction).Mul(angle.Apply(ir.Sin)))
 		}
-	}
-	return turned
+	})
+	return x
 }
 
 // reduceAngle brings an angle near [-π, π], where the hardware's sine is accurate.
@@ -124,26 +118,57 @@ func reduceAngle(angle tile.Val) tile.Val {
 	return turns.Fma(coarse-2*math.Pi, turns.Fma(-coarse, angle))
 }
 
-func (k *appender) rotate(x vector, f *kernel.Format) vector {
+// calibrate applies a KV head's map, if there are maps, to a key or else a query.
+func (k *appender) calibrate(x []tile.Val, kvHead tile.Val, key bool) []tile.Val {
+	b, rowBytes := k.b, 4*k.HeadDim
+	y := b.Vars("x", x)
+	b.If(k.mapped.Ne(0), func() {
+		b.Note("Apply the calibrated map.")
+		rows, firstRow := k.maps.At(kvHead, (1+2*k.HeadDim)*rowBytes), 1+k.HeadDim
+		if key {
+			firstRow = 1
+			for i, mean := range k.load(rows) {
+				x[i] = x[i].Sub(mean)
+			}
+		}
+		k.store(k.scratch, x)
+		b.Barrier()
+		tile.Assign(y, k.zeros())
+		b.For("channel", 0, k.HeadDim, 4, func(channel tile.Val) {
+			for i, factor := range tile.Floats(k.scratch.At(channel, 4).Load(0, 4)) {
+				for c, entry := range k.load(rows.At(channel.Add(firstRow+i), rowBytes)) {
+					y[c].Set(factor.Fma(entry, y[c]))
+				}
+			}
+		})
+	})
+	return tile.Values(y)
+}
+
+func (k *appender) rotate(x []tile.Val, f *kernel.Format) []tile.Val {
 	if !f.Rotated() {
 		return x
 	}
 	k.b.Note("Rotate.")
-	return x.flip(k.b, f.Signs).mix(k.b)
+	return k.mix(k.flip(x, f.Signs))
 }
 
 // write stores the vector in its token's slot of an exact page.
-func (k *appender) write(t target, x vector, f *kernel.Format, s side) {
+func (k *appender) write(t target, x []tile.Val, f *kernel.Format, p *part) {
 	if f.Rotated() {
-		x = k.rotate(x.times(1/float64(k.HeadDim)), f)
+		x = k.rotate(times(x, 1/float64(k.HeadDim)), f)
 	}
-	offset := func(token, channel int) int { return plan.Locate(s.Side, kernel.Cell{Token: token, Channel: channel}) }
 	k.b.If(t.inRange.And(t.page.Ge(0)), func() {
-		byToken := spread(t.position, kernel.TileTokens, func(token int) int { return offset(token, 0) })
-		byMember := spread(member(k.b), teamLanes, func(m int) int { return offset(0, m*plan.QuadChannels) })
-		address := k.exact.ofHead(t.head, k.kvHeads).tile(t.page, t.position.Div(kernel.TileTokens))
-		x.storeHalves(s.half(), address.Offset(byToken.Add(byMember)).Named("slot"),
-			func(patch int) int { return offset(0, patch*plan.PatchChannels) })
+		address := k.exact.ofHead(t.head, k.kvHeads).tile(t.page, t.position.Div(kernel.TileTokens)).tile
+		k.eachQuad(func(at, channel int) {
+			offset := func(token, member int) int {
+				return plan.Locate(p.layout, kernel.Cell{Token: token, Channel: channel + member*plan.QuadChannels})
+			}
+			byToken := spread(t.position, kernel.TileTokens, func(token int) int { return offset(token, 0) })
+			byMember := spread(k.member(), k.lanes, func(member int) int { return offset(0, member) })
+			q := roundQuad(p.half, x[at:])
+			address.Offset(byToken.Add(byMember)).Named("slot").Store(offset(0, 0), q[:]...)
+		})
 	})
 }
 

@@ -14,9 +14,8 @@ import (
 
 // Build returns the kernels that a plan's entry names.
 func Build(a *plan.Attention) ([]*ir.Kernel, error) {
-	builders := []func(*plan.Attention) (*ir.Kernel, error){buildAppend, buildDecode, buildPrefill, buildMerge}
-	if a.Cold != nil {
-		builders = append(builders, buildEncode)
+	builders := []func(*plan.Attention) (*ir.Kernel, error){
+		buildAppend, buildEncode, buildRestore, buildDecode, buildPrefill, buildMerge,
 	}
 	var kernels []*ir.Kernel
 	for _, build := range builders {
@@ -41,6 +40,19 @@ func halfOf(code kernel.Code) tile.Half {
 }
 
 func exp2(x tile.Val) tile.Val { return x.Apply(ir.Exp2) }
+
+// capScores applies the soft cap, if there is one.
+func capScores(b *tile.Builder, softcap tile.Val, scores []tile.Val) []tile.Val {
+	vars := b.Vars("score", scores)
+	b.If(softcap.Gt(0), func() {
+		b.Note("Cap the scores: tanh x = 1 - 2 / (e^2x + 1).")
+		rate := softcap.Apply(ir.Rcp).Mul(2 * math.Log2E)
+		for _, score := range vars {
+			score.Set(exp2(score.Mul(rate)).Add(1).Apply(ir.Rcp).Fma(softcap.Mul(-2), softcap))
+		}
+	})
+	return tile.Values(vars)
+}
 
 func ceilDiv(x, y tile.Val) tile.Val { return x.Add(y).Sub(1).Div(y) }
 
@@ -80,4 +92,8 @@ func kvHeadsParam(b *tile.Builder) tile.Val {
 
 func groupParam(b *tile.Builder) tile.Val {
 	return b.Param("group", ir.I32, "is the number of query heads for each KV head.")
+}
+
+func softcapParam(b *tile.Builder) tile.Val {
+	return b.Param("softcap", ir.F32, "bounds the scores, in their units of log 2; zero for no bound.")
 }

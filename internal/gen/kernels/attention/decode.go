@@ -31,7 +31,7 @@ type decoder struct {
 	*plan.Attention
 	queries, tables, segments tile.Val
 	results                   partials
-	heads, group              tile.Val
+	heads, group, softcap     tile.Val
 	// The warp serves the query heads of kvHead from firstHead of the group on.
 	kvHead, firstHead tile.Val
 	exact, cold       headPages
@@ -39,7 +39,7 @@ type decoder struct {
 
 // headSet is the running softmax of plan.SetHeads query heads.
 type headSet struct {
-	query        []tile.B           // by patch of channels
+	query        []tile.Val         // a word for every 16 channels
 	output       []tile.Accumulator // by patch of channels
 	maximum, sum *tile.Var
 }
@@ -56,15 +56,16 @@ func buildDecode(a *plan.Attention) (*ir.Kernel, error) {
 		Constants: map[string]int{"warp_heads": warpHeads},
 	}, func(b *tile.Builder) {
 		d := &decoder{b: b, Attention: a, queries: queriesParam(b)}
-		exact, cold := poolParams(b, a, "exact", &a.Exact), poolParams(b, a, "cold", a.Cold)
-		d.tables = b.Param("tables", ir.Ptr, "is an i32 list of pages. Segments count its tiles from the start.")
+		exact, cold := exactParams(b, a), coldParams(b, a)
+		d.tables = b.Param("tables", ir.Ptr, "is an i32 list of pages. Segments count its tokens from the start.")
 		d.segments = b.Param("segments", ir.Ptr,
-			"is i32 [segment][8]: row, slot, first and end cold tile, first and end exact tile, tokens in the last exact tile.")
+			"is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end with a tile.")
 		shares := b.Param("shares", ir.Ptr, "is i32 [worker][2]: its first and end segment.")
 		d.results = partialParams(b)
 		workers := b.Param("workers", ir.I32, "is the number of workers.")
 		kvHeads := kvHeadsParam(b)
 		d.group = groupParam(b)
+		d.softcap = softcapParam(b)
 		d.heads = kvHeads.Mul(d.group).Named("heads")
 
 		headWarps := ceilDiv(d.group, b.Int(warpHeads)).Named("head_warps")
@@ -74,23 +75,21 @@ func buildDecode(a *plan.Attention) (*ir.Kernel, error) {
 		d.firstHead = warp.Rem(headWarps).Mul(warpHeads).Named("first_head")
 		share := shares.At(worker.Min(workers.Sub(1)), 8).Load(0, 2)
 
-		stageLookups(b, a, cold, warps*ir.WarpLanes)
+		stageLookups(b, cold, warps*ir.WarpLanes)
 		d.exact, d.cold = exact.ofHead(d.kvHead, kvHeads), cold.ofHead(d.kvHead, kvHeads)
 		b.For("segment", share[0], worker.Lt(workers).Select(share[1], 0), 1, d.attendSegment)
 	})
 }
 
 func (d *decoder) attendSegment(index tile.Val) {
-	s := record(d.segments, index, "row", "slot", "cold_first", "cold_end", "exact_first", "exact_end", "last_tokens")
-	row, slot, lastTokens := s[0], s[1], s[6]
+	s := record(d.segments, index, "row", "slot", "cold_first", "cold_end", "exact_first", "exact_end")
+	row, slot := s[0], s[1]
 	sets := make([]*headSet, d.Launch.HeadSets)
 	for i := range sets {
 		sets[i] = d.startSet(i, row)
 	}
-	if d.Cold != nil {
-		d.attendRun(sets, d.cold, s[2], s[3], nil)
-	}
-	d.attendRun(sets, d.exact, s[4], s[5], &lastTokens)
+	d.attendRun(sets, d.cold, s[2], s[3])
+	d.attendRun(sets, d.exact, s[4], s[5])
 	for i, set := range sets {
 		d.finishSet(i, set, slot)
 	}
@@ -103,7 +102,7 @@ func (d *decoder) head(set int, h tile.Val) (index, exists tile.Val) {
 }
 
 func (d *decoder) startSet(i int, row tile.Val) *headSet {
-	b, patches := d.b, d.HeadDim/plan.PatchChannels
+	b, patches := d.b, (d.HeadDim-1)/plan.PatchChannels+1
 	set := &headSet{
 		output:  b.Accumulators(fmt.Sprintf("out%d_", i), patches),
 		maximum: b.Var("maximum", b.Float(lowest)),
@@ -111,86 +110,88 @@ func (d *decoder) startSet(i int, row tile.Val) *headSet {
 	}
 	b.Note("Column g of the query is head g/2, channel pairs of parity g%%2.")
 	head, _ := d.head(i, b.Group().Div(2))
-	keys := d.exact.keys
-	address := d.queries.At(row.Mul(d.heads).Add(head), 2*d.HeadDim).
-		At(keys.channel(0).Add(b.Group().Rem(2).Mul(2)), 2).Named("query")
-	for patch := range patches {
-		operand := tile.B{Type: keys.half()}
-		for w := range operand.Words {
-			operand.Words[w] = address.Load(2*keys.Quads[2*patch+w].Channel, 1)[0].Named("q%d", 2*patch+w)
-		}
-		set.query = append(set.query, operand)
+	_, channel := d.exact.keys.whole().shift(0)
+	address := d.queries.At(row.Mul(d.heads).Add(head), 2*d.HeadDim).At(channel.Add(b.Group().Rem(2).Mul(2)), 2).Named("query")
+	for first := 0; first < d.HeadDim; first += kernel.BlockChannels {
+		set.query = append(set.query, address.Load(2*first, 1)[0])
 	}
+	tile.Named("q", set.query)
 	return set
 }
 
-// attendRun folds tiles first to end-1 into the sets. A side's registers are
-// reloaded for the next tile as soon as they are spent, which keeps enough bytes
-// in flight: prefetching into L2 as well is slower. lastTokens is nil when every
-// tile is full.
-func (d *decoder) attendRun(sets []*headSet, pages headPages, first, end tile.Val, lastTokens *tile.Val) {
-	b := d.b
+// attendRun folds the tokens from first to end-1 into the sets.
+func (d *decoder) attendRun(sets []*headSet, pages headPages, first, end tile.Val) {
+	b, exact, values := d.b, pages.pool == d.exact.pool, pages.values.whole()
 	b.If(first.Lt(end), func() {
 		b.Note("The %s tiles.", pages.name)
-		start := pages.find(d.tables, first).Named("start")
-		keys, values := b.Vars("keys", pages.keys.load(start)), b.Vars("values", pages.values.load(start))
-		last := end.Sub(1).Named("last")
-		b.For("tile", first, end, 1, func(i tile.Val) {
-			more := i.Lt(last).Named("more")
-			next := pages.find(d.tables, i.Add(1).Min(last)).Named("next")
+		var queries []query
+		var offsets [][]*tile.Var // by set and span: the weighted sum of the values' offsets
+		for _, set := range sets {
+			queries = append(queries, newQuery(set.query, pages.keys.parts))
+			offsets = append(offsets, b.Vars("offsets", slices.Repeat([]tile.Val{b.Float(0)}, values.spans())))
+		}
+		d.eachTile(pages, first.Div(kernel.TileTokens), end.Sub(1).Div(kernel.TileTokens), func(i tile.Val, take func(*side) []tile.Val, spent func(*side)) {
+			b.Note("Scores: keys times queries.")
+			scores := pages.keys.score(queries, take(pages.keys))
+			spent(pages.keys)
+			start := i.Mul(kernel.TileTokens)
+			d.capAndMask(scores, first.Sub(start), end.Sub(start), exact)
+			d.raiseMaximum(sets, offsets, scores)
 
-			scores := d.score(sets, pages.keys, tile.Values(keys))
-			b.If(more, func() { tile.Assign(keys, pages.keys.load(next)) })
-			packed := tile.Values(values)
-			if lastTokens != nil {
-				tokens := more.Select(b.Int(kernel.TileTokens), *lastTokens).Named("tokens")
-				d.maskFrom(tokens, scores)
-				packed = pages.values.clearFrom(tokens, packed)
+			packed := take(pages.values)
+			if exact {
+				packed = pages.values.clearFrom(end.Sub(start), packed)
 			}
-			d.raiseMaximum(sets, scores)
-			d.accumulate(sets, scores, pages.values, packed)
-			b.If(more, func() { tile.Assign(values, pages.values.load(next)) })
+			d.accumulate(sets, offsets, scores, values, packed)
+			spent(pages.values)
+		})
+		if values.Code == kernel.Affine {
+			d.addOffsets(sets, offsets, values)
+		}
+	})
+}
+
+// eachTile loops over tiles first to last. If there is room, a side's registers are
+// reloaded for the next tile as soon as they are spent, which keeps enough bytes
+// in flight: prefetching into L2 as well is slower.
+func (d *decoder) eachTile(pages headPages, first, last tile.Val, body func(i tile.Val, take func(*side) []tile.Val, spent func(*side))) {
+	b := d.b
+	last.Named("last")
+	if pages.keys.words+pages.values.words > d.Launch.AheadWords {
+		b.For("tile", first, last.Add(1), 1, func(i tile.Val) {
+			at := pages.find(d.tables, i)
+			body(i, func(s *side) []tile.Val { return s.load(at) }, func(*side) {})
+		})
+		return
+	}
+	start := pages.find(d.tables, first)
+	held := map[*side][]*tile.Var{}
+	for _, s := range []*side{pages.keys, pages.values} {
+		held[s] = b.Vars(s.name+"s", s.load(start))
+	}
+	b.For("tile", first, last.Add(1), 1, func(i tile.Val) {
+		more, next := i.Lt(last).Named("more"), pages.find(d.tables, i.Add(1).Min(last))
+		body(i, func(s *side) []tile.Val { return tile.Values(held[s]) }, func(s *side) {
+			b.If(more, func() { tile.Assign(held[s], s.load(next)) })
 		})
 	})
 }
 
-// eachPatch expands a side patch by patch. half is 0 for tokens 0 to 7, and 1 for the rest.
-func eachPatch(s side, packed []tile.Val, use func(half, channels int, operand tile.A)) {
-	for i := 0; i < len(s.Quads); i += 2 {
-		x, y := s.expand(packed, i), s.expand(packed, i+1)
-		use(s.Quads[i].Token/plan.PatchTokens, s.Quads[i].Channel/plan.PatchChannels,
-			tile.A{Type: s.half(), Words: [4]tile.Val{x[0], x[1], y[0], y[1]}})
-	}
-}
-
-// score returns, for each set, the scores of tokens g and g+8 for head t.
-func (d *decoder) score(sets []*headSet, keys side, packed []tile.Val) [][2]tile.Val {
-	d.b.Note("Scores: keys times queries.")
-	products := slices.Repeat([][2]tile.C{{d.b.Zero(), d.b.Zero()}}, len(sets))
-	eachPatch(keys, packed, func(half, channels int, operand tile.A) {
-		for i, set := range sets {
-			products[i][half] = tile.Mma(operand, set.query[channels], products[i][half])
-		}
-	})
-	scores := make([][2]tile.Val, len(sets))
-	for i := range sets {
-		for half, scale := range keys.scales(packed) {
-			c := products[i][half]
-			scores[i][half] = c[0].Add(c[3]).Mul(scale).Named("score")
-		}
-	}
-	return scores
-}
-
-func (d *decoder) maskFrom(tokens tile.Val, scores [][2]tile.Val) {
+// capAndMask hides the tile's tokens before first and, if it can be cut short, from end on.
+func (d *decoder) capAndMask(scores []pairScores, first, end tile.Val, short bool) {
 	for i := range scores {
-		for half, score := range scores[i] {
-			scores[i][half] = d.b.Group().Add(half*plan.PatchTokens).Lt(tokens).Select(score, math.Inf(-1))
+		for half, score := range capScores(d.b, d.softcap, scores[i][:]) {
+			token := d.b.Group().Add(half * plan.PatchTokens)
+			seen := token.Ge(first)
+			if short {
+				seen = seen.And(token.Lt(end))
+			}
+			scores[i][half] = seen.Select(score, math.Inf(-1)).Named("seen")
 		}
 	}
 }
 
-func (d *decoder) raiseMaximum(sets []*headSet, scores [][2]tile.Val) {
+func (d *decoder) raiseMaximum(sets []*headSet, offsets [][]*tile.Var, scores []pairScores) {
 	d.b.Note("Rescale only when a score leaves the maximum far behind.")
 	for i, set := range sets {
 		highest := scores[i][0].Max(scores[i][1]).Named("highest")
@@ -198,38 +199,69 @@ func (d *decoder) raiseMaximum(sets []*headSet, scores [][2]tile.Val) {
 			raised := highest.Highest(tile.AcrossGroups).Max(set.maximum).Named("raised")
 			factor := exp2(set.maximum.Sub(raised)).Named("factor")
 			set.maximum.Set(raised)
-			scaleAll(append(slices.Concat(set.output...), set.sum), factor)
+			scaleAll(slices.Concat(slices.Concat(set.output...), offsets[i], []*tile.Var{set.sum}), factor)
 		})
 	}
 }
 
-func (d *decoder) accumulate(sets []*headSet, scores [][2]tile.Val, values side, packed []tile.Val) {
+// accumulate multiplies levels alone: scales go into the weights, and offsets into sums of their own.
+func (d *decoder) accumulate(sets []*headSet, offsetSums [][]*tile.Var, scores []pairScores, values *part, packed []tile.Val) {
 	d.b.Note("Outputs: values times weights.")
-	weights := make([][2]tile.B, len(sets))
+	operands := make([][][2]tile.B, len(sets)) // by set, span and half
 	for i, set := range sets {
-		var p [2]tile.Val
-		for half, scale := range values.scales(packed) {
-			weight := exp2(scores[i][half].Sub(set.maximum)).Named("weight")
-			set.sum.Set(set.sum.Add(weight))
-			p[half] = weight.Mul(scale)
+		var weights [2]tile.Val
+		for half, score := range scores[i] {
+			weights[half] = exp2(score.Sub(set.maximum)).Named("weight")
+			set.sum.Set(set.sum.Add(weights[half]))
 		}
-		weights[i] = d.weightOperands(values, values.half().Pack(p[0], p[1]))
+		for span, sum := range offsetSums[i] {
+			scaled := weights
+			scales, offsets := values.scaling(packed, span)
+			for half, scale := range scales {
+				scaled[half] = weights[half].Mul(scale)
+			}
+			for half, offset := range offsets {
+				sum.Set(weights[half].Fma(offset, sum))
+			}
+			operands[i] = append(operands[i], d.weightOperands(values, values.half.Pack(scaled[0], scaled[1])))
+		}
 	}
-	eachPatch(values, packed, func(half, channels int, operand tile.A) {
+	values.eachPatch(packed, func(half, channel int, operand tile.A) {
 		for i, set := range sets {
-			set.output[channels].AddProduct(operand, weights[i][half])
+			set.output[channel/plan.PatchChannels].AddProduct(operand, operands[i][values.span(channel)][half])
 		}
 	})
 }
 
+// foldedPatch reports whether an output patch has its two halves of the tokens in different groups.
+func (d *decoder) foldedPatch(patch int) bool { return (patch+1)*plan.PatchChannels > d.HeadDim }
+
+func (d *decoder) addOffsets(sets []*headSet, offsetSums [][]*tile.Var, values *part) {
+	for i, set := range sets {
+		var totals []tile.Val
+		for _, sum := range offsetSums[i] {
+			totals = append(totals, sum.Sum(tile.AcrossGroups))
+		}
+		for patch, acc := range set.output {
+			total := totals[values.span(patch*plan.PatchChannels)]
+			if d.foldedPatch(patch) {
+				total = values.inFirstFold().Select(total, 0)
+			}
+			for _, out := range acc {
+				out.Set(out.Add(total))
+			}
+		}
+	}
+}
+
 // weightOperands turns a word with the weights of tokens g and g+8 for head t into
 // the right operands of the tile's two halves.
-func (d *decoder) weightOperands(values side, word tile.Val) [2]tile.B {
+func (d *decoder) weightOperands(values *part, word tile.Val) [2]tile.B {
 	g := d.b.Group()
 	even := g.Rem(2).Eq(0)
-	operands := [2]tile.B{{Type: values.half()}, {Type: values.half()}}
+	operands := [2]tile.B{{Type: values.half}, {Type: values.half}}
 	for w := range 2 {
-		both := word.Shuffle(values.token(w).Mul(4).Add(g.Div(2)))
+		both := word.Shuffle(d.b.InGroup().Mul(2).Add(w).Mul(4).Add(g.Div(2)))
 		// Byte 4 is zero, so these give (p, 0) in even columns and (0, p) in odd ones.
 		operands[0].Words[w] = both.Prmt(0, even.Select(d.b.Int(0x4410), 0x1044))
 		operands[1].Words[w] = both.Prmt(0, even.Select(d.b.Int(0x4432), 0x3244))
@@ -241,12 +273,22 @@ func (d *decoder) finishSet(i int, set *headSet, slot tile.Val) {
 	b := d.b
 	b.Note("Leave the partial result.")
 	sum := set.sum.Sum(tile.AcrossGroups)
+	if last := len(set.output) - 1; d.foldedPatch(last) {
+		for _, out := range set.output[last] {
+			out.Set(out.Add(out.ShuffleXor(ir.WarpLanes / 2)))
+		}
+	}
 	head, exists := d.head(i, b.InGroup())
 	b.If(exists, func() {
 		result := slot.Mul(d.heads).Add(head).Named("result")
-		address := d.results.outputs.At(result, 4*d.HeadDim).At(d.exact.values.channel(0), 4)
+		address := d.results.outputs.At(result, 4*d.HeadDim).At(b.Group(), 4*plan.QuadChannels)
 		for patch, acc := range set.output {
-			address.Store(4*patch*plan.PatchChannels, tile.Values(acc)...)
+			store := func() { address.Store(4*patch*plan.PatchChannels, tile.Values(acc)...) }
+			if d.foldedPatch(patch) {
+				b.If(d.exact.values.whole().inFirstFold(), store)
+			} else {
+				store()
+			}
 		}
 		b.If(b.Group().Eq(0), func() { d.results.stats.At(result, 8).Store(0, set.maximum.Val, sum) })
 	})

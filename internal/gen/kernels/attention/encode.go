@@ -1,168 +1,113 @@
 package attention
 
 import (
-	"math"
-	"slices"
-
 	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-const (
-	encodeWarps = 4
-	// searchWidth is how many vectors of a lane share one pass over a codebook.
-	searchWidth = 16
-)
+const jobWarps = 4
 
-// scaleRule makes a token's scale from ⟨y,y⟩, ⟨y,ŷ⟩ and ⟨ŷ,ŷ⟩.
-type scaleRule func(own, cross, coded tile.Val) (numerator, denominator tile.Val)
-
-func unbiased(own, cross, _ tile.Val) (numerator, denominator tile.Val)     { return own, cross }
-func leastError(_, cross, coded tile.Val) (numerator, denominator tile.Val) { return cross, coded }
+// job is a warp's share of one side of one KV head's page, in both its forms.
+type job struct {
+	b           *tile.Builder
+	exact, cold *side
+	// coldPage is the address of the cold page.
+	coldPage tile.Val
+	// eachTile runs its argument for the warp's tiles.
+	eachTile func(func(exact, cold place))
+}
 
 func buildEncode(a *plan.Attention) (*ir.Kernel, error) {
+	return buildJobs(a, a.Encode, "encode", "Encodes full exact pages into cold pages.", func(*tile.Builder, *pool) {}, job.encode)
+}
+
+func buildRestore(a *plan.Attention) (*ir.Kernel, error) {
+	stage := func(b *tile.Builder, cold *pool) { stageLookups(b, cold, jobWarps*ir.WarpLanes) }
+	return buildJobs(a, a.Restore, "restore", "Expands cold pages into exact pages, for a later tier to encode.", stage, job.restore)
+}
+
+func buildJobs(a *plan.Attention, name, family, doc string, prepare func(*tile.Builder, *pool), run func(job)) (*ir.Kernel, error) {
+	pageWarps := a.Launch.PageWarps
 	return tile.Build(ir.Kernel{
-		Name:   a.Encode,
-		Family: "encode",
-		Doc: "Encodes full exact pages into cold pages. A warp takes one tile of one KV head. " +
-			"The grid is (tiles / block_tiles, 2 for keys and values, layers).",
-		Threads:   encodeWarps * ir.WarpLanes,
-		Constants: map[string]int{"block_tiles": encodeWarps},
+		Name:   name,
+		Family: family,
+		Doc: doc + " One KV head's page takes page_warps warps, and a block has block_warps. " +
+			"The grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).",
+		Threads:   jobWarps * ir.WarpLanes,
+		Constants: map[string]int{"block_warps": jobWarps, "page_warps": pageWarps},
 	}, func(b *tile.Builder) {
-		exact, cold := poolParams(b, a, "exact", &a.Exact), poolParams(b, a, "cold", a.Cold)
+		exact, cold := exactParams(b, a), coldParams(b, a)
 		for _, p := range []*pool{exact, cold} {
 			layerBytes := b.Param(p.name+"_layer_bytes", ir.I64, "is the distance between layers of "+p.name+" pages.")
 			p.base = p.base.Offset(b.BlockZ().Apply(ir.Widen).Mul(layerBytes))
 		}
-		jobs := b.Param("jobs", ir.Ptr, "is i32 [job][2]: an exact page, and the cold page that it becomes.")
+		jobs := b.Param("jobs", ir.Ptr, "is i32 [job][2]: an exact page and a cold page.")
 		count := b.Param("job_count", ir.I32, "is the number of jobs.")
 		kvHeads := kvHeadsParam(b)
+		prepare(b, cold)
 
-		unit := b.BlockX().Mul(encodeWarps).Add(b.Warp()).Named("unit")
+		unit := b.BlockX().Mul(jobWarps).Add(b.Warp()).Named("unit")
 		index, kvHead := unit.Div(kvHeads).Named("index"), unit.Rem(kvHeads).Named("kv_head")
-		job := index.Div(exact.pageTiles).Named("job")
-		b.If(job.Lt(count), func() {
-			pages := jobs.At(job, 8).Load(0, 2)
-			source := exact.ofHead(kvHead, kvHeads).tile(pages[0], index).Named("source")
-			target := cold.ofHead(kvHead, kvHeads).tile(pages[1], index).Named("target")
+		b.If(index.Div(pageWarps).Lt(count), func() {
+			pages := jobs.At(index.Div(pageWarps), 8).Load(0, 2)
+			exactPages, coldPages := exact.ofHead(kvHead, kvHeads), cold.ofHead(kvHead, kvHeads)
+			eachTile := func(visit func(exact, cold place)) {
+				at := func(i tile.Val) { visit(exactPages.tile(pages[0], i), coldPages.tile(pages[1], i)) }
+				if pageWarps == exact.pageTiles {
+					at(index)
+				} else {
+					b.For("tile", 0, exact.pageTiles, 1, at)
+				}
+			}
+			coldPage := coldPages.tile(pages[1], index).page
 			b.IfElse(b.BlockY().Eq(0), func() {
-				b.Note("Keys, scaled so that inner products are unbiased.")
-				cold.keys.store(target, cold.keys.pack(exact.keys.load(source), a.KeyFormat, unbiased))
+				b.Note("Keys.")
+				run(job{b, exact.keys, cold.keys, coldPage, eachTile})
 			}, func() {
-				b.Note("Values, scaled for the least error.")
-				cold.values.store(target, cold.values.pack(exact.values.load(source), a.ValueFormat, leastError))
+				b.Note("Values.")
+				run(job{b, exact.values, cold.values, coldPage, eachTile})
 			})
 		})
 	})
 }
 
-// pack turns a lane's share of an exact tile into its share of this side. The
-// two are dealt out alike.
-func (s side) pack(exact []tile.Val, f *kernel.Format, rule scaleRule) []tile.Val {
-	if !s.scaled() {
-		return exact
-	}
-	var y []tile.Val
-	for _, word := range exact {
-		low, high := halfOf(f.ExactCode()).Unpack(word)
-		y = append(y, low, high)
-	}
-	own := s.dots("energy", y, y)
-	normalised := make([]tile.Val, len(y))
-	for i := range y {
-		energy := own[s.Quads[i/plan.QuadChannels].Token]
-		inverseRMS := energy.Gt(0).Select(energy.Div(2*len(y)).Apply(ir.Rsqrt), 0)
-		normalised[i] = y[i].Mul(inverseRMS.Named("inverse_rms"))
-	}
-
-	entries := s.b.Table(s.name+"_entries", floatBits(f.Entries))
-	var codes, coded []tile.Val
-	for vectors := range slices.Chunk(normalised, searchWidth*f.Dims) {
-		codes = append(codes, nearest(s.b, entries, f, vectors)...)
-	}
-	for _, code := range codes {
-		coded = append(coded, loadEntry(entries, code, f.Dims)...)
-	}
-
-	cross, energy := s.dots("cross", y, coded), s.dots("coded_energy", coded, coded)
-	scales := s.scaleWord(func(token int) tile.Val {
-		numerator, denominator := rule(own[token], cross[token], energy[token])
-		return denominator.Gt(0).Select(numerator.Div(denominator), 0)
+func (j job) restore() {
+	j.eachTile(func(exact, cold place) {
+		j.exact.whole().storeSheet(exact.tile, j.cold.expand(j.cold.load(cold), j.exact.half()))
 	})
-	return append(packBits(s.b, codes, f.IndexBits()), scales)
 }
 
-// dots returns ⟨x,y⟩ over whole tokens, keyed by the Token of the lane's quads.
-func (s side) dots(name string, x, y []tile.Val) map[int]tile.Val {
-	sums := map[int]tile.Val{}
-	var tokens []int
-	for i := range x {
-		token := s.Quads[i/plan.QuadChannels].Token
-		if sum, started := sums[token]; started {
-			sums[token] = x[i].Fma(y[i], sum)
-		} else {
-			sums[token], tokens = x[i].Mul(y[i]), append(tokens, token)
+// encode fits what belongs to the whole page, then packs tile by tile. An exact tile
+// and a cold one are dealt out alike, so each lane packs what it loaded.
+func (j job) encode() {
+	var basis []sheet
+	read := func(at place) sheet {
+		numbers := j.exact.expand(j.exact.load(at), j.exact.half())
+		if basis != nil {
+			return project(j.b, numbers, basis, j.cold.headDim)
+		}
+		return numbers
+	}
+	eachSheet := func(visit func(sheet)) { j.eachTile(func(exact, _ place) { visit(read(exact)) }) }
+
+	if j.cold.basis != nil {
+		basis = fitBasis(j.b, len(j.cold.basis), j.cold.headDim, eachSheet)
+		for i, p := range j.cold.basis {
+			p.storeSheet(j.coldPage, basis[i])
 		}
 	}
-	sameToken := tile.AcrossGroups
-	if s.PerThread.Token == 0 {
-		sameToken = tile.WithinGroup
-	}
-	for _, token := range tokens {
-		sums[token] = sums[token].Sum(sameToken).Named("%s%d", name, token)
-	}
-	return sums
-}
-
-// scaleWord gathers the scales of tokens g and g+8 from the lanes that hold them.
-func (s side) scaleWord(scale func(token int) tile.Val) tile.Val {
-	pair := func(token int) tile.Val { return tile.BF16.Pack(scale(token), scale(token+plan.PatchTokens)) }
-	if s.PerThread.Token == 0 {
-		return pair(0)
-	}
-	g := s.b.Group()
-	holder := g.Div(s.PerThread.Token)
-	word := pair(0).Shuffle(holder)
-	for token := 1; token < s.PerThread.Token; token++ {
-		word = g.Rem(s.PerThread.Token).Eq(token).Select(pair(token).Shuffle(holder), word)
-	}
-	return word
-}
-
-// nearest returns the index of the entry nearest to each run of f.Dims values.
-func nearest(b *tile.Builder, entries tile.Val, f *kernel.Format, x []tile.Val) []tile.Val {
-	count := len(x) / f.Dims
-	best := b.Vars("best", slices.Repeat([]tile.Val{b.Float(lowest)}, count))
-	codes := b.Vars("code", slices.Repeat([]tile.Val{b.Int(0)}, count))
-	b.Note("The nearest entry c has the highest x.c - c.c/2.")
-	b.For("entry", 0, 1<<f.IndexBits(), 1, func(entry tile.Val) {
-		c := tile.Named("c", loadEntry(entries, entry, f.Dims))
-		bias := b.Float(0)
-		for _, value := range c {
-			bias = value.Mul(-0.5).Fma(value, bias)
+	tables := make([]tile.Val, len(j.cold.parts))
+	for i, p := range j.cold.parts {
+		if p.Code == kernel.Table {
+			tables[i] = p.fitTable(j.coldPage, eachSheet)
 		}
-		for i := range count {
-			score := bias.Named("bias")
-			for d, value := range c {
-				score = x[i*f.Dims+d].Fma(value, score)
-			}
-			codes[i].Set(score.Gt(best[i]).Select(entry, codes[i]))
-			best[i].Set(best[i].Max(score))
+	}
+	j.eachTile(func(exact, cold place) {
+		numbers := read(exact)
+		for i, p := range j.cold.parts {
+			p.pack(cold.tile, numbers, tables[i])
 		}
 	})
-	return tile.Values(codes)
-}
-
-func loadEntry(entries, index tile.Val, dims int) []tile.Val {
-	return tile.Floats(entries.At(index, 4*dims).Load(0, dims))
-}
-
-func floatBits(values []float32) []uint32 {
-	words := make([]uint32, len(values))
-	for i, v := range values {
-		words[i] = math.Float32bits(v)
-	}
-	return words
 }

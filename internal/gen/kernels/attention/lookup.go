@@ -1,52 +1,56 @@
 package attention
 
 import (
+	"slices"
+
 	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/ir/tile"
 )
 
-// The lookup tables share one array with a row for each index: the key entry
-// repeated across all 32 banks, then the value entry likewise. Each lane reads
-// its own copy, so no lookup conflicts, and with 256-byte rows one prmt turns a
-// byte of codes into an address.
+// Two lookup tables share an array with a row for each index: one's entry repeated
+// across all 32 banks, then the other's likewise. Each lane reads its own copy, so
+// no lookup conflicts, and with 256-byte rows one prmt turns a byte of codes into
+// an address.
 const (
 	lookupRowShift  = 8
 	lookupRowBytes  = 1 << lookupRowShift
 	lookupSideBytes = lookupRowBytes / 2
 )
 
-// sharedLookup is a side's table in shared memory.
+// sharedLookup is a part's table in shared memory.
 type sharedLookup struct {
 	*plan.Lookup
 	offset int
-	// column is the offset of the lane's copy within the side's half of a row.
+	// column is the offset of the lane's copy within the table's half of a row.
 	column tile.Val
 }
 
-// stageLookups fills the tables of the cold pool's sides, if it has any.
-func stageLookups(b *tile.Builder, a *plan.Attention, cold *pool, threads int) {
-	if cold.layout == nil {
-		return
-	}
-	lookups := []*plan.Lookup{a.KeyLookup, a.ValueLookup}
-	rows := 0
-	for _, l := range lookups {
-		if l != nil {
-			rows = max(rows, len(l.Entries))
+// stageLookups puts the tables of the cold pool's parts, if they have any, in shared memory.
+func stageLookups(b *tile.Builder, cold *pool, threads int) {
+	var lookups []*sharedLookup
+	for _, p := range slices.Concat(cold.keys.parts, cold.values.parts) {
+		if l := plan.LookupOf(p.Coding, p.keys); l != nil {
+			p.lookup = &sharedLookup{Lookup: l, column: b.Lane().Mul(4 * len(l.Entries[0])).Rem(lookupSideBytes).Named("column")}
+			lookups = append(lookups, p.lookup)
 		}
 	}
+	for pair := range slices.Chunk(lookups, 2) {
+		stagePair(b, pair, threads)
+	}
+	if len(lookups) > 0 {
+		b.Barrier()
+	}
+}
+
+func stagePair(b *tile.Builder, pair []*sharedLookup, threads int) {
+	rows := max(len(pair[0].Entries), len(pair[len(pair)-1].Entries))
 	offset := b.Shared(rows * lookupRowBytes)
-	words := make([]uint32, rows*4) // [row][side][2]
-	for i, s := range []*side{&cold.keys, &cold.values} {
-		l := lookups[i]
-		if l == nil {
-			continue
-		}
+	words := make([]uint32, rows*4) // [row][table][2]
+	for i, l := range pair {
+		l.offset = offset + i*lookupSideBytes
 		for row, entry := range l.Entries {
 			words[row*4+i*2], words[row*4+i*2+1] = entry[0], entry[len(entry)-1]
 		}
-		column := b.Lane().Mul(4 * len(l.Entries[0])).Rem(lookupSideBytes).Named("column")
-		s.lookup = &sharedLookup{Lookup: l, offset: offset + i*lookupSideBytes, column: column}
 	}
 
 	b.Note("Copy each codebook entry into every bank of shared memory.")
@@ -69,7 +73,6 @@ func stageLookups(b *tile.Builder, a *plan.Attention, cold *pool, threads int) {
 			store()
 		}
 	}
-	b.Barrier()
 }
 
 // read returns the entry whose index starts at that bit of the packed words.

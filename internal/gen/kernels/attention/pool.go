@@ -9,26 +9,31 @@ import (
 
 // pool is one layer's pages of one layout: [page][KV head].
 type pool struct {
-	name            string
-	base, pageBytes tile.Val
-	// layout is nil for the cold pool of an exact cache.
-	layout       *kernel.Page
-	pageTiles    int
-	keys, values side
+	name                 string
+	base, pageBytes      tile.Val
+	pageTiles, tileBytes int
+	keys, values         *side
 }
 
-func poolParams(b *tile.Builder, a *plan.Attention, name string, layout *kernel.Page) *pool {
+func exactParams(b *tile.Builder, a *plan.Attention) *pool {
+	return poolParams(b, a, "exact", &a.Exact, plan.Float(a.KeyFormat.ExactCode()), plan.Float(a.ValueFormat.ExactCode()))
+}
+
+func coldParams(b *tile.Builder, a *plan.Attention) *pool {
+	return poolParams(b, a, "cold", &a.Cold, a.KeyFormat, a.ValueFormat)
+}
+
+func poolParams(b *tile.Builder, a *plan.Attention, name string, layout *kernel.Page, keys, values *kernel.Format) *pool {
 	p := &pool{
 		name:      name,
 		base:      b.Param(name, ir.Ptr, "is the layer's "+name+" pages: [page][KV head]."),
 		pageBytes: b.Param(name+"_page_bytes", ir.I32, "is the size of one KV head's "+name+" page, padding included."),
-		layout:    layout,
 		pageTiles: a.PageTokens / kernel.TileTokens,
+		tileBytes: layout.TileBytes,
+		keys:      newSide(b, true, a.HeadDim, keys, layout.Keys),
+		values:    newSide(b, false, a.HeadDim, values, layout.Values),
 	}
-	if layout != nil {
-		p.keys = side{Side: &layout.Keys, b: b, name: "key"}
-		p.values = side{Side: &layout.Values, b: b, name: "value"}
-	}
+	p.keys.addBasis(layout.Basis)
 	return p
 }
 
@@ -46,13 +51,16 @@ func (p *pool) ofHead(kvHead, kvHeads tile.Val) headPages {
 	}
 }
 
-// page looks up the page that holds tile index of a page table.
-func (h headPages) page(table, index tile.Val) tile.Val { return table.Word(index.Div(h.pageTiles)) }
+// place is the address of a tile, and that of its page.
+type place struct{ page, tile tile.Val }
 
-// tile returns the address of tile index, given its page.
-func (h headPages) tile(page, index tile.Val) tile.Val {
-	return h.first.At(page, h.stride).At(index.Rem(h.pageTiles), h.layout.TileBytes)
+// tile returns the place of a sequence's tile index, given its page.
+func (h headPages) tile(page, index tile.Val) place {
+	start := h.first.At(page, h.stride).Named("page")
+	return place{page: start, tile: start.At(index.Rem(h.pageTiles), h.tileBytes)}
 }
 
-// find returns the address of tile index of a page table.
-func (h headPages) find(table, index tile.Val) tile.Val { return h.tile(h.page(table, index), index) }
+// find returns the place of tile index of a page table.
+func (h headPages) find(table, index tile.Val) place {
+	return h.tile(table.Word(index.Div(h.pageTiles)), index)
+}

@@ -2,6 +2,7 @@ package attention
 
 import (
 	"math"
+	"slices"
 
 	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/ir"
@@ -9,30 +10,25 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
+// residentChannels is the largest head dim whose queries stay in registers.
+const residentChannels = 128
+
 // prefiller builds flash attention. A warp takes one tile of query rows for one
 // head, and a lane keeps the running softmax of rows g and g+8.
 type prefiller struct {
 	b *tile.Builder
 	*plan.Attention
-	stage *stage
+	stage   *stage
+	sight   *sight
+	softcap tile.Val
 
-	// positions are those of the lane's two rows.
-	positions    [2]tile.Val
-	query        []tile.A           // by 16 channels
+	// positions are those of the lane's two rows, and queries the addresses of their first words.
+	positions, queries [2]tile.Val
+	resident           []tile.A // by 16 channels
+	// firstChannel is where the block's slice of the output starts.
+	firstChannel tile.Val
 	output       []tile.Accumulator // by 8 channels
 	maximum, sum []*tile.Var
-}
-
-// run is the tiles of one pool that some warp of the block reads.
-type run struct {
-	pages        headPages
-	table, count tile.Val
-	// tile maps an index in the run to a tile of the sequence.
-	tile func(index tile.Val) tile.Val
-	// visible says whether this warp reads that tile from this pool.
-	visible func(tile tile.Val) tile.Val
-	// end is the number of tokens written, or nil when all tiles are full.
-	end *tile.Val
 }
 
 func buildPrefill(a *plan.Attention) (*ir.Kernel, error) {
@@ -41,146 +37,153 @@ func buildPrefill(a *plan.Attention) (*ir.Kernel, error) {
 		Family: "prefill",
 		Doc: "Attends chunks of query rows, causally, to the pages that decode would read at each position, " +
 			"and leaves one partial result for each row. Unit u of a sequence is tile u / group of its rows " +
-			"for head u % group, and a task is block_units units. The grid is (KV heads × tasks).",
-		Threads:   stageWarps * ir.WarpLanes,
-		Constants: map[string]int{"block_units": stageWarps},
+			"for head u % group, and a task is block_units units. The grid is (KV heads × tasks, slices).",
+		Threads:   prefillWarps * ir.WarpLanes,
+		Constants: map[string]int{"block_units": prefillWarps, "slices": a.Launch.Slices},
 	}, func(b *tile.Builder) {
 		queries := queriesParam(b)
-		exact, cold := poolParams(b, a, "exact", &a.Exact), poolParams(b, a, "cold", a.Cold)
+		exact, cold := exactParams(b, a), coldParams(b, a)
 		tables := b.Param("tables", ir.Ptr, "is an i32 list of pages.")
 		tasks := b.Param("tasks", ir.Ptr, "is i32 [task][8]: the chunk's first row, first slot, start and end position, "+
 			"the task's first unit, and where in tables the sequence's exact and cold pages start.")
 		results := partialParams(b)
 		kvHeads, group := kvHeadsParam(b), groupParam(b)
-		sinkPages := b.Param("sink_pages", ir.I32, "is the number of pages at the start that are read exact.")
-		recentPages := b.Param("recent_pages", ir.I32, "is the number of pages before a row's own that are read exact.")
+		p := &prefiller{b: b, Attention: a, sight: sightParams(b, exact.pageTiles), softcap: softcapParam(b)}
+		rowSlots := b.Param("row_slots", ir.I32, "is the distance between the slots of adjacent rows.")
 
-		stageLookups(b, a, cold, stageWarps*ir.WarpLanes)
-		p := &prefiller{b: b, Attention: a, stage: newStage(b, a.HeadDim)}
+		stageLookups(b, cold, prefillWarps*ir.WarpLanes)
+		p.stage = newStage(b, a.Launch.StageTiles, exact)
 		kvHead := b.BlockX().Rem(kvHeads).Named("kv_head")
 		task := record(tasks, b.BlockX().Div(kvHeads), "first_row", "first_slot", "start", "end", "first_unit")
 		firstRow, firstSlot, start, end, firstUnit := task[0], task[1], task[2], task[3], task[4]
 
 		unit := firstUnit.Add(b.Warp())
-		ownTile, head := unit.Div(group).Named("own_tile"), kvHead.Mul(group).Add(unit.Rem(group)).Named("head")
-		// vectorOf counts vectors from the chunk's first; a row outside it stands for the nearest inside.
-		vectorOf := func(first, position tile.Val) tile.Val {
-			return first.Add(position.Max(start).Min(end.Sub(1)).Sub(start)).Mul(kvHeads.Mul(group)).Add(head)
+		head := kvHead.Mul(group).Add(unit.Rem(group)).Named("head")
+		p.sight.first, p.sight.own = firstUnit.Div(group).Named("first_tile"), unit.Div(group).Named("own_tile")
+		p.sight.last = firstUnit.Add(prefillWarps - 1).Div(group).Min(end.Sub(1).Div(kernel.TileTokens)).Named("last_tile")
+		// A position outside the chunk stands for the nearest inside.
+		vectorOf := func(first tile.Val, step any, position tile.Val) tile.Val {
+			return first.Add(position.Max(start).Min(end.Sub(1)).Sub(start).Mul(step)).Mul(kvHeads.Mul(group)).Add(head)
 		}
-		p.begin(ownTile, exact.keys.half(), func(position tile.Val) tile.Val {
-			return queries.At(vectorOf(firstRow, position), 2*a.HeadDim)
-		})
-
-		lastTile := firstUnit.Add(stageWarps - 1).Div(group).Min(end.Sub(1).Div(kernel.TileTokens)).Named("last_tile")
-		exactRun := run{
-			pages: exact.ofHead(kvHead, kvHeads), table: tables.At(task[5], 4), count: lastTile.Add(1), end: &end,
-			tile:    func(index tile.Val) tile.Val { return index },
-			visible: func(t tile.Val) tile.Val { return t.Le(ownTile) },
+		for r := range p.positions {
+			p.positions[r] = p.sight.own.Mul(kernel.TileTokens).Add(b.Group()).Add(8*r).Named("position%d", r)
+			p.queries[r] = queries.At(vectorOf(firstRow, 1, p.positions[r]), 2*a.HeadDim).At(b.InGroup(), 4).Named("query%d", r)
 		}
-		if a.Cold != nil {
-			sink := sinkPages.Mul(exact.pageTiles).Named("sink")
-			coldEnd := func(queryTile tile.Val) tile.Val {
-				return queryTile.Div(exact.pageTiles).Sub(recentPages).Max(sinkPages).Mul(exact.pageTiles)
-			}
-			ownColdEnd := coldEnd(ownTile).Named("cold_end")
-			p.attend(run{
-				pages: cold.ofHead(kvHead, kvHeads), table: tables.At(task[6], 4), count: coldEnd(lastTile).Sub(sink),
-				tile:    func(index tile.Val) tile.Val { return index.Add(sink) },
-				visible: func(t tile.Val) tile.Val { return t.Lt(ownColdEnd) },
-			})
-			skipped := coldEnd(firstUnit.Div(group)).Sub(sink).Named("skipped")
-			exactRun.count = exactRun.count.Sub(skipped)
-			exactRun.tile = func(index tile.Val) tile.Val { return index.Lt(sink).Select(index, index.Add(skipped)) }
-			exactRun.visible = func(t tile.Val) tile.Val { return t.Lt(sink).Or(t.Ge(ownColdEnd)) }
-		}
-		p.attend(exactRun)
+		p.begin()
+		p.attend(p.sight.coldRun(cold.ofHead(kvHead, kvHeads), tables.At(task[6], 4)))
+		p.attend(p.sight.exactRun(exact.ofHead(kvHead, kvHeads), tables.At(task[5], 4), end))
 
 		b.Note("Leave the partial results.")
 		for r, position := range p.positions {
 			sum := p.sum[r].Sum(tile.WithinGroup)
-			b.If(position.Ge(start).And(position.Lt(end)), func() { p.store(results, vectorOf(firstSlot, position), r, sum) })
+			b.If(position.Ge(start).And(position.Lt(end)), func() { p.store(results, vectorOf(firstSlot, rowSlots, position), r, sum) })
 		}
 	})
 }
 
-func (p *prefiller) begin(ownTile tile.Val, h tile.Half, queryAt func(position tile.Val) tile.Val) {
-	b := p.b
-	p.query = make([]tile.A, p.HeadDim/16)
-	for r := range p.positions {
-		p.positions[r] = ownTile.Mul(kernel.TileTokens).Add(b.Group()).Add(8*r).Named("position%d", r)
-		address := queryAt(p.positions[r]).At(b.InGroup(), 4).Named("query%d", r)
-		for i := range p.query {
-			p.query[i].Type = h
-			p.query[i].Words[r], p.query[i].Words[r+2] = address.Load(32*i, 1)[0], address.Load(32*i+16, 1)[0]
-		}
+func (p *prefiller) begin() {
+	b, width := p.b, p.Launch.SliceChannels
+	for channel := 0; channel < p.HeadDim && p.HeadDim <= residentChannels; channel += kernel.BlockChannels {
+		p.resident = append(p.resident, p.query(channel))
 	}
-	p.output = b.Accumulators("out", p.HeadDim/8)
+	p.firstChannel = b.Int(0)
+	if p.Launch.Slices > 1 {
+		// The last slice may overlap the one before, which writes the same numbers.
+		p.firstChannel = b.BlockY().Mul(width).Min(p.HeadDim - width).Named("first_channel")
+	}
+	p.output = b.Accumulators("out", width/8)
 	p.maximum = b.Vars("maximum", []tile.Val{b.Float(lowest), b.Float(lowest)})
 	p.sum = b.Vars("sum", []tile.Val{b.Float(0), b.Float(0)})
 }
 
-// attend folds a run into the softmax, fetching each stage while the one before is in use.
+// query returns 16 channels of the warp's rows.
+func (p *prefiller) query(channel int) tile.A {
+	if block := channel / kernel.BlockChannels; block < len(p.resident) {
+		return p.resident[block]
+	}
+	operand := tile.A{Type: p.stage.keys.exact.half}
+	for w := range operand.Words {
+		operand.Words[w] = p.queries[w%2].Load(2*channel+w/2*16, 1)[0]
+	}
+	return operand
+}
+
+// attend folds a run into the softmax. If there is room, each stage is fetched
+// while the one before is in use.
 func (p *prefiller) attend(r run) {
-	b, pool := p.b, r.pages.pool
+	b, pool, tiles := p.b, r.pages.pool, p.stage.tiles
 	b.If(r.count.Gt(0), func() {
 		b.Note("The %s tiles.", pool.name)
 		ownTile := func(first tile.Val) tile.Val { return r.tile(first.Add(p.stage.ownTile()).Min(r.count.Sub(1))) }
-		packed := p.stage.registers(pool)
-		p.stage.fetch(pool, packed, r.pages.find(r.table, ownTile(b.Int(0))))
-		b.For("first", 0, r.count, stageTiles, func(first tile.Val) {
-			next := first.Add(stageTiles)
-			address := r.pages.find(r.table, ownTile(next)).Named("next")
-			var tokens *tile.Val
-			if r.end != nil {
-				tokens = new(r.end.Sub(ownTile(first).Mul(kernel.TileTokens)).Named("tokens"))
+		ahead, lead := p.stage.registers(pool), 0
+		if ahead != nil {
+			lead = tiles
+			p.stage.fetch(pool, ahead, r.pages.find(r.table, ownTile(b.Int(0))))
+		}
+		b.For("first", 0, r.count, tiles, func(first tile.Val) {
+			at := r.pages.find(r.table, ownTile(first.Add(lead)))
+			b.Barrier()
+			p.stage.fill(pool, func(own *side) []tile.Val {
+				packed := tile.Values(ahead)
+				if ahead == nil {
+					packed = own.load(at)
+				}
+				if r.end != nil {
+					return own.clearFrom(r.end.Sub(ownTile(first).Mul(kernel.TileTokens)).Named("tokens"), packed)
+				}
+				return packed
+			})
+			b.Barrier()
+			if ahead != nil {
+				b.If(first.Add(tiles).Lt(r.count), func() { p.stage.fetch(pool, ahead, at) })
 			}
-			b.Barrier()
-			p.stage.fill(pool, packed, tokens)
-			b.Barrier()
-			b.If(next.Lt(r.count), func() { p.stage.fetch(pool, packed, address) })
-
-			scores := p.score(pool.keys)
-			p.mask(scores, r, first)
-			p.accumulate(p.weigh(scores), pool.values)
+			scores := p.mask(capScores(b, p.softcap, p.score(pool.keys)), r, first)
+			p.accumulate(p.weigh(scores), pool.values.half())
 		})
 	})
 }
 
-// score returns the scores of the stage, by 8 tokens.
-func (p *prefiller) score(keys side) []tile.C {
+// score returns the scores of the stage: a result's four for every 8 tokens.
+func (p *prefiller) score(keys *side) []tile.Val {
 	p.b.Note("Scores: queries times keys.")
-	scores := make([]tile.C, stageTokens/8)
-	for i := range scores {
-		scores[i] = p.b.Zero()
-	}
-	for step, query := range p.query {
-		for i := 0; i < len(scores); i += 2 {
-			for j, operand := range p.stage.keyOperands(keys.half(), kernel.Cell{Token: 8 * i, Channel: 16 * step}) {
-				scores[i+j] = tile.Mma(query, operand, scores[i+j])
+	products := slices.Repeat([]tile.C{p.b.Zero()}, 2*p.stage.tiles)
+	for channel := 0; channel < keys.channels(); channel += kernel.BlockChannels {
+		query := p.query(channel)
+		for i := 0; i < len(products); i += 2 {
+			for j, operand := range p.stage.keyOperands(keys.half(), kernel.Cell{Token: 8 * i, Channel: channel}) {
+				products[i+j] = tile.Mma(query, operand, products[i+j])
 			}
 		}
 	}
-	for i := range scores {
-		scores[i] = p.stage.scale(scores[i], keys, p.stage.keys, 8*i)
+	var scores []tile.Val
+	for _, c := range products {
+		scores = append(scores, c[:]...)
 	}
 	return scores
 }
 
-func (p *prefiller) mask(scores []tile.C, r run, first tile.Val) {
-	p.b.Note("Hide later tokens, and tiles that this warp reads from the other pool.")
-	for i := range scores {
-		index := first.Add(i / 2)
-		visible := index.Lt(r.count).And(r.visible(r.tile(index)))
-		for e, score := range scores[i] {
-			seen := visible
-			if r.end != nil {
+func (p *prefiller) mask(unmasked []tile.Val, r run, first tile.Val) []tile.C {
+	b, own, window := p.b, p.sight.own, p.sight.window
+	scores := b.Vars("seen", unmasked)
+	b.Note("Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.")
+	for t := range p.stage.tiles {
+		index := r.tile(first.Add(t))
+		visible := first.Add(t).Lt(r.count).And(r.visible(index))
+		whole := visible.And(index.Lt(own)).And(own.Sub(index).Add(1).Mul(kernel.TileTokens).Le(window))
+		b.If(whole.Not(), func() {
+			for e, score := range scores[8*t:][:8] {
 				// How far the row lies past the lane's first column of this tile.
-				reach := p.positions[e/2].Sub(r.tile(index).Mul(kernel.TileTokens).Add(p.b.InGroup().Mul(2)))
-				seen = visible.Select(reach, -1).Ge(i%2*8 + e%2)
+				past := p.positions[e/2%2].Sub(index.Mul(kernel.TileTokens).Add(b.InGroup().Mul(2)))
+				distance := visible.Select(past, -1).Sub(e/4*8 + e%2)
+				score.Set(distance.Ge(0).And(distance.Lt(window)).Select(score.Val, math.Inf(-1)))
 			}
-			scores[i][e] = seen.Select(score, math.Inf(-1)).Named("score")
-		}
+		})
 	}
+	var results []tile.C
+	for c := range slices.Chunk(tile.Values(scores), 4) {
+		results = append(results, tile.C(c))
+	}
+	return results
 }
 
 // weigh raises the running maxima, and turns scores into weights.
@@ -210,15 +213,13 @@ func (p *prefiller) weigh(scores []tile.C) []tile.C {
 	return weights
 }
 
-func (p *prefiller) accumulate(weights []tile.C, values side) {
+func (p *prefiller) accumulate(weights []tile.C, h tile.Half) {
 	p.b.Note("Outputs: weights times values.")
-	h := values.half()
 	for i := 0; i < len(weights); i += 2 {
-		x := p.stage.scale(weights[i], values, p.stage.values, 8*i)
-		y := p.stage.scale(weights[i+1], values, p.stage.values, 8*i+8)
+		x, y := weights[i], weights[i+1]
 		left := tile.A{Type: h, Words: [4]tile.Val{h.Pack(x[0], x[1]), h.Pack(x[2], x[3]), h.Pack(y[0], y[1]), h.Pack(y[2], y[3])}}
 		for n := 0; n < len(p.output); n += 2 {
-			for j, operand := range p.stage.valueOperands(h, kernel.Cell{Token: 8 * i, Channel: 8 * n}) {
+			for j, operand := range p.stage.valueOperands(h, p.firstChannel, kernel.Cell{Token: 8 * i, Channel: 8 * n}) {
 				p.output[n+j].AddProduct(left, operand)
 			}
 		}
@@ -226,7 +227,7 @@ func (p *prefiller) accumulate(weights []tile.C, values side) {
 }
 
 func (p *prefiller) store(to partials, result tile.Val, r int, sum tile.Val) {
-	address := to.outputs.At(result.Named("result"), 4*p.HeadDim).At(p.b.InGroup(), 8)
+	address := to.outputs.At(result.Named("result"), 4*p.HeadDim).At(p.firstChannel, 4).At(p.b.InGroup(), 8)
 	for n, acc := range p.output {
 		address.Store(32*n, acc[2*r].Val, acc[2*r+1].Val)
 	}

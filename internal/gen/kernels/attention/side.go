@@ -3,122 +3,113 @@ package attention
 import (
 	"slices"
 
+	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/ir/tile"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// side reads and writes the keys or the values of a tile. Formats differ here,
-// and nowhere in the algorithms.
+// side reads the keys or the values of a tile. Formats differ here and in the
+// parts, and nowhere in the algorithms.
 type side struct {
-	*kernel.Side
-	b    *tile.Builder
-	name string
-	// lookup is set for a codebook side once its table is in shared memory.
-	lookup *sharedLookup
+	b       *tile.Builder
+	name    string
+	headDim int
+	parts   []*part
+	// basis has a part for every 16 rows of the page's basis, if there is one.
+	basis []*part
+	// words is the length of what load returns.
+	words int
 }
 
 // quad is four channels of one token, as two words of halves.
 type quad [2]tile.Val
 
-func (s side) scaled() bool { return s.Code == kernel.Codebook }
+// sheet is a lane's share of a tile, by the cell of each quad in lane 0.
+type sheet map[kernel.Cell]quad
 
-// half is the type that the side expands to.
-func (s side) half() tile.Half {
-	if s.scaled() {
-		return halfOf(s.lookup.Code)
+func newSide(b *tile.Builder, keys bool, headDim int, f *kernel.Format, layouts []kernel.Part) *side {
+	s := &side{b: b, name: "value", headDim: headDim}
+	if keys {
+		s.name = "key"
 	}
-	return halfOf(s.Code)
-}
-
-// token and channel say where in the tile a lane's quad i lies.
-func (s side) token(i int) tile.Val {
-	return s.place(s.PerGroup.Token, s.PerThread.Token).Add(s.Quads[i].Token)
-}
-
-func (s side) channel(i int) tile.Val {
-	return s.place(s.PerGroup.Channel, s.PerThread.Channel).Add(s.Quads[i].Channel)
-}
-
-func (s side) place(perGroup, perThread int) tile.Val {
-	return s.b.Group().Mul(perGroup).Add(s.b.InGroup().Mul(perThread))
-}
-
-// packedWords is the number of words that load returns.
-func (s side) packedWords() int {
-	words := 0
-	for _, run := range s.Runs {
-		words += run.Words
+	for i, stretch := range f.Parts(headDim) {
+		s.parts = append(s.parts, s.newPart(stretch, &layouts[i], keys))
 	}
-	if s.scaled() {
-		words++
-	}
-	return words
+	return s
 }
 
-// load reads the lane's share of the tile at address. For a scaled side, the
-// last word has the scales of tokens g and g+8.
-func (s side) load(address tile.Val) []tile.Val {
+func (s *side) addBasis(layouts []kernel.Part) {
+	for i := range layouts {
+		s.basis = append(s.basis, s.newPart(plan.Float(kernel.F16).Parts(s.headDim)[0], &layouts[i], true))
+	}
+}
+
+func (s *side) newPart(stretch kernel.Stretch, layout *kernel.Part, keys bool) *part {
+	p := &part{b: s.b, Stretch: stretch, layout: layout, keys: keys, firstWord: s.words}
+	p.half = halfOf(plan.LevelCode(stretch.Coding, keys))
+	s.words += plan.Words(*layout)
+	return p
+}
+
+// whole is the one part of an exact side, or of any side of values.
+func (s *side) whole() *part { return s.parts[0] }
+
+// half is the type that the side's levels expand to.
+func (s *side) half() tile.Half { return s.parts[0].half }
+
+// channels is how many leading channels can be other than zero.
+func (s *side) channels() int {
+	if last := s.parts[len(s.parts)-1]; s.basis == nil {
+		return last.First + last.Channels
+	}
+	return s.headDim
+}
+
+// load reads the lane's share of a tile.
+func (s *side) load(at place) []tile.Val {
 	var packed []tile.Val
-	for _, run := range s.Runs {
-		packed = append(packed, address.At(s.b.Lane(), 4*run.Words).Stream(run.Offset, run.Words)...)
+	for _, p := range s.parts {
+		packed = append(packed, p.load(at)...)
 	}
-	if s.scaled() {
-		packed = append(packed, address.At(s.b.Group(), 4).Stream(s.Scales, 1)...)
+	for _, p := range s.basis {
+		packed = append(packed, p.load(place{tile: at.page})...)
 	}
 	return tile.Named(s.name+"_bits", packed)
 }
 
-// store writes what load reads.
-func (s side) store(address tile.Val, packed []tile.Val) {
-	for _, run := range s.Runs {
-		address.At(s.b.Lane(), 4*run.Words).Store(run.Offset, packed[:run.Words]...)
-		packed = packed[run.Words:]
+// expand returns the numbers that packed stands for, rounded to h.
+func (s *side) expand(packed []tile.Val, h tile.Half) sheet {
+	numbers := sheet{}
+	for _, p := range s.parts {
+		p.expand(packed, h, numbers)
 	}
-	if s.scaled() {
-		s.b.If(s.b.InGroup().Eq(0), func() { address.At(s.b.Group(), 4).Store(s.Scales, packed[0]) })
+	if s.basis == nil {
+		return numbers
 	}
+	var basis []sheet
+	for _, p := range s.basis {
+		basis = append(basis, sheet{})
+		p.expand(packed, tile.F16, basis[len(basis)-1])
+	}
+	return rebuild(s.b, numbers, basis, s.headDim).rounded(s.headDim)
 }
 
-// scales returns the scales of tokens g and g+8.
-func (s side) scales(packed []tile.Val) [2]tile.Val {
-	if !s.scaled() {
-		return [2]tile.Val{s.b.Float(1), s.b.Float(1)}
-	}
-	low, high := tile.BF16.Unpack(packed[s.packedWords()-1])
-	return [2]tile.Val{low, high}
-}
-
-// expand returns the lane's quad i, without its scale.
-func (s side) expand(packed []tile.Val, i int) quad {
-	if !s.scaled() {
-		return quad(packed[2*i:])
-	}
-	var words []tile.Val
-	for bit := 0; bit < s.QuadBits; bit += s.lookup.IndexBits {
-		words = append(words, s.lookup.read(packed, i*s.QuadBits+bit)...)
-	}
-	return quad(words)
-}
-
-// clearFrom zeroes a 16-bit side from token count on. Unused slots may hold NaN,
+// clearFrom zeroes an exact side from token count on. Unused slots may hold NaN,
 // which a weight of zero would not hide.
-func (s side) clearFrom(count tile.Val, packed []tile.Val) []tile.Val {
+func (s *side) clearFrom(count tile.Val, packed []tile.Val) []tile.Val {
 	cleared := slices.Clone(packed)
-	for w := range 2 * len(s.Quads) {
-		cleared[w] = s.token(w/2).Lt(count).Select(packed[w], 0)
+	for w := range s.words {
+		cleared[w] = s.whole().token(w/2).Lt(count).Select(packed[w], 0)
 	}
 	return cleared
 }
 
-// packBits joins codes of the given width into a little-endian bit string.
-func packBits(b *tile.Builder, codes []tile.Val, width int) []tile.Val {
-	words := slices.Repeat([]tile.Val{b.Int(0)}, (len(codes)*width+31)/32)
-	for i, code := range codes {
-		w, shift := i*width/32, i*width%32
-		words[w] = words[w].Or(code.Shl(shift))
-		if shift+width > 32 {
-			words[w+1] = code.Shr(32 - shift)
-		}
-	}
-	return words
+func (q quad) floats(h tile.Half) []tile.Val {
+	x0, x1 := h.Unpack(q[0])
+	x2, x3 := h.Unpack(q[1])
+	return []tile.Val{x0, x1, x2, x3}
+}
+
+func roundQuad(h tile.Half, x []tile.Val) quad {
+	return quad{h.Saturate(x[0], x[1]), h.Saturate(x[2], x[3])}
 }

@@ -6,52 +6,67 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/internal/gen/plan"
-	"github.com/kerf/kerf/internal/half"
 	"github.com/kerf/kerf/internal/ir/tile"
 )
 
-// teamLanes is the number of adjacent lanes that hold one vector.
-const teamLanes = plan.PatchChannels / plan.QuadChannels
-
-// vector is one head's channels across a team: member m holds quad m of every patch.
-type vector []tile.Val
-
-func team(b *tile.Builder) tile.Val   { return b.Thread().Div(teamLanes).Named("team") }
-func member(b *tile.Builder) tile.Val { return b.Thread().Rem(teamLanes).Named("member") }
-
-func (v vector) patches() int { return len(v) / plan.QuadChannels }
-
-func (v vector) quad(patch int) []tile.Val {
-	return v[patch*plan.QuadChannels:][:plan.QuadChannels]
+// team is the adjacent lanes that hold one head's vector. They take a quad each,
+// in turn, so a lane's share is every so many quads.
+type team struct {
+	b              *tile.Builder
+	lanes, headDim int
 }
 
-// loadVector reads f32 channels, given the address of the member's first quad.
-func loadVector(address tile.Val, headDim int) vector {
-	var v vector
-	for channel := 0; channel < headDim; channel += plan.PatchChannels {
-		v = append(v, tile.Floats(address.Load(4*channel, plan.QuadChannels))...)
+func teamLanes(headDim int) int {
+	if headDim%plan.PatchChannels == 0 {
+		return 8
 	}
+	return 4
+}
+
+func newTeam(b *tile.Builder, headDim int) team { return team{b, teamLanes(headDim), headDim} }
+
+func (t team) index() tile.Val  { return t.b.Thread().Div(t.lanes).Named("team") }
+func (t team) member() tile.Val { return t.b.Thread().Rem(t.lanes).Named("member") }
+
+// channel is the lane's first channel.
+func (t team) channel() tile.Val { return t.member().Mul(plan.QuadChannels) }
+
+func (t team) zeros() []tile.Val { return slices.Repeat([]tile.Val{t.b.Float(0)}, t.headDim/t.lanes) }
+
+// eachQuad visits the lane's quads: where each starts in its share, and in that of member 0.
+func (t team) eachQuad(visit func(at, channel int)) {
+	for at := 0; at < t.headDim/t.lanes; at += plan.QuadChannels {
+		visit(at, at*t.lanes)
+	}
+}
+
+// own returns the address of the lane's first channel in a vector, in global or
+// shared memory.
+func (t team) own(vector tile.Val, channelBytes int) tile.Val {
+	return vector.At(t.member(), plan.QuadChannels*channelBytes)
+}
+
+func (t team) load(vector tile.Val) []tile.Val {
+	var v []tile.Val
+	t.eachQuad(func(_, channel int) {
+		v = append(v, tile.Floats(t.own(vector, 4).Load(4*channel, plan.QuadChannels))...)
+	})
 	return v
 }
 
-// storeHalves rounds v, and writes each patch's quad at address + offset(patch).
-func (v vector) storeHalves(h tile.Half, address tile.Val, offset func(patch int) int) {
-	for patch := range v.patches() {
-		x := slices.Clone(v.quad(patch))
-		if h == tile.F16 {
-			for i := range x {
-				x[i] = x[i].Max(-half.MaxF16).Min(half.MaxF16)
-			}
-		}
-		address.Store(offset(patch), h.Pack(x[0], x[1]), h.Pack(x[2], x[3]))
-	}
+func (t team) store(vector tile.Val, v []tile.Val) {
+	t.eachQuad(func(at, channel int) { t.own(vector, 4).Store(4*channel, v[at:at+plan.QuadChannels]...) })
 }
 
-// inOrder is the offset of a patch in a plain array of halves.
-func inOrder(patch int) int { return 2 * patch * plan.PatchChannels }
+func (t team) storeHalves(vector tile.Val, h tile.Half, v []tile.Val) {
+	t.eachQuad(func(at, channel int) {
+		q := roundQuad(h, v[at:])
+		t.own(vector, 2).Store(2*channel, q[:]...)
+	})
+}
 
-func (v vector) times(factor any) vector {
-	scaled := make(vector, len(v))
+func times(v []tile.Val, factor any) []tile.Val {
+	scaled := make([]tile.Val, len(v))
 	for i, x := range v {
 		scaled[i] = x.Mul(factor)
 	}
@@ -59,24 +74,25 @@ func (v vector) times(factor any) vector {
 }
 
 // flip multiplies by a format's signs.
-func (v vector) flip(b *tile.Builder, signs string) vector {
-	flipped := make(vector, len(v))
-	for i, x := range v {
-		negative := 0 // a bit for each member
-		for m := range teamLanes {
-			channel := i/plan.QuadChannels*plan.PatchChannels + m*plan.QuadChannels + i%plan.QuadChannels
-			if signs[channel] == '-' {
-				negative |= 1 << m
+func (t team) flip(v []tile.Val, signs string) []tile.Val {
+	var flipped []tile.Val
+	t.eachQuad(func(at, channel int) {
+		for c, x := range v[at : at+plan.QuadChannels] {
+			negative := 0 // a bit for each member
+			for m := range t.lanes {
+				if signs[channel+m*plan.QuadChannels+c] == '-' {
+					negative |= 1 << m
+				}
 			}
+			flipped = append(flipped, x.AsInt().Xor(t.b.Int(negative).Shr(t.member()).Shl(31)).AsFloat())
 		}
-		flipped[i] = x.AsInt().Xor(b.Int(negative).Shr(member(b)).Shl(31)).AsFloat()
-	}
+	})
 	return flipped
 }
 
 // mix multiplies by the matrix M of kernel.Format: Hadamard butterflies over the
 // head dim's power of two, and a Hartley transform over its odd factor.
-func (v vector) mix(b *tile.Builder) vector {
+func (t team) mix(v []tile.Val) []tile.Val {
 	v = slices.Clone(v)
 	even := 1 << bits.TrailingZeros(uint(len(v)))
 	for stride := 1; stride < even; stride *= 2 {
@@ -86,14 +102,14 @@ func (v vector) mix(b *tile.Builder) vector {
 			}
 		}
 	}
-	for stride := 1; stride < teamLanes; stride *= 2 {
-		sign := member(b).And(stride).Eq(0).Select(b.Float(1), -1).Named("sign")
+	for stride := 1; stride < t.lanes; stride *= 2 {
+		sign := t.member().And(stride).Eq(0).Select(t.b.Float(1), -1).Named("sign")
 		for i, x := range v {
 			v[i] = x.Fma(sign, x.ShuffleXor(stride))
 		}
 	}
 	odd := len(v) / even
-	mixed := make(vector, len(v))
+	mixed := make([]tile.Val, len(v))
 	for i := range mixed {
 		mixed[i] = v[i%even]
 		for a := 1; a < odd; a++ {

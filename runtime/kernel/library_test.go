@@ -1,0 +1,58 @@
+package kernel
+
+import (
+	"encoding/json"
+	"io/fs"
+	"strings"
+	"testing"
+	"testing/fstest"
+)
+
+func folder(t *testing.T, change func(*Manifest)) fs.FS {
+	page := Page{Bytes: 2048, TileBytes: 2048}
+	m := Manifest{
+		Version: ManifestVersion,
+		Formats: []Format{{Name: "mine", Coding: Coding{Code: Affine, Bits: 4, Dims: 1, Scale: PerGroup}}},
+		Kernels: []Kernel{{Name: "k", Threads: 32}},
+		Attention: []Attention{{
+			HeadDim: 32, Group: 1, Keys: "mine", Values: "mine", PageTokens: 16, Align: 32, Exact: page, Cold: page,
+			Append: "k", Encode: "k", Restore: "k", Decode: "k", Prefill: "k", Merge: "k",
+		}},
+	}
+	change(&m)
+	data, err := json.Marshal(m)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return fstest.MapFS{ManifestFile: {Data: data}}
+}
+
+func TestOpenRefusesInconsistentManifests(t *testing.T) {
+	if _, err := Open(folder(t, func(*Manifest) {})); err != nil {
+		t.Fatal(err)
+	}
+	for name, change := range map[string]func(*Manifest){
+		"later version":     func(m *Manifest) { m.Version++ },
+		"odd alignment":     func(m *Manifest) { m.Attention[0].Align = 100 },
+		"unaligned page":    func(m *Manifest) { m.Attention[0].Cold.Bytes += 16 },
+		"overlapping pages": func(m *Manifest) { m.Attention[0].PageTokens = 32 },
+		"missing kernel":    func(m *Manifest) { m.Attention[0].Merge = "other" },
+		"missing codebook":  func(m *Manifest) { m.Formats[0].Code = Codebook },
+		"too few signs":     func(m *Manifest) { m.Formats[0].Signs = "+-" },
+		"basis for values":  func(m *Manifest) { m.Formats[0].Basis, m.Formats[0].Rank = CalibratedBasis, 16 },
+	} {
+		if _, err := Open(folder(t, change)); err == nil || !strings.Contains(err.Error(), "kerfc build") {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestOpenRefusesTwoFormatsOfOneName(t *testing.T) {
+	same, other := folder(t, func(*Manifest) {}), folder(t, func(m *Manifest) { m.Formats[0].Bits = 5 })
+	if _, err := Open(same, same); err != nil {
+		t.Error(err)
+	}
+	if _, err := Open(same, other); err == nil || !strings.Contains(err.Error(), `"mine" differently`) {
+		t.Errorf("got %v", err)
+	}
+}
