@@ -21,7 +21,7 @@ var ErrEncoding = errors.New("the text is not valid UTF-8; save it as UTF-8")
 func Read(path string, limit int64) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, err
+		return nil, ExplainLink(path, err)
 	}
 	defer file.Close()
 
@@ -45,11 +45,21 @@ func Read(path string, limit int64) ([]byte, error) {
 
 // Decode returns data as UTF-8 without a byte order mark. Line endings stay as they are.
 func Decode(data []byte) ([]byte, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), data)
+	// The check comes second, since BOMOverride skips its fallback after a mark.
+	text, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator), data)
 	if err != nil {
 		return nil, ErrEncoding
 	}
 	return text, nil
+}
+
+// ExplainLink returns err, unless path is a link to nothing. That is damage, not
+// an optional file left out, so its error does not match fs.ErrNotExist.
+func ExplainLink(path string, err error) error {
+	if target, notLink := os.Readlink(path); notLink == nil && errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("%s is a link to %s, which is missing; copy a folder of links with `cp -rL`", path, target)
+	}
+	return err
 }
 
 func tooLarge(path string, limit int64) error {

@@ -52,3 +52,28 @@ func TestReadErrors(t *testing.T) {
 		t.Errorf("missing file: got %v", err)
 	}
 }
+
+func TestAMarkDoesNotExcuseInvalidBytes(t *testing.T) {
+	for _, data := range []string{"\xef\xbb\xbfcaf\xe9 noir", "\xef\xbb\xbfcaf\xc3"} {
+		if got, err := Decode([]byte(data)); !errors.Is(err, ErrEncoding) {
+			t.Errorf("%q: got %q, %v", data, got, err)
+		}
+	}
+}
+
+func TestLongTextSurvivesTheBuffers(t *testing.T) {
+	text := strings.Repeat("é€🙂", 5000)
+	if got, err := Decode([]byte("\ufeff" + text)); err != nil || string(got) != text {
+		t.Errorf("got %d bytes of %d, %v", len(got), len(text), err)
+	}
+}
+
+func TestALinkToNothingIsNotAnAbsentFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "config.json")
+	if err := os.Symlink("blob", path); err != nil {
+		t.Skip(err)
+	}
+	if _, err := Read(path, 100); err == nil || errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), "link to blob") {
+		t.Errorf("got %v", err)
+	}
+}

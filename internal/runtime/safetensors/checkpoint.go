@@ -10,6 +10,8 @@ import (
 	"slices"
 
 	"github.com/edsrzf/mmap-go"
+
+	"github.com/kerf/kerf/internal/textfile"
 )
 
 // Checkpoint is a model's memory-mapped tensors.
@@ -87,11 +89,11 @@ func (c *Checkpoint) mapFile(path string) (map[string]Tensor, error) {
 	info, err := os.Stat(path)
 	switch {
 	case err != nil:
-		return nil, err
+		return nil, textfile.ExplainLink(path, err)
 	case !info.Mode().IsRegular():
 		return nil, fmt.Errorf("%s is not a file", path)
 	case info.Size() < lengthBytes:
-		return nil, fmt.Errorf("%s: the file is truncated to %d bytes; download it again", path, info.Size())
+		return nil, fmt.Errorf("%s: the file is truncated to %d bytes; delete it and download it again", path, info.Size())
 	}
 	file, err := os.Open(path)
 	if err != nil {
@@ -119,6 +121,7 @@ func explainNoWeights(dir string) error {
 	}
 	for _, suspect := range []struct{ pattern, advice string }{
 		{"model-*.safetensors", "is a shard, but " + IndexFile + " is missing; download it too"},
+		{"*.safetensors", "is not read, as the weights must be named " + SingleFile + " and be as transformers saves them"},
 		{"pytorch_model*.bin", "is a PyTorch pickle, which Kerf does not read; convert it with save_pretrained in transformers"},
 		{"*.gguf", "is GGUF, which Kerf does not read; use the model's safetensors release"},
 	} {

@@ -44,7 +44,7 @@ func parse(file []byte) (map[string]Tensor, error) {
 		e := entries[name]
 		begin, end := e.Offsets[0], e.Offsets[1]
 		if end > uint64(len(body)) {
-			return nil, fmt.Errorf("the file is truncated: tensor %q ends at byte %d of the data, which has %d; download it again",
+			return nil, fmt.Errorf("the file is truncated: tensor %q ends at byte %d of the data, which has %d; delete it and download it again",
 				name, end, len(body))
 		}
 		if begin < previousEnd {
@@ -68,7 +68,7 @@ func split(file []byte) (header, body []byte, err error) {
 		return nil, nil, errors.New("this is not a safetensors file: it does not start with a header length")
 	}
 	if length > uint64(len(rest)) {
-		return nil, nil, errors.New("the file is truncated inside its header; download it again")
+		return nil, nil, errors.New("the file is truncated inside its header; delete it and download it again")
 	}
 	return rest[:length], rest[length:], nil
 }

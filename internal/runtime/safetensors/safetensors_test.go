@@ -91,6 +91,7 @@ func TestOpenErrors(t *testing.T) {
 	}{
 		{"has no weights", nil},
 		{"PyTorch pickle", files{"pytorch_model.bin": ""}},
+		{"consolidated.safetensors is not read", files{"consolidated.safetensors": ""}},
 		{"is GGUF", files{"q4.gguf": ""}},
 		{IndexFile + " is missing", files{"model-00001-of-00002.safetensors": ""}},
 		{"Git LFS pointer", files{SingleFile: "version https://git-lfs.github.com/spec/v1\noid sha256:0\n"}},
@@ -124,5 +125,15 @@ func TestEveryTruncationIsNamed(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), "truncated") {
 			t.Errorf("%d bytes: got %v", size, err)
 		}
+	}
+}
+
+func TestALinkToNothingIsNamed(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.Symlink("blob", filepath.Join(dir, SingleFile)); err != nil {
+		t.Skip(err)
+	}
+	if _, err := Open(dir); err == nil || !strings.Contains(err.Error(), "link to blob") {
+		t.Errorf("got %v", err)
 	}
 }
