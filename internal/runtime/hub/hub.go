@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/safetensors"
 )
@@ -23,8 +24,8 @@ const (
 
 const configFile = "config.json"
 
-// parts lists each part's files. The required file is fetched last,
-// so that a cache which holds it has had its chance at the optional ones.
+// parts lists each part's files. The required file is fetched last, so that an
+// interrupted download does not look whole when the server is out of reach.
 var parts = []struct {
 	want     Want
 	optional []string
@@ -73,8 +74,8 @@ func resolveName(ctx context.Context, client *client, cache cache, want Want) (s
 	}
 	if revision := client.name.revision; commitPattern.MatchString(revision) {
 		// A commit never changes, so a complete copy of it needs no question to the server.
-		if dir, err := fromCache(ctx, cache, revision, want, errOffline); err == nil {
-			return dir, nil
+		if s := (snapshot{cache: cache, commit: revision}); s.knowsOptional(want) && s.holds(ctx, want) {
+			return s.dir(), nil
 		}
 	}
 	commit, err := client.commit(ctx)
@@ -88,9 +89,10 @@ func resolveName(ctx context.Context, client *client, cache cache, want Want) (s
 	if err := s.gather(ctx, want); err != nil {
 		return "", err
 	}
-	// The ref moves last, so an interrupted update leaves the previous snapshot usable offline.
-	// A read-only cache cannot take the ref, and serves all the same.
-	_ = cache.writeRef(client.name.revision, commit)
+	// Offline, the ref decides. So it moves last, and never to a snapshot that serves less.
+	if previous, ok := cache.readRef(client.name.revision); !ok || s.replaces(ctx, previous) {
+		_ = cache.writeRef(client.name.revision, commit) // A read-only cache serves all the same.
+	}
 	return s.dir(), nil
 }
 
@@ -118,6 +120,33 @@ type snapshot struct {
 }
 
 func (s snapshot) dir() string { return s.cache.file(s.commit, "") }
+
+// holds reports whether the cache alone can serve the parts.
+func (s snapshot) holds(ctx context.Context, want Want) bool {
+	s.client = nil
+	return s.gather(ctx, want) == nil
+}
+
+// knowsOptional reports whether each optional file is cached or known to be absent.
+// Another program may have fetched tokenizer.json, say, and not the chat template.
+func (s snapshot) knowsOptional(want Want) bool {
+	for _, part := range parts {
+		for _, file := range part.optional {
+			if want&part.want != 0 && !exists(s.cache.file(s.commit, file)) && !s.cache.knownAbsent(s.commit, file) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// replaces reports whether the snapshot holds every part that another commit's does.
+func (s snapshot) replaces(ctx context.Context, commit string) bool {
+	other := snapshot{cache: s.cache, commit: commit}
+	return !slices.ContainsFunc([]Want{Config, Tokenizer, Weights}, func(part Want) bool {
+		return other.holds(ctx, part) && !s.holds(ctx, part)
+	})
+}
 
 func (s snapshot) gather(ctx context.Context, want Want) error {
 	for _, part := range parts {

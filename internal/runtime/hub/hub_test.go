@@ -85,6 +85,29 @@ func TestNewCommitReusesBlobsAndMovesTheRefLast(t *testing.T) {
 	expectFile(t, filepath.Join(f.cache, "refs/main"), strings.Repeat("b", 40))
 }
 
+func TestReadingANewConfigKeepsTheModelUsableOffline(t *testing.T) {
+	f := newFakeHub(t)
+	old := f.resolve(model, all)
+	f.change(func() { f.commit = strings.Repeat("b", 40) })
+	if dir := f.resolve(model, Config); dir == old {
+		t.Error("the old commit was served")
+	}
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	f.resolve(model, all, weights)
+
+	t.Setenv("HF_HUB_OFFLINE", "")
+	f.resolve(model+"@"+f.commit, all)
+	f.resolve(model, Config)
+	expectFile(t, filepath.Join(f.cache, "refs/main"), f.commit)
+}
+
+func TestCompletesACommitThatAnotherProgramFetchedInPart(t *testing.T) {
+	f := newFakeHub(t)
+	f.files["chat_template.jinja"] = "template"
+	put(t, filepath.Join(f.cache, "snapshots", f.commit, "tokenizer.json"), f.files["tokenizer.json"])
+	f.resolve(model+"@"+f.commit, Tokenizer, "chat_template.jinja")
+}
+
 func TestServesFromTheCacheWithoutTheServer(t *testing.T) {
 	for why, cutOff := range map[string]func(*fakeHub){
 		"HF_HUB_OFFLINE": func(f *fakeHub) { f.t.Setenv("HF_HUB_OFFLINE", "yes") },
