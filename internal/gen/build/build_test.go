@@ -1,9 +1,7 @@
 package build
 
 import (
-	"bytes"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -215,21 +213,4 @@ func TestReuseNeedsNoLLC(t *testing.T) {
 	wantEqual(t, string(imageOfA(t, lib)), get(t, dir, "a.ptx"))
 	_, err = unitOf(t, storing(t, "a", 5)).PTXLibrary(reuse)
 	wantError(t, err, "KERF_LLC")
-}
-
-func TestCubinLibraryWithoutNVCC(t *testing.T) {
-	t.Setenv("KERF_NVCC", filepath.Join(t.TempDir(), "absent"))
-	_, err := unitOf(t, storing(t, "a", 1)).CubinLibrary("sm_80")
-	wantError(t, err, "install the CUDA toolkit")
-}
-
-func TestToolchainBuildsCubins(t *testing.T) {
-	if _, err := exec.LookPath("nvcc"); err != nil {
-		t.Skip(err)
-	}
-	lib, err := unitOf(t, storing(t, "a", 1)).CubinLibrary("sm_90")
-	must(t, err)
-	if !bytes.HasPrefix(imageOfA(t, lib), []byte("\x7fELF")) {
-		t.Error("the image is not a cubin")
-	}
 }

@@ -4,6 +4,7 @@ package nvcc
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -78,5 +79,24 @@ func TestFailuresNameTheCause(t *testing.T) {
 	t.Setenv("KERF_NVCC", filepath.Join(t.TempDir(), "absent"))
 	if _, err := Library(u, "sm_90"); err == nil || !strings.Contains(err.Error(), "install the CUDA toolkit") {
 		t.Errorf("a missing nvcc gives %v", err)
+	}
+}
+
+func TestToolchainBuildsCubins(t *testing.T) {
+	if _, err := exec.LookPath("nvcc"); err != nil {
+		t.Skip(err)
+	}
+	whole := smallUnit(t)
+	u, err := build.NewUnit(kernel.Manifest{}, whole.Kernels[:1])
+	if err != nil {
+		t.Fatal(err)
+	}
+	lib, err := Library(u, "sm_90")
+	if err != nil {
+		t.Fatal(err)
+	}
+	dev, k := &recorder{}, lib.Kernels[0]
+	if _, err := lib.Load(dev, k.Name, k.Params); err != nil || !strings.HasPrefix(dev.image, "\x7fELF") {
+		t.Errorf("the image is %.20q (%v), not a cubin", dev.image, err)
 	}
 }
