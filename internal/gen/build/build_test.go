@@ -146,6 +146,30 @@ func TestWriteKeepsTheUsersFiles(t *testing.T) {
 	}
 }
 
+func TestWriteKeepsTheUsersFilesAmongItsOwn(t *testing.T) {
+	for _, name := range []string{"manifest.json", "kernels.go", "a.cu", "b.ptx"} {
+		u, dir := built(t)
+		put(t, dir, name, `{"version": 1, "name": "my app"}`)
+		wantEqual(t, touched(t, dir, func() { wantError(t, Write(u, dir, Options{}), name+" was not written by kerfc") }), nil)
+	}
+}
+
+func TestBindingsJoinThePackageOfTheirFolder(t *testing.T) {
+	u, dir := built(t)
+	for _, step := range []struct{ file, text, want string }{
+		{"tool.go", "//go:build ignore\n\npackage tool\n", "out"},
+		{"app.go", "package main\n", "main"},
+		{"app.go", "package my_kernels\n", "my_kernels"},
+		{"a_test.go", "package my_kernels_test\n", "my_kernels"},
+	} {
+		put(t, dir, step.file, step.text)
+		must(t, Write(u, dir, Options{}))
+		if !strings.Contains(get(t, dir, "kernels.go"), "\npackage "+step.want+"\n") {
+			t.Errorf("beside %q, the bindings are not in package %s", step.text, step.want)
+		}
+	}
+}
+
 func TestWriteRepairsDamage(t *testing.T) {
 	u, dir := built(t)
 	for _, name := range sortedKeys(stats(t, dir)) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"io/fs"
 	"maps"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
@@ -54,7 +53,7 @@ func (u *Unit) perKernel(extension string, content func(*ir.Kernel) ([]byte, err
 
 // sources returns the files of the folder dir that need only Go: all but the PTX.
 func (u *Unit) sources(dir string) (files, error) {
-	absolute, err := filepath.Abs(dir)
+	name, err := packageName(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +61,7 @@ func (u *Unit) sources(dir string) (files, error) {
 	if err != nil {
 		return nil, err
 	}
-	if all[bind.File], err = bind.Print(bind.PackageName(filepath.Base(absolute)), u.Kernels); err != nil {
+	if all[bind.File], err = bind.Print(name, u.Kernels); err != nil {
 		return nil, err
 	}
 	all[kernel.ManifestFile], err = u.ManifestJSON()

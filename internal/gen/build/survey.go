@@ -1,6 +1,7 @@
 package build
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
@@ -8,8 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/kerf/kerf/internal/gen/bind"
 	"github.com/kerf/kerf/internal/templates"
+	"github.com/kerf/kerf/internal/textfile"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -17,8 +18,6 @@ import (
 type earlierBuild struct {
 	// marked holds the files that start with their own banner.
 	marked map[string]bool
-	// listed holds the files that the manifest implies, which may have lost their banner to damage.
-	listed map[string]bool
 }
 
 func survey(dir string) (*earlierBuild, error) {
@@ -26,24 +25,34 @@ func survey(dir string) (*earlierBuild, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	old := &earlierBuild{marked: map[string]bool{}, listed: map[string]bool{}}
+	old := &earlierBuild{marked: map[string]bool{}}
 	for _, entry := range entries {
 		if entry.Type().IsRegular() && hasBanner(dir, entry.Name()) {
 			old.marked[entry.Name()] = true
-			old.listed[kernel.ManifestFile] = true
-		}
-	}
-	if lib, err := kernel.Open(os.DirFS(dir)); err == nil {
-		for _, k := range lib.Kernels {
-			for _, name := range []string{k.Name + ".ptx", k.Name + ".cu", bind.File, kernel.ManifestFile} {
-				old.listed[name] = true
-			}
 		}
 	}
 	return old, nil
 }
 
-func (old *earlierBuild) wrote(name string) bool { return old.marked[name] || old.listed[name] }
+// wrote reports whether a file is an earlier build's, whole or cut short. It goes
+// by the content, since a user may put a file of their own in a generated one's place.
+func (old *earlierBuild) wrote(name string, content []byte) bool {
+	if name != kernel.ManifestFile {
+		return old.marked[name] || strings.HasPrefix(templates.Banner(name), string(content))
+	}
+	if text, err := textfile.Decode(content); err == nil {
+		content = text
+	}
+	var manifest struct {
+		Version            int
+		Attention, Kernels []json.RawMessage
+	}
+	if json.Unmarshal(content, &manifest) == nil {
+		return manifest.Version > 0 && manifest.Attention != nil && manifest.Kernels != nil
+	}
+	// JSON has no banner, so the files around a damaged manifest vouch for it.
+	return len(old.marked) > 0 && !json.Valid(content)
+}
 
 func hasBanner(dir, name string) bool {
 	file, err := os.Open(filepath.Join(dir, name))

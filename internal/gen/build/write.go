@@ -58,7 +58,7 @@ func changes(dir string, want files, old *earlierBuild) (files, error) {
 			return nil, err
 		case bytes.Equal(have, want[name]):
 			continue
-		case !old.wrote(name):
+		case !old.wrote(name, have):
 			return nil, fmt.Errorf("%s was not written by kerfc and would be overwritten; move it or choose another folder", path)
 		}
 		changed[name] = want[name]
