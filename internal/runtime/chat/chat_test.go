@@ -126,3 +126,22 @@ func TestFaultsAreErrors(t *testing.T) {
 		}
 	}
 }
+
+// The expected texts are Jinja2's.
+func TestALoopForgetsWhatAnEarlierPassSet(t *testing.T) {
+	for source, want := range map[string]string{
+		`{% set x = 1 %}{% for i in [1, 2] %}{% set x = x + i %}{{ x }}{% endfor %}{{ x }}`:                                              "231",
+		`{% for i in [1, 2] %}{% if loop.first %}{% set y %}a{% endset %}{% endif %}{{ y is defined }}{% endfor %}`:                      "TrueFalse",
+		`{% for k, v in [[1, 2], [3, 4]] %}{% set v = v + k %}{{ v }}{% endfor %}`:                                                       "37",
+		`{% set n = namespace(a=0) %}{% for i in [1, 2] %}{% set n.a = n.a + i %}{% endfor %}{{ n.a }}`:                                  "3",
+		`{% set x = 0 %}{% for i in [1, 2] %}{% set x = x + i %}{% for j in [1, 2] %}{% set x = x * 3 %}{{ x }}{% endfor %}{% endfor %}`: "3366",
+	} {
+		template, err := compile(source, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := template.Render(hello, false); err != nil || got != want {
+			t.Errorf("%s: got %q, %v; want %q", source, got, err, want)
+		}
+	}
+}

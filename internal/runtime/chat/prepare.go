@@ -35,7 +35,8 @@ type tag struct {
 // trimmed by Jinja2's rules and handed over as string expressions. Every tag stays on its line.
 func prepare(source string) (string, error) {
 	source = strings.TrimSuffix(lineEndings.Replace(source), "\n")
-	var out strings.Builder
+	var parts []*part
+	var open loops
 	var previous *tag
 	for rest := source; ; {
 		text, next, after, err := cutTag(rest, previous.is("raw"))
@@ -44,14 +45,25 @@ func prepare(source string) (string, error) {
 			return "", fmt.Errorf("line %d: %w", line, err)
 		}
 		if text != "" {
-			fmt.Fprintf(&out, "{{ %s%s }}", quote(trim(text, previous, next)), newlinesOf(text))
+			parts = append(parts, &part{text: "{{ " + quote(trim(text, previous, next)) + newlinesOf(text) + " }}"})
 		}
 		if next == nil {
-			return out.String(), nil
+			return join(parts), nil
 		}
-		out.WriteString(next.rewrite())
-		previous, rest = next, after
+		rewritten := &part{text: next.rewrite()}
+		open.follow(next, rewritten)
+		parts, previous, rest = append(parts, rewritten), next, after
 	}
+}
+
+func join(parts []*part) string {
+	var out strings.Builder
+	for _, p := range parts {
+		out.Write(p.before)
+		out.WriteString(p.text)
+		out.Write(p.after)
+	}
+	return out.String()
 }
 
 // cutTag splits source around its first tag, which is nil if there is none.
