@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# Runs the checks that need a GPU: all of them, or those named as arguments.
+# It needs `make build`, and nvcc and compute-sanitizer on the PATH.
+#
+#   MODEL  a checkpoint folder, for the devices check
+#   LIMIT  seconds that one check may take (600); one that runs out has failed
+#
+# They run one at a time, since processes that share a GPU slow each other many times over.
+set -uo pipefail
+cd "$(dirname "$0")/.." || exit
+
+known=(ptx nvcc pool long devices memcheck racecheck initcheck synccheck memcheck-all)
+all=(bin/kerfc check spec/kernels.yaml --device cuda)
+few=(bin/kerfc check bench/gpu_checks.yaml --device cuda)
+sanitize=(compute-sanitizer --error-exitcode 1 --tool)
+
+limited() { timeout --kill-after 2 "${LIMIT:-600}" "$@"; }
+
+check() {
+  case $1 in
+    ptx) limited "${all[@]}" ;;
+    nvcc) limited "${all[@]}" --from cuda ;;
+    pool) limited "${few[@]}" --pool 5GiB ;;
+    long) limited "${few[@]}" --long ;;
+    devices) limited python3 -u bench/devices.py "${MODEL:?set it to a checkpoint folder}" ;;
+    memcheck | racecheck | initcheck | synccheck) limited "${sanitize[@]}" "$1" "${few[@]}" ;;
+    memcheck-all) limited "${sanitize[@]}" memcheck "${all[@]}" ;;
+    *) echo "There is no such check; choose from: ${known[*]}" && return 2 ;;
+  esac
+}
+
+# Counts kerfc's lines in place of showing them; failures and all else pass through.
+summarize() {
+  awk '/^checking / { next }
+    /^ok / { passed++; if ($2 + 0 > worst) worst = $2 + 0; next }
+    /^FAIL / { failed++ }
+    { print }
+    END { if (passed + failed) printf "%d of %d kernels passed, with errors up to %.1e\n", passed, passed + failed, worst }'
+}
+
+(($#)) || set -- "${known[@]}"
+failed=0
+for name in "$@"; do
+  echo "== $name"
+  start=$SECONDS
+  check "$name" 2>&1 | summarize
+  status=${PIPESTATUS[0]}
+  echo "exit status $status after $((SECONDS - start)) s"
+  ((status == 0)) || failed=1
+done
+exit "$failed"

@@ -1,0 +1,8 @@
+# A kernel of each kind, for the checks that are too slow to run on all of them.
+version: 1
+attention:
+  - {head_dim: 128, group: 4, keys: f16, values: f16}
+  - {head_dim: 128, group: 4, keys: vq4, values: vq4}
+  - {head_dim: 64, group: 4, keys: vq3, values: vq3}
+decoder:
+  - {weights: bf16}
