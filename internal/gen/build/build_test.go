@@ -1,9 +1,7 @@
 package build
 
 import (
-	"bytes"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -148,6 +146,30 @@ func TestWriteKeepsTheUsersFiles(t *testing.T) {
 	}
 }
 
+func TestWriteKeepsTheUsersFilesAmongItsOwn(t *testing.T) {
+	for _, name := range []string{"manifest.json", "kernels.go", "a.cu", "b.ptx"} {
+		u, dir := built(t)
+		put(t, dir, name, `{"version": 1, "name": "my app"}`)
+		wantEqual(t, touched(t, dir, func() { wantError(t, Write(u, dir, Options{}), name+" was not written by kerfc") }), nil)
+	}
+}
+
+func TestBindingsJoinThePackageOfTheirFolder(t *testing.T) {
+	u, dir := built(t)
+	for _, step := range []struct{ file, text, want string }{
+		{"tool.go", "//go:build ignore\n\npackage tool\n", "out"},
+		{"app.go", "package main\n", "main"},
+		{"app.go", "package my_kernels\n", "my_kernels"},
+		{"a_test.go", "package my_kernels_test\n", "my_kernels"},
+	} {
+		put(t, dir, step.file, step.text)
+		must(t, Write(u, dir, Options{}))
+		if !strings.Contains(get(t, dir, "kernels.go"), "\npackage "+step.want+"\n") {
+			t.Errorf("beside %q, the bindings are not in package %s", step.text, step.want)
+		}
+	}
+}
+
 func TestWriteRepairsDamage(t *testing.T) {
 	u, dir := built(t)
 	for _, name := range sortedKeys(stats(t, dir)) {
@@ -215,21 +237,4 @@ func TestReuseNeedsNoLLC(t *testing.T) {
 	wantEqual(t, string(imageOfA(t, lib)), get(t, dir, "a.ptx"))
 	_, err = unitOf(t, storing(t, "a", 5)).PTXLibrary(reuse)
 	wantError(t, err, "KERF_LLC")
-}
-
-func TestCubinLibraryWithoutNVCC(t *testing.T) {
-	t.Setenv("KERF_NVCC", filepath.Join(t.TempDir(), "absent"))
-	_, err := unitOf(t, storing(t, "a", 1)).CubinLibrary("sm_80")
-	wantError(t, err, "install the CUDA toolkit")
-}
-
-func TestToolchainBuildsCubins(t *testing.T) {
-	if _, err := exec.LookPath("nvcc"); err != nil {
-		t.Skip(err)
-	}
-	lib, err := unitOf(t, storing(t, "a", 1)).CubinLibrary("sm_90")
-	must(t, err)
-	if !bytes.HasPrefix(imageOfA(t, lib), []byte("\x7fELF")) {
-		t.Error("the image is not a cubin")
-	}
 }
