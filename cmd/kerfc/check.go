@@ -32,7 +32,7 @@ type checkCommand struct {
 	Long   bool     `help:"Add contexts and batches that fill a real GPU."`
 	Pool   poolSize `placeholder:"SIZE" help:"Make each page pool this large, such as 5GiB, and use its far end."`
 	Only   string   `placeholder:"TEXT" help:"Check only the kernels whose names contain this."`
-	Seed   uint64   `default:"0" help:"Picks the inputs of the attention checks."`
+	Seed   decimal  `default:"0" help:"Picks the inputs of the attention checks."`
 	JSON   bool     `help:"Print JSON."`
 }
 
@@ -59,7 +59,7 @@ func (c *checkCommand) Run() error {
 	if c.Device == "cuda" {
 		run = c.runOnGPU
 	}
-	results, err := run(unit, check.Options{Seed: c.Seed, Long: c.Long, PoolBytes: int64(c.Pool), Only: c.Only, Progress: os.Stderr})
+	results, err := run(unit, check.Options{Seed: uint64(c.Seed), Long: c.Long, PoolBytes: int64(c.Pool), Only: c.Only, Progress: os.Stderr})
 	if err != nil {
 		return err
 	}

@@ -5,13 +5,17 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"os"
+	"runtime/debug"
+	"strconv"
 	"strings"
 
 	"github.com/alecthomas/kong"
 
 	"github.com/kerf/kerf/internal/gen/build"
 	"github.com/kerf/kerf/internal/spec"
+	"github.com/kerf/kerf/internal/yamlfile"
 )
 
 type commands struct {
@@ -19,7 +23,16 @@ type commands struct {
 	Check   checkCommand   `cmd:"" help:"Run each kernel against its reference."`
 	Explain explainCommand `cmd:"" help:"Show page layouts, distortion and launch shapes."`
 	Spec    specCommand    `cmd:"" help:"Print the spec that a model needs."`
+
+	Version kong.VersionFlag `help:"Print the version."`
 }
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+var errUsage = errors.New("see `kerfc --help`")
 
 func main() {
 	err := run(os.Args[1:])
@@ -27,23 +40,49 @@ func main() {
 		return
 	}
 	// Editors jump to lines that start with FILE:LINE:COL.
-	if _, positioned := errors.AsType[*spec.Error](err); !positioned {
+	if _, positioned := errors.AsType[*yamlfile.Error](err); !positioned {
 		fmt.Fprint(os.Stderr, "kerfc: ")
 	}
 	fmt.Fprintln(os.Stderr, err)
-	os.Exit(1)
+	if errors.Is(err, errUsage) {
+		os.Exit(exitUsage)
+	}
+	os.Exit(exitFailure)
 }
 
 func run(args []string) error {
-	parser, err := kong.New(&commands{}, kong.Name("kerfc"), kong.Description("Kerfc compiles specs into kernels."))
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	parser, err := kong.New(&commands{}, kong.Name("kerfc"), kong.Description("Kerfc compiles specs into kernels."),
+		kong.Vars{"version": version()})
 	if err != nil {
 		return err
 	}
 	command, err := parser.Parse(args)
 	if err != nil {
-		return fmt.Errorf("%w; see `kerfc --help`", err)
+		return fmt.Errorf("%w; %w", err, errUsage)
 	}
 	return command.Run()
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return "kerfc " + info.Main.Version
+	}
+	return "kerfc"
+}
+
+// decimal is a whole number in a flag. The parser's own would read 010 as eight.
+type decimal uint32
+
+func (d *decimal) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseUint(string(text), 10, 31)
+	if err != nil {
+		return fmt.Errorf("%q is not a whole number from 0 to %d", text, math.MaxInt32)
+	}
+	*d = decimal(n)
+	return nil
 }
 
 // specFiles is the argument of the commands that compile.

@@ -108,7 +108,7 @@ attention:
 	for i, want := range []map[string]float64{
 		{"page_bytes": 2048, "padding_bytes": 0, "bits_per_value": 16, "key_mse": 4.3e-8},
 		{"page_bytes": 2112, "padding_bytes": 0, "bits_per_value": 4.125, "key_mse": .0093, "value_mse": .0092, "key_slope": 1},
-		{"page_bytes": 16384, "padding_bytes": 6080, "bits_per_value": 16, "key_mse": .0093, "value_mse": 4.3e-8},
+		{"page_bytes": 16384, "padding_bytes": 6080, "alignment_bytes": 6080, "bits_per_value": 16, "key_mse": .0093, "value_mse": 4.3e-8},
 	} {
 		for name, figure := range want {
 			tolerance := 0.0
@@ -129,8 +129,8 @@ func TestCheck(t *testing.T) {
 	enter(t, map[string]string{"small.yaml": smallSpec})
 	var results []check.Result
 	must(t, json.Unmarshal([]byte(succeed(t, "check small.yaml --json")), &results))
-	if len(results) != 4 {
-		t.Fatalf("got %+v, want append, decode, prefill and merge", results)
+	if len(results) != 6 {
+		t.Fatalf("got %+v, want append, encode, restore, decode, prefill and merge", results)
 	}
 	for _, r := range results {
 		if !r.OK || r.Kernel == "" || r.Error > 0.01 {
@@ -159,30 +159,35 @@ func TestFailuresGiveOneLine(t *testing.T) {
 		"bad.yaml":          strings.Replace(smallSpec, "32", "33", 1),
 		"bare.yaml":         "version: 1\n",
 		"model/config.json": llamaConfig,
-		"odd/config.json":   strings.Replace(llamaConfig, "576", "480", 1),
+		"odd/config.json":   strings.Replace(llamaConfig, "576", "432", 1),
 	})
 	t.Setenv("KERF_LLC", "./absent")
 	for line, want := range map[string]string{
-		"":                               "kerfc --help",
-		"build small.yaml":               "--output",
-		"build small.yaml -o out":        "install LLVM",
-		"build small.yaml -o bare.yaml":  "not a directory",
-		"build bad.yaml -o out":          "\nbad.yaml:2:24: head_dim cannot be 33; ",
-		"build bare.yaml -o out":         "no kernel is asked for",
-		"explain absent.yaml":            "absent.yaml",
-		"explain model":                  "model",
-		"check small.yaml --device tpu":  `"sim","cuda"`,
-		"check small.yaml --device cuda": "use --device sim",
-		"check small.yaml --from cuda":   "--from needs --device cuda",
-		"check small.yaml --pool lots":   "such as 5GiB",
-		"check small.yaml --pool 1EiB":   "up to 256 GiB",
-		"check small.yaml --only conv":   `no kernel has "conv"`,
-		"spec model --kv int4":           `format "int4" is not supported`,
-		"spec odd":                       "head dim is 80",
-		"spec nobody/nothing":            "HF_HUB_OFFLINE",
+		"compile":                                     "kerfc --help",
+		"check small.yaml --seed 0x10":                "not a whole number",
+		"build small.yaml":                            "--output",
+		"build small.yaml -o out":                     "install LLVM",
+		"build small.yaml -o bare.yaml":               "not a directory",
+		"build bad.yaml -o out":                       "\nbad.yaml:2:24: head_dim cannot be 33; ",
+		"build bare.yaml -o out":                      "no kernel is asked for",
+		"explain absent.yaml":                         "absent.yaml",
+		"explain model":                               "model",
+		"check small.yaml --device tpu":               `"sim","cuda"`,
+		"check small.yaml --device cuda":              "use --device sim",
+		"check small.yaml --from cuda":                "--from needs --device cuda",
+		"check small.yaml --pool lots":                "such as 5GiB",
+		"check small.yaml --pool 1EiB":                "up to 256 GiB",
+		"check small.yaml --only conv":                `no kernel has "conv"`,
+		"spec model --kv int5":                        "--formats with a spec that defines it",
+		"spec model --kv pca32":                       "pca32/vq4",
+		"spec model --kv absent.yaml":                 "no plan file",
+		"spec model --page-tokens 24":                 "--page-tokens is 24",
+		"spec model --kv page16/f16 --page-tokens 16": "raise --page-tokens",
+		"spec odd":            "head dim is 72",
+		"spec nobody/nothing": "HF_HUB_OFFLINE",
 	} {
 		stdout, stderr, status := kerfc(t, line)
-		if status != 1 || stdout != "" || strings.Count(stderr, "\n") != 1 || !strings.Contains("\n"+stderr, want) {
+		if status == 0 || stdout != "" || strings.Count(stderr, "\n") != 1 || !strings.Contains("\n"+stderr, want) {
 			t.Errorf("kerfc %s: status %d, output %q, message %q; want %q", line, status, stdout, stderr, want)
 		}
 	}
@@ -192,7 +197,10 @@ func TestFailuresGiveOneLine(t *testing.T) {
 }
 
 func TestHelpListsTheCommands(t *testing.T) {
-	help := succeed(t, "--help")
+	if _, _, status := kerfc(t, "--nothing"); status != exitUsage || !strings.HasPrefix(succeed(t, "--version"), "kerfc ") {
+		t.Errorf("an unknown flag gives status %d, or --version no version", status)
+	}
+	help := succeed(t, "")
 	for _, command := range []string{"build", "check", "explain", "spec"} {
 		if !strings.Contains(help, "\n  "+command+" ") {
 			t.Errorf("no %s in\n%s", command, help)
