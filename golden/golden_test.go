@@ -118,7 +118,7 @@ func render(name string, unit *build.Unit, refusal error) (string, error) {
 	case name == kernel.ManifestFile:
 		return manifest(*unit)
 	case name == bind.File:
-		source, err := bind.Print("kernels", unit.Kernels)
+		source, err := bind.Print("kernels", "*.ptx", unit.Kernels)
 		return string(source), err
 	case name == "explain":
 		return explain.New(&unit.Manifest).String(), nil

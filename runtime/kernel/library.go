@@ -88,7 +88,7 @@ func (l *Library) Load(dev Device, name string, params []Param) (Function, error
 	if !slices.Equal(k.Params, params) {
 		return nil, fmt.Errorf("kernel %s takes other parameters than this program passes; run `kerfc build` again", name)
 	}
-	image, err := fs.ReadFile(l.folders[i], name+".ptx")
+	image, err := ReadPTX(l.folders[i], name)
 	if err != nil {
 		return nil, fmt.Errorf("kernel %s: %w; run `kerfc build` again", name, err)
 	}

@@ -24,7 +24,7 @@ type Decoder struct {
 	Kernels map[string]string `json:"kernels"`
 }
 
-// Kernel is one entry point. Its files are Name + ".ptx" and Name + ".cu".
+// Kernel is one entry point. Its files are Name + ".cu" and those that ReadPTX reads.
 type Kernel struct {
 	Name string `json:"name"`
 	// Family groups the kernels that take the same parameters.

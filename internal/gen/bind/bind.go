@@ -22,8 +22,8 @@ const (
 	commentWidth  = 100
 )
 
-// Print returns the source of File for a package of that name.
-func Print(packageName string, kernels []*ir.Kernel) ([]byte, error) {
+// Print returns the source of File for a package of that name, whose PTX files match ptxPattern.
+func Print(packageName, ptxPattern string, kernels []*ir.Kernel) ([]byte, error) {
 	families, err := Families(kernels)
 	if err != nil {
 		return nil, err
@@ -31,7 +31,7 @@ func Print(packageName string, kernels []*ir.Kernel) ([]byte, error) {
 	f := jen.NewFile(packageName)
 	f.ImportName(kernelPackage, "kernel")
 	f.PackageComment(fmt.Sprintf("// Package %s embeds compiled kernels and launches them with typed arguments.", packageName))
-	printFiles(f, len(kernels) > 0)
+	printFiles(f, ptxPattern, len(kernels) > 0)
 	names := scope{"Files": true}
 	for _, family := range families {
 		if err := printFamily(f, names, family[0]); err != nil {
@@ -80,10 +80,10 @@ func comment(g *jen.Group, format string, args ...any) {
 	}
 }
 
-func printFiles(f *jen.File, hasPTX bool) {
+func printFiles(f *jen.File, ptxPattern string, hasPTX bool) {
 	patterns := kernel.ManifestFile
 	if hasPTX {
-		patterns += " *.ptx"
+		patterns += " " + ptxPattern
 	}
 	f.Comment("//go:embed " + patterns)
 	f.Var().Id("embedded").Qual("embed", "FS")

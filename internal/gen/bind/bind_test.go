@@ -23,7 +23,7 @@ func member(t *testing.T, name, family string, scale ir.Type) *ir.Kernel {
 }
 
 func TestPrint(t *testing.T) {
-	source, err := Print("mine", []*ir.Kernel{
+	source, err := Print("mine", "*.ptx", []*ir.Kernel{
 		member(t, "mix_vq3_5", "mix_rows", ir.F32), member(t, "mix_vq35", "mix_rows", ir.F32), member(t, "mixVq35", "mix_rows", ir.F32),
 	})
 	if err != nil {
@@ -48,7 +48,7 @@ func TestPrint(t *testing.T) {
 }
 
 func TestNoKernelsEmbedsNoPTX(t *testing.T) {
-	if source, err := Print("mine", nil); err != nil || strings.Contains(string(source), "*.ptx") {
+	if source, err := Print("mine", "*.ptx", nil); err != nil || strings.Contains(string(source), "*.ptx") {
 		t.Errorf("got %v and\n%s", err, source)
 	}
 }
@@ -59,7 +59,7 @@ func TestRefusals(t *testing.T) {
 		"MixArgs, which is taken":   {member(t, "a", "mix", ir.F32), member(t, "b", "mix_args", ir.F32)},
 		"is a predicate":            {member(t, "a", "mix", ir.Pred)},
 	} {
-		if _, err := Print("mine", kernels); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Print("mine", "*.ptx", kernels); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -3,10 +3,12 @@ package build
 import (
 	"bytes"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/kerf/kerf/internal/gen/ptx"
 )
@@ -35,7 +37,7 @@ func Drift(u *Unit, dir string) ([]string, error) {
 	}
 	for _, entry := range entries {
 		name := entry.Name()
-		if ext := filepath.Ext(name); current[name] == nil && (ext == ".ptx" || ext == ".cu" || hasBanner(dir, name)) {
+		if ext := filepath.Ext(strings.TrimSuffix(name, gzipExtension)); current[name] == nil && (ext == ".ptx" || ext == ".cu" || hasBanner(dir, name)) {
 			drift = append(drift, "orphaned: "+name)
 		}
 	}
@@ -58,7 +60,12 @@ func (u *Unit) recognisers(dir string) (map[string]func([]byte) bool, error) {
 		if err != nil {
 			return nil, err
 		}
-		tests[k.Name+".ptx"] = module.Produced
+		name := u.ptxName(k.Name)
+		tests[name] = func(have []byte) bool {
+			_, reader := unpacked(name, bytes.NewReader(have))
+			text, err := io.ReadAll(reader)
+			return err == nil && module.Produced(text)
+		}
 	}
 	return tests, nil
 }

@@ -61,7 +61,7 @@ func (u *Unit) sources(dir string) (files, error) {
 	if err != nil {
 		return nil, err
 	}
-	if all[bind.File], err = bind.Print(name, u.Kernels); err != nil {
+	if all[bind.File], err = bind.Print(name, u.ptxName("*"), u.Kernels); err != nil {
 		return nil, err
 	}
 	all[kernel.ManifestFile], err = u.ManifestJSON()
@@ -79,7 +79,7 @@ func (u *Unit) ptxFiles(folders ...fs.FS) (files, error) {
 			return nil, err
 		}
 		for _, folder := range folders {
-			if file, err := fs.ReadFile(folder, k.Name+".ptx"); err == nil && module.Produced(file) {
+			if file, err := kernel.ReadPTX(folder, k.Name); err == nil && module.Produced(file) {
 				return file, nil
 			}
 		}

@@ -60,9 +60,10 @@ func hasBanner(dir, name string) bool {
 		return false
 	}
 	defer file.Close()
+	name, text := unpacked(name, file)
 	// Without its line ending, which a checkout may have changed.
 	banner := strings.TrimSpace(templates.Banner(name))
 	start := make([]byte, len(banner))
-	_, err = io.ReadFull(file, start)
+	_, err = io.ReadFull(text, start)
 	return err == nil && string(start) == banner
 }

@@ -16,6 +16,8 @@ import (
 type Unit struct {
 	Manifest kernel.Manifest
 	Kernels  []*ir.Kernel
+	// GzipPTX stores the PTX compressed, as the shipped kernels are, to keep the binary small.
+	GzipPTX bool
 }
 
 // A kernel's name is also a file name, and a symbol in C++ and PTX.

@@ -30,6 +30,11 @@ func Write(u *Unit, dir string, options Options) error {
 	if err != nil {
 		return err
 	}
+	if u.GzipPTX {
+		if images, err = gzipAll(images); err != nil {
+			return err
+		}
+	}
 	maps.Copy(want, images)
 
 	changed, err := changes(dir, want, old)

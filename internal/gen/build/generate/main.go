@@ -26,5 +26,6 @@ func generate() error {
 	if err != nil {
 		return err
 	}
+	unit.GzipPTX = true
 	return build.Write(unit, ".", build.Options{})
 }
