@@ -2221,6 +2221,52 @@ step:
 	VZEROUPPER
 	RET
 
+// func softCap(x *float32, steps int, limit float32, twiceInverse float32)
+// Requires: AVX, AVX2, FMA3, SSE
+TEXT ·softCap(SB), NOSPLIT, $0-24
+	MOVQ         x+0(FP), AX
+	VMOVUPS      one<>+0(SB), Y0
+	MOVSS        limit+16(FP), X1
+	VBROADCASTSS X1, Y1
+	MOVSS        twiceInverse+20(FP), X2
+	VBROADCASTSS X2, Y2
+	MOVQ         steps+8(FP), CX
+
+step:
+	VMOVUPS      (AX), Y3
+	VMULPS       Y2, Y3, Y3
+	VANDPS       signBit<>+0(SB), Y3, Y4
+	VORPS        signBit<>+0(SB), Y3, Y3
+	VCMPPS       $0x11, expFloor<>+0(SB), Y3, Y5
+	VANDNPS      Y3, Y5, Y3
+	VMULPS       log2e<>+0(SB), Y3, Y6
+	VROUNDPS     $0x00, Y6, Y6
+	VFNMADD231PS ln2High<>+0(SB), Y6, Y3
+	VFNMADD231PS ln2Low<>+0(SB), Y6, Y3
+	VMOVUPS      taylor7<>+0(SB), Y7
+	VFMADD213PS  taylor6<>+0(SB), Y3, Y7
+	VFMADD213PS  taylor5<>+0(SB), Y3, Y7
+	VFMADD213PS  taylor4<>+0(SB), Y3, Y7
+	VFMADD213PS  taylor3<>+0(SB), Y3, Y7
+	VFMADD213PS  taylor2<>+0(SB), Y3, Y7
+	VFMADD213PS  one<>+0(SB), Y3, Y7
+	VFMADD213PS  one<>+0(SB), Y3, Y7
+	VCVTPS2DQ    Y6, Y6
+	VPSLLD       $0x17, Y6, Y6
+	VPADDD       Y6, Y7, Y7
+	VANDNPS      Y7, Y5, Y7
+	VSUBPS       Y7, Y0, Y3
+	VADDPS       Y0, Y7, Y7
+	VDIVPS       Y7, Y3, Y3
+	VXORPS       Y4, Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VMOVUPS      Y3, (AX)
+	ADDQ         $0x00000020, AX
+	DECQ         CX
+	JNZ          step
+	VZEROUPPER
+	RET
+
 // func nearest1(indices *int32, points *float32, entries *float32, count int)
 // Requires: AVX, AVX2, FMA3
 TEXT ·nearest1(SB), NOSPLIT, $0-32

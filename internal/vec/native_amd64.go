@@ -202,6 +202,11 @@ func (avx2) Exponentiate(x []float32) (peak, sum float32) {
 	return exponentiate(&x[0], len(x)/Block)
 }
 
+func (avx2) SoftCap(x []float32, limit float32) {
+	_ = x[Block-1]
+	softCap(&x[0], len(x)/lanes, limit, 2/limit)
+}
+
 func (avx2) Gate(gate, up []float32) {
 	_ = gate[Block-1]
 	gateSiLU(&gate[0], &up[:len(gate)][0], len(gate)/lanes)

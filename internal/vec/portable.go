@@ -138,6 +138,13 @@ func (Portable) Exponentiate(x []float32) (peak, sum float32) {
 	return peak, float32(total)
 }
 
+// SoftCap implements Ops.
+func (Portable) SoftCap(x []float32, limit float32) {
+	for i, v := range x {
+		x[i] = limit * float32(math.Tanh(float64(v/limit)))
+	}
+}
+
 // Gate implements Ops.
 func (Portable) Gate(gate, up []float32) {
 	for i, g := range gate {

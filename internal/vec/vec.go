@@ -39,6 +39,8 @@ type Ops interface {
 	// Exponentiate replaces x, whole blocks, with exp(x - peak), and returns the
 	// peak and the new sum. The sum is NaN if any value is.
 	Exponentiate(x []float32) (peak, sum float32)
+	// SoftCap replaces x, whole blocks, with limit·tanh(x/limit).
+	SoftCap(x []float32, limit float32)
 	// Gate replaces gate, whole blocks, with SiLU(gate)·up.
 	Gate(gate, up []float32)
 	// Nearest finds the nearest entry, the lowest among equals, to each of Block

@@ -209,6 +209,25 @@ func TestExponentiate(t *testing.T) {
 	})
 }
 
+func TestSoftCap(t *testing.T) {
+	eachImplementation(t, func(t *testing.T, ops Ops, random *rand.Rand) {
+		const limit = 50
+		x := []float32{float32(math.NaN()), 0, 1e-20, -1e-3, 1e30, -1e30, float32(math.Inf(1))}
+		for len(x) < 20*Block {
+			x = append(x, float32(limit*random.NormFloat64()))
+		}
+		got := slices.Clone(x)
+		if ops.SoftCap(got, limit); !math.IsNaN(float64(got[0])) {
+			t.Errorf("NaN became %v", got[0])
+		}
+		for i := 1; i < len(x); i++ {
+			if want := limit * math.Tanh(float64(x[i])/limit); !near(got[i], want, 2e-7*limit) {
+				t.Fatalf("%v became %v, want %v", x[i], got[i], want)
+			}
+		}
+	})
+}
+
 func TestGate(t *testing.T) {
 	eachImplementation(t, func(t *testing.T, ops Ops, random *rand.Rand) {
 		gate := []float32{0, 1e-20, -1e-20, 80, -80, 200, -200, 1e30, -1e30}

@@ -111,10 +111,7 @@ func (w *worker) exponentiate(scores []float32, first, end int) (peak, sum float
 	}
 	blocks := scores[first/blockTokens*blockTokens:]
 	if w.shape.SoftCap != 0 {
-		limit := float64(w.shape.SoftCap)
-		for i, score := range blocks {
-			blocks[i] = float32(limit * math.Tanh(float64(score)/limit))
-		}
+		w.ops.SoftCap(blocks, w.shape.SoftCap)
 	}
 	for i := range first % blockTokens {
 		blocks[i] = hidden

@@ -117,3 +117,25 @@ func gateSiLU(exp *exponential) {
 	})
 	end()
 }
+
+// softCap takes tanh|s| = (1-e)/(1+e) from e = exp(-2|s|), and puts the sign back.
+func softCap(exp *exponential) {
+	begin("softCap", "(x *float32, steps int, limit, twiceInverse float32)")
+	x, one := argument("x"), load(exp.one)
+	limit, rate := broadcast(asm.Load(asm.Param("limit"), asm.XMM())), broadcast(asm.Load(asm.Param("twiceInverse"), asm.XMM()))
+	repeat("step", argument("steps"), func() {
+		v, sign, y := load(at(x, 0)), asm.YMM(), asm.YMM()
+		asm.VMULPS(rate, v, v)
+		asm.VANDPS(exp.sign, v, sign)
+		asm.VORPS(exp.sign, v, v)
+		e := exp.of(v)
+		asm.VSUBPS(e, one, y)
+		asm.VADDPS(one, e, e)
+		asm.VDIVPS(e, y, y)
+		asm.VXORPS(sign, y, y)
+		asm.VMULPS(limit, y, y)
+		asm.VMOVUPS(y, at(x, 0))
+		advance(x, vectorBytes)
+	})
+	end()
+}
