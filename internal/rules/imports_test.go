@@ -19,7 +19,7 @@ const (
 )
 
 // utilities are leaves that any package under a rule may import.
-var utilities = []string{"internal/atomicfile", "internal/half", "internal/textfile"}
+var utilities = []string{"internal/atomicfile", "internal/half", "internal/textfile", "internal/yamlfile"}
 
 // mayImport gives, for a folder and those under it, the folders of ours that
 // its packages may import. The longest matching folder decides. Tests are free.
@@ -30,6 +30,7 @@ var mayImport = map[string][]string{
 	"internal/atomicfile":  {},
 	"internal/half":        {},
 	"internal/textfile":    {},
+	"internal/yamlfile":    {},
 	"internal/vec":         {},
 	"internal/codec":       {"internal/vec", "runtime/kernel"},
 	"internal/templates":   {},
