@@ -105,30 +105,36 @@ func (x *trial) commit(sampled []Sampled) {
 }
 
 func TestRandomWorkloadsGiveEachRequestItsOwnResult(t *testing.T) {
-	preemptions, finished := map[bool]int{}, 0
-	for seed := range uint64(600) {
+	preemptions, finished := [pages.MaxTiers + 1]int{}, 0
+	for seed := range uint64(800) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		g := pages.DefaultGeometry([]int{4, 16, 16, 32}[random.IntN(4)], seed%3 > 0)
+		g := pages.Geometry{
+			PageTokens: []int{4, 4, 16, 32}[random.IntN(4)], Tiers: random.IntN(pages.MaxTiers + 1),
+			SinkPages: random.IntN(3), RecentPages: random.IntN(3), TierPages: [2]int{1 + random.IntN(3), 1 + random.IntN(3)},
+		}
 		limits := Limits{Rows: 1 + random.IntN(70), Sequences: 1 + random.IntN(6), Context: 2 + random.IntN(150)}
 		pools := g.Divide(pages.Budget{
-			Bytes: random.Int64N(int64(1600 / g.PageTokens)), ExactPageBytes: 4, ColdPageBytes: 1,
+			Bytes: random.Int64N(int64(1600 / g.PageTokens)), ExactPageBytes: 4, ColdPageBytes: [3]int64{2, 1, 1},
 			Sequences: limits.Sequences, Context: limits.Context, Rows: limits.Rows,
 		})
 		if seed%2 == 0 {
-			pools = pages.Counts{Exact: random.IntN(300 / g.PageTokens), Cold: random.IntN(200 / g.PageTokens)}
+			pools = pages.Counts{Exact: random.IntN(300 / g.PageTokens)}
+			for tier := range g.Tiers {
+				pools.Cold[tier] = random.IntN(200 / g.PageTokens)
+			}
 		}
 		x := trial{t, random, New(limits, g, pools), newFakeDevice(t, limits, g, pools), map[int]outcome{}, map[int]outcome{}}
-		x.run(10)
+		x.run(12)
 		if diff := cmp.Diff(x.want, x.got); diff != "" {
 			t.Fatalf("seed %d: %s", seed, diff)
 		}
 		if free := x.batcher.allocator.Free(); free != pools {
 			t.Fatalf("seed %d: %+v of %+v are free at the end", seed, free, pools)
 		}
-		preemptions[g.Compressed] += x.batcher.Preemptions()
+		preemptions[g.Tiers] += x.batcher.Preemptions()
 		finished += len(x.got)
 	}
-	if preemptions[false] < 50 || preemptions[true] < 50 || finished < 2000 {
+	if slices.Min(preemptions[:]) < 50 || finished < 2000 {
 		t.Errorf("the workloads are too easy: preemptions %v, %d requests finished", preemptions, finished)
 	}
 }
@@ -186,8 +192,8 @@ func TestTheLatestArrivalIsPreemptedAndRecomputed(t *testing.T) {
 }
 
 func TestAmplePoolsNeverHoldAStepBack(t *testing.T) {
-	g, limits := pages.DefaultGeometry(16, true), Limits{Rows: 100, Sequences: 5, Context: 400}
-	run := func(pools pages.Counts) (steps [][][2]int) {
+	limits := Limits{Rows: 100, Sequences: 5, Context: 400}
+	run := func(g pages.Geometry, pools pages.Counts) (steps [][][2]int) {
 		b := New(limits, g, pools)
 		for id := range 12 {
 			mustAdd(t, b, id, 1+id*137%390, 60)
@@ -197,9 +203,24 @@ func TestAmplePoolsNeverHoldAStepBack(t *testing.T) {
 		}
 		return steps
 	}
-	budget := pages.Budget{Bytes: 1 << 40, ExactPageBytes: 4, ColdPageBytes: 1, Sequences: 5, Context: 400, Rows: 100}
-	if diff := cmp.Diff(run(pages.Counts{Exact: 1000, Cold: 1000}), run(g.Divide(budget))); diff != "" {
-		t.Error(diff)
+	budget := pages.Budget{Bytes: 1 << 40, ExactPageBytes: 4, ColdPageBytes: [3]int64{2, 1, 1}, Sequences: 5, Context: 400, Rows: 100}
+	for tiers := range pages.MaxTiers + 1 {
+		g := pages.Geometry{PageTokens: 16, Tiers: tiers, SinkPages: 1, RecentPages: 2, TierPages: [2]int{3, 1}}
+		if diff := cmp.Diff(run(g, pages.Counts{Exact: 1000, Cold: [3]int{1000, 1000, 1000}}), run(g, g.Divide(budget))); diff != "" {
+			t.Error(tiers, diff)
+		}
+	}
+}
+
+func TestAPromptAloneMayFillTheContextAndDrawsNothing(t *testing.T) {
+	b := New(Limits{Rows: 20, Sequences: 2, Context: 32}, pages.DefaultGeometry(16, false), pages.Counts{Exact: 3})
+	if err := b.Add(0, Request{Prompt: make([]int32, 32), PromptOnly: true}); err != nil {
+		t.Fatal(err)
+	}
+	mustAdd(t, b, 1, 3, 2)
+	expectSteps(t, b, [][2]int{{0, 20}}, [][2]int{{20, 12}, {0, 3}}, [][2]int{{3, 1}})
+	if b.Next() != nil || b.Held() != (pages.Counts{}) {
+		t.Errorf("%+v are still held", b.Held())
 	}
 }
 
@@ -235,8 +256,9 @@ func TestDrawSeedsDifferByRequestAndPosition(t *testing.T) {
 }
 
 func TestSteadyDecodingAllocatesNothing(t *testing.T) {
-	for _, compressed := range []bool{false, true} {
-		b := New(Limits{Rows: 64, Sequences: 4, Context: 2000}, pages.DefaultGeometry(16, compressed), pages.Counts{Exact: 500, Cold: 500})
+	for tiers := range pages.MaxTiers + 1 {
+		g := pages.Geometry{PageTokens: 16, Tiers: tiers, SinkPages: 1, RecentPages: 2, TierPages: [2]int{3, 1}}
+		b := New(Limits{Rows: 64, Sequences: 4, Context: 2000}, g, pages.Counts{Exact: 500, Cold: [3]int{500, 500, 500}})
 		for id := range 4 {
 			mustAdd(t, b, id, 1+id, 0)
 		}
@@ -252,7 +274,7 @@ func TestSteadyDecodingAllocatesNothing(t *testing.T) {
 			}
 		})
 		if allocations != 0 {
-			t.Errorf("compressed %v: %v allocations", compressed, allocations)
+			t.Errorf("%d tiers: %v allocations", tiers, allocations)
 		}
 	}
 }

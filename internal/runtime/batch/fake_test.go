@@ -11,10 +11,11 @@ const fakeVocab = 50
 // fakeDevice is a model whose cache holds, for each token, a hash of the sequence
 // up to it. It checks that every page a token reads holds that chain of hashes.
 type fakeDevice struct {
-	t           *testing.T
-	limits      Limits
-	geometry    pages.Geometry
-	exact, cold [][]slot
+	t        *testing.T
+	limits   Limits
+	geometry pages.Geometry
+	exact    [][]slot
+	cold     [pages.MaxTiers][][]slot
 }
 
 type slot struct {
@@ -31,7 +32,11 @@ func newFakeDevice(t *testing.T, limits Limits, g pages.Geometry, pools pages.Co
 		}
 		return all
 	}
-	return &fakeDevice{t: t, limits: limits, geometry: g, exact: pool(pools.Exact), cold: pool(pools.Cold)}
+	d := &fakeDevice{t: t, limits: limits, geometry: g, exact: pool(pools.Exact)}
+	for tier, size := range pools.Cold {
+		d.cold[tier] = pool(size)
+	}
+	return d
 }
 
 func chain(hash uint32, token int32) uint32 { return mix(hash+1) ^ uint32(token) }
@@ -70,14 +75,13 @@ func (d *fakeDevice) checkTables(step *Step) {
 	held := map[[2]int32]bool{}
 	for _, c := range step.Chunks {
 		end := c.Start + len(c.Tokens)
-		exact, cold := (end-1)/d.geometry.PageTokens+1, 0
-		if d.geometry.Compressed {
-			cold = exact
-		}
-		if len(c.Tokens) == 0 || end > d.limits.Context || len(c.Exact) != exact || len(c.Cold) != cold {
+		if len(c.Tokens) == 0 || end > d.limits.Context {
 			d.t.Fatalf("malformed chunk %+v", c)
 		}
-		for pool, table := range [][]int32{c.Exact, c.Cold} {
+		for pool, table := range append([][]int32{c.Exact}, c.Cold[:d.geometry.Tiers]...) {
+			if len(table) != d.geometry.PagesOf(end) {
+				d.t.Fatalf("pool %d has a table of %d pages for %d tokens", pool, len(table), end)
+			}
 			for _, page := range table {
 				key := [2]int32{int32(pool), page}
 				if page != pages.None && held[key] {
@@ -94,29 +98,39 @@ func (d *fakeDevice) write(c *Chunk) {
 	at := func(position int) *slot { return &d.exact[c.Exact[position/size]][position%size] }
 	var hash uint32
 	if c.Start > 0 {
-		hash = at(c.Start - 1).hash
+		hash = d.seen(c, c.Start, c.Start-1).hash
 	}
 	for row, token := range c.Tokens {
 		hash = chain(hash, token)
 		*at(c.Start + row) = slot{position: c.Start + row, token: token, hash: hash}
 	}
-	first, end := d.geometry.Filled(c.Start, len(c.Tokens))
-	for page := first; page < end; page++ {
-		copy(d.cold[c.Cold[page]], d.exact[c.Exact[page]])
+	pool, table := d.exact, c.Exact
+	for tier := range d.geometry.Tiers {
+		first, end := d.geometry.Filled(tier, c.Start, len(c.Tokens))
+		for page := first; page < end; page++ {
+			copy(d.cold[tier][c.Cold[tier][page]], pool[table[page]])
+		}
+		pool, table = d.cold[tier], c.Cold[tier]
 	}
+}
+
+// seen returns what the token at last reads for a position.
+func (d *fakeDevice) seen(c *Chunk, last, position int) slot {
+	size := d.geometry.PageTokens
+	pool, table, page := d.exact, c.Exact, position/size
+	for tier := range d.geometry.Tiers {
+		if first, end := d.geometry.TierRange(tier, last); page >= first && page < end {
+			pool, table = d.cold[tier], c.Cold[tier]
+		}
+	}
+	return pool[table[page]][position%size]
 }
 
 // read visits all that the token at last attends to, and returns its hash.
 func (d *fakeDevice) read(c *Chunk, last int) uint32 {
-	size := d.geometry.PageTokens
-	first, end := d.geometry.ColdRange(last)
 	var hash uint32
 	for position := range last + 1 {
-		pool, table, page := d.exact, c.Exact, position/size
-		if page >= first && page < end {
-			pool, table = d.cold, c.Cold
-		}
-		got := pool[table[page]][position%size]
+		got := d.seen(c, last, position)
 		if hash = chain(hash, got.token); got.position != position || got.hash != hash {
 			d.t.Fatalf("token %d read %+v at position %d, which is not of its sequence", last, got, position)
 		}

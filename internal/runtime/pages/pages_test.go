@@ -58,7 +58,7 @@ func TestDefaultGeometry(t *testing.T) {
 }
 
 func TestTableFollowsTheWindow(t *testing.T) {
-	pools := Counts{Exact: 6, Cold: 4}
+	pools := Counts{Exact: 6, Cold: [MaxTiers]int{4}}
 	a := NewAllocator(DefaultGeometry(16, true), pools)
 	var table Table
 	if err := a.Grow(&table, 96); !errors.Is(err, ErrExhausted) || a.Free() != pools {
@@ -69,7 +69,7 @@ func TestTableFollowsTheWindow(t *testing.T) {
 	}
 	a.Trim(&table)
 	want := [][]int32{{0, None, None, 3, 4, 5}, {None, 0, 1, 2, 3, None}}
-	if diff := cmp.Diff(want, [][]int32{table.Exact, table.Cold}); diff != "" {
+	if diff := cmp.Diff(want, [][]int32{table.Exact, table.Cold[0]}); diff != "" {
 		t.Error(diff)
 	}
 	if room := a.Room(&table); room != 14 {
@@ -81,39 +81,95 @@ func TestTableFollowsTheWindow(t *testing.T) {
 	}
 }
 
-func TestCapacityAndNeedsMatchTheAllocator(t *testing.T) {
-	for _, g := range []Geometry{DefaultGeometry(16, false), DefaultGeometry(16, true), DefaultGeometry(48, true)} {
-		for i := range 7 * 7 {
-			pools := Counts{Exact: i / 7, Cold: i % 7}
-			a := NewAllocator(g, pools)
-			var table Table
-			for a.Grow(&table, 1) == nil {
-				a.Trim(&table)
+func randomGeometry(random *rand.Rand) Geometry {
+	return Geometry{
+		PageTokens: 1 + random.IntN(8), Tiers: random.IntN(MaxTiers + 1), SinkPages: random.IntN(3), RecentPages: random.IntN(3),
+		TierPages: [MaxTiers - 1]int{1 + random.IntN(3), 1 + random.IntN(3)},
+	}
+}
+
+func TestCapacityNeedsAndHeldMatchTheAllocator(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 5000 {
+		g, pools := randomGeometry(random), Counts{random.IntN(9), [MaxTiers]int{random.IntN(9), random.IntN(9), random.IntN(9)}}
+		a := NewAllocator(g, pools)
+		var table Table
+		for a.Room(&table) > 0 {
+			if err := a.Grow(&table, 1+random.IntN(a.Room(&table))); err != nil {
+				t.Fatal(err)
 			}
-			reached := table.Tokens()
-			if g.Capacity(pools) != reached || !pools.Covers(g.Needs(reached)) || pools.Covers(g.Needs(reached+1)) {
-				t.Errorf("%+v in %+v reached %d tokens; Capacity is %d, and Needs %+v", g, pools, reached, g.Capacity(pools), g.Needs(reached))
+			a.Trim(&table)
+			if held := pools.Minus(a.Free()); held != g.Held(table.Tokens()) {
+				t.Fatalf("%+v holds %+v for %d tokens; Held is %+v", g, held, table.Tokens(), g.Held(table.Tokens()))
 			}
+		}
+		reached := table.Tokens()
+		if g.Capacity(pools) != reached || !pools.Covers(g.Needs(reached)) || pools.Covers(g.Needs(reached+1)) {
+			t.Fatalf("%+v in %+v reached %d tokens; Capacity is %d, and Needs %+v", g, pools, reached, g.Capacity(pools), g.Needs(reached))
+		}
+	}
+}
+
+// poolOf returns the count of the pool from which a token at position reads a page.
+func poolOf(g Geometry, counts *Counts, position, page int) *int {
+	for tier := g.Tiers - 1; tier >= 0 && page >= g.SinkPages; tier-- {
+		if position/g.PageTokens-page >= g.Age(tier) {
+			return &counts.Cold[tier]
+		}
+	}
+	return &counts.Exact
+}
+
+func TestReadsMatchACountOfEveryToken(t *testing.T) {
+	type form struct {
+		pool *int
+		page int
+	}
+	random := rand.New(rand.NewPCG(1, 3))
+	for range 2000 {
+		g, start, count, window := randomGeometry(random), random.IntN(80), 1+random.IntN(30), random.IntN(2)*random.IntN(50)
+		var read Counts
+		seen := map[form]bool{}
+		for position := start; position < start+count; position++ {
+			var attended Counts
+			for token := position; token >= 0 && (window == 0 || position-token < window); token-- {
+				page := token / g.PageTokens
+				*poolOf(g, &attended, position, page)++
+				if f := (form{poolOf(g, &read, position, page), page}); !seen[f] {
+					seen[f] = true
+					*f.pool++
+				}
+			}
+			if got := g.Attended(position, window); got != attended {
+				t.Fatalf("%+v: Attended(%d, %d) = %+v, want %+v", g, position, window, got, attended)
+			}
+		}
+		if got := g.Read(start, count, window); got != read {
+			t.Fatalf("%+v: Read(%d, %d, %d) = %+v, want %+v", g, start, count, window, got, read)
 		}
 	}
 }
 
 func TestDivideTakesOnlyWhatTheLimitsCanUse(t *testing.T) {
-	b := Budget{Bytes: 1 << 40, ExactPageBytes: 400, ColdPageBytes: 100, Sequences: 3, Context: 1600, Rows: 160}
+	b := Budget{Bytes: 1 << 40, ExactPageBytes: 400, ColdPageBytes: [MaxTiers]int64{100, 50}, Sequences: 3, Context: 1600, Rows: 160}
 	if got, want := DefaultGeometry(16, false).Divide(b), (Counts{Exact: 300}); got != want {
 		t.Errorf("exact cache: %+v, want %+v", got, want)
 	}
-	if got, want := DefaultGeometry(16, true).Divide(b), (Counts{Exact: 3*4 + 10, Cold: 3 * 99}); got != want {
+	if got, want := DefaultGeometry(16, true).Divide(b), (Counts{Exact: 3*4 + 10, Cold: [MaxTiers]int{3 * 99}}); got != want {
 		t.Errorf("compressed cache: %+v, want %+v", got, want)
+	}
+	tiered := Geometry{PageTokens: 16, Tiers: 2, SinkPages: 1, RecentPages: 2, TierPages: [2]int{8}}
+	if got, want := tiered.Divide(b), (Counts{Exact: 3*4 + 10, Cold: [MaxTiers]int{3*11 + 10, 3 * 89}}); got != want {
+		t.Errorf("tiered cache: %+v, want %+v", got, want)
 	}
 }
 
 func TestDivideKeepsTheBudgetAndFitsOneSequence(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	for range 20000 {
-		g := DefaultGeometry(16*(1+random.IntN(3)), random.IntN(4) > 0)
+	for range 5000 {
+		g := randomGeometry(random)
 		b := Budget{
-			Bytes: random.Int64N(1 << random.IntN(20)), ExactPageBytes: 400, ColdPageBytes: 50 + random.Int64N(300),
+			Bytes: random.Int64N(1 << random.IntN(20)), ExactPageBytes: 400, ColdPageBytes: [MaxTiers]int64{50 + random.Int64N(300), 110, 70},
 			Sequences: 1 + random.IntN(8), Context: 2 + random.IntN(500), Rows: 1 + random.IntN(200),
 		}
 		pools, one := g.Divide(b), g.Needs(b.Context)
