@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"reflect"
+	"strconv"
 
+	"github.com/alecthomas/kong"
 	"github.com/dustin/go-humanize"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
@@ -64,6 +67,24 @@ func (f *deviceFlags) apply(options engine.Options) engine.Options {
 	options.Device, options.RandomWeights, options.Threads, options.KVMemory = f.Device, f.RandomWeights, f.Threads, int64(f.KVMemory)
 	options.Limits = batch.Limits{Rows: f.MaxNumBatchedTokens, Sequences: f.MaxNumSeqs, Context: f.MaxModelLen}
 	return options
+}
+
+// decimal reads whole numbers in base 10, where kong would take 010 for 8.
+var decimal kong.MapperFunc = func(ctx *kong.DecodeContext, target reflect.Value) error {
+	token := ctx.Scan.Pop()
+	if token.IsEOL() {
+		return errors.New("a whole number must follow")
+	}
+	text := token.String()
+	if n, err := strconv.ParseInt(text, 10, 64); err == nil && target.CanInt() {
+		target.SetInt(n)
+		return nil
+	}
+	if n, err := strconv.ParseUint(text, 10, 64); err == nil && target.CanUint() {
+		target.SetUint(n)
+		return nil
+	}
+	return fmt.Errorf("%q is not a whole number in range", text)
 }
 
 // byteSize is a positive size with an optional unit.

@@ -19,6 +19,9 @@ import (
 // prompts reads the batch file, the argument or standard input.
 func (r *runCommand) prompts(ctx context.Context, c *console) ([]engine.Prompt, error) {
 	if r.Batch != nil {
+		if *r.Batch == "-" {
+			return engine.ReadBatch(os.Stdin.Name())
+		}
 		return engine.ReadBatch(*r.Batch)
 	}
 	if r.Prompt != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -84,7 +85,7 @@ func (t *rows) cache(r *engine.Report) {
 		t.add("tier", "%s at %.2f bits a value; KV heads: %s", span, tier.Bits, strings.Join(formats, ", "))
 	}
 	t.add("KV bytes", "%s a token, %s for the whole context",
-		humanize.CommafWithDigits(r.KVBytesPerToken, 2), humanize.IBytes(uint64(r.KVBytes)))
+		humanize.Commaf(math.Round(100*r.KVBytesPerToken)/100), humanize.IBytes(uint64(r.KVBytes)))
 	if r.GPUKernels {
 		t.add("GPU kernels", "present")
 	} else {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -19,14 +21,14 @@ func inspect(t *testing.T, args ...string) map[string]any {
 
 func TestInspectCountsCodesAndScales(t *testing.T) {
 	dir := t.TempDir()
-	writeFile(t, dir, "config.json", strings.Replace(tinyConfig, `"head_dim": 64`, `"head_dim": 40`, 1))
-	for kv, want := range map[string]float64{"f16": 2 * 160, "vq4": 2 * 44, "f16/tq2": 2 * 92} {
+	writeFile(t, dir, "config.json", strings.Replace(tinyConfig, `"head_dim": 64`, `"head_dim": 48`, 1))
+	for kv, want := range map[string]float64{"f16": 2 * 192, "vq4": 2 * 52, "f16/tq2": 2 * 110, "pca32/f16": 2 * 132} {
 		got := inspect(t, dir, "--kv", kv)
 		if got["architecture"] != "LlamaForCausalLM" || got["layers"] != 2.0 || got["kv_bytes_per_token"] != want || got["gpu_kernels"] != false {
 			t.Errorf("--kv %s gave %v", kv, got)
 		}
 	}
-	if out := kerf(t, "", "inspect", dir).out; !strings.Contains(out, "320 a token, 50 KiB for the whole context") {
+	if out := kerf(t, "", "inspect", dir).out; !strings.Contains(out, "384 a token, 60 KiB for the whole context") {
 		t.Error(out)
 	}
 }
@@ -37,7 +39,7 @@ func TestInspectTakesPaddingFromTheFirstKernelFolder(t *testing.T) {
 	lib, err := engine.OpenLibrary(nil)
 	must(t, err)
 	for i := range lib.Attention {
-		if a := &lib.Attention[i]; a.Cold != nil {
+		if a := &lib.Attention[i]; a.HeadDim == 64 && a.Keys == "vq4" {
 			a.Group, a.Cold.Bytes = 2, 4096
 		}
 	}
@@ -55,12 +57,36 @@ func TestInspectPublishedConfigs(t *testing.T) {
 	if err != nil {
 		t.Skip("no shared configs")
 	}
-	for line := range strings.Lines(string(table)) {
-		if row := strings.Fields(line); row[1] == "LlamaForCausalLM" {
-			got := inspect(t, filepath.Join(shared, row[0]))
-			if fmt.Sprint(got["layers"]) != row[2] || fmt.Sprint(got["kv_bytes_per_token"]) != row[9] {
-				t.Errorf("%s gave %v", row[0], got)
+	_, rows, _ := strings.Cut(string(table), "\n")
+	for line := range strings.Lines(rows) {
+		row := strings.Fields(line)
+		r := jsonLines[engine.Report](t, kerf(t, "", "inspect", "--json", filepath.Join(shared, row[0])))[0]
+		kinds := func(field func(engine.LayerKind) int) string {
+			var values []string
+			for _, kind := range r.Attention {
+				values = append(values, strconv.Itoa(field(kind)))
 			}
+			return strings.Join(slices.Compact(values), "/")
+		}
+		got := fmt.Sprintln(row[0], r.Architecture, r.Layers, r.QueryHeads, kinds(func(k engine.LayerKind) int { return k.KVHeads }),
+			kinds(func(k engine.LayerKind) int { return k.HeadDim }), r.SlidingLayers, r.SlidingWindow, r.KVLayers, r.KVBytesPerToken)
+		if !slices.Equal(strings.Fields(got), row) {
+			t.Errorf("got %swant %s", got, line)
+		}
+	}
+}
+
+func TestInspectAPlanForAModelThatCannotRun(t *testing.T) {
+	dir := t.TempDir()
+	writeFile(t, dir, "config.json", strings.Replace(tinyConfig, "{", `{"attention_bias": true, `, 1))
+	plan := writeFile(t, dir, "plan.yaml", tieredPlan)
+	if got := inspect(t, dir, "--kv", plan); got["kv_bytes_per_token"] != 3*40+72.0 || got["keys"] != "mixed" || got["values"] != "int4" {
+		t.Errorf("got %v", got)
+	}
+	out := kerf(t, "", "inspect", dir, "--kv", plan).out
+	for _, want := range []string{"attention_bias", "16 tokens at 9.00 bits a value; KV heads: 2 int8", "older tokens at 6.00 bits a value; KV heads: 1 int4, 1 int8/int4"} {
+		if !strings.Contains(out, want) {
+			t.Errorf("%q is not in\n%s", want, out)
 		}
 	}
 }

@@ -8,7 +8,10 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"reflect"
+	"runtime/debug"
 	"slices"
+	"strings"
 	"syscall"
 	"unicode/utf8"
 
@@ -16,6 +19,8 @@ import (
 )
 
 type cli struct {
+	Version kong.VersionFlag `help:"Print the version."`
+
 	Run       runCommand       `cmd:"" help:"Generate text."`
 	Inspect   inspectCommand   `cmd:"" help:"Show a model's shapes and memory, from its config alone."`
 	Eval      evalCommand      `cmd:"" help:"Measure a cache against the exact one, on a text."`
@@ -56,22 +61,27 @@ func execute(ctx context.Context, args []string, c *console) int {
 		c.say("kerf: argument %d is not valid UTF-8", i+1)
 		return exitUsage
 	}
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
 	helped := false
 	parser := kong.Must(&cli{},
 		kong.Name("kerf"),
 		kong.Description("Run language models with a compressed KV cache."),
 		kong.Writers(c.out, c.log),
 		kong.Exit(func(int) { helped = true }),
-		kong.WithHyphenPrefixedParameters(true),
+		kong.KindMapper(reflect.Int, decimal),
+		kong.KindMapper(reflect.Uint64, decimal),
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.Bind(c),
+		kong.Vars{"version": version()},
 	)
 	command, err := parser.Parse(args)
 	if helped {
 		return 0
 	}
 	if err != nil {
-		c.say("kerf: %v; see kerf --help", err)
+		c.say("kerf: %v; %s", err, usageRemedy(args, err))
 		return exitUsage
 	}
 	switch err := command.Run(); {
@@ -84,4 +94,19 @@ func execute(ctx context.Context, args []string, c *console) int {
 		c.say("kerf: %v", err)
 		return exitFailure
 	}
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return "kerf " + info.Main.Version
+	}
+	return "kerf"
+}
+
+func usageRemedy(args []string, err error) string {
+	sentence := func(arg string) bool { return strings.HasPrefix(arg, "-") && strings.ContainsAny(arg, " \n") }
+	if strings.HasPrefix(err.Error(), "unknown flag") && slices.ContainsFunc(args, sentence) {
+		return "put -- before a prompt that starts with a hyphen"
+	}
+	return "see kerf --help"
 }

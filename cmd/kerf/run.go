@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/engine"
@@ -70,6 +71,9 @@ func (r *runCommand) generate(ctx context.Context, c *console, prompts []engine.
 	requests, err := r.requests(ctx, model, text, prompts)
 	if err != nil {
 		return err
+	}
+	if ignored := model.Config.Ignored; len(ignored) > 0 {
+		c.say("Kerf does not apply the generation config's %s.", strings.Join(ignored, ", "))
 	}
 	running, err := model.Start(ctx, requests)
 	if err != nil {

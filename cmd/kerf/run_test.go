@@ -64,7 +64,7 @@ func TestSequencesEnd(t *testing.T) {
 	if len(free.Tokens) != 155 || free.FinishReason != "length" {
 		t.Fatalf("%d tokens and %q, want the context filled", len(free.Tokens), free.FinishReason)
 	}
-	if got := results(t, dir, "hello", "--raw", "--max-model-len", "9")[0]; !slices.Equal(got.Tokens, free.Tokens[:4]) {
+	if got := results(t, dir, "hello", "--raw", "--max-model-len", "09")[0]; !slices.Equal(got.Tokens, free.Tokens[:4]) {
 		t.Errorf("--max-model-len gave %v", got.Tokens)
 	}
 	stop := free.Tokens[5]
@@ -89,6 +89,10 @@ func TestTemperature(t *testing.T) {
 	if !slices.Equal(warm, tokens("--seed", "1")) || slices.Equal(warm, tokens("--seed", "2")) || slices.Equal(warm, greedy) {
 		t.Error("sampling does not follow the generation config and the seed")
 	}
+	writeFile(t, dir, "generation_config.json", `{"do_sample": true, "temperature": 0.8, "top_p": 0.9}`)
+	if log := kerf(t, "", runArgs(dir, "a", "--max-tokens", "1")...).log; !strings.Contains(log, "does not apply the generation config's top_p.") {
+		t.Errorf("the log is %q", log)
+	}
 	if !slices.Equal(greedy, tokens("--temperature", "0")) || !slices.Equal(greedy, tokens("--temperature", "1e-40")) {
 		t.Error("a temperature of zero, or next to it, is not greedy")
 	}
@@ -101,7 +105,8 @@ func TestResultsDoNotDependOnScheduling(t *testing.T) {
 		fmt.Fprintf(&lines, "{\"prompt\": %q}\n", strings.Repeat(letters[i:], 4)[:length])
 	}
 	file := writeFile(t, dir, "batch.jsonl", lines.String())
-	for kv, memory := range map[string]string{"f16": "80KiB", "bf16": "80KiB", "vq4": "64KiB", "tq3/vq2": "64KiB", "f16/vq3": "96KiB"} {
+	plan := writeFile(t, dir, "plan.yaml", tieredPlan)
+	for kv, memory := range map[string]string{"f16": "80KiB", "bf16": "80KiB", "vq4": "64KiB", "tq3/vq2": "64KiB", "f16/vq3": "96KiB", plan: "80KiB"} {
 		run := func(args ...string) outcome {
 			common := []string{"--batch", file, "--kv", kv, "--json", "--max-tokens", "40", "--temperature", "1", "--seed", "3"}
 			return kerf(t, "", runArgs(dir, append(common, args...)...)...)
@@ -121,7 +126,7 @@ func TestResultsDoNotDependOnScheduling(t *testing.T) {
 func TestBatchAnswersKeepTheirOrder(t *testing.T) {
 	dir := tinyModel(t)
 	// The second prompt reaches the context first.
-	file := writeFile(t, dir, "batch.jsonl", "\ufeff{\"prompt\": [1]}\r\n\r\n {\"prompt\": \"bcdefg\"} ")
+	file := writeFile(t, dir, "batch.jsonl", "\ufeff{\"prompt\": [1]}\r\n\r\ufeff {\"prompt\": \"bcdefg\"} ")
 	got := results(t, dir, "--batch", file, "--max-model-len", "10")
 	if len(got) != 2 || len(got[0].Tokens) != 9 || len(got[1].Tokens) != 4 {
 		t.Fatalf("got %+v", got)
@@ -152,7 +157,7 @@ func TestBadArguments(t *testing.T) {
 		"it has 70000 bytes of text":                {strings.Repeat("a", 70000)},
 		"argument 5 is not valid UTF-8":             {"caf\xe9"},
 		"temperature is NaN":                        {"a", "--temperature", "nan"},
-		"temperature is -1":                         {"a", "--temperature", "-1"},
+		"temperature is -1":                         {"a", "--temperature=-1"},
 		"--max-tokens is 0":                         {"a", "--max-tokens", "0"},
 		`no format is named "vq9"; give one of`:     {"a", "--kv", "f16/vq9"},
 		"--kernels nowhere: not a folder written":   {"a", "--kernels", "nowhere"},
@@ -161,9 +166,15 @@ func TestBadArguments(t *testing.T) {
 		"the model's context is 160":                {"a", "--max-model-len", "161"},
 		`"lots" is not a positive size`:             {"a", "--kv-memory", "lots"},
 		"need at least 8.0 KiB of memory, and --kv": {"a", "--max-tokens", "1", "--kv-memory", "4KiB"},
-		"not both":                         {"a", "--batch", "file"},
-		"--system needs the chat template": {"a", "--raw", "--system", "b"},
-		"unknown flag --top-k":             {"a", "--top-k", "5"},
+		"--kv is empty":                             {"a", "--kv", ""},
+		"--kernels is empty":                        {"a", "--kernels", ""},
+		"put -- before a prompt":                    {"- a list"},
+		"--system: expected string":                 {"a", "--system", "--json"},
+		`"-1" is not a whole number`:                {"a", "--seed", "-1"},
+		"run `kerf calibrate`":                      {"a", "--kv", "pca32/vq4"},
+		"not both":                                  {"a", "--batch", "file"},
+		"--system needs the chat template":          {"a", "--raw", "--system", "b"},
+		"unknown flag --top-k":                      {"a", "--top-k", "5"},
 	} {
 		expectFailure(t, kerf(t, "", runArgs(dir, args...)...), want)
 	}
@@ -177,6 +188,8 @@ func TestBadBatchLinesAreNumbered(t *testing.T) {
 		`{}`:                               "each line must be",
 		`{"prompt": null}`:                 "each line must be",
 		`{"prompt": "a", "max_tokens": 3}`: `unknown field "max_tokens"`,
+		`{"prompt": "a", "prompt": "b:"}`:  `"prompt" is there twice`,
+		`{"prompt": "a\ud83d"}`:            `a \u escape is half of a character`,
 		`{"prompt": ""}`:                   "the prompt is empty",
 		`{"prompt": []}`:                   "the prompt is empty",
 		`{"prompt": [1, null]}`:            "null is not a token id",
@@ -241,5 +254,13 @@ func TestInterruptEndsGenerationAndReading(t *testing.T) {
 func TestHelpSucceeds(t *testing.T) {
 	if o := kerf(t, "", "run", "--help"); o.status != 0 || o.log != "" || !strings.Contains(o.out, "--kv-memory") {
 		t.Errorf("got %+v", o)
+	}
+}
+
+func TestVersionAndNoArgumentsSucceed(t *testing.T) {
+	for want, args := range map[string][]string{"kerf ": {"--version"}, "Usage: kerf": {}} {
+		if o := kerf(t, "", args...); o.status != 0 || !strings.HasPrefix(o.out, want) {
+			t.Errorf("%v gave %+v", args, o)
+		}
 	}
 }

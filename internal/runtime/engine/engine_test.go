@@ -85,10 +85,10 @@ func (b *stubBackend) options(t *testing.T) Options {
 }
 
 func (b *stubBackend) Memory() backend.Memory {
-	return backend.Memory{PageTokens: 16, ExactPageBytes: 4096, FreeBytes: b.free}
+	return backend.Memory{ExactPageBytes: 4096, FreeBytes: b.free}
 }
 
-func (b *stubBackend) Reserve(_ pages.Geometry, pools pages.Counts) error {
+func (b *stubBackend) Reserve(pools pages.Counts) error {
 	b.pools = pools
 	return nil
 }
@@ -101,6 +101,8 @@ func (b *stubBackend) Step(step *batch.Step) (sampled []batch.Sampled, _ error) 
 	}
 	return sampled, nil
 }
+
+func (b *stubBackend) Logits(int, []float32) error { return errors.ErrUnsupported }
 
 func (b *stubBackend) Close() error { return nil }
 
@@ -175,8 +177,13 @@ func TestFailuresComeBeforeTheWeights(t *testing.T) {
 	odd, usual := configOnly(t, "my model; it's", 80), configOnly(t, "tiny", 64)
 
 	_, err := start(t, Options{Model: odd, KV: "vq4/tq3", OpenGPU: gpu})
-	expectError(t, err, "\n  kerfc spec '"+filepath.Dir(odd)+`/my model; it'"'"'s' --kv vq4/tq3 > spec.yaml`+
-		"\n  kerfc build spec.yaml -o kernels\nand run again with --kernels kernels")
+	expectError(t, err, "\n  kerfc spec '"+filepath.Dir(odd)+`/my model; it'"'"'s' --kv vq4/tq3 > d80_vq4_tq3.yaml`+
+		"\n  kerfc build d80_vq4_tq3.yaml -o kernels/d80_vq4_tq3\nand run again with --kernels kernels/d80_vq4_tq3")
+	_, err = start(t, Options{Model: odd, KV: planFile(t, tieredPlan), PageTokens: 32, OpenGPU: gpu})
+	expectError(t, err, "plan.yaml --page-tokens 32 > d80_int8_int8_")
+	own := &kernel.Library{Manifest: kernel.Manifest{Formats: []kernel.Format{{Name: "mine", Coding: kernel.Coding{Code: kernel.E4M3, Bits: 8}}}}}
+	_, err = start(t, Options{Model: odd, KV: "mine", Library: own, OpenGPU: gpu})
+	expectError(t, err, "\n  - {head_dim: 80, group: 2, keys: mine, values: mine, page: {tokens: 16}}\nthen run\n  kerfc build SPEC")
 	_, err = start(t, Options{Model: usual, OpenGPU: gpu})
 	expectError(t, err, "too little memory: the weights take")
 	_, err = start(t, Options{Model: usual, OpenGPU: gpu}, request(2048, 1))
@@ -195,7 +202,8 @@ func TestPinKeepsTheCommit(t *testing.T) {
 
 func TestTheSimulatedGPUAgreesWithTheCPU(t *testing.T) {
 	parsed, err := spec.Parse("tiny.yaml", []byte(
-		"version: 1\nattention:\n  - {head_dim: 64, group: 2, keys: vq4, values: vq4}\ndecoder:\n  - {weights: bf16}\n"))
+		"version: 1\nattention:\n  - {head_dim: 64, group: 2, keys: vq4, values: vq4}\n"+
+			"  - {head_dim: 64, group: 2, keys: int8, values: int8}\ndecoder:\n  - {weights: bf16}\n"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -203,7 +211,8 @@ func TestTheSimulatedGPUAgreesWithTheCPU(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	options := Options{Model: configOnly(t, "tiny", 64), KV: "vq4", RandomWeights: true, Limits: batch.Limits{Rows: 48}}
+	plan := planFile(t, "version: 1\nrecent: 16\ntiers: [{tokens: 16, keys: int8, values: int8}, {keys: vq4, values: vq4}]")
+	options := Options{Model: configOnly(t, "tiny", 64), KV: plan, RandomWeights: true, Limits: batch.Limits{Rows: 48}}
 	options.OpenGPU = func() (kernel.Device, error) { return sim.New(unit.Kernels, sim.Options{}), nil }
 	if options.Library, err = unit.Library(); err != nil {
 		t.Fatal(err)

@@ -44,16 +44,20 @@ func (m *Model) CheckKernels() error {
 	steps := fmt.Sprintf("Add these entries under `attention:` in a spec, say SPEC:\n%sthen run\n  kerfc build SPEC -o %s",
 		specEntries(missing.Needs), folder)
 	if m.draftable() {
+		flags := shellescape.Quote(m.options.KV)
+		if m.options.PageTokens != 0 {
+			flags += fmt.Sprintf(" --page-tokens %d", m.options.PageTokens)
+		}
 		steps = fmt.Sprintf("Build it with\n  kerfc spec %s --kv %s > %s\n  kerfc build %[3]s -o %s",
-			shellescape.Quote(m.options.Model), shellescape.Quote(m.options.KV), shellescape.Quote(name+".yaml"), folder)
+			shellescape.Quote(m.options.Model), flags, shellescape.Quote(name+".yaml"), folder)
 	}
 	return fmt.Errorf("%w. %s\nand run again with --kernels %s, or with --device cpu", err, steps, folder)
 }
 
-// draftable reports whether `kerfc spec` can tell the cache from MODEL and --kv alone.
+// draftable reports whether `kerfc spec` can tell the cache from the same flags.
 func (m *Model) draftable() bool {
 	builtIn, err := kernel.Open(generated.Files)
-	if err != nil || m.options.Model == "" || m.options.KV == "" || m.options.PageTokens != 0 {
+	if err != nil || m.options.Model == "" || m.options.KV == "" {
 		return false
 	}
 	for _, pair := range m.Plan.Pairs() {

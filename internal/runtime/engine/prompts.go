@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/textfile"
@@ -87,15 +88,34 @@ func parseLine(line []byte) (Prompt, error) {
 			return Prompt{}, fmt.Errorf("unknown field %.40q; %s", name, lineForm)
 		}
 	}
-	var prompt Prompt
 	var ids []json.RawMessage
 	switch value := fields["prompt"]; {
-	case bytes.HasPrefix(value, []byte(`"`)) && json.Unmarshal(value, &prompt.Text) == nil:
-		return prompt, CheckPrompt(prompt.Text)
+	case value != nil && !onlyField(line, value):
+		return Prompt{}, errors.New(`"prompt" is there twice; give each prompt a line of its own`)
+	case bytes.HasPrefix(value, []byte(`"`)):
+		return parseText(value)
 	case bytes.HasPrefix(value, []byte(`[`)) && json.Unmarshal(value, &ids) == nil:
 		return parseTokens(ids)
 	}
 	return Prompt{}, errors.New(lineForm)
+}
+
+// onlyField reports whether a valid object, whose keys are all "prompt", has no
+// value but its last. Each further one would bring a colon.
+func onlyField(object, last []byte) bool {
+	return bytes.Count(object, []byte(":")) == 1+bytes.Count(last, []byte(":"))
+}
+
+// parseText refuses half a surrogate pair, which json turns into U+FFFD.
+func parseText(value []byte) (prompt Prompt, err error) {
+	if err := json.Unmarshal(value, &prompt.Text); err != nil {
+		return Prompt{}, err
+	}
+	if got := strings.Count(prompt.Text, "\ufffd"); got > 0 &&
+		got > bytes.Count(value, []byte("\ufffd"))+bytes.Count(bytes.ToLower(value), []byte(`\ufffd`)) {
+		return Prompt{}, errors.New(`a \u escape is half of a character; add its other half, or remove it`)
+	}
+	return prompt, CheckPrompt(prompt.Text)
 }
 
 // parseTokens reads each id itself, as json would take a null for zero.
