@@ -27,13 +27,14 @@ const (
 
 type checkCommand struct {
 	specFiles
-	Device string   `enum:"sim,cuda" default:"sim" help:"Where the kernels run: sim or cuda."`
-	From   *string  `enum:"ptx,cuda" placeholder:"ptx" help:"What --device cuda runs: ptx, or cuda for the CUDA C++ built by nvcc."`
-	Long   bool     `help:"Add contexts and batches that fill a real GPU."`
-	Pool   poolSize `placeholder:"SIZE" help:"Make each page pool this large, such as 5GiB, and use its far end."`
-	Only   string   `placeholder:"TEXT" help:"Check only the kernels whose names contain this."`
-	Seed   decimal  `default:"0" help:"Picks the inputs of the attention checks."`
-	JSON   bool     `help:"Print JSON."`
+	Device  string   `enum:"sim,cuda" default:"sim" help:"Where the kernels run: sim or cuda."`
+	From    *string  `enum:"ptx,cuda" placeholder:"ptx" help:"What --device cuda runs: ptx, or cuda for the CUDA C++ built by nvcc."`
+	Kernels string   `type:"existingdir" placeholder:"DIR" help:"Take PTX from this folder, built from the same specs, so that no llc is needed."`
+	Long    bool     `help:"Add contexts and batches that fill a real GPU."`
+	Pool    poolSize `placeholder:"SIZE" help:"Make each page pool this large, such as 5GiB, and use its far end."`
+	Only    string   `placeholder:"TEXT" help:"Check only the kernels whose names contain this."`
+	Seed    decimal  `default:"0" help:"Picks the inputs of the attention checks."`
+	JSON    bool     `help:"Print JSON."`
 }
 
 type poolSize int64
@@ -95,7 +96,11 @@ func (c *checkCommand) runOnGPU(unit *build.Unit, options check.Options) ([]chec
 	if c.From != nil && *c.From == "cuda" {
 		lib, err = nvcc.Library(unit, fmt.Sprintf("sm_%d%d", dev.Capability().Major, dev.Capability().Minor))
 	} else {
-		lib, err = unit.PTXLibrary(build.Options{Reuse: generated.Files})
+		reuse := generated.Files
+		if c.Kernels != "" {
+			reuse = os.DirFS(c.Kernels)
+		}
+		lib, err = unit.PTXLibrary(build.Options{Reuse: reuse})
 	}
 	if err != nil {
 		return nil, err
