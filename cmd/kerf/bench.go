@@ -129,9 +129,8 @@ func (b *benchAttention) entry(lib *kernel.Library, shape *model.Shape) (*kernel
 	if unfit := cmp.Or(pair.Keys.Fits(true, headDim, pageTokens), pair.Values.Fits(false, headDim, pageTokens)); unfit != nil {
 		return nil, unfit
 	}
-	return nil, fmt.Errorf("%w. Add this entry under `attention:` in a spec, say SPEC:\n"+
-		"  - {head_dim: %d, group: %d, keys: %s, values: %s, page: {tokens: %d}}\n"+
-		"then run `kerfc build SPEC -o DIR`, and run again with --kernels DIR",
+	return nil, fmt.Errorf("%w; add `- {head_dim: %d, group: %d, keys: %s, values: %s, page: {tokens: %d}}` "+
+		"under `attention:` in a spec, run `kerfc build SPEC -o DIR`, and run again with --kernels DIR",
 		err, headDim, group, file.Keys, file.Values, pageTokens)
 }
 

@@ -94,10 +94,10 @@ func pair(t *testing.T, keys, values string) kvplan.Pair {
 func plannedConfig(t *testing.T) backend.Config {
 	config := tinyConfig(t, "f16")
 	config.Shape.Windows, config.Shape.SoftCap = []int{0, 41}, 2
-	int8, exact := pair(t, "int8", "int8"), pair(t, "f16", "f16")
-	split := kvplan.Head{Tiers: []kvplan.Pair{int8, pair(t, "vq4", "vq4"), pair(t, "split3", "int4")}, Map: shuffledMap(64, 1)}
-	plain := kvplan.Head{Tiers: []kvplan.Pair{exact, pair(t, "fp8", "rq6"), int8}}
-	rotated := kvplan.Head{Tiers: []kvplan.Pair{int8, int8, pair(t, "vq4", "vq4")}}
+	fine, exact := pair(t, "int8", "int8"), pair(t, "f16", "f16")
+	split := kvplan.Head{Tiers: []kvplan.Pair{fine, pair(t, "vq4", "vq4"), pair(t, "split3", "int4")}, Map: shuffledMap(64, 1)}
+	plain := kvplan.Head{Tiers: []kvplan.Pair{exact, pair(t, "fp8", "rq6"), fine}}
+	rotated := kvplan.Head{Tiers: []kvplan.Pair{fine, fine, pair(t, "vq4", "vq4")}}
 	config.Plan = &kvplan.Plan{
 		Geometry: pages.Geometry{PageTokens: kernel.TileTokens, Tiers: 3, SinkPages: 1, TierPages: [2]int{1, 1}},
 		Heads:    [][]kvplan.Head{{plain, split}, {rotated, {Tiers: rotated.Tiers, Map: shuffledMap(64, 2)}}},
