@@ -18,7 +18,7 @@ import (
 // cacheFlags choose the cache's formats and where their kernels come from.
 type cacheFlags struct {
 	KV          string `name:"kv" default:"f16" placeholder:"KV" help:"Cache format, KEYS/VALUES or a plan file (default: f16, the exact cache)."`
-	Calibration string `placeholder:"FILE" help:"Key statistics from kerf calibrate: its .safetensors file, or the plan that names it."`
+	Calibration string `type:"filename" placeholder:"FILE" help:"Key statistics from kerf calibrate: its .safetensors file, or the plan that names it."`
 	kernelFlags
 }
 
@@ -85,6 +85,19 @@ var decimal kong.MapperFunc = func(ctx *kong.DecodeContext, target reflect.Value
 		return nil
 	}
 	return fmt.Errorf("%q is not a whole number in range", text)
+}
+
+// fileName refuses an empty name, which would pass for a flag that was not given.
+var fileName kong.MapperFunc = func(ctx *kong.DecodeContext, target reflect.Value) error {
+	var name string
+	if err := ctx.Scan.PopValueInto("file", &name); err != nil {
+		return err
+	}
+	if name == "" {
+		return errors.New("the file name is empty")
+	}
+	target.SetString(name)
+	return nil
 }
 
 // byteSize is a positive size with an optional unit.

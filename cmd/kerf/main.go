@@ -74,6 +74,7 @@ func execute(ctx context.Context, args []string, c *console) int {
 		kong.KindMapper(reflect.Uint64, decimal),
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.Bind(c),
+		kong.NamedMapper("filename", fileName),
 		kong.Vars{"version": version()},
 	)
 	command, err := parser.Parse(args)

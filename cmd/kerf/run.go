@@ -24,7 +24,7 @@ type runCommand struct {
 	Seed        *uint64  `placeholder:"N" help:"Seed for sampling; a batch's later prompts take N+1, N+2, ... (default: random)."`
 	IgnoreEOS   bool     `name:"ignore-eos" help:"Go on past stop tokens."`
 	JSON        bool     `name:"json" help:"Print a JSON line for each prompt."`
-	Trace       string   `placeholder:"FILE" help:"Write a JSON line for each step, with the pages and bytes read and held in each format."`
+	Trace       string   `type:"filename" placeholder:"FILE" help:"Write a JSON line for each step, with the pages and bytes read and held in each format."`
 	modelFlags
 }
 

@@ -166,6 +166,7 @@ func TestBadArguments(t *testing.T) {
 		"the model's context is 160":                {"a", "--max-model-len", "161"},
 		`"lots" is not a positive size`:             {"a", "--kv-memory", "lots"},
 		"need at least 8.0 KiB of memory, and --kv": {"a", "--max-tokens", "1", "--kv-memory", "4KiB"},
+		"--calibration: the file name is empty":     {"a", "--calibration", ""},
 		"--kv is empty":                             {"a", "--kv", ""},
 		"--kernels is empty":                        {"a", "--kernels", ""},
 		"put -- before a prompt":                    {"- a list"},

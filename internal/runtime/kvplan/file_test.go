@@ -163,7 +163,7 @@ func TestMistakesAreFoundAtTheirPlace(t *testing.T) {
 		"calibration: plan.yaml":                            "2:14: ",
 		"#" + strings.Repeat("x", MaxBytes):                 " the file is larger than the limit of 256 KiB",
 		"keys: " + strings.Repeat("[", 9999):                "2:23: values nest more than 16 deep",
-		"overrides:\n" + strings.Repeat("- {a: 1}\n", 9000): "8194:1: the file has more than 16384 keys",
+		"overrides:\n" + strings.Repeat("- {a: 1}\n", 9000): "4098:1: the file has more than 8192 keys",
 	} {
 		_, err := Read(savePlan(t, "version: 1\n"+text), testLibrary(), testLayers())
 		refused(t, err, "plan.yaml:"+want)

@@ -21,7 +21,7 @@ var schema = yamlfile.Schema{
 	Noun:      "plan",
 	Start:     "start with `version: 1`, then name formats for `keys:` and `values:`",
 	Shorten:   "give layers and heads with the same formats one override",
-	MaxScalar: 1024, MaxItems: 2048, MaxKeys: 16384,
+	MaxScalar: 1024, MaxItems: 1024, MaxKeys: 8192,
 }
 
 // Load reads a plan file, and checks all that does not depend on a model or on kernels.
