@@ -47,7 +47,7 @@ func planLaunch(a *Attention) Launch {
 	// The more warps, the more bytes are in flight.
 	state := baseRegisters + l.HeadSets*(a.HeadDim/8+a.HeadDim/16)
 	parts := slices.Concat(a.Cold.Keys, a.Cold.Values, a.Cold.Basis)
-	for _, l.Warps = range []int{24, 16, 12, 8} {
+	for _, l.Warps = range []int{20, 16, 12, 8} {
 		l.AheadWords = multiprocessorRegisters/(l.Warps*ir.WarpLanes)/8*8 - state
 		if l.AheadWords >= Words(parts...)+expandRegisters {
 			break
