@@ -158,9 +158,9 @@ func fitBasis(b *tile.Builder, sheets, headDim int, eachTile func(func(sheet))) 
 	b.For("coefficient", 0, sheets*kernel.TileTokens, 1, func(c tile.Val) {
 		b.Note("The next row is the largest remainder of a token.")
 		candidate := f.largestRemainder(eachTile)
-		b.Note("Rounding leaves some of the earlier rows in it, so project them out again. If little is left, it was all rounding.")
+		b.Note("Rounding leaves some of the earlier rows in it, so project them out again. If that takes half of it, it was only rounding.")
 		rows, squares := f.remainders(rowsToSheet(candidate, candidate))
-		own := squares[0].Gt(0.01).And(b.Group().Eq(c.Rem(16).Div(4).Mul(2).Add(c.Rem(2))))
+		own := squares[0].Gt(0.5).And(b.Group().Eq(c.Rem(16).Div(4).Mul(2).Add(c.Rem(2))))
 		for i, row := range f.rows {
 			b.If(own.And(c.Div(16).Mul(2).Add(c.Div(2).Rem(2)).Eq(i)), func() { tile.Assign(row, rows[0]) })
 		}
