@@ -8,7 +8,7 @@ import (
 
 // basisTolerance bounds the cosine of two rows, and a remainder's error relative
 // to its token. Rounding to f16 moves each of two rows by roundoffF16, and as
-// much again is for float32 remainders, which are small differences of large numbers.
+// much again is for the f16 coefficients with which the earlier rows are projected out.
 const basisTolerance = 4 * roundoffF16
 
 // remainders are a page's tokens with some rows projected out.

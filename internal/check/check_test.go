@@ -4,6 +4,8 @@ import (
 	"flag"
 	"fmt"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/kerf/kerf/internal/gen/build"
@@ -25,9 +27,9 @@ func compileSpec(t *testing.T, s *spec.Spec) (*build.Unit, *kernel.Library) {
 	return unit, lib
 }
 
-func specOf(t *testing.T, attention string) *spec.Spec {
+func specOf(t *testing.T, attention ...string) *spec.Spec {
 	t.Helper()
-	s, err := spec.Parse("test.yaml", []byte("version: 1\nattention:\n  - {"+attention+"}\n"))
+	s, err := spec.Parse("test.yaml", []byte("version: 1\nattention:\n  - {"+strings.Join(attention, "}\n  - {")+"}\n"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -105,4 +107,37 @@ func TestPoolsPast4GiB(t *testing.T) {
 	t.Parallel()
 	requirePasses(t, specOf(t, "head_dim: 64, group: 4, keys: tq4, values: tq4"),
 		sim.Options{MemoryBytes: 20 << 30}, Options{PoolBytes: 9 << 30})
+}
+
+// countingDevice lets loads overlap, as a GPU does, and counts them.
+type countingDevice struct {
+	kernel.Device
+	loads atomic.Int32
+}
+
+func (d *countingDevice) LoadsConcurrently() {}
+
+func (d *countingDevice) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
+	d.loads.Add(1)
+	return d.Device.Load(k, image)
+}
+
+func TestEntriesShareADeviceAndItsKernels(t *testing.T) {
+	t.Parallel()
+	unit, lib := compileSpec(t, specOf(t,
+		"head_dim: 32, group: 1, keys: int4, values: f16",
+		"head_dim: 32, group: 2, keys: int4, values: f16",
+		"head_dim: 32, group: 1, keys: f16, values: int4"))
+	var progress strings.Builder
+	dev := &countingDevice{Device: sim.New(unit.Kernels, sim.Options{Multiprocessors: 1})}
+	results, err := Run(dev, lib, Options{Progress: &progress})
+	if err != nil || len(results) != len(lib.Kernels) || slices.ContainsFunc(results, func(r Result) bool { return !r.OK }) {
+		t.Errorf("got %+v, %v", results, err)
+	}
+	if loads := int(dev.loads.Load()); loads != len(lib.Kernels) {
+		t.Errorf("%d loads of %d kernels", loads, len(lib.Kernels))
+	}
+	if lines := progress.String(); strings.Count(lines, "\n") != 2 || strings.Contains(lines, "_g2_") {
+		t.Errorf("the second entry has only the first's kernels, yet the checks were:\n%s", lines)
+	}
 }

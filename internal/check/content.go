@@ -9,7 +9,7 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// content says how vectors are drawn. They are Gaussian.
+// content says how vectors are drawn. They start out Gaussian.
 type content struct {
 	// sizes lists the standard deviations from which each query, key and value
 	// picks one; nil stands for 1.
@@ -20,6 +20,23 @@ type content struct {
 	// period, if set, is after how many positions the rise starts again. Then
 	// every part of a context counts, however it is split.
 	period int
+	// reshape, if set, changes each key and value that is appended.
+	reshape func(x []float32)
+}
+
+// skew makes a vector log-normal, which no table for a Gaussian fits.
+func skew(x []float32) {
+	for i := range x {
+		x[i] = float32(math.Exp(float64(x[i])))
+	}
+}
+
+// flatten leaves a span no range and a page rank one. The vectors are all positive,
+// so that no output is a small difference of them.
+func flatten(x []float32) {
+	for i := range x {
+		x[i] = max(x[0], -x[0])
+	}
 }
 
 // The kinds of vector. A side's kind is one more than the side.
@@ -45,6 +62,8 @@ func (t *trial) drawSize(kind int) float64 {
 func (t *trial) draw(kind, position int) []float32 {
 	x := t.gaussians(t.entry.HeadDim, t.drawSize(kind))
 	switch {
+	case t.reshape != nil && kind != queryKind:
+		t.reshape(x)
 	case t.rise != 0 && kind == queryKind:
 		x[0] = risingQuery
 	case t.rise != 0 && kind == keyKind:

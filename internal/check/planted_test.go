@@ -12,8 +12,13 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// shippedEntry is in the shipped spec, and among the quickest to simulate.
-const shippedEntry = "head_dim: 64, group: 4, keys: tq4, values: tq4"
+// These are among the quickest to simulate.
+const (
+	codebookEntry = "head_dim: 32, group: 4, keys: tq4, values: tq4"
+	affineEntry   = "head_dim: 48, group: 1, keys: int4, values: int4"
+	e4m3Entry     = "head_dim: 32, group: 1, keys: fp8, values: fp8"
+	fittedEntry   = "head_dim: 32, group: 1, keys: page16, values: lut4, page: {tokens: 32}"
+)
 
 // edit changes the nth instruction that matches; a negative n counts from the end.
 func edit(n int, matches func(*ir.Instr) bool, change func(*ir.Instr)) func(*ir.Kernel) {
@@ -39,25 +44,55 @@ func become(op ir.Op) func(*ir.Instr)   { return func(in *ir.Instr) { in.Op = op
 func shiftBy(bytes int) func(*ir.Instr) { return func(in *ir.Instr) { in.Imm += bytes } }
 func swapArgs(in *ir.Instr)             { slices.Reverse(in.Args) }
 
+// ignore makes a kernel read a constant in place of a parameter.
+func ignore(param string, bits uint64) func(*ir.Kernel) {
+	return func(k *ir.Kernel) {
+		v := k.Params[slices.IndexFunc(k.Params, func(p ir.Param) bool { return p.Name == param })].Value
+		k.Body.Walk(func(in *ir.Instr) {
+			for i, arg := range in.Args {
+				if arg == v {
+					in.Args[i] = &ir.Value{Type: v.Type, Const: true, Bits: bits}
+				}
+			}
+		})
+	}
+}
+
+// cutLoop ends the first loop with that index after some rounds.
+func cutLoop(index string, rounds uint64) func(*ir.Kernel) {
+	return edit(0, func(in *ir.Instr) bool { return in.Op == ir.For && in.Body.Params[0].Name == index },
+		func(in *ir.Instr) { in.Args[1] = &ir.Value{Type: ir.I32, Const: true, Bits: rounds} })
+}
+
 func TestPlantedFaultsAreCaught(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
-		name, family, detail string
-		plant                func(*ir.Kernel)
+		name, family, entry, detail string
+		plant                       func(*ir.Kernel)
 	}{
-		{"a shifted load", "append", "out-of-bounds read", edit(-1, is(ir.Load4), shiftBy(16))},
-		{"no barrier after the tables", "decode", "no barrier", edit(0, is(ir.Barrier), drop)},
-		{"no barrier before a stage is refilled", "prefill", "race on shared memory", edit(-2, is(ir.Barrier), drop)},
-		{"a wrong turn", "append", "error", edit(-1, is(ir.Cos), become(ir.Sin))},
-		{"a missing store", "append", "error NaN", edit(-1, is(ir.Store2), drop)},
-		{"a wrong scale", "encode", "error", edit(-1, is(ir.FDiv), swapArgs)},
-		{"a wrong search", "encode", "the nearest is", edit(0, is(ir.FMax), become(ir.FMin))},
-		{"no rescaling", "decode", "error", edit(0, makes("factor"), become(ir.Cos))},
-		{"a wrong operand type", "prefill", "error", edit(0, is(ir.MmaBF16), become(ir.MmaF16))},
-		{"a wrong weight", "merge", "error", edit(0, makes("factor"), become(ir.Cos))},
+		{"a shifted load", "append", codebookEntry, "out-of-bounds read", edit(-1, is(ir.Load4), shiftBy(16))},
+		{"no barrier after the tables", "decode", codebookEntry, "no barrier", edit(0, is(ir.Barrier), drop)},
+		{"no barrier before a stage is refilled", "prefill", codebookEntry, "race on shared memory", edit(-2, is(ir.Barrier), drop)},
+		{"a wrong turn", "append", codebookEntry, "error", edit(-1, is(ir.Cos), become(ir.Sin))},
+		{"a missing store", "append", codebookEntry, "error NaN", edit(-1, is(ir.Store2), drop)},
+		{"a wrong scale", "encode", codebookEntry, "its scale", edit(-1, is(ir.FDiv), swapArgs)},
+		{"a wrong search", "encode", codebookEntry, "the nearest is", edit(0, is(ir.FMax), become(ir.FMin))},
+		{"no rescaling", "decode", codebookEntry, "error", edit(0, makes("factor"), become(ir.Cos))},
+		{"a wrong operand type", "prefill", codebookEntry, "error", edit(0, is(ir.MmaBF16), become(ir.MmaF16))},
+		{"a wrong weight", "merge", codebookEntry, "error", edit(0, makes("factor"), become(ir.Cos))},
+		{"a wrong range", "encode", affineEntry, "its offset", edit(0, is(ir.FMin), become(ir.FMax))},
+		{"a wrong type", "restore", affineEntry, "error", edit(-1, is(ir.PackF16), become(ir.PackBF16))},
+		{"an early clamp", "encode", e4m3Entry, "the nearest is", edit(0, is(ir.FMin), become(ir.FMax))},
+		{"no window", "prefill", affineEntry, "window", ignore("window", 0)},
+		{"no cap", "decode", affineEntry, "soft cap", ignore("softcap", 0)},
+		{"no map", "append", affineEntry, "mapped keys", ignore("mapped", 0)},
+		{"one step of Lloyd's", "encode", fittedEntry, "its table", cutLoop("round", 1)},
+		{"a row short", "encode", fittedEntry, "row 15 of its basis", cutLoop("coefficient", 15)},
+		{"a careless pivot", "encode", fittedEntry, "largest remainder", edit(0, is(ir.FMax), become(ir.FMin))},
 	} {
 		t.Run(c.name+" in "+c.family, func(t *testing.T) {
 			t.Parallel()
-			unit, lib := compileSpec(t, specOf(t, shippedEntry))
+			unit, lib := compileSpec(t, specOf(t, c.entry))
 			k := unit.Kernels[slices.IndexFunc(unit.Kernels, func(k *ir.Kernel) bool { return k.Family == c.family })]
 			c.plant(k)
 			results, err := Run(sim.New(unit.Kernels, sim.Options{Multiprocessors: 1}), lib, Options{Only: k.Name})

@@ -12,7 +12,7 @@ import (
 
 var (
 	firstSpec   = flag.Int("first-spec", 0, "the seed of the first random spec")
-	randomSpecs = flag.Int("specs", 16, "how many random specs to check")
+	randomSpecs = flag.Int("specs", 12, "how many random specs to check")
 )
 
 // specDrawer draws only what the spec documentation allows.

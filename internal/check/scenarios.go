@@ -113,6 +113,10 @@ func contentScenarios(p int) []scenario {
 		all[i].group, all[i].history, all[i].steps = 2, []int{0, 3*p + 1}, [][]int{{p + 3, 1}, singles(2)}
 	}
 	return append(all, scenario{
+		name: "skewed vectors", group: 1, content: content{reshape: skew}, steps: [][]int{{p + 2}, {1}},
+	}, scenario{
+		name: "constant vectors", group: 1, ropeSpeed: 1e-20, content: content{reshape: flatten}, steps: [][]int{{p + 2}, {1}},
+	}, scenario{
 		name: "rising scores", kvHeads: 2, group: 2, sink: 1, recent: 2, content: content{rise: 0.4},
 		history: []int{300, 70}, steps: [][]int{{1, 20}, singles(2)},
 	}, scenario{

@@ -78,28 +78,46 @@ func (t *trial) attention(query []float64, tokens []*storedToken) expectation {
 	}
 	y = multiple(1/total, y)
 
-	roundoffWeights, slack, offsets := roundoffF16, 0.0, 0.0
-	outputLength, longestLevels := magnitude(y), maxE4M3*math.Sqrt(float64(len(y)))
-	for i, token := range tokens {
-		length := token.lengths[valueSide]
-		if token.weightCode == kernel.F16 {
-			slack += min(weights[i], underflowF16) * length
-		} else {
-			roundoffWeights, slack = roundoffBF16, slack+underflowF32*(length+longestLevels)
-		}
-		offsets += weights[i] * weights[i] * token.valueOffsets * token.valueOffsets
-		if i != top {
-			highest := math.Exp2(min(scores[i]-scores[top]+doubts[i]+doubts[top], 1))
-			slack += max(highest-weights[i], 0) * (length + outputLength)
-		}
-	}
-	slack += roundoffBF16 * math.Sqrt(offsets)
+	roundoffWeights, slack := weightErrors(tokens, weights)
+	slack = slack/total + scoreErrors(tokens, scores, doubts, top, magnitude(y))
 	values := t.transforms[valueSide]
 	return expectation{
 		want:      values.restored(y),
 		tolerance: roundoffBF16 + roundoffWeights + roundoffSums,
-		slack:     slack / total * values.stretch(),
+		slack:     slack * values.stretch(),
 	}
+}
+
+// weightErrors returns what rounding the weights does to their sum of values: a relative error and an absolute one.
+func weightErrors(tokens []*storedToken, weights []float64) (roundoff, slack float64) {
+	roundoff = roundoffF16
+	offsets, longestLevels := 0.0, maxE4M3*math.Sqrt(float64(len(tokens[0].value)))
+	for i, token := range tokens {
+		if length := token.lengths[valueSide]; token.weightCode == kernel.F16 {
+			slack += min(weights[i], underflowF16) * length
+		} else {
+			roundoff, slack = roundoffBF16, slack+underflowF32*(length+longestLevels)
+		}
+		offsets += weights[i] * weights[i] * token.valueOffsets * token.valueOffsets
+	}
+	return roundoff, slack + roundoffBF16*math.Sqrt(offsets)
+}
+
+// scoreErrors bounds how far the scores' doubts move the output. With the top token's
+// weight held at one, each other token moves it by the change in its own weight, over
+// the least that all may weigh, times its distance from the output.
+func scoreErrors(tokens []*storedToken, scores, doubts []float64, top int, outputLength float64) (slack float64) {
+	least, changes := 1.0, make([]float64, len(tokens))
+	for i := range tokens {
+		if gap, doubt := scores[i]-scores[top], doubts[i]+doubts[top]; i != top {
+			least += math.Exp2(gap - doubt)
+			changes[i] = math.Exp2(gap+doubt) - math.Exp2(gap)
+		}
+	}
+	for i, token := range tokens {
+		slack += min(changes[i]/least, 1) * (token.lengths[valueSide] + outputLength)
+	}
+	return slack
 }
 
 // checkOutputs gives each KV head a goroutine, since a real GPU waits for the
