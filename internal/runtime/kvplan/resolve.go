@@ -56,6 +56,8 @@ const (
 	valueSide
 )
 
+var sideNames = [2]string{"keys", "values"}
+
 // choices is one head's formats, by tier and then side.
 type choices [][2]choice
 
@@ -100,7 +102,7 @@ func (r *resolver) choose(keys, values string, at places) (pair [2]choice) {
 		if name == "" {
 			continue
 		}
-		pair[side] = choice{r.lib.Format(name), at.of([2]string{"keys", "values"}[side])}
+		pair[side] = choice{r.lib.Format(name), at.of(sideNames[side])}
 		if pair[side].Format == nil {
 			r.Add(pair[side].at, fmt.Sprintf("no format is named %q", name),
 				"give one of "+formatNames(r.lib)+", or --kernels with a folder that has it")
@@ -212,9 +214,20 @@ func (r *resolver) checkHead(tiers choices, headDim, pageTokens int, calibrated 
 				r.Add(c.at, fmt.Sprintf("format %s needs calibration", c.Name), calibrateRemedy)
 			case c.ExactCode() != coldest.ExactCode():
 				r.mixedCodes(c, coldest)
+			case tier > 0 && grows(tiers[tier-1][side], c, side == keySide, headDim, pageTokens):
+				r.Add(c.at, fmt.Sprintf("%s take more bytes in tier %d (%s) than in tier %d (%s), whose errors they keep",
+					sideNames[side], tier+1, c.Name, tier, tiers[tier-1][side].Name),
+					"list the youngest tier first, give each `keys` and `values`, and override all tiers to refine a layer")
 			}
 		}
 	}
+}
+
+// grows reports whether re-encoding makes a page larger. That can only be a slip, and
+// eval would count lossy pages in a float tier as exact.
+func grows(from, to choice, keys bool, headDim, pageTokens int) bool {
+	return from.Fits(keys, headDim, pageTokens) == nil && !from.Calibrated() &&
+		to.PackedBytes(headDim, pageTokens) > from.PackedBytes(headDim, pageTokens)
 }
 
 const calibrateRemedy = "run `kerf calibrate`, and give its moments with --calibration or a plan's `calibration`"
