@@ -24,11 +24,8 @@ func Open(folders ...fs.FS) (*Library, error) {
 		if err != nil {
 			return nil, err
 		}
-		for i := range m.Formats {
-			// Kernels are found by name too, so the two would be mixed up in one pool.
-			if earlier := lib.Format(m.Formats[i].Name); earlier != nil && !reflect.DeepEqual(earlier, &m.Formats[i]) {
-				return nil, fmt.Errorf("two kernel folders define format %q differently; rename it in one, and run `kerfc build` again", earlier.Name)
-			}
+		if err := lib.clash(m); err != nil {
+			return nil, fmt.Errorf("%w; rename it in one, and run `kerfc build` again", err)
 		}
 		lib.Formats = append(lib.Formats, m.Formats...)
 		lib.Attention = append(lib.Attention, m.Attention...)
@@ -37,6 +34,25 @@ func Open(folders ...fs.FS) (*Library, error) {
 		lib.folders = append(lib.folders, slices.Repeat([]fs.FS{folder}, len(m.Kernels))...)
 	}
 	return lib, nil
+}
+
+// clash finds a name that means one thing here and another in m. Kernels are found by
+// name, so two layouts would be mixed up in one pool.
+func (l *Library) clash(m *Manifest) error {
+	for i := range m.Formats {
+		if earlier := l.Format(m.Formats[i].Name); earlier != nil && !reflect.DeepEqual(earlier, &m.Formats[i]) {
+			return fmt.Errorf("two kernel folders define format %q differently", earlier.Name)
+		}
+	}
+	for _, a := range m.Attention {
+		for _, earlier := range l.Attention {
+			if earlier.Encode == a.Encode && (earlier.Keys != a.Keys || earlier.Values != a.Values) {
+				return fmt.Errorf("two kernel folders have a format that kernel names spell alike, in %s/%s and %s/%s",
+					earlier.Keys, earlier.Values, a.Keys, a.Values)
+			}
+		}
+	}
+	return nil
 }
 
 func readManifest(folder fs.FS) (*Manifest, error) {

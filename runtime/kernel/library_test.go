@@ -56,3 +56,12 @@ func TestOpenRefusesTwoFormatsOfOneName(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestOpenRefusesTwoFormatsWithOneKernelName(t *testing.T) {
+	named := func(name string) fs.FS {
+		return folder(t, func(m *Manifest) { m.Formats[0].Name, m.Attention[0].Keys, m.Attention[0].Values = name, name, name })
+	}
+	if _, err := Open(named("q2.5"), named("q2p5")); err == nil || !strings.Contains(err.Error(), "q2.5/q2.5 and q2p5/q2p5") {
+		t.Errorf("got %v", err)
+	}
+}
