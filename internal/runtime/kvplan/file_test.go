@@ -162,7 +162,8 @@ func TestMistakesAreFoundAtTheirPlace(t *testing.T) {
 		"overrides: [{heads: 1, keys: int4}]":               "2:21: layer 3 has no KV head 1",
 		"overrides: [{tier: hot, keys: int4}]":              `2:20: no tier is named "hot"`,
 		"calibration: gone.safetensors":                     "2:14: there is no calibration file",
-		"calibration: plan.yaml":                            "2:14: ",
+		"calibration: plan.yaml":                            `2:14: calibration cannot be "plan.yaml"; name the .safetensors`,
+		"formats: {}\nattention: []":                        "1:1: `attention` and `formats` belong in a spec",
 		"#" + strings.Repeat("x", MaxBytes):                 " the file is larger than the limit of 256 KiB",
 		"keys: " + strings.Repeat("[", 9999):                "2:23: values nest more than 16 deep",
 		"overrides:\n" + strings.Repeat("- {a: 1}\n", 9000): "4098:1: the file has more than 8192 keys",
@@ -337,5 +338,33 @@ func TestFlagsAddToAPlanButDoNotContradictIt(t *testing.T) {
 	} {
 		_, err := flags.File(testLibrary())
 		refused(t, err, want)
+	}
+}
+
+func TestFlagsTellFilesApartByWhatTheyAre(t *testing.T) {
+	t.Chdir(t.TempDir())
+	succeed(t, os.Mkdir("mine", 0o700))
+	succeed(t, (&File{}).Write("int4", testCalibration(testLayers(), 7)))
+	for _, kv := range []string{"mine", "int4/mine"} {
+		_, err := Flags{KV: kv}.File(testLibrary())
+		refused(t, err, `no format is named "mine"`)
+	}
+	moments, _ := filepath.Glob("*.safetensors")
+	for _, calibration := range []string{"int4", moments[0]} {
+		f, err := Flags{KV: "int8", Calibration: calibration}.File(testLibrary())
+		succeed(t, err)
+		if f.Calibration != moments[0] {
+			t.Errorf("--calibration %s gave %s", calibration, f.Calibration)
+		}
+	}
+}
+
+func TestBooleansMayHaveCapitals(t *testing.T) {
+	for word, want := range map[string]bool{"False": false, "TRUE": true} {
+		f, err := Load(savePlan(t, "version: 1\nkey_maps: "+word))
+		succeed(t, err)
+		if *f.KeyMaps != want {
+			t.Errorf("%s was read as %v", word, *f.KeyMaps)
+		}
 	}
 }

@@ -59,7 +59,8 @@ func fromKV(lib *kernel.Library, kv string) (*File, error) {
 			return &File{Keys: keys, Values: values}, nil
 		}
 	}
-	if _, err := os.Stat(kv); !errors.Is(err, fs.ErrNotExist) {
+	// A folder is no plan, and one of kernels often has its format's name.
+	if info, err := os.Stat(kv); err == nil && !info.IsDir() || errors.Is(err, fs.ErrPermission) {
 		return Load(kv)
 	}
 	if isYAML(kv) {
@@ -74,15 +75,15 @@ func isYAML(path string) bool {
 	return extension == ".yaml" || extension == ".yml"
 }
 
+// momentsOf returns the moments that a plan names, or path if it is no plan.
 func momentsOf(path string) (string, error) {
-	if !isYAML(path) {
-		return path, nil
-	}
 	plan, err := Load(path)
-	if err != nil {
+	switch {
+	case err != nil && isYAML(path):
 		return "", err
-	}
-	if plan.Calibration == "" {
+	case err != nil:
+		return path, nil //nolint:nilerr // reading it as moments says what is wrong
+	case plan.Calibration == "":
 		return "", fmt.Errorf("--calibration: the plan %s names no calibration; %s", path, recalibrate)
 	}
 	return plan.calibrationPath(), nil

@@ -51,6 +51,11 @@ func parse(path string, text []byte) (*File, error) {
 			return nil, problems.Err()
 		}
 	}
+	if root.Get("attention") != nil || root.Get("formats") != nil {
+		problems.Add(root.At, "`attention` and `formats` belong in a spec, and --kv takes a plan",
+			"run `kerfc build SPEC -o DIR`, then give --kernels DIR and name its formats")
+		return nil, problems.Err()
+	}
 	f := readFile(&problems, root)
 	f.path = path
 	if problems.Err() == nil {
@@ -84,10 +89,11 @@ func readFile(problems *yamlfile.Problems, root *yamlfile.Node) *File {
 		Keys: s.format("keys"), Values: s.format("values"), Sink: s.tokens("sink"), Recent: s.tokens("recent"),
 		PageTokens:  int(s.Whole("page_tokens", 0, pageTokensRemedy, func(v int64) bool { return validPageTokens(int(v)) })),
 		Calibration: s.word("calibration", "name the file of moments that `kerf calibrate` wrote"),
+		KeyMaps:     s.boolean("key_maps"),
 		at:          s.at,
 	}
-	if word := s.Choice("key_maps", "", "true", "false"); word != "" {
-		f.KeyMaps = new(word == "true")
+	if isYAML(f.Calibration) {
+		s.Refuse("calibration", "name the .safetensors file, as that plan does")
 	}
 	for _, n := range problems.Entries(s.Values["tiers"], "tiers") {
 		t := readSection(problems, n, "a tier", "keys", "values", "tokens", "name")
@@ -118,6 +124,18 @@ func (s section) word(key, remedy string) string {
 }
 
 func (s section) format(key string) string { return s.word(key, "name a format, such as vq4") }
+
+func (s section) boolean(key string) *bool {
+	n := s.Values[key]
+	if n == nil {
+		return nil
+	}
+	word := strings.ToLower(n.Text)
+	if word != "true" && word != "false" {
+		s.Refuse(key, "use true or false")
+	}
+	return new(word == "true")
+}
 
 func (s section) tokens(key string) *int {
 	if s.Values[key] == nil {
