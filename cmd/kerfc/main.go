@@ -40,7 +40,7 @@ func main() {
 		return
 	}
 	// Editors jump to lines that start with FILE:LINE:COL.
-	if _, positioned := errors.AsType[*yamlfile.Error](err); !positioned {
+	if e, ok := errors.AsType[*yamlfile.Error](err); !ok || !e.Positioned {
 		fmt.Fprint(os.Stderr, "kerfc: ")
 	}
 	fmt.Fprintln(os.Stderr, err)

@@ -157,6 +157,7 @@ func TestFailuresGiveOneLine(t *testing.T) {
 	enter(t, map[string]string{
 		"small.yaml":        smallSpec,
 		"bad.yaml":          strings.Replace(smallSpec, "32", "33", 1),
+		"plan.yaml":         "version: 1\nkeys: vq4\noverrides: []\n",
 		"bare.yaml":         "version: 1\n",
 		"model/config.json": llamaConfig,
 		"odd/config.json":   strings.Replace(llamaConfig, "576", "432", 1),
@@ -179,7 +180,8 @@ func TestFailuresGiveOneLine(t *testing.T) {
 		"check small.yaml --pool 1EiB":                "up to 256 GiB",
 		"check small.yaml --only conv":                `no kernel has "conv"`,
 		"spec model --kv int5":                        "--formats with a spec that defines it",
-		"spec model --kv pca32":                       "pca32/vq4",
+		"spec model --kv pca32":                       "kerfc: format pca32 has a basis",
+		"build plan.yaml -o out":                      "\nplan.yaml:1:1: this is a plan",
 		"spec model --kv absent.yaml":                 "no plan file",
 		"spec model --page-tokens 24":                 "--page-tokens is 24",
 		"spec model --kv page16/f16 --page-tokens 16": "raise --page-tokens",

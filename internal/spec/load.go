@@ -2,6 +2,7 @@ package spec
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/kerf/kerf/internal/textfile"
 	"github.com/kerf/kerf/internal/yamlfile"
@@ -18,6 +19,9 @@ var schema = yamlfile.Schema{
 	Noun: "spec", Start: "start with `version: 1`, then list entries under `attention:`", Shorten: "split the spec into several files",
 	MaxScalar: 128, MaxItems: 256, MaxKeys: 4096,
 }
+
+// planKeys are found in plan files, and nowhere in a spec.
+var planKeys = []string{"tiers", "overrides", "calibration"}
 
 // source is a spec file's text, in UTF-8.
 type source struct {
@@ -103,6 +107,10 @@ func (r *reader) sections(src source) map[string]*yamlfile.Node {
 				"write `version: 1`, or upgrade Kerf")
 			return nil
 		}
+	}
+	if slices.ContainsFunc(planKeys, func(key string) bool { return root.Get(key) != nil }) {
+		r.Add(root.At, "this is a plan, not a spec", "`kerfc spec MODEL --kv PLAN` prints the spec that it needs")
+		return nil
 	}
 	for _, f := range root.Fields() {
 		if f.Key == "tensor_train" {

@@ -14,7 +14,11 @@ const maxReported = 50
 
 // Error holds the problems of one or more files, each as
 // "FILE:LINE:COL: cause; remedy".
-type Error struct{ lines []string }
+type Error struct {
+	// Positioned is false if the message starts with a problem that is in no file.
+	Positioned bool
+	lines      []string
+}
 
 func (e *Error) Error() string { return strings.Join(e.lines, "\n") }
 
@@ -68,7 +72,7 @@ func (ps *Problems) Err() error {
 	if more := len(ps.list) - maxReported; more > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more", more))
 	}
-	return &Error{lines}
+	return &Error{ps.list[0].at != Position{}, lines}
 }
 
 // Nearest returns the candidate that word is most likely a slip for, if any is close.
