@@ -123,6 +123,8 @@ func TestTooLittleFreeMemoryNamesTheRequest(t *testing.T) {
 	if at, ok := errors.AsType[*RequestError](err); !ok || at.Index != 1 || !errors.Is(err, batch.ErrTooLarge) {
 		t.Errorf("got %#v", err)
 	}
+	_, err = start(t, b.options(t), batch.Request{Prompt: make([]int32, 40), PromptOnly: true})
+	expectError(t, err, "free some memory or lower --context")
 }
 
 func TestCancellingLeavesTheEngineUsable(t *testing.T) {

@@ -150,11 +150,11 @@ func (e *Engine) reserve(requests []batch.Request) error {
 	for i := range requests {
 		tokens := requests[i].Cached(e.Limits.Context)
 		if needs := geometry.Needs(tokens); !pools.Covers(needs) {
-			return &RequestError{Index: i, Err: e.model.tooLittleMemory(tokens, budget.Cost(needs), budget.Bytes)}
+			return &RequestError{Index: i, Err: e.model.tooLittleMemory(requests[i].PromptOnly, tokens, budget.Cost(needs), budget.Bytes)}
 		}
 	}
 	if pools.Exact == 0 {
-		return e.model.tooLittleMemory(geometry.PageTokens, memory.ExactPageBytes, budget.Bytes)
+		return e.model.tooLittleMemory(false, geometry.PageTokens, memory.ExactPageBytes, budget.Bytes)
 	}
 	if err := e.backend.Reserve(pools); err != nil {
 		return err
@@ -174,19 +174,23 @@ func (m *Model) checkKVMemory(requests []batch.Request) error {
 		tokens := requests[i].Cached(m.Context())
 		least := packed.bytes(m.Plan.Geometry.Needs(tokens))
 		if allowed := m.options.KVMemory; least > allowed {
-			return &RequestError{Index: i, Err: m.tooLittleMemory(tokens, least, allowed)}
+			return &RequestError{Index: i, Err: m.tooLittleMemory(requests[i].PromptOnly, tokens, least, allowed)}
 		}
 	}
 	return nil
 }
 
-func (m *Model) tooLittleMemory(tokens int, needed, available int64) error {
+func (m *Model) tooLittleMemory(scoring bool, tokens int, needed, available int64) error {
 	limit, remedy := "the device has %s free", "free some memory"
 	if available == m.options.KVMemory && available > 0 {
 		limit, remedy = "--kv-memory allows %s", "raise --kv-memory"
 	}
-	return fmt.Errorf("%w: %d tokens of prompt and answer need at least %s of memory, and %s; %s, lower --max-tokens or choose a smaller --kv",
-		batch.ErrTooLarge, tokens, size(needed), fmt.Sprintf(limit, size(available)), remedy)
+	what, shrink := "prompt and answer", ", lower --max-tokens or choose a smaller --kv"
+	if scoring {
+		what, shrink = "text", " or lower --context"
+	}
+	return fmt.Errorf("%w: %d tokens of %s need at least %s of memory, and %s; %s",
+		batch.ErrTooLarge, tokens, what, size(needed), fmt.Sprintf(limit, size(available)), remedy+shrink)
 }
 
 // Close releases the back end, the weights and the device.
