@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -211,4 +212,19 @@ func TestFaultIsReportedAndAllIsReleased(t *testing.T) {
 	requireError(t, d.Close(), want)
 	must(0, d.Close())
 	requireError(t, d.Write(p, []byte{1}), "closed")
+}
+
+func TestLoadsOverlap(t *testing.T) {
+	d := openMock(t)
+	before := len(d.owned)
+	const loads = 64
+	errs := make([]error, loads)
+	var group sync.WaitGroup
+	for i := range errs {
+		group.Go(func() { errs[i] = errorOf(loadProbe(d, 64<<10, "probe")) })
+	}
+	group.Wait()
+	if err := errors.Join(errs...); err != nil || len(d.owned) != before+loads {
+		t.Errorf("%d modules are owned after %d loads: %v", len(d.owned)-before, loads, err)
+	}
 }

@@ -43,7 +43,7 @@ type entries struct {
 	deviceCount, deviceGet, deviceName, deviceAttribute   entry
 	retainContext, releaseContext, setContext             entry
 	memoryInfo, alloc, free, hostAlloc, hostFree          entry
-	fill, copyIn, copyOut                                 entry
+	fill, copyIn, copyOut, copyWithin                     entry
 	streamCreate, streamDestroy, streamWait               entry
 	moduleLoad, moduleUnload, moduleFunction              entry
 	functionAttribute, launch                             entry
@@ -71,6 +71,7 @@ func (e *entries) symbols() map[string]*entry {
 		"cuMemHostAlloc":               &e.hostAlloc,
 		"cuMemFreeHost":                &e.hostFree,
 		"cuMemsetD8Async":              &e.fill,
+		"cuMemcpyDtoDAsync_v2":         &e.copyWithin,
 		"cuMemcpyHtoDAsync_v2":         &e.copyIn,
 		"cuMemcpyDtoHAsync_v2":         &e.copyOut,
 		"cuStreamCreate":               &e.streamCreate,

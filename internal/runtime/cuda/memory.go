@@ -104,6 +104,11 @@ func (d *Device) Write(dst kernel.Ptr, src []byte) error {
 	})
 }
 
+// Copy queues a copy within the device.
+func (d *Device) Copy(dst, src kernel.Ptr, bytes int64) error {
+	return d.uncaptured(func() error { return d.cu.call(d.cu.copyWithin, uintptr(dst), uintptr(src), uintptr(bytes), d.stream) })
+}
+
 // Read waits for earlier work, even if dst is empty, and copies from the device.
 func (d *Device) Read(dst []byte, src kernel.Ptr) error {
 	return d.uncaptured(func() error {

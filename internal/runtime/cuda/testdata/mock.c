@@ -56,7 +56,8 @@ static __thread void *current;
 static void *context, *stream;
 static list queue, *capture;
 static size_t used;
-static int live, fault, ticks;
+static _Atomic int live;
+static int fault, ticks;
 
 int mockLive(void) { return live; }
 static void *make(size_t bytes) { live++; return calloc(1, bytes); }
@@ -128,6 +129,7 @@ CUresult cuMemHostAlloc(void **p, size_t bytes, unsigned flags) { IDLE; if (!PIN
 CUresult cuMemFreeHost(void *p) { IDLE; return drop(p); }
 CUresult cuMemsetD8Async(CUdeviceptr p, unsigned char x, size_t n, CUstream s) { IDLE; return push(s, (job){(void *)p, NULL, n, x}); }
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t n, CUstream s) { IDLE; return push(s, (job){(void *)to, from, n}); }
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t n, CUstream s) { IDLE; return push(s, (job){(void *)to, (void *)from, n}); }
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t n, CUstream s) { IDLE; return push(s, (job){to, (void *)from, n}); }
 
 CUresult cuStreamCreate(CUstream *s, unsigned flags) { IDLE; REQUIRE(flags == CU_STREAM_NON_BLOCKING); *s = stream = make(1); return 0; }
