@@ -19,8 +19,8 @@ type Options struct {
 	Seed uint64
 	// Long adds contexts and batches that are large enough to fill a real GPU.
 	Long bool
-	// PoolBytes, if set, is the least size of each page pool. The checks then
-	// use the pages at its far end.
+	// PoolBytes, if set, is the least size of each page pool; more than two pools
+	// share twice that. The checks then use the pages at their far ends.
 	PoolBytes int64
 	// Only keeps the kernels whose names contain it.
 	Only string

@@ -101,6 +101,7 @@ func (t *trial) reserve(poolBytes int64) error {
 	for i := range t.history {
 		needed += t.pagesFor(t.finalLength(i))
 	}
+	poolBytes = min(poolBytes, 2*poolBytes/int64(t.pools()))
 	var counts [maxPools]int
 	for pool := range t.pools() {
 		pageBytes := int64(t.layout(pool).bytes * t.layers * t.kvHeads)
