@@ -23,6 +23,10 @@ func (r *runCommand) checkTrace() error {
 	if !target.Mode().IsRegular() {
 		return fmt.Errorf("--trace: %s is not a regular file; name one", r.Trace)
 	}
+	// A plan's moments and a model's weights are inputs that no flag names.
+	if filepath.Ext(r.Trace) == ".safetensors" {
+		return fmt.Errorf("--trace: %s holds tensors; name another file", r.Trace)
+	}
 	for _, input := range []string{valueOr(r.Batch, ""), r.KV, r.Calibration} {
 		if info, err := os.Stat(input); err == nil && os.SameFile(info, target) {
 			return fmt.Errorf("--trace: %s is an input of this run; name another file", r.Trace)

@@ -47,6 +47,7 @@ func TestAFailedRunKeepsTheEarlierTrace(t *testing.T) {
 	for want, args := range map[string][]string{
 		"kerf: the prompt is too long": {strings.Repeat("a", 200), "--trace", trace},
 		"is an input of this run":      {"a", "--kv", plan, "--trace", plan},
+		"holds tensors":                {"a", "--trace", filepath.Join(dir, "model.safetensors")},
 		"is not a regular file":        {"a", "--trace", out},
 		"no such file or directory":    {"a", "--trace", filepath.Join(out, "gone", "trace")},
 	} {
