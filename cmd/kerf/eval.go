@@ -11,6 +11,7 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/engine"
 	"github.com/kerf/kerf/internal/runtime/eval"
+	"github.com/kerf/kerf/internal/runtime/kvplan"
 )
 
 const (
@@ -23,9 +24,9 @@ const (
 type evalCommand struct {
 	Model string `arg:"" help:"A folder, or a Hugging Face name."`
 
-	Text        string   `required:"" placeholder:"FILE" help:"The text to predict."`
+	Text        string   `required:"" type:"filename" placeholder:"FILE" help:"The text to predict."`
 	KV          []string `name:"kv" default:"f16" sep:"none" placeholder:"KV" help:"Cache format, KEYS/VALUES or a plan file. May be repeated."`
-	Calibration string   `placeholder:"FILE" help:"Key statistics for every --kv: a plan from kerf calibrate, or its .safetensors file."`
+	Calibration string   `type:"filename" placeholder:"FILE" help:"Key statistics for each --kv that has none: a plan from kerf calibrate, or its .safetensors file."`
 	Context     *int     `placeholder:"N" help:"Tokens in a window (default: 2048, or all that the model or the text has)."`
 	Windows     *int     `placeholder:"N" help:"Windows, from the start of the text (default: up to 8)."`
 	JSON        bool     `name:"json" help:"Print a JSON line for each --kv."`
@@ -64,7 +65,7 @@ func (e *evalCommand) Run(ctx context.Context, c *console) error {
 	}
 	for i, other := range others {
 		if err := eval.CheckContext(other.Plan.Geometry, len(windows[0])); err != nil {
-			return fmt.Errorf("--kv %s: %w", e.KV[i], err)
+			c.say("Note: with --kv %s, %v.", e.KV[i], err)
 		}
 	}
 	results, err := eval.Compare(ctx, exact, others, windows, c.stage(fmt.Sprintf("Scoring %d × %d tokens", len(windows), len(windows[0]))))
@@ -84,8 +85,15 @@ func (e *evalCommand) open(ctx context.Context, c *console) (exact *engine.Model
 	if exact, err = engine.Open(ctx, options); err != nil {
 		return nil, nil, err
 	}
-	options.Config, options.Library, options.Calibration, options.PageTokens = exact.Config, exact.Library, e.Calibration, e.PageTokens
+	options.Config, options.Library, options.PageTokens = exact.Config, exact.Library, e.PageTokens
 	for _, options.KV = range e.KV {
+		file, err := kvplan.Flags{KV: options.KV}.File(exact.Library)
+		if err != nil {
+			return nil, nil, err
+		}
+		if options.Calibration = e.Calibration; file.Calibration != "" {
+			options.Calibration = ""
+		}
 		planned, err := engine.Open(ctx, options)
 		if err != nil {
 			return nil, nil, err

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -69,6 +70,20 @@ func TestEvalRanksFormats(t *testing.T) {
 	}
 }
 
+func TestEvalSaysWhenNothingIsCompressed(t *testing.T) {
+	o := kerf(t, "", "eval", tinyModel(t), "--device", "cpu", "--text", gibberish(t, 1, 65), "--kv", "int4", "--json")
+	if got := jsonLines[evaluation](t, o)[0]; got.KL != 0 || got.CompressedShare != 0 || !strings.Contains(o.log, "which takes 66") {
+		t.Errorf("got %+v", o)
+	}
+}
+
+func TestEvalOfManyCachesKeepsTheirOrder(t *testing.T) {
+	all := evaluate(t, tinyModel(t), gibberish(t, 1, 70), slices.Repeat([]string{"int4", "f16", "tq2", "int8", "fp8"}, 3)...)
+	if len(all) != 15 || !slices.Equal(all[:5], all[10:]) || all[10].KL == all[12].KL {
+		t.Errorf("got %+v", all)
+	}
+}
+
 // What eval predicts for a text is what decoding gave as it wrote that text.
 func TestEvalMeasuresDecoding(t *testing.T) {
 	dir := tinyModel(t)
@@ -112,7 +127,13 @@ func biasedModel(t *testing.T) string {
 func TestCalibrationRescuesBiasedKeys(t *testing.T) {
 	dir := biasedModel(t)
 	plan := calibrated(t, dir, "--text", gibberish(t, 1, 1300), "--bits", "4.25")
-	all := evaluate(t, dir, gibberish(t, 2, 320), plan, "int4", "tq4", "vq4")
+	text := gibberish(t, 2, 320)
+	all := evaluate(t, dir, text, plan, "int4", "tq4", "vq4")
+	lent := jsonLines[evaluation](t, kerf(t, "", "eval", dir, "--device", "cpu", "--text", text, "--json",
+		"--calibration", plan, "--kv", plan, "--kv", "int4"))
+	if lent[0] != all[0] || lent[1].KL > all[1].KL/20 {
+		t.Errorf("with --calibration, got %+v", lent)
+	}
 	for _, uniform := range all[1:] {
 		t.Logf("KL is %.2g with the plan and %.2g with %s", all[0].KL, uniform.KL, uniform.KV)
 		if all[0].KL > uniform.KL/20 || all[0].Bits > 4.25 {
@@ -152,7 +173,6 @@ func TestEvalAndCalibrateRefuseBadInput(t *testing.T) {
 	dir, text, short := tinyModel(t), gibberish(t, 1, 200), gibberish(t, 1, 40)
 	plan := filepath.Join(t.TempDir(), "plan.yaml")
 	for want, args := range map[string][]string{
-		"does not reach the oldest":   {"eval", "--text", short, "--kv", "vq4"},
 		"too few for 2 × 160":         {"eval", "--text", text, "--windows", "2"},
 		"context is 160 tokens":       {"eval", "--text", text, "--context", "161"},
 		"--context is 0":              {"eval", "--text", text, "--context", "0"},

@@ -194,9 +194,12 @@ func (c *Calibrator) probe(ctx context.Context, m *Measurement, windows [][]int3
 const leastKL = 1e-8
 
 func rescale(errs map[string]float64, probe string, kl float64) {
+	// Vectors that the probe stores exactly, such as zeros, say nothing of the ratio.
+	scale := leastKL
 	if probed := errs[probe]; probed > 0 {
-		for name := range errs {
-			errs[name] *= max(kl, leastKL) / probed
-		}
+		scale = max(kl, leastKL) / probed
+	}
+	for name := range errs {
+		errs[name] *= scale
 	}
 }

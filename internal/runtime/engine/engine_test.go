@@ -153,7 +153,7 @@ func TestImpossibleDrawsAreAnError(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if _, err := e.Generate(t.Context(), []batch.Request{request(1, 1)}, nil); !errors.Is(err, errNotFinite) {
+		if _, err := e.Generate(t.Context(), []batch.Request{request(1, 1)}, nil); !errors.Is(err, ErrNotFinite) {
 			t.Errorf("%+v gave %v", drawn, err)
 		}
 	}

@@ -63,7 +63,8 @@ func (e *Engine) Generate(ctx context.Context, requests []batch.Request, emit fu
 	return stats, nil
 }
 
-var errNotFinite = errors.New("the model's output is not finite; its weights may be damaged")
+// ErrNotFinite reports logits that are NaN or infinite.
+var ErrNotFinite = errors.New("the model's output is not finite; its weights may be damaged")
 
 func (e *Engine) run(step *batch.Step, stats *Stats) ([]batch.Event, error) {
 	began := time.Now()
@@ -82,7 +83,7 @@ func (e *Engine) run(step *batch.Step, stats *Stats) ([]batch.Event, error) {
 	for _, drawn := range sampled {
 		finite := math.Abs(float64(drawn.LogProb)) <= math.MaxFloat32
 		if !finite || drawn.Token < 0 || int(drawn.Token) >= e.model.Config.Shape.Vocab {
-			return nil, errNotFinite
+			return nil, ErrNotFinite
 		}
 	}
 	if e.afterStep != nil {

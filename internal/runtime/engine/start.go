@@ -24,6 +24,9 @@ const (
 	maxRandomBytes = 8 << 30
 )
 
+// CPUName is the Device of an engine that runs without a GPU.
+const CPUName = "the CPU"
+
 // Engine is a model on a device. One goroutine at a time may use it.
 type Engine struct {
 	// Device names what the model runs on.
@@ -49,7 +52,7 @@ func (m *Model) Start(ctx context.Context, requests []batch.Request) (*Engine, e
 	if err := m.checkKVMemory(requests); err != nil {
 		return nil, err
 	}
-	e := &Engine{Device: "the CPU", model: m}
+	e := &Engine{Device: CPUName, model: m}
 	if err := e.start(ctx, requests); err != nil {
 		_ = e.Close() // the first failure is the one to report
 		return nil, err

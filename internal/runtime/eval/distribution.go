@@ -1,13 +1,11 @@
 package eval
 
 import (
-	"errors"
 	"math"
 
+	"github.com/kerf/kerf/internal/runtime/engine"
 	"github.com/kerf/kerf/internal/vec"
 )
-
-var errNotFinite = errors.New("the model's output is not finite; its weights may be damaged")
 
 // distribution is the softmax of one row of logits.
 type distribution struct {
@@ -29,7 +27,7 @@ func (d *distribution) set(logits []float32) error {
 	}
 	peak, roughSum := vec.Native().Exponentiate(d.weights)
 	if math.IsNaN(float64(roughSum)) || math.IsInf(float64(peak), 0) {
-		return errNotFinite
+		return engine.ErrNotFinite
 	}
 	// A float32 sum drops the tail, which is more than the KL of a good format.
 	sum := 0.0
@@ -38,7 +36,7 @@ func (d *distribution) set(logits []float32) error {
 		if logits[i] == peak {
 			d.likeliest = i
 		} else if logits[i] < -math.MaxFloat32 {
-			return errNotFinite
+			return engine.ErrNotFinite
 		}
 	}
 	d.logits, d.sum, d.logSum = logits, sum, float64(peak)+math.Log(sum)

@@ -34,7 +34,7 @@ type Result struct {
 // Progress is told how many of all the tokens have been run.
 type Progress func(done, total int)
 
-// CheckContext refuses windows in which no prediction would read the coldest pages.
+// CheckContext reports windows in which no prediction would read the coldest pages.
 func CheckContext(g pages.Geometry, context int) error {
 	if g.Tiers == 0 {
 		return nil
@@ -49,15 +49,14 @@ func CheckContext(g pages.Geometry, context int) error {
 // Compare predicts each token of each window from those before it, with the exact
 // cache and with each of the others. The windows have one length.
 func Compare(ctx context.Context, exact *engine.Model, others []*engine.Model, windows [][]int32, progress Progress) ([]Result, error) {
-	runs := len(others) + (len(others)+maxShared-1)/maxShared
-	done, total := 0, runs*len(windows)*(len(windows[0])-1)
+	done, total := 0, len(others)*len(windows)*(len(windows[0])-1)
 	advance := func(tokens int) {
 		done += tokens
 		progress(done, total)
 	}
 	var results []Result
-	for group := range slices.Chunk(others, maxShared) {
-		some, err := compareGroup(ctx, slices.Concat([]*engine.Model{exact}, group), windows, advance)
+	for len(results) < len(others) {
+		some, err := compareFirst(ctx, exact, others[len(results):], windows, advance)
 		if err != nil {
 			return nil, err
 		}
@@ -83,7 +82,8 @@ type runner struct {
 	all, secondHalf tally
 }
 
-func compareGroup(ctx context.Context, models []*engine.Model, windows [][]int32, advance func(int)) (results []Result, err error) {
+// compareFirst compares as many of the others as can share one run of the exact cache.
+func compareFirst(ctx context.Context, exact *engine.Model, others []*engine.Model, windows [][]int32, advance func(int)) (results []Result, err error) {
 	var runners []*runner
 	defer func() {
 		for _, r := range runners {
@@ -92,12 +92,16 @@ func compareGroup(ctx context.Context, models []*engine.Model, windows [][]int32
 			}
 		}
 	}()
-	for _, m := range models {
+	for _, m := range slices.Concat([]*engine.Model{exact}, others[:min(len(others), maxShared)]) {
 		started, err := m.Start(ctx, Requests(windows))
 		if err != nil {
 			return nil, err
 		}
 		runners = append(runners, &runner{engine: started})
+		// On a GPU each engine has its own copy of the weights, and a run is cheap.
+		if len(runners) > 1 && started.Device != engine.CPUName {
+			break
+		}
 	}
 	for _, window := range windows {
 		if err := compareWindow(ctx, runners, window, advance); err != nil {
@@ -131,7 +135,7 @@ func compareWindow(ctx context.Context, runners []*runner, window []int32, advan
 				r.secondHalf.add(row)
 			}
 		}
-		advance(len(runners))
+		advance(len(runners) - 1)
 	}
 	for _, r := range runners {
 		if r.next(); r.err != nil {

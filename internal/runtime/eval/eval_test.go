@@ -14,6 +14,7 @@ import (
 	"gonum.org/v1/gonum/floats"
 	"gonum.org/v1/gonum/stat"
 
+	"github.com/kerf/kerf/internal/runtime/engine"
 	"github.com/kerf/kerf/internal/runtime/pages"
 )
 
@@ -59,7 +60,7 @@ func TestRowsAgreeWithFloat64(t *testing.T) {
 
 func TestLogitsThatAreNotFinite(t *testing.T) {
 	for _, bad := range []float64{math.NaN(), math.Inf(1), math.Inf(-1)} {
-		if err := new(distribution).set([]float32{1, float32(bad), 2}); !errors.Is(err, errNotFinite) {
+		if err := new(distribution).set([]float32{1, float32(bad), 2}); !errors.Is(err, engine.ErrNotFinite) {
 			t.Errorf("%g gave %v", bad, err)
 		}
 	}
@@ -103,7 +104,7 @@ func TestWindows(t *testing.T) {
 			t.Errorf("%+v: got %v, %v", c, got, err)
 		}
 	}
-	for content, want := range map[string]string{" \n": "has no text", "abcde": "has 5 tokens, too few for 3 × 3", "a\xffb": "not valid UTF-8"} {
+	for content, want := range map[string]string{"\ufeff\r\n": "has no text", "abcde": "has 5 tokens, too few for 3 × 3", "a\xffb": "not valid UTF-8"} {
 		if _, err := cutFile(t, content, Cut{Context: 3, Least: 3, Most: 3}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", content, err, want)
 		}
