@@ -11,9 +11,9 @@ const (
 	RopePairsBasis Basis = "rope_pairs"
 	// PageBasis is fitted to each page. Its Rank rows b have rms 1, or are zero,
 	// and are stored as f16. Each is the largest remainder of a token after the
-	// rows before it are projected out. The page's codes hold, in place of y, the
-	// coefficients ⟨y,b⟩/D rounded to f16, and y ≈ Σ coefficient·b. A kernel may
-	// round ⟨query,b⟩ or that sum to f16.
+	// rows before it are projected out, and is zero once only rounding remains.
+	// The page's codes hold, in place of y, the coefficients ⟨y,b⟩/D rounded to f16,
+	// and y ≈ Σ coefficient·b. A kernel may round ⟨query,b⟩ or that sum to f16.
 	PageBasis Basis = "page"
 )
 
