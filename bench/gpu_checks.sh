@@ -3,15 +3,17 @@
 # It needs `make build`, and nvcc and compute-sanitizer on the PATH.
 #
 #   MODEL  a checkpoint folder, for the devices check
+#   SWEEP  a folder that kerfc build made from bench/sweep.yaml, if there is no llc
 #   LIMIT  seconds that one check may take (600); one that runs out has failed
 #
 # They run one at a time, since processes that share a GPU slow each other many times over.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
-known=(ptx nvcc pool long devices memcheck racecheck initcheck synccheck memcheck-all)
+known=(ptx nvcc sweep sweep-nvcc pool long devices memcheck racecheck initcheck synccheck memcheck-all memcheck-sweep)
 all=(bin/kerfc check spec/kernels.yaml --device cuda)
 few=(bin/kerfc check bench/gpu_checks.yaml --device cuda)
+sweep=(bin/kerfc check bench/sweep.yaml --device cuda ${SWEEP:+--kernels "$SWEEP"})
 sanitize=(compute-sanitizer --error-exitcode 1 --tool)
 
 limited() { timeout --kill-after 2 "${LIMIT:-600}" "$@"; }
@@ -20,11 +22,14 @@ check() {
   case $1 in
     ptx) limited "${all[@]}" ;;
     nvcc) limited "${all[@]}" --from cuda ;;
+    sweep) limited "${sweep[@]}" ;;
+    sweep-nvcc) limited "${sweep[@]}" --from cuda ;;
     pool) limited "${few[@]}" --pool 5GiB ;;
     long) limited "${few[@]}" --long ;;
     devices) limited python3 -u bench/devices.py "${MODEL:?set it to a checkpoint folder}" ;;
     memcheck | racecheck | initcheck | synccheck) limited "${sanitize[@]}" "$1" "${few[@]}" ;;
     memcheck-all) limited "${sanitize[@]}" memcheck "${all[@]}" ;;
+    memcheck-sweep) limited "${sanitize[@]}" memcheck "${sweep[@]}" ;;
     *) echo "There is no such check; choose from: ${known[*]}" && return 2 ;;
   esac
 }

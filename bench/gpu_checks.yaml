@@ -4,5 +4,6 @@ attention:
   - {head_dim: 128, group: 4, keys: f16, values: f16}
   - {head_dim: 128, group: 4, keys: vq4, values: vq4}
   - {head_dim: 64, group: 4, keys: vq3, values: vq3}
+  - {head_dim: 64, group: 4, keys: int4, values: int4}
 decoder:
   - {weights: bf16}

@@ -60,6 +60,7 @@ def run_kerf(args: argparse.Namespace, benchmark: Callable[[str], list[str]]) ->
     reports = {}
     for kv in args.formats.replace(" ", "").split(","):
         done = subprocess.run([args.kerf, "bench", *benchmark(kv), *common], check=False, stdout=subprocess.PIPE)
+        print(f"{kv}: exit status {done.returncode}", file=sys.stderr, flush=True)
         reports[kv] = None if done.returncode else json.loads(done.stdout)
     return reports
 

@@ -21,6 +21,8 @@ import (
 type TimedDevice interface {
 	kernel.Device
 	Time(work func() error) (time.Duration, error)
+	// Copy stays within the device, which fills large pools quickly.
+	Copy(dst, src kernel.Ptr, bytes int64) error
 }
 
 // AttentionResult is the time of one layer's attention in a decode step.

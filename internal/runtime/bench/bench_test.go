@@ -40,6 +40,14 @@ type countingDevice struct {
 	encodedTiles int
 }
 
+func (d *countingDevice) Copy(dst, src kernel.Ptr, bytes int64) error {
+	data := make([]byte, bytes)
+	if err := d.Read(data, src); err != nil {
+		return err
+	}
+	return d.Write(dst, data)
+}
+
 func (d *countingDevice) Time(work func() error) (time.Duration, error) {
 	return time.Millisecond, work()
 }

@@ -61,12 +61,16 @@ func (a *Attention) fillPool(tier int, layout *kernel.Page, pattern []byte, coun
 	pageBytes := layout.Bytes * a.Shape.KVHeads
 	pattern = bytes.Repeat(pattern, min(copyBytes, count*pageBytes)/len(pattern)+1)
 	patternPages := len(pattern) / pageBytes
-	for layer := range a.Shape.Layers {
-		for page := 0; page < count; page += patternPages {
-			to := a.cache.PageAddress(tier, layer, int32(page), 0)
-			if err := a.Device.Write(to, pattern[:min(patternPages, count-page)*pageBytes]); err != nil {
-				return err
-			}
+	for page := 0; page < count; page += patternPages {
+		to := a.cache.PageAddress(tier, 0, int32(page), 0)
+		if err := a.Device.Write(to, pattern[:min(patternPages, count-page)*pageBytes]); err != nil {
+			return err
+		}
+	}
+	for layer := 1; layer < a.Shape.Layers; layer++ {
+		to, from := a.cache.PageAddress(tier, layer, 0, 0), a.cache.PageAddress(tier, 0, 0, 0)
+		if err := a.Device.Copy(to, from, int64(count)*int64(pageBytes)); err != nil {
+			return err
 		}
 	}
 	return nil
