@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"testing"
 
 	"github.com/kerf/kerf/internal/gen/build"
@@ -112,13 +112,17 @@ func TestPoolsPast4GiB(t *testing.T) {
 // countingDevice lets loads overlap, as a GPU does, and counts them.
 type countingDevice struct {
 	kernel.Device
-	loads atomic.Int32
+	// loading guards the simulator, whose own loads cannot overlap.
+	loading sync.Mutex
+	loads   int
 }
 
 func (d *countingDevice) LoadsConcurrently() {}
 
 func (d *countingDevice) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
-	d.loads.Add(1)
+	d.loading.Lock()
+	defer d.loading.Unlock()
+	d.loads++
 	return d.Device.Load(k, image)
 }
 
@@ -134,8 +138,8 @@ func TestEntriesShareADeviceAndItsKernels(t *testing.T) {
 	if err != nil || len(results) != len(lib.Kernels) || slices.ContainsFunc(results, func(r Result) bool { return !r.OK }) {
 		t.Errorf("got %+v, %v", results, err)
 	}
-	if loads := int(dev.loads.Load()); loads != len(lib.Kernels) {
-		t.Errorf("%d loads of %d kernels", loads, len(lib.Kernels))
+	if dev.loads != len(lib.Kernels) {
+		t.Errorf("%d loads of %d kernels", dev.loads, len(lib.Kernels))
 	}
 	if lines := progress.String(); strings.Count(lines, "\n") != 2 || strings.Contains(lines, "_g2_") {
 		t.Errorf("the second entry has only the first's kernels, yet the checks were:\n%s", lines)
