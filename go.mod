@@ -27,6 +27,7 @@ require (
 	golang.org/x/term v0.44.0
 	golang.org/x/text v0.45.0
 	golang.org/x/tools v0.53.0
+	gonum.org/v1/gonum v0.18.0
 )
 
 require (
