@@ -145,3 +145,18 @@ func TestEntriesShareADeviceAndItsKernels(t *testing.T) {
 		t.Errorf("the second entry has only the first's kernels, yet the checks were:\n%s", lines)
 	}
 }
+
+// The f16 coefficients of tiny keys underflow, which must not end a basis early.
+func TestPageBasisOfTinyKeys(t *testing.T) {
+	t.Parallel()
+	s, err := spec.Parse("spec.yaml", []byte(`version: 1
+formats:
+  page32: {transform: hadamard, basis: page, rank: 32, code: codebook, bits: 4, dims: 2}
+attention:
+  - {head_dim: 80, group: 2, keys: page32, values: tq4, page: {tokens: 48, align: 256}, softcap: 20}
+`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	requirePasses(t, s, sim.Options{}, Options{})
+}

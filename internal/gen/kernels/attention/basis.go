@@ -105,10 +105,32 @@ func (f *basisFitter) basis() []sheet {
 	return sheets
 }
 
+// nearUnit scales each token by a power of two, which rounds nothing, to an rms near
+// one. The f16 coefficients of a tiny token would underflow, and drown its remainder.
+func (f *basisFitter) nearUnit(keys sheet) (scaled sheet, factors [2]tile.Val) {
+	const exponentBits = 0xff << 23
+	floats := floatSheet{}
+	for half := range factors {
+		sum := f.b.Float(0)
+		for channel := 0; channel < f.headDim; channel += kernel.BlockChannels {
+			for _, y := range keys[keyCell(half, channel)].floats(tile.F16) {
+				sum = y.Fma(y, sum)
+			}
+		}
+		square := sum.Sum(tile.WithinGroup).Div(f.headDim)
+		factors[half] = square.Gt(0).Select(square.Apply(ir.Rsqrt).AsInt().And(exponentBits).AsFloat(), 1).Named("factor")
+		for channel := 0; channel < f.headDim; channel += kernel.BlockChannels {
+			floats[keyCell(half, channel)] = times(keys[keyCell(half, channel)].floats(tile.F16), factors[half])
+		}
+	}
+	return floats.rounded(f.headDim), factors
+}
+
 // remainders returns what the basis leaves of tokens g and g+8, as rows with rms 1,
 // and the mean square that they had.
 func (f *basisFitter) remainders(keys sheet) (rows [2][]tile.Val, squares [2]tile.Val) {
 	basis := f.basis()
+	keys, factors := f.nearUnit(keys)
 	covered := rebuild(f.b, project(f.b, keys, basis, f.headDim), basis, f.headDim)
 	for half := range rows {
 		var left []tile.Val
@@ -119,8 +141,9 @@ func (f *basisFitter) remainders(keys sheet) (rows [2][]tile.Val, squares [2]til
 				left, sum = append(left, rest), rest.Fma(rest, sum)
 			}
 		}
-		squares[half] = sum.Sum(tile.WithinGroup).Div(f.headDim).Named("square")
-		left = times(left, squares[half].Gt(1e-30).Select(squares[half].Apply(ir.Rsqrt), 0))
+		square := sum.Sum(tile.WithinGroup).Div(f.headDim)
+		squares[half] = square.Div(factors[half].Mul(factors[half])).Named("square")
+		left = times(left, square.Gt(1e-30).Select(square.Apply(ir.Rsqrt), 0))
 		for c := 0; c < len(left); c += 2 {
 			rows[half] = append(rows[half], tile.F16.Pack(left[c], left[c+1]))
 		}
