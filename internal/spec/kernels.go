@@ -20,6 +20,8 @@ const (
 	maxWindow     = 1 << 30
 	// A soft cap and a score scale are passed to kernels as float32.
 	minFactor, maxFactor = 1e-6, 1e6
+	// The kernels' tanh is off by about 2^-22 of the cap.
+	maxSoftCap = 1e3
 )
 
 var headDims = fmt.Sprintf("a multiple of %d from %d to %d", blockChannels, minHeadDim, maxHeadDim)
@@ -39,7 +41,7 @@ func (r *reader) readAttention(section *yamlfile.Node) {
 			PageTokens: tileTokens,
 			Align:      defaultAlign,
 			Window:     o.multiple("window", 0, 1, maxWindow),
-			SoftCap:    o.between("softcap", minFactor, maxFactor),
+			SoftCap:    o.between("softcap", minFactor, maxSoftCap),
 			ScoreScale: o.between("scale", minFactor, maxFactor),
 		}
 		if page := o.Values["page"]; page != nil && page.Kind != yamlfile.Empty {
