@@ -7,9 +7,13 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP float as_float(u32 bits) { return __uint_as_float(bits); }
+
+KERF_OP u32 as_int(float x) { return __float_as_uint(x); }
 
 KERF_OP float round_even(float x0) {
   float d0;
@@ -35,6 +39,8 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
@@ -50,18 +56,40 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
 
-// Applies RoPE and the formats' rotations to a step's rows, then writes the queries out and the keys and values into
-// exact pages. The grid has a block for every block_vectors query vectors, then the same for keys, then for values.
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+// Applies RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the queries out and the
+// keys and values into exact pages. The grid has a block for every block_vectors query vectors, then the same for keys,
+// then for values.
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 8448 bytes of dynamic shared memory.
 //   block_vectors = 16
 extern "C" __global__ void __launch_bounds__(128, 1) append_d128_f16_f16_p16(
-    // qkv is f32 [row][query, key and value heads][channel].
-    char* qkv,
+    // source_queries is row 0 of the queries: f32 [head][channel].
+    char* source_queries,
+    // source_keys is row 0 of the keys: f32 [head][channel].
+    char* source_keys,
+    // source_values is row 0 of the values: f32 [head][channel].
+    char* source_values,
+    // source_row_bytes is the distance between rows of the sources.
+    u32 source_row_bytes,
     // places is i32 [row][2]: the token's position, and its exact page or -1 for none.
     char* places,
     // frequencies is f32 [head dim / 2]: RoPE's angles per position.
     char* frequencies,
+    // maps is f32 [KV head][1 + 2 · head dim][channel]: the keys' mean, their matrix, and the queries'.
+    char* maps,
+    // mapped is zero when there are no maps.
+    u32 mapped,
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
     char* queries,
     // exact is the layer's exact pages: [page][KV head].
@@ -77,356 +105,632 @@ extern "C" __global__ void __launch_bounds__(128, 1) append_d128_f16_f16_p16(
     // scale multiplies the queries; scores are in units of log 2.
     float scale
 ) {
+  const u32 thread = threadIdx.x;
+  const u32 team = thread >> 3;
+  const u32 v1 = team * 528;
   const u32 heads = kv_heads * group;
-  const u32 v1 = rows * heads;
-  const u32 keys_start = (v1 + 16 - 1) >> 4;
-  const u32 v2 = rows * kv_heads;
-  const u32 values_start = keys_start + ((v2 + 16 - 1) >> 4);
+  const u32 v2 = rows * heads;
+  const u32 keys_start = (v2 + 16 - 1) >> 4;
+  const u32 v3 = rows * kv_heads;
+  const u32 values_start = keys_start + ((v3 + 16 - 1) >> 4);
   if (int(blockIdx.x) < int(keys_start)) {
     // Queries.
-    const u32 thread = threadIdx.x;
-    const u32 team = thread >> 3;
-    const u32 v3 = blockIdx.x * 16 + team;
-    const u32 index = imin(v3, v1 - 1);
+    const u32 v4 = blockIdx.x * 16 + team;
+    const u32 index = imin(v4, v2 - 1);
     const u32 row = index / heads;
     const u32 head = index - row * heads;
     u32 position, page;
     load2(position, page, places + u64(row) * 8);
-    char* source = qkv + u64(row * (heads + kv_heads * 2) + head) * 512;
+    char* source = source_queries + u64(row) * source_row_bytes + u64(head) * 512;
     const u32 member = thread & 7;
-    char* v4 = source + u64(member) * 16;
-    u32 v5, v6, v7, v8;
-    load4(v5, v6, v7, v8, v4);
-    u32 v9, v10, v11, v12;
-    load4<128>(v9, v10, v11, v12, v4);
-    u32 v13, v14, v15, v16;
-    load4<256>(v13, v14, v15, v16, v4);
-    u32 v17, v18, v19, v20;
-    load4<384>(v17, v18, v19, v20, v4);
-    const float v21 = float(int(position));
-    const u32 v22 = member * 4;
-    const u32 v23 = v22 + 64;
-    u32 v24, v25, v26, v27;
-    load4(v24, v25, v26, v27, source + u64(v23 & 127) * 4);
-    u32 v28, v29, v30, v31;
-    load4(v28, v29, v30, v31, frequencies + u64(v22 & 63) * 4);
-    const float v32 = int(v22) < 64 ? -1.0f : 1.0f;
-    const float v33 = v21 * as_float(v28);
-    const float v34 = round_even(v33 * 0.15915494f);
-    const float angle = fmaf(v34, 1.7484555e-07f, fmaf(v34, -6.2831855f, v33));
-    const float v35 = as_float(v24) * v32 * sine(angle);
-    const float v36 = v21 * as_float(v29);
-    const float v37 = round_even(v36 * 0.15915494f);
-    const float angle_2 = fmaf(v37, 1.7484555e-07f, fmaf(v37, -6.2831855f, v36));
-    const float v38 = as_float(v25) * v32 * sine(angle_2);
-    const float v39 = v21 * as_float(v30);
-    const float v40 = round_even(v39 * 0.15915494f);
-    const float angle_3 = fmaf(v40, 1.7484555e-07f, fmaf(v40, -6.2831855f, v39));
-    const float v41 = as_float(v26) * v32 * sine(angle_3);
-    const float v42 = v21 * as_float(v31);
-    const float v43 = round_even(v42 * 0.15915494f);
-    const float angle_4 = fmaf(v43, 1.7484555e-07f, fmaf(v43, -6.2831855f, v42));
-    const float v44 = as_float(v27) * v32 * sine(angle_4);
-    const u32 v45 = v22 + 32;
-    u32 v46, v47, v48, v49;
-    load4(v46, v47, v48, v49, source + u64((v45 + 64) & 127) * 4);
-    u32 v50, v51, v52, v53;
-    load4(v50, v51, v52, v53, frequencies + u64(v45 & 63) * 4);
-    const float v54 = int(v45) < 64 ? -1.0f : 1.0f;
-    const float v55 = v21 * as_float(v50);
-    const float v56 = round_even(v55 * 0.15915494f);
-    const float angle_5 = fmaf(v56, 1.7484555e-07f, fmaf(v56, -6.2831855f, v55));
-    const float v57 = as_float(v46) * v54 * sine(angle_5);
-    const float v58 = v21 * as_float(v51);
-    const float v59 = round_even(v58 * 0.15915494f);
-    const float angle_6 = fmaf(v59, 1.7484555e-07f, fmaf(v59, -6.2831855f, v58));
-    const float v60 = as_float(v47) * v54 * sine(angle_6);
-    const float v61 = v21 * as_float(v52);
-    const float v62 = round_even(v61 * 0.15915494f);
-    const float angle_7 = fmaf(v62, 1.7484555e-07f, fmaf(v62, -6.2831855f, v61));
-    const float v63 = as_float(v48) * v54 * sine(angle_7);
-    const float v64 = v21 * as_float(v53);
-    const float v65 = round_even(v64 * 0.15915494f);
-    const float angle_8 = fmaf(v65, 1.7484555e-07f, fmaf(v65, -6.2831855f, v64));
-    const float v66 = as_float(v49) * v54 * sine(angle_8);
-    u32 v67, v68, v69, v70;
-    load4(v67, v68, v69, v70, source + u64((v23 + 64) & 127) * 4);
-    u32 v71, v72, v73, v74;
-    load4(v71, v72, v73, v74, frequencies + u64(v23 & 63) * 4);
-    const float v75 = int(v23) < 64 ? -1.0f : 1.0f;
-    const float v76 = v21 * as_float(v71);
-    const float v77 = round_even(v76 * 0.15915494f);
-    const float angle_9 = fmaf(v77, 1.7484555e-07f, fmaf(v77, -6.2831855f, v76));
-    const float v78 = as_float(v67) * v75 * sine(angle_9);
-    const float v79 = v21 * as_float(v72);
-    const float v80 = round_even(v79 * 0.15915494f);
-    const float angle_10 = fmaf(v80, 1.7484555e-07f, fmaf(v80, -6.2831855f, v79));
-    const float v81 = as_float(v68) * v75 * sine(angle_10);
-    const float v82 = v21 * as_float(v73);
-    const float v83 = round_even(v82 * 0.15915494f);
-    const float angle_11 = fmaf(v83, 1.7484555e-07f, fmaf(v83, -6.2831855f, v82));
-    const float v84 = as_float(v69) * v75 * sine(angle_11);
-    const float v85 = v21 * as_float(v74);
-    const float v86 = round_even(v85 * 0.15915494f);
-    const float angle_12 = fmaf(v86, 1.7484555e-07f, fmaf(v86, -6.2831855f, v85));
-    const float v87 = as_float(v70) * v75 * sine(angle_12);
-    const u32 v88 = v22 + 96;
-    u32 v89, v90, v91, v92;
-    load4(v89, v90, v91, v92, source + u64((v88 + 64) & 127) * 4);
-    u32 v93, v94, v95, v96;
-    load4(v93, v94, v95, v96, frequencies + u64(v88 & 63) * 4);
-    const float v97 = int(v88) < 64 ? -1.0f : 1.0f;
-    const float v98 = v21 * as_float(v93);
-    const float v99 = round_even(v98 * 0.15915494f);
-    const float angle_13 = fmaf(v99, 1.7484555e-07f, fmaf(v99, -6.2831855f, v98));
-    const float v100 = as_float(v89) * v97 * sine(angle_13);
-    const float v101 = v21 * as_float(v94);
-    const float v102 = round_even(v101 * 0.15915494f);
-    const float angle_14 = fmaf(v102, 1.7484555e-07f, fmaf(v102, -6.2831855f, v101));
-    const float v103 = as_float(v90) * v97 * sine(angle_14);
-    const float v104 = v21 * as_float(v95);
-    const float v105 = round_even(v104 * 0.15915494f);
-    const float angle_15 = fmaf(v105, 1.7484555e-07f, fmaf(v105, -6.2831855f, v104));
-    const float v106 = as_float(v91) * v97 * sine(angle_15);
-    const float v107 = v21 * as_float(v96);
-    const float v108 = round_even(v107 * 0.15915494f);
-    const float angle_16 = fmaf(v108, 1.7484555e-07f, fmaf(v108, -6.2831855f, v107));
-    const float v109 = as_float(v92) * v97 * sine(angle_16);
-    const float v110 = fmaf(as_float(v5), cosine(angle), v35) * scale;
-    const float v111 = fmaf(as_float(v6), cosine(angle_2), v38) * scale;
-    const float v112 = fmaf(as_float(v7), cosine(angle_3), v41) * scale;
-    const float v113 = fmaf(as_float(v8), cosine(angle_4), v44) * scale;
-    const float v114 = fmaf(as_float(v9), cosine(angle_5), v57) * scale;
-    const float v115 = fmaf(as_float(v10), cosine(angle_6), v60) * scale;
-    const float v116 = fmaf(as_float(v11), cosine(angle_7), v63) * scale;
-    const float v117 = fmaf(as_float(v12), cosine(angle_8), v66) * scale;
-    const float v118 = fmaf(as_float(v13), cosine(angle_9), v78) * scale;
-    const float v119 = fmaf(as_float(v14), cosine(angle_10), v81) * scale;
-    const float v120 = fmaf(as_float(v15), cosine(angle_11), v84) * scale;
-    const float v121 = fmaf(as_float(v16), cosine(angle_12), v87) * scale;
-    const float v122 = fmaf(as_float(v17), cosine(angle_13), v100) * scale;
-    const float v123 = fmaf(as_float(v18), cosine(angle_14), v103) * scale;
-    const float v124 = fmaf(as_float(v19), cosine(angle_15), v106) * scale;
-    const float v125 = fmaf(as_float(v20), cosine(angle_16), v109) * scale;
-    if (int(v3) < int(v1)) {
-      char* v126 = queries + u64(index) * 256 + u64(member) * 8;
-      const float v127 = fminf(fmaxf(v111, -65504.0f), 65504.0f);
-      const float v128 = fminf(fmaxf(v113, -65504.0f), 65504.0f);
-      store2(v126, pack_f16(fminf(fmaxf(v110, -65504.0f), 65504.0f), v127),
-          pack_f16(fminf(fmaxf(v112, -65504.0f), 65504.0f), v128));
-      const float v129 = fminf(fmaxf(v115, -65504.0f), 65504.0f);
-      const float v130 = fminf(fmaxf(v117, -65504.0f), 65504.0f);
-      store2<64>(v126, pack_f16(fminf(fmaxf(v114, -65504.0f), 65504.0f), v129),
-          pack_f16(fminf(fmaxf(v116, -65504.0f), 65504.0f), v130));
-      const float v131 = fminf(fmaxf(v119, -65504.0f), 65504.0f);
-      const float v132 = fminf(fmaxf(v121, -65504.0f), 65504.0f);
-      store2<128>(v126, pack_f16(fminf(fmaxf(v118, -65504.0f), 65504.0f), v131),
-          pack_f16(fminf(fmaxf(v120, -65504.0f), 65504.0f), v132));
-      const float v133 = fminf(fmaxf(v123, -65504.0f), 65504.0f);
-      const float v134 = fminf(fmaxf(v125, -65504.0f), 65504.0f);
-      store2<192>(v126, pack_f16(fminf(fmaxf(v122, -65504.0f), 65504.0f), v133),
-          pack_f16(fminf(fmaxf(v124, -65504.0f), 65504.0f), v134));
+    const u64 v5 = u64(member) * 16;
+    char* v6 = source + v5;
+    u32 v7, v8, v9, v10;
+    load4(v7, v8, v9, v10, v6);
+    u32 v11, v12, v13, v14;
+    load4<128>(v11, v12, v13, v14, v6);
+    u32 v15, v16, v17, v18;
+    load4<256>(v15, v16, v17, v18, v6);
+    u32 v19, v20, v21, v22;
+    load4<384>(v19, v20, v21, v22, v6);
+    const float v23 = float(int(position));
+    const u32 v24 = member * 4;
+    const u32 v25 = v24 + 64;
+    u32 v26, v27, v28, v29;
+    load4(v26, v27, v28, v29, source + u64(v25 & 127) * 4);
+    u32 v30, v31, v32, v33;
+    load4(v30, v31, v32, v33, frequencies + u64(v24 & 63) * 4);
+    const float v34 = int(v24) < 64 ? -1.0f : 1.0f;
+    const float v35 = v23 * as_float(v30);
+    const float v36 = round_even(v35 * 0.15915494f);
+    const float angle = fmaf(v36, 1.7484555e-07f, fmaf(v36, -6.2831855f, v35));
+    const float v37 = as_float(v26) * v34 * sine(angle);
+    float x0 = fmaf(as_float(v7), cosine(angle), v37);
+    const float v38 = v23 * as_float(v31);
+    const float v39 = round_even(v38 * 0.15915494f);
+    const float angle_2 = fmaf(v39, 1.7484555e-07f, fmaf(v39, -6.2831855f, v38));
+    const float v40 = as_float(v27) * v34 * sine(angle_2);
+    float x1 = fmaf(as_float(v8), cosine(angle_2), v40);
+    const float v41 = v23 * as_float(v32);
+    const float v42 = round_even(v41 * 0.15915494f);
+    const float angle_3 = fmaf(v42, 1.7484555e-07f, fmaf(v42, -6.2831855f, v41));
+    const float v43 = as_float(v28) * v34 * sine(angle_3);
+    float x2 = fmaf(as_float(v9), cosine(angle_3), v43);
+    const float v44 = v23 * as_float(v33);
+    const float v45 = round_even(v44 * 0.15915494f);
+    const float angle_4 = fmaf(v45, 1.7484555e-07f, fmaf(v45, -6.2831855f, v44));
+    const float v46 = as_float(v29) * v34 * sine(angle_4);
+    float x3 = fmaf(as_float(v10), cosine(angle_4), v46);
+    const u32 v47 = v24 + 32;
+    u32 v48, v49, v50, v51;
+    load4(v48, v49, v50, v51, source + u64((v47 + 64) & 127) * 4);
+    u32 v52, v53, v54, v55;
+    load4(v52, v53, v54, v55, frequencies + u64(v47 & 63) * 4);
+    const float v56 = int(v47) < 64 ? -1.0f : 1.0f;
+    const float v57 = v23 * as_float(v52);
+    const float v58 = round_even(v57 * 0.15915494f);
+    const float angle_5 = fmaf(v58, 1.7484555e-07f, fmaf(v58, -6.2831855f, v57));
+    const float v59 = as_float(v48) * v56 * sine(angle_5);
+    float x4 = fmaf(as_float(v11), cosine(angle_5), v59);
+    const float v60 = v23 * as_float(v53);
+    const float v61 = round_even(v60 * 0.15915494f);
+    const float angle_6 = fmaf(v61, 1.7484555e-07f, fmaf(v61, -6.2831855f, v60));
+    const float v62 = as_float(v49) * v56 * sine(angle_6);
+    float x5 = fmaf(as_float(v12), cosine(angle_6), v62);
+    const float v63 = v23 * as_float(v54);
+    const float v64 = round_even(v63 * 0.15915494f);
+    const float angle_7 = fmaf(v64, 1.7484555e-07f, fmaf(v64, -6.2831855f, v63));
+    const float v65 = as_float(v50) * v56 * sine(angle_7);
+    float x6 = fmaf(as_float(v13), cosine(angle_7), v65);
+    const float v66 = v23 * as_float(v55);
+    const float v67 = round_even(v66 * 0.15915494f);
+    const float angle_8 = fmaf(v67, 1.7484555e-07f, fmaf(v67, -6.2831855f, v66));
+    const float v68 = as_float(v51) * v56 * sine(angle_8);
+    float x7 = fmaf(as_float(v14), cosine(angle_8), v68);
+    u32 v69, v70, v71, v72;
+    load4(v69, v70, v71, v72, source + u64((v25 + 64) & 127) * 4);
+    u32 v73, v74, v75, v76;
+    load4(v73, v74, v75, v76, frequencies + u64(v25 & 63) * 4);
+    const float v77 = int(v25) < 64 ? -1.0f : 1.0f;
+    const float v78 = v23 * as_float(v73);
+    const float v79 = round_even(v78 * 0.15915494f);
+    const float angle_9 = fmaf(v79, 1.7484555e-07f, fmaf(v79, -6.2831855f, v78));
+    const float v80 = as_float(v69) * v77 * sine(angle_9);
+    float x8 = fmaf(as_float(v15), cosine(angle_9), v80);
+    const float v81 = v23 * as_float(v74);
+    const float v82 = round_even(v81 * 0.15915494f);
+    const float angle_10 = fmaf(v82, 1.7484555e-07f, fmaf(v82, -6.2831855f, v81));
+    const float v83 = as_float(v70) * v77 * sine(angle_10);
+    float x9 = fmaf(as_float(v16), cosine(angle_10), v83);
+    const float v84 = v23 * as_float(v75);
+    const float v85 = round_even(v84 * 0.15915494f);
+    const float angle_11 = fmaf(v85, 1.7484555e-07f, fmaf(v85, -6.2831855f, v84));
+    const float v86 = as_float(v71) * v77 * sine(angle_11);
+    float x10 = fmaf(as_float(v17), cosine(angle_11), v86);
+    const float v87 = v23 * as_float(v76);
+    const float v88 = round_even(v87 * 0.15915494f);
+    const float angle_12 = fmaf(v88, 1.7484555e-07f, fmaf(v88, -6.2831855f, v87));
+    const float v89 = as_float(v72) * v77 * sine(angle_12);
+    float x11 = fmaf(as_float(v18), cosine(angle_12), v89);
+    const u32 v90 = v24 + 96;
+    u32 v91, v92, v93, v94;
+    load4(v91, v92, v93, v94, source + u64((v90 + 64) & 127) * 4);
+    u32 v95, v96, v97, v98;
+    load4(v95, v96, v97, v98, frequencies + u64(v90 & 63) * 4);
+    const float v99 = int(v90) < 64 ? -1.0f : 1.0f;
+    const float v100 = v23 * as_float(v95);
+    const float v101 = round_even(v100 * 0.15915494f);
+    const float angle_13 = fmaf(v101, 1.7484555e-07f, fmaf(v101, -6.2831855f, v100));
+    const float v102 = as_float(v91) * v99 * sine(angle_13);
+    float x12 = fmaf(as_float(v19), cosine(angle_13), v102);
+    const float v103 = v23 * as_float(v96);
+    const float v104 = round_even(v103 * 0.15915494f);
+    const float angle_14 = fmaf(v104, 1.7484555e-07f, fmaf(v104, -6.2831855f, v103));
+    const float v105 = as_float(v92) * v99 * sine(angle_14);
+    float x13 = fmaf(as_float(v20), cosine(angle_14), v105);
+    const float v106 = v23 * as_float(v97);
+    const float v107 = round_even(v106 * 0.15915494f);
+    const float angle_15 = fmaf(v107, 1.7484555e-07f, fmaf(v107, -6.2831855f, v106));
+    const float v108 = as_float(v93) * v99 * sine(angle_15);
+    float x14 = fmaf(as_float(v21), cosine(angle_15), v108);
+    const float v109 = v23 * as_float(v98);
+    const float v110 = round_even(v109 * 0.15915494f);
+    const float angle_16 = fmaf(v110, 1.7484555e-07f, fmaf(v110, -6.2831855f, v109));
+    const float v111 = as_float(v94) * v99 * sine(angle_16);
+    float x15 = fmaf(as_float(v22), cosine(angle_16), v111);
+    const u32 v112 = head / group;
+    if (mapped != 0) {
+      // Apply the calibrated map.
+      char* v113 = maps + u64(v112) * 131584;
+      const u32 v114 = v1 + member * 16;
+      store_shared4(v114, as_int(x0), as_int(x1), as_int(x2), as_int(x3));
+      store_shared4<128>(v114, as_int(x4), as_int(x5), as_int(x6), as_int(x7));
+      store_shared4<256>(v114, as_int(x8), as_int(x9), as_int(x10), as_int(x11));
+      store_shared4<384>(v114, as_int(x12), as_int(x13), as_int(x14), as_int(x15));
+      barrier();
+      x0 = 0.0f;
+      x1 = 0.0f;
+      x2 = 0.0f;
+      x3 = 0.0f;
+      x4 = 0.0f;
+      x5 = 0.0f;
+      x6 = 0.0f;
+      x7 = 0.0f;
+      x8 = 0.0f;
+      x9 = 0.0f;
+      x10 = 0.0f;
+      x11 = 0.0f;
+      x12 = 0.0f;
+      x13 = 0.0f;
+      x14 = 0.0f;
+      x15 = 0.0f;
+      #pragma unroll 1
+      for (u32 channel = 0; int(channel) < 128; channel += 4) {
+        u32 v115, v116, v117, v118;
+        load_shared4(v115, v116, v117, v118, v1 + channel * 4);
+        char* v119 = v113 + u64(channel + 129) * 512 + v5;
+        u32 v120, v121, v122, v123;
+        load4(v120, v121, v122, v123, v119);
+        u32 v124, v125, v126, v127;
+        load4<128>(v124, v125, v126, v127, v119);
+        u32 v128, v129, v130, v131;
+        load4<256>(v128, v129, v130, v131, v119);
+        u32 v132, v133, v134, v135;
+        load4<384>(v132, v133, v134, v135, v119);
+        x0 = fmaf(as_float(v115), as_float(v120), x0);
+        x1 = fmaf(as_float(v115), as_float(v121), x1);
+        x2 = fmaf(as_float(v115), as_float(v122), x2);
+        x3 = fmaf(as_float(v115), as_float(v123), x3);
+        x4 = fmaf(as_float(v115), as_float(v124), x4);
+        x5 = fmaf(as_float(v115), as_float(v125), x5);
+        x6 = fmaf(as_float(v115), as_float(v126), x6);
+        x7 = fmaf(as_float(v115), as_float(v127), x7);
+        x8 = fmaf(as_float(v115), as_float(v128), x8);
+        x9 = fmaf(as_float(v115), as_float(v129), x9);
+        x10 = fmaf(as_float(v115), as_float(v130), x10);
+        x11 = fmaf(as_float(v115), as_float(v131), x11);
+        x12 = fmaf(as_float(v115), as_float(v132), x12);
+        x13 = fmaf(as_float(v115), as_float(v133), x13);
+        x14 = fmaf(as_float(v115), as_float(v134), x14);
+        x15 = fmaf(as_float(v115), as_float(v135), x15);
+        char* v136 = v113 + u64(channel + 130) * 512 + v5;
+        u32 v137, v138, v139, v140;
+        load4(v137, v138, v139, v140, v136);
+        u32 v141, v142, v143, v144;
+        load4<128>(v141, v142, v143, v144, v136);
+        u32 v145, v146, v147, v148;
+        load4<256>(v145, v146, v147, v148, v136);
+        u32 v149, v150, v151, v152;
+        load4<384>(v149, v150, v151, v152, v136);
+        x0 = fmaf(as_float(v116), as_float(v137), x0);
+        x1 = fmaf(as_float(v116), as_float(v138), x1);
+        x2 = fmaf(as_float(v116), as_float(v139), x2);
+        x3 = fmaf(as_float(v116), as_float(v140), x3);
+        x4 = fmaf(as_float(v116), as_float(v141), x4);
+        x5 = fmaf(as_float(v116), as_float(v142), x5);
+        x6 = fmaf(as_float(v116), as_float(v143), x6);
+        x7 = fmaf(as_float(v116), as_float(v144), x7);
+        x8 = fmaf(as_float(v116), as_float(v145), x8);
+        x9 = fmaf(as_float(v116), as_float(v146), x9);
+        x10 = fmaf(as_float(v116), as_float(v147), x10);
+        x11 = fmaf(as_float(v116), as_float(v148), x11);
+        x12 = fmaf(as_float(v116), as_float(v149), x12);
+        x13 = fmaf(as_float(v116), as_float(v150), x13);
+        x14 = fmaf(as_float(v116), as_float(v151), x14);
+        x15 = fmaf(as_float(v116), as_float(v152), x15);
+        char* v153 = v113 + u64(channel + 131) * 512 + v5;
+        u32 v154, v155, v156, v157;
+        load4(v154, v155, v156, v157, v153);
+        u32 v158, v159, v160, v161;
+        load4<128>(v158, v159, v160, v161, v153);
+        u32 v162, v163, v164, v165;
+        load4<256>(v162, v163, v164, v165, v153);
+        u32 v166, v167, v168, v169;
+        load4<384>(v166, v167, v168, v169, v153);
+        x0 = fmaf(as_float(v117), as_float(v154), x0);
+        x1 = fmaf(as_float(v117), as_float(v155), x1);
+        x2 = fmaf(as_float(v117), as_float(v156), x2);
+        x3 = fmaf(as_float(v117), as_float(v157), x3);
+        x4 = fmaf(as_float(v117), as_float(v158), x4);
+        x5 = fmaf(as_float(v117), as_float(v159), x5);
+        x6 = fmaf(as_float(v117), as_float(v160), x6);
+        x7 = fmaf(as_float(v117), as_float(v161), x7);
+        x8 = fmaf(as_float(v117), as_float(v162), x8);
+        x9 = fmaf(as_float(v117), as_float(v163), x9);
+        x10 = fmaf(as_float(v117), as_float(v164), x10);
+        x11 = fmaf(as_float(v117), as_float(v165), x11);
+        x12 = fmaf(as_float(v117), as_float(v166), x12);
+        x13 = fmaf(as_float(v117), as_float(v167), x13);
+        x14 = fmaf(as_float(v117), as_float(v168), x14);
+        x15 = fmaf(as_float(v117), as_float(v169), x15);
+        char* v170 = v113 + u64(channel + 132) * 512 + v5;
+        u32 v171, v172, v173, v174;
+        load4(v171, v172, v173, v174, v170);
+        u32 v175, v176, v177, v178;
+        load4<128>(v175, v176, v177, v178, v170);
+        u32 v179, v180, v181, v182;
+        load4<256>(v179, v180, v181, v182, v170);
+        u32 v183, v184, v185, v186;
+        load4<384>(v183, v184, v185, v186, v170);
+        x0 = fmaf(as_float(v118), as_float(v171), x0);
+        x1 = fmaf(as_float(v118), as_float(v172), x1);
+        x2 = fmaf(as_float(v118), as_float(v173), x2);
+        x3 = fmaf(as_float(v118), as_float(v174), x3);
+        x4 = fmaf(as_float(v118), as_float(v175), x4);
+        x5 = fmaf(as_float(v118), as_float(v176), x5);
+        x6 = fmaf(as_float(v118), as_float(v177), x6);
+        x7 = fmaf(as_float(v118), as_float(v178), x7);
+        x8 = fmaf(as_float(v118), as_float(v179), x8);
+        x9 = fmaf(as_float(v118), as_float(v180), x9);
+        x10 = fmaf(as_float(v118), as_float(v181), x10);
+        x11 = fmaf(as_float(v118), as_float(v182), x11);
+        x12 = fmaf(as_float(v118), as_float(v183), x12);
+        x13 = fmaf(as_float(v118), as_float(v184), x13);
+        x14 = fmaf(as_float(v118), as_float(v185), x14);
+        x15 = fmaf(as_float(v118), as_float(v186), x15);
+      }
+    }
+    if (int(v4) < int(v2)) {
+      const float v187 = fminf(fmaxf(x1 * scale, -65504.0f), 65504.0f);
+      const float v188 = fminf(fmaxf(x3 * scale, -65504.0f), 65504.0f);
+      char* v189 = queries + u64(index) * 256 + u64(member) * 8;
+      store2(v189, pack_f16(fminf(fmaxf(x0 * scale, -65504.0f), 65504.0f), v187),
+          pack_f16(fminf(fmaxf(x2 * scale, -65504.0f), 65504.0f), v188));
+      const float v190 = fminf(fmaxf(x5 * scale, -65504.0f), 65504.0f);
+      const float v191 = fminf(fmaxf(x7 * scale, -65504.0f), 65504.0f);
+      store2<64>(v189, pack_f16(fminf(fmaxf(x4 * scale, -65504.0f), 65504.0f), v190),
+          pack_f16(fminf(fmaxf(x6 * scale, -65504.0f), 65504.0f), v191));
+      const float v192 = fminf(fmaxf(x9 * scale, -65504.0f), 65504.0f);
+      const float v193 = fminf(fmaxf(x11 * scale, -65504.0f), 65504.0f);
+      store2<128>(v189, pack_f16(fminf(fmaxf(x8 * scale, -65504.0f), 65504.0f), v192),
+          pack_f16(fminf(fmaxf(x10 * scale, -65504.0f), 65504.0f), v193));
+      const float v194 = fminf(fmaxf(x13 * scale, -65504.0f), 65504.0f);
+      const float v195 = fminf(fmaxf(x15 * scale, -65504.0f), 65504.0f);
+      store2<192>(v189, pack_f16(fminf(fmaxf(x12 * scale, -65504.0f), 65504.0f), v194),
+          pack_f16(fminf(fmaxf(x14 * scale, -65504.0f), 65504.0f), v195));
     }
   } else {
     if (int(blockIdx.x) < int(values_start)) {
       // Keys.
-      const u32 thread = threadIdx.x;
-      const u32 team = thread >> 3;
-      const u32 v135 = (blockIdx.x - keys_start) * 16 + team;
-      const u32 index = imin(v135, v2 - 1);
+      const u32 v196 = (blockIdx.x - keys_start) * 16 + team;
+      const u32 index = imin(v196, v3 - 1);
       const u32 row = index / kv_heads;
       const u32 head = index - row * kv_heads;
       u32 position, page;
       load2(position, page, places + u64(row) * 8);
-      char* source = qkv + u64(row * (heads + kv_heads * 2) + (heads + head)) * 512;
+      char* source = source_keys + u64(row) * source_row_bytes + u64(head) * 512;
       const u32 member = thread & 7;
-      char* v136 = source + u64(member) * 16;
-      u32 v137, v138, v139, v140;
-      load4(v137, v138, v139, v140, v136);
-      u32 v141, v142, v143, v144;
-      load4<128>(v141, v142, v143, v144, v136);
-      u32 v145, v146, v147, v148;
-      load4<256>(v145, v146, v147, v148, v136);
-      u32 v149, v150, v151, v152;
-      load4<384>(v149, v150, v151, v152, v136);
-      const float v153 = float(int(position));
-      const u32 v154 = member * 4;
-      const u32 v155 = v154 + 64;
-      u32 v156, v157, v158, v159;
-      load4(v156, v157, v158, v159, source + u64(v155 & 127) * 4);
-      u32 v160, v161, v162, v163;
-      load4(v160, v161, v162, v163, frequencies + u64(v154 & 63) * 4);
-      const float v164 = int(v154) < 64 ? -1.0f : 1.0f;
-      const float v165 = v153 * as_float(v160);
-      const float v166 = round_even(v165 * 0.15915494f);
-      const float angle = fmaf(v166, 1.7484555e-07f, fmaf(v166, -6.2831855f, v165));
-      const float v167 = as_float(v156) * v164 * sine(angle);
-      const float v168 = fmaf(as_float(v137), cosine(angle), v167);
-      const float v169 = v153 * as_float(v161);
-      const float v170 = round_even(v169 * 0.15915494f);
-      const float angle_2 = fmaf(v170, 1.7484555e-07f, fmaf(v170, -6.2831855f, v169));
-      const float v171 = as_float(v157) * v164 * sine(angle_2);
-      const float v172 = fmaf(as_float(v138), cosine(angle_2), v171);
-      const float v173 = v153 * as_float(v162);
-      const float v174 = round_even(v173 * 0.15915494f);
-      const float angle_3 = fmaf(v174, 1.7484555e-07f, fmaf(v174, -6.2831855f, v173));
-      const float v175 = as_float(v158) * v164 * sine(angle_3);
-      const float v176 = fmaf(as_float(v139), cosine(angle_3), v175);
-      const float v177 = v153 * as_float(v163);
-      const float v178 = round_even(v177 * 0.15915494f);
-      const float angle_4 = fmaf(v178, 1.7484555e-07f, fmaf(v178, -6.2831855f, v177));
-      const float v179 = as_float(v159) * v164 * sine(angle_4);
-      const float v180 = fmaf(as_float(v140), cosine(angle_4), v179);
-      const u32 v181 = v154 + 32;
-      u32 v182, v183, v184, v185;
-      load4(v182, v183, v184, v185, source + u64((v181 + 64) & 127) * 4);
-      u32 v186, v187, v188, v189;
-      load4(v186, v187, v188, v189, frequencies + u64(v181 & 63) * 4);
-      const float v190 = int(v181) < 64 ? -1.0f : 1.0f;
-      const float v191 = v153 * as_float(v186);
-      const float v192 = round_even(v191 * 0.15915494f);
-      const float angle_5 = fmaf(v192, 1.7484555e-07f, fmaf(v192, -6.2831855f, v191));
-      const float v193 = as_float(v182) * v190 * sine(angle_5);
-      const float v194 = fmaf(as_float(v141), cosine(angle_5), v193);
-      const float v195 = v153 * as_float(v187);
-      const float v196 = round_even(v195 * 0.15915494f);
-      const float angle_6 = fmaf(v196, 1.7484555e-07f, fmaf(v196, -6.2831855f, v195));
-      const float v197 = as_float(v183) * v190 * sine(angle_6);
-      const float v198 = fmaf(as_float(v142), cosine(angle_6), v197);
-      const float v199 = v153 * as_float(v188);
-      const float v200 = round_even(v199 * 0.15915494f);
-      const float angle_7 = fmaf(v200, 1.7484555e-07f, fmaf(v200, -6.2831855f, v199));
-      const float v201 = as_float(v184) * v190 * sine(angle_7);
-      const float v202 = fmaf(as_float(v143), cosine(angle_7), v201);
-      const float v203 = v153 * as_float(v189);
-      const float v204 = round_even(v203 * 0.15915494f);
-      const float angle_8 = fmaf(v204, 1.7484555e-07f, fmaf(v204, -6.2831855f, v203));
-      const float v205 = as_float(v185) * v190 * sine(angle_8);
-      const float v206 = fmaf(as_float(v144), cosine(angle_8), v205);
+      const u64 v197 = u64(member) * 16;
+      char* v198 = source + v197;
+      u32 v199, v200, v201, v202;
+      load4(v199, v200, v201, v202, v198);
+      u32 v203, v204, v205, v206;
+      load4<128>(v203, v204, v205, v206, v198);
       u32 v207, v208, v209, v210;
-      load4(v207, v208, v209, v210, source + u64((v155 + 64) & 127) * 4);
+      load4<256>(v207, v208, v209, v210, v198);
       u32 v211, v212, v213, v214;
-      load4(v211, v212, v213, v214, frequencies + u64(v155 & 63) * 4);
-      const float v215 = int(v155) < 64 ? -1.0f : 1.0f;
-      const float v216 = v153 * as_float(v211);
-      const float v217 = round_even(v216 * 0.15915494f);
-      const float angle_9 = fmaf(v217, 1.7484555e-07f, fmaf(v217, -6.2831855f, v216));
-      const float v218 = as_float(v207) * v215 * sine(angle_9);
-      const float v219 = fmaf(as_float(v145), cosine(angle_9), v218);
-      const float v220 = v153 * as_float(v212);
-      const float v221 = round_even(v220 * 0.15915494f);
-      const float angle_10 = fmaf(v221, 1.7484555e-07f, fmaf(v221, -6.2831855f, v220));
-      const float v222 = as_float(v208) * v215 * sine(angle_10);
-      const float v223 = fmaf(as_float(v146), cosine(angle_10), v222);
-      const float v224 = v153 * as_float(v213);
-      const float v225 = round_even(v224 * 0.15915494f);
-      const float angle_11 = fmaf(v225, 1.7484555e-07f, fmaf(v225, -6.2831855f, v224));
-      const float v226 = as_float(v209) * v215 * sine(angle_11);
-      const float v227 = fmaf(as_float(v147), cosine(angle_11), v226);
-      const float v228 = v153 * as_float(v214);
-      const float v229 = round_even(v228 * 0.15915494f);
-      const float angle_12 = fmaf(v229, 1.7484555e-07f, fmaf(v229, -6.2831855f, v228));
-      const float v230 = as_float(v210) * v215 * sine(angle_12);
-      const float v231 = fmaf(as_float(v148), cosine(angle_12), v230);
-      const u32 v232 = v154 + 96;
-      u32 v233, v234, v235, v236;
-      load4(v233, v234, v235, v236, source + u64((v232 + 64) & 127) * 4);
-      u32 v237, v238, v239, v240;
-      load4(v237, v238, v239, v240, frequencies + u64(v232 & 63) * 4);
-      const float v241 = int(v232) < 64 ? -1.0f : 1.0f;
-      const float v242 = v153 * as_float(v237);
-      const float v243 = round_even(v242 * 0.15915494f);
-      const float angle_13 = fmaf(v243, 1.7484555e-07f, fmaf(v243, -6.2831855f, v242));
-      const float v244 = as_float(v233) * v241 * sine(angle_13);
-      const float v245 = fmaf(as_float(v149), cosine(angle_13), v244);
-      const float v246 = v153 * as_float(v238);
-      const float v247 = round_even(v246 * 0.15915494f);
-      const float angle_14 = fmaf(v247, 1.7484555e-07f, fmaf(v247, -6.2831855f, v246));
-      const float v248 = as_float(v234) * v241 * sine(angle_14);
-      const float v249 = fmaf(as_float(v150), cosine(angle_14), v248);
-      const float v250 = v153 * as_float(v239);
-      const float v251 = round_even(v250 * 0.15915494f);
-      const float angle_15 = fmaf(v251, 1.7484555e-07f, fmaf(v251, -6.2831855f, v250));
-      const float v252 = as_float(v235) * v241 * sine(angle_15);
-      const float v253 = fmaf(as_float(v151), cosine(angle_15), v252);
-      const float v254 = v153 * as_float(v240);
-      const float v255 = round_even(v254 * 0.15915494f);
-      const float angle_16 = fmaf(v255, 1.7484555e-07f, fmaf(v255, -6.2831855f, v254));
-      const float v256 = as_float(v236) * v241 * sine(angle_16);
-      const float v257 = fmaf(as_float(v152), cosine(angle_16), v256);
-      if (int(v135) < int(v2) && 0 <= int(page)) {
-        const u32 v258 = ((position >> 2) & 1) * 256;
-        const u32 v259 = ((position >> 3) & 1) * 2048;
-        const u32 v260 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v258 + v259;
-        const u32 v261 = ((member >> 2) & 1) * 32;
+      load4<384>(v211, v212, v213, v214, v198);
+      const float v215 = float(int(position));
+      const u32 v216 = member * 4;
+      const u32 v217 = v216 + 64;
+      u32 v218, v219, v220, v221;
+      load4(v218, v219, v220, v221, source + u64(v217 & 127) * 4);
+      u32 v222, v223, v224, v225;
+      load4(v222, v223, v224, v225, frequencies + u64(v216 & 63) * 4);
+      const float v226 = int(v216) < 64 ? -1.0f : 1.0f;
+      const float v227 = v215 * as_float(v222);
+      const float v228 = round_even(v227 * 0.15915494f);
+      const float angle = fmaf(v228, 1.7484555e-07f, fmaf(v228, -6.2831855f, v227));
+      const float v229 = as_float(v218) * v226 * sine(angle);
+      float x0 = fmaf(as_float(v199), cosine(angle), v229);
+      const float v230 = v215 * as_float(v223);
+      const float v231 = round_even(v230 * 0.15915494f);
+      const float angle_2 = fmaf(v231, 1.7484555e-07f, fmaf(v231, -6.2831855f, v230));
+      const float v232 = as_float(v219) * v226 * sine(angle_2);
+      float x1 = fmaf(as_float(v200), cosine(angle_2), v232);
+      const float v233 = v215 * as_float(v224);
+      const float v234 = round_even(v233 * 0.15915494f);
+      const float angle_3 = fmaf(v234, 1.7484555e-07f, fmaf(v234, -6.2831855f, v233));
+      const float v235 = as_float(v220) * v226 * sine(angle_3);
+      float x2 = fmaf(as_float(v201), cosine(angle_3), v235);
+      const float v236 = v215 * as_float(v225);
+      const float v237 = round_even(v236 * 0.15915494f);
+      const float angle_4 = fmaf(v237, 1.7484555e-07f, fmaf(v237, -6.2831855f, v236));
+      const float v238 = as_float(v221) * v226 * sine(angle_4);
+      float x3 = fmaf(as_float(v202), cosine(angle_4), v238);
+      const u32 v239 = v216 + 32;
+      u32 v240, v241, v242, v243;
+      load4(v240, v241, v242, v243, source + u64((v239 + 64) & 127) * 4);
+      u32 v244, v245, v246, v247;
+      load4(v244, v245, v246, v247, frequencies + u64(v239 & 63) * 4);
+      const float v248 = int(v239) < 64 ? -1.0f : 1.0f;
+      const float v249 = v215 * as_float(v244);
+      const float v250 = round_even(v249 * 0.15915494f);
+      const float angle_5 = fmaf(v250, 1.7484555e-07f, fmaf(v250, -6.2831855f, v249));
+      const float v251 = as_float(v240) * v248 * sine(angle_5);
+      float x4 = fmaf(as_float(v203), cosine(angle_5), v251);
+      const float v252 = v215 * as_float(v245);
+      const float v253 = round_even(v252 * 0.15915494f);
+      const float angle_6 = fmaf(v253, 1.7484555e-07f, fmaf(v253, -6.2831855f, v252));
+      const float v254 = as_float(v241) * v248 * sine(angle_6);
+      float x5 = fmaf(as_float(v204), cosine(angle_6), v254);
+      const float v255 = v215 * as_float(v246);
+      const float v256 = round_even(v255 * 0.15915494f);
+      const float angle_7 = fmaf(v256, 1.7484555e-07f, fmaf(v256, -6.2831855f, v255));
+      const float v257 = as_float(v242) * v248 * sine(angle_7);
+      float x6 = fmaf(as_float(v205), cosine(angle_7), v257);
+      const float v258 = v215 * as_float(v247);
+      const float v259 = round_even(v258 * 0.15915494f);
+      const float angle_8 = fmaf(v259, 1.7484555e-07f, fmaf(v259, -6.2831855f, v258));
+      const float v260 = as_float(v243) * v248 * sine(angle_8);
+      float x7 = fmaf(as_float(v206), cosine(angle_8), v260);
+      u32 v261, v262, v263, v264;
+      load4(v261, v262, v263, v264, source + u64((v217 + 64) & 127) * 4);
+      u32 v265, v266, v267, v268;
+      load4(v265, v266, v267, v268, frequencies + u64(v217 & 63) * 4);
+      const float v269 = int(v217) < 64 ? -1.0f : 1.0f;
+      const float v270 = v215 * as_float(v265);
+      const float v271 = round_even(v270 * 0.15915494f);
+      const float angle_9 = fmaf(v271, 1.7484555e-07f, fmaf(v271, -6.2831855f, v270));
+      const float v272 = as_float(v261) * v269 * sine(angle_9);
+      float x8 = fmaf(as_float(v207), cosine(angle_9), v272);
+      const float v273 = v215 * as_float(v266);
+      const float v274 = round_even(v273 * 0.15915494f);
+      const float angle_10 = fmaf(v274, 1.7484555e-07f, fmaf(v274, -6.2831855f, v273));
+      const float v275 = as_float(v262) * v269 * sine(angle_10);
+      float x9 = fmaf(as_float(v208), cosine(angle_10), v275);
+      const float v276 = v215 * as_float(v267);
+      const float v277 = round_even(v276 * 0.15915494f);
+      const float angle_11 = fmaf(v277, 1.7484555e-07f, fmaf(v277, -6.2831855f, v276));
+      const float v278 = as_float(v263) * v269 * sine(angle_11);
+      float x10 = fmaf(as_float(v209), cosine(angle_11), v278);
+      const float v279 = v215 * as_float(v268);
+      const float v280 = round_even(v279 * 0.15915494f);
+      const float angle_12 = fmaf(v280, 1.7484555e-07f, fmaf(v280, -6.2831855f, v279));
+      const float v281 = as_float(v264) * v269 * sine(angle_12);
+      float x11 = fmaf(as_float(v210), cosine(angle_12), v281);
+      const u32 v282 = v216 + 96;
+      u32 v283, v284, v285, v286;
+      load4(v283, v284, v285, v286, source + u64((v282 + 64) & 127) * 4);
+      u32 v287, v288, v289, v290;
+      load4(v287, v288, v289, v290, frequencies + u64(v282 & 63) * 4);
+      const float v291 = int(v282) < 64 ? -1.0f : 1.0f;
+      const float v292 = v215 * as_float(v287);
+      const float v293 = round_even(v292 * 0.15915494f);
+      const float angle_13 = fmaf(v293, 1.7484555e-07f, fmaf(v293, -6.2831855f, v292));
+      const float v294 = as_float(v283) * v291 * sine(angle_13);
+      float x12 = fmaf(as_float(v211), cosine(angle_13), v294);
+      const float v295 = v215 * as_float(v288);
+      const float v296 = round_even(v295 * 0.15915494f);
+      const float angle_14 = fmaf(v296, 1.7484555e-07f, fmaf(v296, -6.2831855f, v295));
+      const float v297 = as_float(v284) * v291 * sine(angle_14);
+      float x13 = fmaf(as_float(v212), cosine(angle_14), v297);
+      const float v298 = v215 * as_float(v289);
+      const float v299 = round_even(v298 * 0.15915494f);
+      const float angle_15 = fmaf(v299, 1.7484555e-07f, fmaf(v299, -6.2831855f, v298));
+      const float v300 = as_float(v285) * v291 * sine(angle_15);
+      float x14 = fmaf(as_float(v213), cosine(angle_15), v300);
+      const float v301 = v215 * as_float(v290);
+      const float v302 = round_even(v301 * 0.15915494f);
+      const float angle_16 = fmaf(v302, 1.7484555e-07f, fmaf(v302, -6.2831855f, v301));
+      const float v303 = as_float(v286) * v291 * sine(angle_16);
+      float x15 = fmaf(as_float(v214), cosine(angle_16), v303);
+      if (mapped != 0) {
+        // Apply the calibrated map.
+        char* v304 = maps + u64(head) * 131584;
+        char* v305 = v304 + v197;
+        u32 v306, v307, v308, v309;
+        load4(v306, v307, v308, v309, v305);
+        u32 v310, v311, v312, v313;
+        load4<128>(v310, v311, v312, v313, v305);
+        u32 v314, v315, v316, v317;
+        load4<256>(v314, v315, v316, v317, v305);
+        u32 v318, v319, v320, v321;
+        load4<384>(v318, v319, v320, v321, v305);
+        const u32 v322 = v1 + member * 16;
+        store_shared4(v322, as_int(x0 - as_float(v306)), as_int(x1 - as_float(v307)), as_int(x2 - as_float(v308)),
+            as_int(x3 - as_float(v309)));
+        store_shared4<128>(v322, as_int(x4 - as_float(v310)), as_int(x5 - as_float(v311)), as_int(x6 - as_float(v312)),
+            as_int(x7 - as_float(v313)));
+        store_shared4<256>(v322, as_int(x8 - as_float(v314)), as_int(x9 - as_float(v315)),
+            as_int(x10 - as_float(v316)), as_int(x11 - as_float(v317)));
+        store_shared4<384>(v322, as_int(x12 - as_float(v318)), as_int(x13 - as_float(v319)),
+            as_int(x14 - as_float(v320)), as_int(x15 - as_float(v321)));
+        barrier();
+        x0 = 0.0f;
+        x1 = 0.0f;
+        x2 = 0.0f;
+        x3 = 0.0f;
+        x4 = 0.0f;
+        x5 = 0.0f;
+        x6 = 0.0f;
+        x7 = 0.0f;
+        x8 = 0.0f;
+        x9 = 0.0f;
+        x10 = 0.0f;
+        x11 = 0.0f;
+        x12 = 0.0f;
+        x13 = 0.0f;
+        x14 = 0.0f;
+        x15 = 0.0f;
+        #pragma unroll 1
+        for (u32 channel = 0; int(channel) < 128; channel += 4) {
+          u32 v323, v324, v325, v326;
+          load_shared4(v323, v324, v325, v326, v1 + channel * 4);
+          char* v327 = v304 + u64(channel + 1) * 512 + v197;
+          u32 v328, v329, v330, v331;
+          load4(v328, v329, v330, v331, v327);
+          u32 v332, v333, v334, v335;
+          load4<128>(v332, v333, v334, v335, v327);
+          u32 v336, v337, v338, v339;
+          load4<256>(v336, v337, v338, v339, v327);
+          u32 v340, v341, v342, v343;
+          load4<384>(v340, v341, v342, v343, v327);
+          x0 = fmaf(as_float(v323), as_float(v328), x0);
+          x1 = fmaf(as_float(v323), as_float(v329), x1);
+          x2 = fmaf(as_float(v323), as_float(v330), x2);
+          x3 = fmaf(as_float(v323), as_float(v331), x3);
+          x4 = fmaf(as_float(v323), as_float(v332), x4);
+          x5 = fmaf(as_float(v323), as_float(v333), x5);
+          x6 = fmaf(as_float(v323), as_float(v334), x6);
+          x7 = fmaf(as_float(v323), as_float(v335), x7);
+          x8 = fmaf(as_float(v323), as_float(v336), x8);
+          x9 = fmaf(as_float(v323), as_float(v337), x9);
+          x10 = fmaf(as_float(v323), as_float(v338), x10);
+          x11 = fmaf(as_float(v323), as_float(v339), x11);
+          x12 = fmaf(as_float(v323), as_float(v340), x12);
+          x13 = fmaf(as_float(v323), as_float(v341), x13);
+          x14 = fmaf(as_float(v323), as_float(v342), x14);
+          x15 = fmaf(as_float(v323), as_float(v343), x15);
+          char* v344 = v304 + u64(channel + 2) * 512 + v197;
+          u32 v345, v346, v347, v348;
+          load4(v345, v346, v347, v348, v344);
+          u32 v349, v350, v351, v352;
+          load4<128>(v349, v350, v351, v352, v344);
+          u32 v353, v354, v355, v356;
+          load4<256>(v353, v354, v355, v356, v344);
+          u32 v357, v358, v359, v360;
+          load4<384>(v357, v358, v359, v360, v344);
+          x0 = fmaf(as_float(v324), as_float(v345), x0);
+          x1 = fmaf(as_float(v324), as_float(v346), x1);
+          x2 = fmaf(as_float(v324), as_float(v347), x2);
+          x3 = fmaf(as_float(v324), as_float(v348), x3);
+          x4 = fmaf(as_float(v324), as_float(v349), x4);
+          x5 = fmaf(as_float(v324), as_float(v350), x5);
+          x6 = fmaf(as_float(v324), as_float(v351), x6);
+          x7 = fmaf(as_float(v324), as_float(v352), x7);
+          x8 = fmaf(as_float(v324), as_float(v353), x8);
+          x9 = fmaf(as_float(v324), as_float(v354), x9);
+          x10 = fmaf(as_float(v324), as_float(v355), x10);
+          x11 = fmaf(as_float(v324), as_float(v356), x11);
+          x12 = fmaf(as_float(v324), as_float(v357), x12);
+          x13 = fmaf(as_float(v324), as_float(v358), x13);
+          x14 = fmaf(as_float(v324), as_float(v359), x14);
+          x15 = fmaf(as_float(v324), as_float(v360), x15);
+          char* v361 = v304 + u64(channel + 3) * 512 + v197;
+          u32 v362, v363, v364, v365;
+          load4(v362, v363, v364, v365, v361);
+          u32 v366, v367, v368, v369;
+          load4<128>(v366, v367, v368, v369, v361);
+          u32 v370, v371, v372, v373;
+          load4<256>(v370, v371, v372, v373, v361);
+          u32 v374, v375, v376, v377;
+          load4<384>(v374, v375, v376, v377, v361);
+          x0 = fmaf(as_float(v325), as_float(v362), x0);
+          x1 = fmaf(as_float(v325), as_float(v363), x1);
+          x2 = fmaf(as_float(v325), as_float(v364), x2);
+          x3 = fmaf(as_float(v325), as_float(v365), x3);
+          x4 = fmaf(as_float(v325), as_float(v366), x4);
+          x5 = fmaf(as_float(v325), as_float(v367), x5);
+          x6 = fmaf(as_float(v325), as_float(v368), x6);
+          x7 = fmaf(as_float(v325), as_float(v369), x7);
+          x8 = fmaf(as_float(v325), as_float(v370), x8);
+          x9 = fmaf(as_float(v325), as_float(v371), x9);
+          x10 = fmaf(as_float(v325), as_float(v372), x10);
+          x11 = fmaf(as_float(v325), as_float(v373), x11);
+          x12 = fmaf(as_float(v325), as_float(v374), x12);
+          x13 = fmaf(as_float(v325), as_float(v375), x13);
+          x14 = fmaf(as_float(v325), as_float(v376), x14);
+          x15 = fmaf(as_float(v325), as_float(v377), x15);
+          char* v378 = v304 + u64(channel + 4) * 512 + v197;
+          u32 v379, v380, v381, v382;
+          load4(v379, v380, v381, v382, v378);
+          u32 v383, v384, v385, v386;
+          load4<128>(v383, v384, v385, v386, v378);
+          u32 v387, v388, v389, v390;
+          load4<256>(v387, v388, v389, v390, v378);
+          u32 v391, v392, v393, v394;
+          load4<384>(v391, v392, v393, v394, v378);
+          x0 = fmaf(as_float(v326), as_float(v379), x0);
+          x1 = fmaf(as_float(v326), as_float(v380), x1);
+          x2 = fmaf(as_float(v326), as_float(v381), x2);
+          x3 = fmaf(as_float(v326), as_float(v382), x3);
+          x4 = fmaf(as_float(v326), as_float(v383), x4);
+          x5 = fmaf(as_float(v326), as_float(v384), x5);
+          x6 = fmaf(as_float(v326), as_float(v385), x6);
+          x7 = fmaf(as_float(v326), as_float(v386), x7);
+          x8 = fmaf(as_float(v326), as_float(v387), x8);
+          x9 = fmaf(as_float(v326), as_float(v388), x9);
+          x10 = fmaf(as_float(v326), as_float(v389), x10);
+          x11 = fmaf(as_float(v326), as_float(v390), x11);
+          x12 = fmaf(as_float(v326), as_float(v391), x12);
+          x13 = fmaf(as_float(v326), as_float(v392), x13);
+          x14 = fmaf(as_float(v326), as_float(v393), x14);
+          x15 = fmaf(as_float(v326), as_float(v394), x15);
+        }
+      }
+      if (int(v196) < int(v3) && 0 <= int(page)) {
         char* exact_first = exact + u64(head) * exact_page_bytes;
         const u32 exact_stride = exact_page_bytes * kv_heads;
-        const u32 v262 = v260 + ((member & 1) * 8 + ((member >> 1) & 1) * 16 + v261);
-        char* slot = exact_first + u64(page) * exact_stride + u64(v262);
-        const float v263 = fminf(fmaxf(v172, -65504.0f), 65504.0f);
-        const float v264 = fminf(fmaxf(v180, -65504.0f), 65504.0f);
-        store2(slot, pack_f16(fminf(fmaxf(v168, -65504.0f), 65504.0f), v263),
-            pack_f16(fminf(fmaxf(v176, -65504.0f), 65504.0f), v264));
-        const float v265 = fminf(fmaxf(v198, -65504.0f), 65504.0f);
-        const float v266 = fminf(fmaxf(v206, -65504.0f), 65504.0f);
-        store2<512>(slot, pack_f16(fminf(fmaxf(v194, -65504.0f), 65504.0f), v265),
-            pack_f16(fminf(fmaxf(v202, -65504.0f), 65504.0f), v266));
-        const float v267 = fminf(fmaxf(v223, -65504.0f), 65504.0f);
-        const float v268 = fminf(fmaxf(v231, -65504.0f), 65504.0f);
-        store2<1024>(slot, pack_f16(fminf(fmaxf(v219, -65504.0f), 65504.0f), v267),
-            pack_f16(fminf(fmaxf(v227, -65504.0f), 65504.0f), v268));
-        const float v269 = fminf(fmaxf(v249, -65504.0f), 65504.0f);
-        const float v270 = fminf(fmaxf(v257, -65504.0f), 65504.0f);
-        store2<1536>(slot, pack_f16(fminf(fmaxf(v245, -65504.0f), 65504.0f), v269),
-            pack_f16(fminf(fmaxf(v253, -65504.0f), 65504.0f), v270));
+        char* page_2 = exact_first + u64(page) * exact_stride;
+        const u32 v395 = ((position >> 2) & 1) * 256;
+        const u32 v396 = ((position >> 3) & 1) * 2048;
+        const u32 v397 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v395 + v396;
+        const u32 v398 = ((member >> 2) & 1) * 8;
+        const float v399 = fminf(fmaxf(x1, -65504.0f), 65504.0f);
+        const float v400 = fminf(fmaxf(x3, -65504.0f), 65504.0f);
+        const u32 v401 = v397 + ((member & 1) * 16 + ((member >> 1) & 1) * 32 + v398);
+        char* slot = page_2 + u64(v401);
+        store2(slot, pack_f16(fminf(fmaxf(x0, -65504.0f), 65504.0f), v399),
+            pack_f16(fminf(fmaxf(x2, -65504.0f), 65504.0f), v400));
+        const float v402 = fminf(fmaxf(x5, -65504.0f), 65504.0f);
+        const float v403 = fminf(fmaxf(x7, -65504.0f), 65504.0f);
+        store2<512>(slot, pack_f16(fminf(fmaxf(x4, -65504.0f), 65504.0f), v402),
+            pack_f16(fminf(fmaxf(x6, -65504.0f), 65504.0f), v403));
+        const float v404 = fminf(fmaxf(x9, -65504.0f), 65504.0f);
+        const float v405 = fminf(fmaxf(x11, -65504.0f), 65504.0f);
+        store2<1024>(slot, pack_f16(fminf(fmaxf(x8, -65504.0f), 65504.0f), v404),
+            pack_f16(fminf(fmaxf(x10, -65504.0f), 65504.0f), v405));
+        const float v406 = fminf(fmaxf(x13, -65504.0f), 65504.0f);
+        const float v407 = fminf(fmaxf(x15, -65504.0f), 65504.0f);
+        store2<1536>(slot, pack_f16(fminf(fmaxf(x12, -65504.0f), 65504.0f), v406),
+            pack_f16(fminf(fmaxf(x14, -65504.0f), 65504.0f), v407));
       }
     } else {
       // Values.
-      const u32 thread = threadIdx.x;
-      const u32 team = thread >> 3;
-      const u32 v271 = (blockIdx.x - values_start) * 16 + team;
-      const u32 index = imin(v271, v2 - 1);
+      const u32 v408 = (blockIdx.x - values_start) * 16 + team;
+      const u32 index = imin(v408, v3 - 1);
       const u32 row = index / kv_heads;
       const u32 head = index - row * kv_heads;
       u32 position, page;
       load2(position, page, places + u64(row) * 8);
-      const u32 v272 = row * (heads + kv_heads * 2) + (heads + kv_heads + head);
-      char* source = qkv + u64(v272) * 512;
+      char* source = source_values + u64(row) * source_row_bytes + u64(head) * 512;
       const u32 member = thread & 7;
-      char* v273 = source + u64(member) * 16;
-      u32 v274, v275, v276, v277;
-      load4(v274, v275, v276, v277, v273);
-      u32 v278, v279, v280, v281;
-      load4<128>(v278, v279, v280, v281, v273);
-      u32 v282, v283, v284, v285;
-      load4<256>(v282, v283, v284, v285, v273);
-      u32 v286, v287, v288, v289;
-      load4<384>(v286, v287, v288, v289, v273);
-      if (int(v271) < int(v2) && 0 <= int(page)) {
-        const u32 v290 = ((position >> 2) & 1) * 32;
-        const u32 v291 = ((position >> 3) & 1) * 2048;
-        const u32 v292 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v290 + v291;
-        const u32 v293 = ((member >> 2) & 1) * 256;
+      char* v409 = source + u64(member) * 16;
+      u32 v410, v411, v412, v413;
+      load4(v410, v411, v412, v413, v409);
+      u32 v414, v415, v416, v417;
+      load4<128>(v414, v415, v416, v417, v409);
+      u32 v418, v419, v420, v421;
+      load4<256>(v418, v419, v420, v421, v409);
+      u32 v422, v423, v424, v425;
+      load4<384>(v422, v423, v424, v425, v409);
+      if (int(v408) < int(v3) && 0 <= int(page)) {
         char* exact_first = exact + u64(head) * exact_page_bytes;
         const u32 exact_stride = exact_page_bytes * kv_heads;
-        const u32 v294 = v292 + ((member & 1) * 64 + ((member >> 1) & 1) * 128 + v293);
-        char* slot = exact_first + u64(page) * exact_stride + u64(v294);
-        const float v295 = fminf(fmaxf(as_float(v275), -65504.0f), 65504.0f);
-        const float v296 = fminf(fmaxf(as_float(v277), -65504.0f), 65504.0f);
-        store2<4096>(slot, pack_f16(fminf(fmaxf(as_float(v274), -65504.0f), 65504.0f), v295),
-            pack_f16(fminf(fmaxf(as_float(v276), -65504.0f), 65504.0f), v296));
-        const float v297 = fminf(fmaxf(as_float(v279), -65504.0f), 65504.0f);
-        const float v298 = fminf(fmaxf(as_float(v281), -65504.0f), 65504.0f);
-        store2<4608>(slot, pack_f16(fminf(fmaxf(as_float(v278), -65504.0f), 65504.0f), v297),
-            pack_f16(fminf(fmaxf(as_float(v280), -65504.0f), 65504.0f), v298));
-        const float v299 = fminf(fmaxf(as_float(v283), -65504.0f), 65504.0f);
-        const float v300 = fminf(fmaxf(as_float(v285), -65504.0f), 65504.0f);
-        store2<5120>(slot, pack_f16(fminf(fmaxf(as_float(v282), -65504.0f), 65504.0f), v299),
-            pack_f16(fminf(fmaxf(as_float(v284), -65504.0f), 65504.0f), v300));
-        const float v301 = fminf(fmaxf(as_float(v287), -65504.0f), 65504.0f);
-        const float v302 = fminf(fmaxf(as_float(v289), -65504.0f), 65504.0f);
-        store2<5632>(slot, pack_f16(fminf(fmaxf(as_float(v286), -65504.0f), 65504.0f), v301),
-            pack_f16(fminf(fmaxf(as_float(v288), -65504.0f), 65504.0f), v302));
+        char* page_2 = exact_first + u64(page) * exact_stride;
+        const u32 v426 = ((position >> 2) & 1) * 32;
+        const u32 v427 = ((position >> 3) & 1) * 2048;
+        const u32 v428 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v426 + v427;
+        const u32 v429 = ((member >> 2) & 1) * 256;
+        const float v430 = fminf(fmaxf(as_float(v411), -65504.0f), 65504.0f);
+        const float v431 = fminf(fmaxf(as_float(v413), -65504.0f), 65504.0f);
+        const u32 v432 = v428 + ((member & 1) * 64 + ((member >> 1) & 1) * 128 + v429);
+        char* slot = page_2 + u64(v432);
+        store2<4096>(slot, pack_f16(fminf(fmaxf(as_float(v410), -65504.0f), 65504.0f), v430),
+            pack_f16(fminf(fmaxf(as_float(v412), -65504.0f), 65504.0f), v431));
+        const float v433 = fminf(fmaxf(as_float(v415), -65504.0f), 65504.0f);
+        const float v434 = fminf(fmaxf(as_float(v417), -65504.0f), 65504.0f);
+        store2<4608>(slot, pack_f16(fminf(fmaxf(as_float(v414), -65504.0f), 65504.0f), v433),
+            pack_f16(fminf(fmaxf(as_float(v416), -65504.0f), 65504.0f), v434));
+        const float v435 = fminf(fmaxf(as_float(v419), -65504.0f), 65504.0f);
+        const float v436 = fminf(fmaxf(as_float(v421), -65504.0f), 65504.0f);
+        store2<5120>(slot, pack_f16(fminf(fmaxf(as_float(v418), -65504.0f), 65504.0f), v435),
+            pack_f16(fminf(fmaxf(as_float(v420), -65504.0f), 65504.0f), v436));
+        const float v437 = fminf(fmaxf(as_float(v423), -65504.0f), 65504.0f);
+        const float v438 = fminf(fmaxf(as_float(v425), -65504.0f), 65504.0f);
+        store2<5632>(slot, pack_f16(fminf(fmaxf(as_float(v422), -65504.0f), 65504.0f), v437),
+            pack_f16(fminf(fmaxf(as_float(v424), -65504.0f), 65504.0f), v438));
       }
     }
   }

@@ -25,6 +25,12 @@ KERF_OP float ex2(float x0) {
   return d0;
 }
 
+KERF_OP float rcp(float x0) {
+  float d0;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
+  return d0;
+}
+
 KERF_OP u32 pack_bf16(float x0, float x1) {
   u32 d0;
   asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
@@ -86,9 +92,9 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
 // workers.
 //
-// Launch it with blocks of 512 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 384 threads and 0 bytes of dynamic shared memory.
 //   warp_heads = 4
-extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_bf16_bf16_p16_h4(
+extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_bf16_bf16_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
     char* queries,
     // exact is the layer's exact pages: [page][KV head].
@@ -99,10 +105,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_bf16_bf16_p16_h
     char* cold,
     // cold_page_bytes is the size of one KV head's cold page, padding included.
     u32 cold_page_bytes,
-    // tables is an i32 list of pages. Segments count its tiles from the start.
+    // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold tile, first and end exact tile, tokens in the last
-    // exact tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
+    // with a tile.
     char* segments,
     // shares is i32 [worker][2]: its first and end segment.
     char* shares,
@@ -115,13 +121,15 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_bf16_bf16_p16_h
     // kv_heads is the number of KV heads.
     u32 kv_heads,
     // group is the number of query heads for each KV head.
-    u32 group
+    u32 group,
+    // softcap bounds the scores, in their units of log 2; zero for no bound.
+    float softcap
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 16 + warp;
+  const u32 v1 = blockIdx.x * 12 + warp;
   const u32 v2 = v1 / head_warps;
   const u32 worker = v2 / kv_heads;
   const u32 kv_head = v2 % kv_heads;
@@ -130,73 +138,77 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_bf16_bf16_p16_h
   load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
   char* exact_first = exact + u64(kv_head) * exact_page_bytes;
   const u32 exact_stride = exact_page_bytes * kv_heads;
+  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+  const u32 cold_stride = cold_page_bytes * kv_heads;
   #pragma unroll 1
   for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
     char* v5 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first, cold_end;
-    load4(row, slot, cold_first, cold_end, v5);
-    u32 exact_first_2, exact_end, last_tokens, v6;
-    load4<16>(exact_first_2, exact_end, last_tokens, v6, v5);
+    u32 row, slot, cold_first_2, cold_end;
+    load4(row, slot, cold_first_2, cold_end, v5);
+    u32 exact_first_2, exact_end, v6, v7;
+    load4<16>(exact_first_2, exact_end, v6, v7, v5);
 
     // Column g of the query is head g/2, channel pairs of parity g%2.
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
-    const u32 v7 = g >> 1;
-    const u32 v8 = kv_head * group;
-    const u32 v9 = group - 1;
-    const u64 v10 = u64(row * heads + (v8 + imin(first_head + v7, v9))) * 256;
+    const u32 v8 = g >> 1;
+    const u32 v9 = kv_head * group;
+    const u32 v10 = group - 1;
     const u32 t = lane & 3;
-    const u32 v11 = g & 1;
-    char* query = queries + v10 + u64(t * 8 + v11 * 2) * 2;
+    const u64 v11 = u64(row * heads + (v9 + imin(first_head + v8, v10))) * 256;
+    const u32 v12 = g & 1;
+    char* query = queries + v11 + u64(t * 4 + v12 * 2) * 2;
     const u32 q0 = load1(query);
-    const u32 q1 = load1<8>(query);
+    const u32 q1 = load1<32>(query);
     const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<72>(query);
+    const u32 q3 = load1<96>(query);
     const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<136>(query);
+    const u32 q5 = load1<160>(query);
     const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<200>(query);
+    const u32 q7 = load1<224>(query);
     float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
         out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v12 = load1(tables + u64(exact_first_2) * 4);
-      char* start = exact_first + u64(v12) * exact_stride;
-      const u64 v13 = u64(lane) * 16;
-      char* v14 = start + v13;
+    if (int(cold_first_2) < int(cold_end)) {
+      // The cold tiles.
+      const u32 v13 = cold_first_2 >> 4;
+      const u32 last = (cold_end - 1) >> 4;
+      const u32 v14 = load1(tables + u64(v13) * 4);
+      char* page = cold_first + u64(v14) * cold_stride;
+      const u64 v15 = u64(lane) * 16;
+      char* v16 = page + v15;
       u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v14);
+      stream4(keys0, keys1, keys2, keys3, v16);
       u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v14);
+      stream4<512>(keys4, keys5, keys6, keys7, v16);
       u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v14);
+      stream4<1024>(keys8, keys9, keys10, keys11, v16);
       u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v14);
+      stream4<1536>(keys12, keys13, keys14, keys15, v16);
       u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v14);
+      stream4<2048>(keys16, keys17, keys18, keys19, v16);
       u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v14);
+      stream4<2560>(keys20, keys21, keys22, keys23, v16);
       u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v14);
+      stream4<3072>(keys24, keys25, keys26, keys27, v16);
       u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v14);
+      stream4<3584>(keys28, keys29, keys30, keys31, v16);
       u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v14);
+      stream4<4096>(values0, values1, values2, values3, v16);
       u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v14);
+      stream4<4608>(values4, values5, values6, values7, v16);
       u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v14);
+      stream4<5120>(values8, values9, values10, values11, v16);
       u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v14);
+      stream4<5632>(values12, values13, values14, values15, v16);
       u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v14);
+      stream4<6144>(values16, values17, values18, values19, v16);
       u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v14);
+      stream4<6656>(values20, values21, values22, values23, v16);
       u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v14);
+      stream4<7168>(values24, values25, values26, values27, v16);
       u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v14);
-      const u32 last = exact_end - 1;
+      stream4<7680>(values28, values29, values30, values31, v16);
+      const u32 v17 = last + 1;
       out0_0_0 = 0.0f;
       out0_0_1 = 0.0f;
       out0_0_2 = 0.0f;
@@ -216,55 +228,60 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_bf16_bf16_p16_h
       maximum = -3.4028235e+38f;
       sum = 0.0f;
       #pragma unroll 1
-      for (u32 tile = exact_first_2; int(tile) < int(exact_end); ++tile) {
+      for (u32 tile = v13; int(tile) < int(v17); ++tile) {
         const bool more = int(tile) < int(last);
-        const u32 v15 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* next = exact_first + u64(v15) * exact_stride;
+        const u32 v18 = load1(tables + u64(imin(tile + 1, last)) * 4);
+        char* page_2 = cold_first + u64(v18) * cold_stride;
 
         // Scores: keys times queries.
-        float v16, v17, v18, v19;
-        mma_bf16(v16, v17, v18, v19, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_bf16(v16, v17, v18, v19, keys4, keys5, keys6, keys7, q2, q3, v16, v17, v18, v19);
-        mma_bf16(v16, v17, v18, v19, keys8, keys9, keys10, keys11, q4, q5, v16, v17, v18, v19);
-        mma_bf16(v16, v17, v18, v19, keys12, keys13, keys14, keys15, q6, q7, v16, v17, v18, v19);
-        float v20, v21, v22, v23;
-        mma_bf16(v20, v21, v22, v23, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_bf16(v20, v21, v22, v23, keys20, keys21, keys22, keys23, q2, q3, v20, v21, v22, v23);
-        mma_bf16(v20, v21, v22, v23, keys24, keys25, keys26, keys27, q4, q5, v20, v21, v22, v23);
-        mma_bf16(v20, v21, v22, v23, keys28, keys29, keys30, keys31, q6, q7, v20, v21, v22, v23);
-        const float score = v16 + v19;
-        const float score_2 = v20 + v23;
+        float v19, v20, v21, v22;
+        mma_bf16(v19, v20, v21, v22, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_bf16(v19, v20, v21, v22, keys4, keys5, keys6, keys7, q2, q3, v19, v20, v21, v22);
+        mma_bf16(v19, v20, v21, v22, keys8, keys9, keys10, keys11, q4, q5, v19, v20, v21, v22);
+        mma_bf16(v19, v20, v21, v22, keys12, keys13, keys14, keys15, q6, q7, v19, v20, v21, v22);
+        float v23, v24, v25, v26;
+        mma_bf16(v23, v24, v25, v26, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_bf16(v23, v24, v25, v26, keys20, keys21, keys22, keys23, q2, q3, v23, v24, v25, v26);
+        mma_bf16(v23, v24, v25, v26, keys24, keys25, keys26, keys27, q4, q5, v23, v24, v25, v26);
+        mma_bf16(v23, v24, v25, v26, keys28, keys29, keys30, keys31, q6, q7, v23, v24, v25, v26);
+        const float score = v19 + v22;
+        const float score_2 = v23 + v26;
         if (more) {
-          char* v24 = next + v13;
-          stream4(keys0, keys1, keys2, keys3, v24);
-          stream4<512>(keys4, keys5, keys6, keys7, v24);
-          stream4<1024>(keys8, keys9, keys10, keys11, v24);
-          stream4<1536>(keys12, keys13, keys14, keys15, v24);
-          stream4<2048>(keys16, keys17, keys18, keys19, v24);
-          stream4<2560>(keys20, keys21, keys22, keys23, v24);
-          stream4<3072>(keys24, keys25, keys26, keys27, v24);
-          stream4<3584>(keys28, keys29, keys30, keys31, v24);
+          char* v27 = page_2 + v15;
+          stream4(keys0, keys1, keys2, keys3, v27);
+          stream4<512>(keys4, keys5, keys6, keys7, v27);
+          stream4<1024>(keys8, keys9, keys10, keys11, v27);
+          stream4<1536>(keys12, keys13, keys14, keys15, v27);
+          stream4<2048>(keys16, keys17, keys18, keys19, v27);
+          stream4<2560>(keys20, keys21, keys22, keys23, v27);
+          stream4<3072>(keys24, keys25, keys26, keys27, v27);
+          stream4<3584>(keys28, keys29, keys30, keys31, v27);
         }
-        const u32 tokens = more ? 16 : last_tokens;
-        const float v25 = int(g) < int(tokens) ? score : -INFINITY;
-        const float v26 = int(g + 8) < int(tokens) ? score_2 : -INFINITY;
-        const u32 v27 = t * 2;
-        const bool v28 = int(v27) < int(tokens);
-        const u32 v29 = v27 + 1;
-        const bool v30 = int(v29) < int(tokens);
-        const bool v31 = int(v27 + 8) < int(tokens);
-        const bool v32 = int(v27 + 9) < int(tokens);
+        const u32 v28 = cold_first_2 - tile * 16;
+        float score0, score1;
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v29 = rcp(softcap) * 2.88539f;
+          const float v30 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v29) + 1.0f), v30, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v29) + 1.0f), v30, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
+        }
+        const float seen = int(v28) <= int(g) ? score0 : -INFINITY;
+        const float seen_2 = int(v28) <= int(g + 8) ? score1 : -INFINITY;
 
         // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(v25, v26);
-        const bool v33 = any_lane(6.0f < highest - maximum);
-        if (v33) {
-          const u32 v34 = shfl_xor(as_int(highest), 4);
-          const float v35 = fmaxf(highest, as_float(v34));
-          const u32 v36 = shfl_xor(as_int(v35), 8);
-          const float v37 = fmaxf(v35, as_float(v36));
-          const u32 v38 = shfl_xor(as_int(v37), 16);
-          const float raised = fmaxf(fmaxf(v37, as_float(v38)), maximum);
+        const float highest = fmaxf(seen, seen_2);
+        const bool v31 = any_lane(6.0f < highest - maximum);
+        if (v31) {
+          const u32 v32 = shfl_xor(as_int(highest), 4);
+          const float v33 = fmaxf(highest, as_float(v32));
+          const u32 v34 = shfl_xor(as_int(v33), 8);
+          const float v35 = fmaxf(v33, as_float(v34));
+          const u32 v36 = shfl_xor(as_int(v35), 16);
+          const float raised = fmaxf(fmaxf(v35, as_float(v36)), maximum);
           const float factor = ex2(maximum - raised);
           out0_0_0 *= factor;
           out0_0_1 *= factor;
@@ -287,45 +304,46 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_bf16_bf16_p16_h
         }
 
         // Outputs: values times weights.
-        const float weight = ex2(v25 - maximum);
-        const float weight_2 = ex2(v26 - maximum);
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
         sum = sum + weight + weight_2;
-        const u32 v39 = pack_bf16(weight, weight_2);
-        const bool v40 = v11 == 0;
-        const u32 v41 = shfl(v39, v27 * 4 + v7);
-        const u32 v42 = v40 ? 17424u : 4164;
-        const u32 v43 = prmt(v41, 0, v42);
-        const u32 v44 = v40 ? 17458u : 12868;
-        const u32 v45 = prmt(v41, 0, v44);
-        const u32 v46 = shfl(v39, v29 * 4 + v7);
-        const u32 v47 = prmt(v46, 0, v42);
-        const u32 v48 = prmt(v46, 0, v44);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v28 ? values0 : 0, v28 ? values1 : 0, v30 ? values2 : 0,
-            v30 ? values3 : 0, v43, v47, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v28 ? values4 : 0, v28 ? values5 : 0, v30 ? values6 : 0,
-            v30 ? values7 : 0, v43, v47, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v28 ? values8 : 0, v28 ? values9 : 0, v30 ? values10 : 0,
-            v30 ? values11 : 0, v43, v47, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v28 ? values12 : 0, v28 ? values13 : 0, v30 ? values14 : 0,
-            v30 ? values15 : 0, v43, v47, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v31 ? values16 : 0, v31 ? values17 : 0, v32 ? values18 : 0,
-            v32 ? values19 : 0, v45, v48, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v31 ? values20 : 0, v31 ? values21 : 0, v32 ? values22 : 0,
-            v32 ? values23 : 0, v45, v48, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v31 ? values24 : 0, v31 ? values25 : 0, v32 ? values26 : 0,
-            v32 ? values27 : 0, v45, v48, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v31 ? values28 : 0, v31 ? values29 : 0, v32 ? values30 : 0,
-            v32 ? values31 : 0, v45, v48, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+        const u32 v37 = pack_bf16(weight, weight_2);
+        const bool v38 = v12 == 0;
+        const u32 v39 = t * 2;
+        const u32 v40 = shfl(v37, v39 * 4 + v8);
+        const u32 v41 = v38 ? 17424u : 4164;
+        const u32 v42 = prmt(v40, 0, v41);
+        const u32 v43 = v38 ? 17458u : 12868;
+        const u32 v44 = prmt(v40, 0, v43);
+        const u32 v45 = shfl(v37, (v39 + 1) * 4 + v8);
+        const u32 v46 = prmt(v45, 0, v41);
+        const u32 v47 = prmt(v45, 0, v43);
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, values0, values1, values2, values3, v42, v46, out0_0_0,
+            out0_0_1, out0_0_2, out0_0_3);
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, values4, values5, values6, values7, v42, v46, out0_1_0,
+            out0_1_1, out0_1_2, out0_1_3);
+        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, values8, values9, values10, values11, v42, v46, out0_2_0,
+            out0_2_1, out0_2_2, out0_2_3);
+        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, values12, values13, values14, values15, v42, v46, out0_3_0,
+            out0_3_1, out0_3_2, out0_3_3);
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, values16, values17, values18, values19, v44, v47, out0_0_0,
+            out0_0_1, out0_0_2, out0_0_3);
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, values20, values21, values22, values23, v44, v47, out0_1_0,
+            out0_1_1, out0_1_2, out0_1_3);
+        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, values24, values25, values26, values27, v44, v47, out0_2_0,
+            out0_2_1, out0_2_2, out0_2_3);
+        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, values28, values29, values30, values31, v44, v47, out0_3_0,
+            out0_3_1, out0_3_2, out0_3_3);
         if (more) {
-          char* v49 = next + v13;
-          stream4<4096>(values0, values1, values2, values3, v49);
-          stream4<4608>(values4, values5, values6, values7, v49);
-          stream4<5120>(values8, values9, values10, values11, v49);
-          stream4<5632>(values12, values13, values14, values15, v49);
-          stream4<6144>(values16, values17, values18, values19, v49);
-          stream4<6656>(values20, values21, values22, values23, v49);
-          stream4<7168>(values24, values25, values26, values27, v49);
-          stream4<7680>(values28, values29, values30, values31, v49);
+          char* v48 = page_2 + v15;
+          stream4<4096>(values0, values1, values2, values3, v48);
+          stream4<4608>(values4, values5, values6, values7, v48);
+          stream4<5120>(values8, values9, values10, values11, v48);
+          stream4<5632>(values12, values13, values14, values15, v48);
+          stream4<6144>(values16, values17, values18, values19, v48);
+          stream4<6656>(values20, values21, values22, values23, v48);
+          stream4<7168>(values24, values25, values26, values27, v48);
+          stream4<7680>(values28, values29, values30, values31, v48);
         }
       }
     } else {
@@ -348,25 +366,194 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_bf16_bf16_p16_h
       maximum = -3.4028235e+38f;
       sum = 0.0f;
     }
+    if (int(exact_first_2) < int(exact_end)) {
+      // The exact tiles.
+      const u32 v49 = exact_first_2 >> 4;
+      const u32 last = (exact_end - 1) >> 4;
+      const u32 v50 = load1(tables + u64(v49) * 4);
+      char* page = exact_first + u64(v50) * exact_stride;
+      const u64 v51 = u64(lane) * 16;
+      char* v52 = page + v51;
+      u32 keys0, keys1, keys2, keys3;
+      stream4(keys0, keys1, keys2, keys3, v52);
+      u32 keys4, keys5, keys6, keys7;
+      stream4<512>(keys4, keys5, keys6, keys7, v52);
+      u32 keys8, keys9, keys10, keys11;
+      stream4<1024>(keys8, keys9, keys10, keys11, v52);
+      u32 keys12, keys13, keys14, keys15;
+      stream4<1536>(keys12, keys13, keys14, keys15, v52);
+      u32 keys16, keys17, keys18, keys19;
+      stream4<2048>(keys16, keys17, keys18, keys19, v52);
+      u32 keys20, keys21, keys22, keys23;
+      stream4<2560>(keys20, keys21, keys22, keys23, v52);
+      u32 keys24, keys25, keys26, keys27;
+      stream4<3072>(keys24, keys25, keys26, keys27, v52);
+      u32 keys28, keys29, keys30, keys31;
+      stream4<3584>(keys28, keys29, keys30, keys31, v52);
+      u32 values0, values1, values2, values3;
+      stream4<4096>(values0, values1, values2, values3, v52);
+      u32 values4, values5, values6, values7;
+      stream4<4608>(values4, values5, values6, values7, v52);
+      u32 values8, values9, values10, values11;
+      stream4<5120>(values8, values9, values10, values11, v52);
+      u32 values12, values13, values14, values15;
+      stream4<5632>(values12, values13, values14, values15, v52);
+      u32 values16, values17, values18, values19;
+      stream4<6144>(values16, values17, values18, values19, v52);
+      u32 values20, values21, values22, values23;
+      stream4<6656>(values20, values21, values22, values23, v52);
+      u32 values24, values25, values26, values27;
+      stream4<7168>(values24, values25, values26, values27, v52);
+      u32 values28, values29, values30, values31;
+      stream4<7680>(values28, values29, values30, values31, v52);
+      const u32 v53 = last + 1;
+      #pragma unroll 1
+      for (u32 tile = v49; int(tile) < int(v53); ++tile) {
+        const bool more = int(tile) < int(last);
+        const u32 v54 = load1(tables + u64(imin(tile + 1, last)) * 4);
+        char* page_2 = exact_first + u64(v54) * exact_stride;
+
+        // Scores: keys times queries.
+        float v55, v56, v57, v58;
+        mma_bf16(v55, v56, v57, v58, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_bf16(v55, v56, v57, v58, keys4, keys5, keys6, keys7, q2, q3, v55, v56, v57, v58);
+        mma_bf16(v55, v56, v57, v58, keys8, keys9, keys10, keys11, q4, q5, v55, v56, v57, v58);
+        mma_bf16(v55, v56, v57, v58, keys12, keys13, keys14, keys15, q6, q7, v55, v56, v57, v58);
+        float v59, v60, v61, v62;
+        mma_bf16(v59, v60, v61, v62, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_bf16(v59, v60, v61, v62, keys20, keys21, keys22, keys23, q2, q3, v59, v60, v61, v62);
+        mma_bf16(v59, v60, v61, v62, keys24, keys25, keys26, keys27, q4, q5, v59, v60, v61, v62);
+        mma_bf16(v59, v60, v61, v62, keys28, keys29, keys30, keys31, q6, q7, v59, v60, v61, v62);
+        const float score = v55 + v58;
+        const float score_2 = v59 + v62;
+        if (more) {
+          char* v63 = page_2 + v51;
+          stream4(keys0, keys1, keys2, keys3, v63);
+          stream4<512>(keys4, keys5, keys6, keys7, v63);
+          stream4<1024>(keys8, keys9, keys10, keys11, v63);
+          stream4<1536>(keys12, keys13, keys14, keys15, v63);
+          stream4<2048>(keys16, keys17, keys18, keys19, v63);
+          stream4<2560>(keys20, keys21, keys22, keys23, v63);
+          stream4<3072>(keys24, keys25, keys26, keys27, v63);
+          stream4<3584>(keys28, keys29, keys30, keys31, v63);
+        }
+        const u32 v64 = tile * 16;
+        const u32 v65 = exact_first_2 - v64;
+        const u32 v66 = exact_end - v64;
+        float score0, score1;
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v67 = rcp(softcap) * 2.88539f;
+          const float v68 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v67) + 1.0f), v68, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v67) + 1.0f), v68, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
+        }
+        const float seen = int(v65) <= int(g) && int(g) < int(v66) ? score0 : -INFINITY;
+        const u32 v69 = g + 8;
+        const float seen_2 = int(v65) <= int(v69) && int(v69) < int(v66) ? score1 : -INFINITY;
+
+        // Rescale only when a score leaves the maximum far behind.
+        const float highest = fmaxf(seen, seen_2);
+        const bool v70 = any_lane(6.0f < highest - maximum);
+        if (v70) {
+          const u32 v71 = shfl_xor(as_int(highest), 4);
+          const float v72 = fmaxf(highest, as_float(v71));
+          const u32 v73 = shfl_xor(as_int(v72), 8);
+          const float v74 = fmaxf(v72, as_float(v73));
+          const u32 v75 = shfl_xor(as_int(v74), 16);
+          const float raised = fmaxf(fmaxf(v74, as_float(v75)), maximum);
+          const float factor = ex2(maximum - raised);
+          out0_0_0 *= factor;
+          out0_0_1 *= factor;
+          out0_0_2 *= factor;
+          out0_0_3 *= factor;
+          out0_1_0 *= factor;
+          out0_1_1 *= factor;
+          out0_1_2 *= factor;
+          out0_1_3 *= factor;
+          out0_2_0 *= factor;
+          out0_2_1 *= factor;
+          out0_2_2 *= factor;
+          out0_2_3 *= factor;
+          out0_3_0 *= factor;
+          out0_3_1 *= factor;
+          out0_3_2 *= factor;
+          out0_3_3 *= factor;
+          sum = __fmul_rn(sum, factor);
+          maximum = raised;
+        }
+        const u32 v76 = t * 2;
+        const bool v77 = int(v76) < int(v66);
+        const u32 v78 = v76 + 1;
+        const bool v79 = int(v78) < int(v66);
+        const bool v80 = int(v76 + 8) < int(v66);
+        const bool v81 = int(v76 + 9) < int(v66);
+
+        // Outputs: values times weights.
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
+        sum = sum + weight + weight_2;
+        const u32 v82 = pack_bf16(weight, weight_2);
+        const bool v83 = v12 == 0;
+        const u32 v84 = shfl(v82, v76 * 4 + v8);
+        const u32 v85 = v83 ? 17424u : 4164;
+        const u32 v86 = prmt(v84, 0, v85);
+        const u32 v87 = v83 ? 17458u : 12868;
+        const u32 v88 = prmt(v84, 0, v87);
+        const u32 v89 = shfl(v82, v78 * 4 + v8);
+        const u32 v90 = prmt(v89, 0, v85);
+        const u32 v91 = prmt(v89, 0, v87);
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v77 ? values0 : 0, v77 ? values1 : 0, v79 ? values2 : 0,
+            v79 ? values3 : 0, v86, v90, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v77 ? values4 : 0, v77 ? values5 : 0, v79 ? values6 : 0,
+            v79 ? values7 : 0, v86, v90, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v77 ? values8 : 0, v77 ? values9 : 0, v79 ? values10 : 0,
+            v79 ? values11 : 0, v86, v90, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v77 ? values12 : 0, v77 ? values13 : 0, v79 ? values14 : 0,
+            v79 ? values15 : 0, v86, v90, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v80 ? values16 : 0, v80 ? values17 : 0, v81 ? values18 : 0,
+            v81 ? values19 : 0, v88, v91, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v80 ? values20 : 0, v80 ? values21 : 0, v81 ? values22 : 0,
+            v81 ? values23 : 0, v88, v91, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v80 ? values24 : 0, v80 ? values25 : 0, v81 ? values26 : 0,
+            v81 ? values27 : 0, v88, v91, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v80 ? values28 : 0, v80 ? values29 : 0, v81 ? values30 : 0,
+            v81 ? values31 : 0, v88, v91, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+        if (more) {
+          char* v92 = page_2 + v51;
+          stream4<4096>(values0, values1, values2, values3, v92);
+          stream4<4608>(values4, values5, values6, values7, v92);
+          stream4<5120>(values8, values9, values10, values11, v92);
+          stream4<5632>(values12, values13, values14, values15, v92);
+          stream4<6144>(values16, values17, values18, values19, v92);
+          stream4<6656>(values20, values21, values22, values23, v92);
+          stream4<7168>(values24, values25, values26, values27, v92);
+          stream4<7680>(values28, values29, values30, values31, v92);
+        }
+      }
+    }
 
     // Leave the partial result.
-    const u32 v50 = shfl_xor(as_int(sum), 4);
-    const float v51 = sum + as_float(v50);
-    const u32 v52 = shfl_xor(as_int(v51), 8);
-    const float v53 = v51 + as_float(v52);
-    const u32 v54 = shfl_xor(as_int(v53), 16);
-    const float v55 = v53 + as_float(v54);
-    const u32 v56 = first_head + t;
-    const u32 v57 = v8 + imin(v56, v9);
-    if (int(v56) < int(group)) {
-      const u32 result = slot * heads + v57;
-      char* v58 = partials + u64(result) * 512 + u64(g * 4) * 4;
-      store4(v58, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v58, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v58, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v58, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+    const u32 v93 = shfl_xor(as_int(sum), 4);
+    const float v94 = sum + as_float(v93);
+    const u32 v95 = shfl_xor(as_int(v94), 8);
+    const float v96 = v94 + as_float(v95);
+    const u32 v97 = shfl_xor(as_int(v96), 16);
+    const float v98 = v96 + as_float(v97);
+    const u32 v99 = first_head + t;
+    const u32 v100 = v9 + imin(v99, v10);
+    if (int(v99) < int(group)) {
+      const u32 result = slot * heads + v100;
+      char* v101 = partials + u64(result) * 512 + u64(g) * 16;
+      store4(v101, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+      store4<128>(v101, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      store4<256>(v101, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+      store4<384>(v101, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
       if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v55));
+        store2(stats + u64(result) * 8, as_int(maximum), as_int(v98));
       }
     }
   }

@@ -25,6 +25,12 @@ KERF_OP float ex2(float x0) {
   return d0;
 }
 
+KERF_OP float rcp(float x0) {
+  float d0;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
+  return d0;
+}
+
 KERF_OP u32 pack_f16(float x0, float x1) {
   u32 d0;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
@@ -99,10 +105,10 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_f16_f16_p16_h8(
     char* cold,
     // cold_page_bytes is the size of one KV head's cold page, padding included.
     u32 cold_page_bytes,
-    // tables is an i32 list of pages. Segments count its tiles from the start.
+    // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold tile, first and end exact tile, tokens in the last
-    // exact tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
+    // with a tile.
     char* segments,
     // shares is i32 [worker][2]: its first and end segment.
     char* shares,
@@ -115,7 +121,9 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_f16_f16_p16_h8(
     // kv_heads is the number of KV heads.
     u32 kv_heads,
     // group is the number of query heads for each KV head.
-    u32 group
+    u32 group,
+    // softcap bounds the scores, in their units of log 2; zero for no bound.
+    float softcap
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 8 - 1) >> 3;
@@ -130,88 +138,92 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_f16_f16_p16_h8(
   load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
   char* exact_first = exact + u64(kv_head) * exact_page_bytes;
   const u32 exact_stride = exact_page_bytes * kv_heads;
+  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+  const u32 cold_stride = cold_page_bytes * kv_heads;
   #pragma unroll 1
   for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
     char* v5 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first, cold_end;
-    load4(row, slot, cold_first, cold_end, v5);
-    u32 exact_first_2, exact_end, last_tokens, v6;
-    load4<16>(exact_first_2, exact_end, last_tokens, v6, v5);
+    u32 row, slot, cold_first_2, cold_end;
+    load4(row, slot, cold_first_2, cold_end, v5);
+    u32 exact_first_2, exact_end, v6, v7;
+    load4<16>(exact_first_2, exact_end, v6, v7, v5);
 
     // Column g of the query is head g/2, channel pairs of parity g%2.
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
-    const u32 v7 = g >> 1;
-    const u32 v8 = first_head + v7;
-    const u32 v9 = kv_head * group;
-    const u32 v10 = group - 1;
-    const u32 v11 = row * heads;
+    const u32 v8 = g >> 1;
+    const u32 v9 = first_head + v8;
+    const u32 v10 = kv_head * group;
+    const u32 v11 = group - 1;
     const u32 t = lane & 3;
-    const u32 v12 = g & 1;
-    const u64 v13 = u64(t * 8 + v12 * 2) * 2;
-    char* query = queries + u64(v11 + (v9 + imin(v8, v10))) * 256 + v13;
+    const u32 v12 = row * heads;
+    const u32 v13 = g & 1;
+    const u64 v14 = u64(t * 4 + v13 * 2) * 2;
+    char* query = queries + u64(v12 + (v10 + imin(v9, v11))) * 256 + v14;
     const u32 q0 = load1(query);
-    const u32 q1 = load1<8>(query);
+    const u32 q1 = load1<32>(query);
     const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<72>(query);
+    const u32 q3 = load1<96>(query);
     const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<136>(query);
+    const u32 q5 = load1<160>(query);
     const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<200>(query);
+    const u32 q7 = load1<224>(query);
 
     // Column g of the query is head g/2, channel pairs of parity g%2.
-    char* query_2 = queries + u64(v11 + (v9 + imin(v8 + 4, v10))) * 256 + v13;
+    char* query_2 = queries + u64(v12 + (v10 + imin(v9 + 4, v11))) * 256 + v14;
     const u32 q0_2 = load1(query_2);
-    const u32 q1_2 = load1<8>(query_2);
+    const u32 q1_2 = load1<32>(query_2);
     const u32 q2_2 = load1<64>(query_2);
-    const u32 q3_2 = load1<72>(query_2);
+    const u32 q3_2 = load1<96>(query_2);
     const u32 q4_2 = load1<128>(query_2);
-    const u32 q5_2 = load1<136>(query_2);
+    const u32 q5_2 = load1<160>(query_2);
     const u32 q6_2 = load1<192>(query_2);
-    const u32 q7_2 = load1<200>(query_2);
+    const u32 q7_2 = load1<224>(query_2);
     float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
         out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum, out1_0_0, out1_0_1, out1_0_2, out1_0_3,
         out1_1_0, out1_1_1, out1_1_2, out1_1_3, out1_2_0, out1_2_1, out1_2_2, out1_2_3, out1_3_0, out1_3_1, out1_3_2,
         out1_3_3, maximum_2, sum_2;
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v14 = load1(tables + u64(exact_first_2) * 4);
-      char* start = exact_first + u64(v14) * exact_stride;
-      const u64 v15 = u64(lane) * 16;
-      char* v16 = start + v15;
+    if (int(cold_first_2) < int(cold_end)) {
+      // The cold tiles.
+      const u32 v15 = cold_first_2 >> 4;
+      const u32 last = (cold_end - 1) >> 4;
+      const u32 v16 = load1(tables + u64(v15) * 4);
+      char* page = cold_first + u64(v16) * cold_stride;
+      const u64 v17 = u64(lane) * 16;
+      char* v18 = page + v17;
       u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v16);
+      stream4(keys0, keys1, keys2, keys3, v18);
       u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v16);
+      stream4<512>(keys4, keys5, keys6, keys7, v18);
       u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v16);
+      stream4<1024>(keys8, keys9, keys10, keys11, v18);
       u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v16);
+      stream4<1536>(keys12, keys13, keys14, keys15, v18);
       u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v16);
+      stream4<2048>(keys16, keys17, keys18, keys19, v18);
       u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v16);
+      stream4<2560>(keys20, keys21, keys22, keys23, v18);
       u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v16);
+      stream4<3072>(keys24, keys25, keys26, keys27, v18);
       u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v16);
+      stream4<3584>(keys28, keys29, keys30, keys31, v18);
       u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v16);
+      stream4<4096>(values0, values1, values2, values3, v18);
       u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v16);
+      stream4<4608>(values4, values5, values6, values7, v18);
       u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v16);
+      stream4<5120>(values8, values9, values10, values11, v18);
       u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v16);
+      stream4<5632>(values12, values13, values14, values15, v18);
       u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v16);
+      stream4<6144>(values16, values17, values18, values19, v18);
       u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v16);
+      stream4<6656>(values20, values21, values22, values23, v18);
       u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v16);
+      stream4<7168>(values24, values25, values26, values27, v18);
       u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v16);
-      const u32 last = exact_end - 1;
+      stream4<7680>(values28, values29, values30, values31, v18);
+      const u32 v19 = last + 1;
       out0_0_0 = 0.0f;
       out0_0_1 = 0.0f;
       out0_0_2 = 0.0f;
@@ -249,103 +261,88 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_f16_f16_p16_h8(
       maximum_2 = -3.4028235e+38f;
       sum_2 = 0.0f;
       #pragma unroll 1
-      for (u32 tile = exact_first_2; int(tile) < int(exact_end); ++tile) {
+      for (u32 tile = v15; int(tile) < int(v19); ++tile) {
         const bool more = int(tile) < int(last);
-        const u32 v17 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* next = exact_first + u64(v17) * exact_stride;
+        const u32 v20 = load1(tables + u64(imin(tile + 1, last)) * 4);
+        char* page_2 = cold_first + u64(v20) * cold_stride;
 
         // Scores: keys times queries.
-        float v18, v19, v20, v21;
-        mma_f16(v18, v19, v20, v21, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v22, v23, v24, v25;
-        mma_f16(v22, v23, v24, v25, keys0, keys1, keys2, keys3, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v18, v19, v20, v21, keys4, keys5, keys6, keys7, q2, q3, v18, v19, v20, v21);
-        mma_f16(v22, v23, v24, v25, keys4, keys5, keys6, keys7, q2_2, q3_2, v22, v23, v24, v25);
-        mma_f16(v18, v19, v20, v21, keys8, keys9, keys10, keys11, q4, q5, v18, v19, v20, v21);
-        mma_f16(v22, v23, v24, v25, keys8, keys9, keys10, keys11, q4_2, q5_2, v22, v23, v24, v25);
-        mma_f16(v18, v19, v20, v21, keys12, keys13, keys14, keys15, q6, q7, v18, v19, v20, v21);
-        mma_f16(v22, v23, v24, v25, keys12, keys13, keys14, keys15, q6_2, q7_2, v22, v23, v24, v25);
-        float v26, v27, v28, v29;
-        mma_f16(v26, v27, v28, v29, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v30, v31, v32, v33;
-        mma_f16(v30, v31, v32, v33, keys16, keys17, keys18, keys19, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v26, v27, v28, v29, keys20, keys21, keys22, keys23, q2, q3, v26, v27, v28, v29);
-        mma_f16(v30, v31, v32, v33, keys20, keys21, keys22, keys23, q2_2, q3_2, v30, v31, v32, v33);
-        mma_f16(v26, v27, v28, v29, keys24, keys25, keys26, keys27, q4, q5, v26, v27, v28, v29);
-        mma_f16(v30, v31, v32, v33, keys24, keys25, keys26, keys27, q4_2, q5_2, v30, v31, v32, v33);
-        mma_f16(v26, v27, v28, v29, keys28, keys29, keys30, keys31, q6, q7, v26, v27, v28, v29);
-        mma_f16(v30, v31, v32, v33, keys28, keys29, keys30, keys31, q6_2, q7_2, v30, v31, v32, v33);
-        const float score = v18 + v21;
-        const float score_2 = v26 + v29;
-        const float score_3 = v22 + v25;
-        const float score_4 = v30 + v33;
+        float v21, v22, v23, v24;
+        mma_f16(v21, v22, v23, v24, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v25, v26, v27, v28;
+        mma_f16(v25, v26, v27, v28, keys0, keys1, keys2, keys3, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v21, v22, v23, v24, keys4, keys5, keys6, keys7, q2, q3, v21, v22, v23, v24);
+        mma_f16(v25, v26, v27, v28, keys4, keys5, keys6, keys7, q2_2, q3_2, v25, v26, v27, v28);
+        mma_f16(v21, v22, v23, v24, keys8, keys9, keys10, keys11, q4, q5, v21, v22, v23, v24);
+        mma_f16(v25, v26, v27, v28, keys8, keys9, keys10, keys11, q4_2, q5_2, v25, v26, v27, v28);
+        mma_f16(v21, v22, v23, v24, keys12, keys13, keys14, keys15, q6, q7, v21, v22, v23, v24);
+        mma_f16(v25, v26, v27, v28, keys12, keys13, keys14, keys15, q6_2, q7_2, v25, v26, v27, v28);
+        float v29, v30, v31, v32;
+        mma_f16(v29, v30, v31, v32, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v33, v34, v35, v36;
+        mma_f16(v33, v34, v35, v36, keys16, keys17, keys18, keys19, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v29, v30, v31, v32, keys20, keys21, keys22, keys23, q2, q3, v29, v30, v31, v32);
+        mma_f16(v33, v34, v35, v36, keys20, keys21, keys22, keys23, q2_2, q3_2, v33, v34, v35, v36);
+        mma_f16(v29, v30, v31, v32, keys24, keys25, keys26, keys27, q4, q5, v29, v30, v31, v32);
+        mma_f16(v33, v34, v35, v36, keys24, keys25, keys26, keys27, q4_2, q5_2, v33, v34, v35, v36);
+        mma_f16(v29, v30, v31, v32, keys28, keys29, keys30, keys31, q6, q7, v29, v30, v31, v32);
+        mma_f16(v33, v34, v35, v36, keys28, keys29, keys30, keys31, q6_2, q7_2, v33, v34, v35, v36);
+        const float score = v21 + v24;
+        const float score_2 = v29 + v32;
+        const float score_3 = v25 + v28;
+        const float score_4 = v33 + v36;
         if (more) {
-          char* v34 = next + v15;
-          stream4(keys0, keys1, keys2, keys3, v34);
-          stream4<512>(keys4, keys5, keys6, keys7, v34);
-          stream4<1024>(keys8, keys9, keys10, keys11, v34);
-          stream4<1536>(keys12, keys13, keys14, keys15, v34);
-          stream4<2048>(keys16, keys17, keys18, keys19, v34);
-          stream4<2560>(keys20, keys21, keys22, keys23, v34);
-          stream4<3072>(keys24, keys25, keys26, keys27, v34);
-          stream4<3584>(keys28, keys29, keys30, keys31, v34);
+          char* v37 = page_2 + v17;
+          stream4(keys0, keys1, keys2, keys3, v37);
+          stream4<512>(keys4, keys5, keys6, keys7, v37);
+          stream4<1024>(keys8, keys9, keys10, keys11, v37);
+          stream4<1536>(keys12, keys13, keys14, keys15, v37);
+          stream4<2048>(keys16, keys17, keys18, keys19, v37);
+          stream4<2560>(keys20, keys21, keys22, keys23, v37);
+          stream4<3072>(keys24, keys25, keys26, keys27, v37);
+          stream4<3584>(keys28, keys29, keys30, keys31, v37);
         }
-        const u32 tokens = more ? 16 : last_tokens;
-        const bool v35 = int(g) < int(tokens);
-        const float v36 = v35 ? score : -INFINITY;
-        const bool v37 = int(g + 8) < int(tokens);
-        const float v38 = v37 ? score_2 : -INFINITY;
-        const float v39 = v35 ? score_3 : -INFINITY;
-        const float v40 = v37 ? score_4 : -INFINITY;
-        const u32 v41 = t * 2;
-        const bool v42 = int(v41) < int(tokens);
-        const u32 v43 = v42 ? values0 : 0;
-        const u32 v44 = v42 ? values1 : 0;
-        const u32 v45 = v41 + 1;
-        const bool v46 = int(v45) < int(tokens);
-        const u32 v47 = v46 ? values2 : 0;
-        const u32 v48 = v46 ? values3 : 0;
-        const u32 v49 = v42 ? values4 : 0;
-        const u32 v50 = v42 ? values5 : 0;
-        const u32 v51 = v46 ? values6 : 0;
-        const u32 v52 = v46 ? values7 : 0;
-        const u32 v53 = v42 ? values8 : 0;
-        const u32 v54 = v42 ? values9 : 0;
-        const u32 v55 = v46 ? values10 : 0;
-        const u32 v56 = v46 ? values11 : 0;
-        const u32 v57 = v42 ? values12 : 0;
-        const u32 v58 = v42 ? values13 : 0;
-        const u32 v59 = v46 ? values14 : 0;
-        const u32 v60 = v46 ? values15 : 0;
-        const bool v61 = int(v41 + 8) < int(tokens);
-        const u32 v62 = v61 ? values16 : 0;
-        const u32 v63 = v61 ? values17 : 0;
-        const bool v64 = int(v41 + 9) < int(tokens);
-        const u32 v65 = v64 ? values18 : 0;
-        const u32 v66 = v64 ? values19 : 0;
-        const u32 v67 = v61 ? values20 : 0;
-        const u32 v68 = v61 ? values21 : 0;
-        const u32 v69 = v64 ? values22 : 0;
-        const u32 v70 = v64 ? values23 : 0;
-        const u32 v71 = v61 ? values24 : 0;
-        const u32 v72 = v61 ? values25 : 0;
-        const u32 v73 = v64 ? values26 : 0;
-        const u32 v74 = v64 ? values27 : 0;
-        const u32 v75 = v61 ? values28 : 0;
-        const u32 v76 = v61 ? values29 : 0;
-        const u32 v77 = v64 ? values30 : 0;
-        const u32 v78 = v64 ? values31 : 0;
+        const u32 v38 = cold_first_2 - tile * 16;
+        const bool v39 = 0.0f < softcap;
+        float score0, score1;
+        if (v39) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v40 = rcp(softcap) * 2.88539f;
+          const float v41 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v40) + 1.0f), v41, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v40) + 1.0f), v41, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
+        }
+        const bool v42 = int(v38) <= int(g);
+        const float seen = v42 ? score0 : -INFINITY;
+        const bool v43 = int(v38) <= int(g + 8);
+        const float seen_2 = v43 ? score1 : -INFINITY;
+        float score0_2, score1_2;
+        if (v39) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v44 = rcp(softcap) * 2.88539f;
+          const float v45 = softcap * -2.0f;
+          score0_2 = fmaf(rcp(ex2(score_3 * v44) + 1.0f), v45, softcap);
+          score1_2 = fmaf(rcp(ex2(score_4 * v44) + 1.0f), v45, softcap);
+        } else {
+          score0_2 = score_3;
+          score1_2 = score_4;
+        }
+        const float seen_3 = v42 ? score0_2 : -INFINITY;
+        const float seen_4 = v43 ? score1_2 : -INFINITY;
 
         // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(v36, v38);
-        const bool v79 = any_lane(6.0f < highest - maximum);
-        if (v79) {
-          const u32 v80 = shfl_xor(as_int(highest), 4);
-          const float v81 = fmaxf(highest, as_float(v80));
-          const u32 v82 = shfl_xor(as_int(v81), 8);
-          const float v83 = fmaxf(v81, as_float(v82));
-          const u32 v84 = shfl_xor(as_int(v83), 16);
-          const float raised = fmaxf(fmaxf(v83, as_float(v84)), maximum);
+        const float highest = fmaxf(seen, seen_2);
+        const bool v46 = any_lane(6.0f < highest - maximum);
+        if (v46) {
+          const u32 v47 = shfl_xor(as_int(highest), 4);
+          const float v48 = fmaxf(highest, as_float(v47));
+          const u32 v49 = shfl_xor(as_int(v48), 8);
+          const float v50 = fmaxf(v48, as_float(v49));
+          const u32 v51 = shfl_xor(as_int(v50), 16);
+          const float raised = fmaxf(fmaxf(v50, as_float(v51)), maximum);
           const float factor = ex2(maximum - raised);
           out0_0_0 *= factor;
           out0_0_1 *= factor;
@@ -366,15 +363,15 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_f16_f16_p16_h8(
           sum = __fmul_rn(sum, factor);
           maximum = raised;
         }
-        const float highest_2 = fmaxf(v39, v40);
-        const bool v85 = any_lane(6.0f < highest_2 - maximum_2);
-        if (v85) {
-          const u32 v86 = shfl_xor(as_int(highest_2), 4);
-          const float v87 = fmaxf(highest_2, as_float(v86));
-          const u32 v88 = shfl_xor(as_int(v87), 8);
-          const float v89 = fmaxf(v87, as_float(v88));
-          const u32 v90 = shfl_xor(as_int(v89), 16);
-          const float raised = fmaxf(fmaxf(v89, as_float(v90)), maximum_2);
+        const float highest_2 = fmaxf(seen_3, seen_4);
+        const bool v52 = any_lane(6.0f < highest_2 - maximum_2);
+        if (v52) {
+          const u32 v53 = shfl_xor(as_int(highest_2), 4);
+          const float v54 = fmaxf(highest_2, as_float(v53));
+          const u32 v55 = shfl_xor(as_int(v54), 8);
+          const float v56 = fmaxf(v54, as_float(v55));
+          const u32 v57 = shfl_xor(as_int(v56), 16);
+          const float raised = fmaxf(fmaxf(v56, as_float(v57)), maximum_2);
           const float factor = ex2(maximum_2 - raised);
           out1_0_0 *= factor;
           out1_0_1 *= factor;
@@ -397,73 +394,74 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_f16_f16_p16_h8(
         }
 
         // Outputs: values times weights.
-        const float weight = ex2(v36 - maximum);
-        const float weight_2 = ex2(v38 - maximum);
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
         sum = sum + weight + weight_2;
-        const u32 v91 = pack_f16(weight, weight_2);
-        const bool v92 = v12 == 0;
-        const u32 v93 = v41 * 4 + v7;
-        const u32 v94 = shfl(v91, v93);
-        const u32 v95 = v92 ? 17424u : 4164;
-        const u32 v96 = prmt(v94, 0, v95);
-        const u32 v97 = v92 ? 17458u : 12868;
-        const u32 v98 = prmt(v94, 0, v97);
-        const u32 v99 = v45 * 4 + v7;
-        const u32 v100 = shfl(v91, v99);
-        const u32 v101 = prmt(v100, 0, v95);
-        const u32 v102 = prmt(v100, 0, v97);
-        const float weight_3 = ex2(v39 - maximum_2);
-        const float weight_4 = ex2(v40 - maximum_2);
+        const u32 v58 = pack_f16(weight, weight_2);
+        const bool v59 = v13 == 0;
+        const u32 v60 = t * 2;
+        const u32 v61 = v60 * 4 + v8;
+        const u32 v62 = shfl(v58, v61);
+        const u32 v63 = v59 ? 17424u : 4164;
+        const u32 v64 = prmt(v62, 0, v63);
+        const u32 v65 = v59 ? 17458u : 12868;
+        const u32 v66 = prmt(v62, 0, v65);
+        const u32 v67 = (v60 + 1) * 4 + v8;
+        const u32 v68 = shfl(v58, v67);
+        const u32 v69 = prmt(v68, 0, v63);
+        const u32 v70 = prmt(v68, 0, v65);
+        const float weight_3 = ex2(seen_3 - maximum_2);
+        const float weight_4 = ex2(seen_4 - maximum_2);
         sum_2 = sum_2 + weight_3 + weight_4;
-        const u32 v103 = pack_f16(weight_3, weight_4);
-        const u32 v104 = shfl(v103, v93);
-        const u32 v105 = prmt(v104, 0, v95);
-        const u32 v106 = prmt(v104, 0, v97);
-        const u32 v107 = shfl(v103, v99);
-        const u32 v108 = prmt(v107, 0, v95);
-        const u32 v109 = prmt(v107, 0, v97);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v43, v44, v47, v48, v96, v101, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v43, v44, v47, v48, v105, v108, out1_0_0, out1_0_1, out1_0_2,
-            out1_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v49, v50, v51, v52, v96, v101, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v49, v50, v51, v52, v105, v108, out1_1_0, out1_1_1, out1_1_2,
-            out1_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v53, v54, v55, v56, v96, v101, out0_2_0, out0_2_1, out0_2_2,
-            out0_2_3);
-        mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v53, v54, v55, v56, v105, v108, out1_2_0, out1_2_1, out1_2_2,
-            out1_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v57, v58, v59, v60, v96, v101, out0_3_0, out0_3_1, out0_3_2,
-            out0_3_3);
-        mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v57, v58, v59, v60, v105, v108, out1_3_0, out1_3_1, out1_3_2,
-            out1_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v62, v63, v65, v66, v98, v102, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v62, v63, v65, v66, v106, v109, out1_0_0, out1_0_1, out1_0_2,
-            out1_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v67, v68, v69, v70, v98, v102, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v67, v68, v69, v70, v106, v109, out1_1_0, out1_1_1, out1_1_2,
-            out1_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v71, v72, v73, v74, v98, v102, out0_2_0, out0_2_1, out0_2_2,
-            out0_2_3);
-        mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v71, v72, v73, v74, v106, v109, out1_2_0, out1_2_1, out1_2_2,
-            out1_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v75, v76, v77, v78, v98, v102, out0_3_0, out0_3_1, out0_3_2,
-            out0_3_3);
-        mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v75, v76, v77, v78, v106, v109, out1_3_0, out1_3_1, out1_3_2,
-            out1_3_3);
+        const u32 v71 = pack_f16(weight_3, weight_4);
+        const u32 v72 = shfl(v71, v61);
+        const u32 v73 = prmt(v72, 0, v63);
+        const u32 v74 = prmt(v72, 0, v65);
+        const u32 v75 = shfl(v71, v67);
+        const u32 v76 = prmt(v75, 0, v63);
+        const u32 v77 = prmt(v75, 0, v65);
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, values0, values1, values2, values3, v64, v69, out0_0_0,
+            out0_0_1, out0_0_2, out0_0_3);
+        mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, values0, values1, values2, values3, v73, v76, out1_0_0,
+            out1_0_1, out1_0_2, out1_0_3);
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, values4, values5, values6, values7, v64, v69, out0_1_0,
+            out0_1_1, out0_1_2, out0_1_3);
+        mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, values4, values5, values6, values7, v73, v76, out1_1_0,
+            out1_1_1, out1_1_2, out1_1_3);
+        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, values8, values9, values10, values11, v64, v69, out0_2_0,
+            out0_2_1, out0_2_2, out0_2_3);
+        mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, values8, values9, values10, values11, v73, v76, out1_2_0,
+            out1_2_1, out1_2_2, out1_2_3);
+        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, values12, values13, values14, values15, v64, v69, out0_3_0,
+            out0_3_1, out0_3_2, out0_3_3);
+        mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, values12, values13, values14, values15, v73, v76, out1_3_0,
+            out1_3_1, out1_3_2, out1_3_3);
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, values16, values17, values18, values19, v66, v70, out0_0_0,
+            out0_0_1, out0_0_2, out0_0_3);
+        mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, values16, values17, values18, values19, v74, v77, out1_0_0,
+            out1_0_1, out1_0_2, out1_0_3);
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, values20, values21, values22, values23, v66, v70, out0_1_0,
+            out0_1_1, out0_1_2, out0_1_3);
+        mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, values20, values21, values22, values23, v74, v77, out1_1_0,
+            out1_1_1, out1_1_2, out1_1_3);
+        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, values24, values25, values26, values27, v66, v70, out0_2_0,
+            out0_2_1, out0_2_2, out0_2_3);
+        mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, values24, values25, values26, values27, v74, v77, out1_2_0,
+            out1_2_1, out1_2_2, out1_2_3);
+        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, values28, values29, values30, values31, v66, v70, out0_3_0,
+            out0_3_1, out0_3_2, out0_3_3);
+        mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, values28, values29, values30, values31, v74, v77, out1_3_0,
+            out1_3_1, out1_3_2, out1_3_3);
         if (more) {
-          char* v110 = next + v15;
-          stream4<4096>(values0, values1, values2, values3, v110);
-          stream4<4608>(values4, values5, values6, values7, v110);
-          stream4<5120>(values8, values9, values10, values11, v110);
-          stream4<5632>(values12, values13, values14, values15, v110);
-          stream4<6144>(values16, values17, values18, values19, v110);
-          stream4<6656>(values20, values21, values22, values23, v110);
-          stream4<7168>(values24, values25, values26, values27, v110);
-          stream4<7680>(values28, values29, values30, values31, v110);
+          char* v78 = page_2 + v17;
+          stream4<4096>(values0, values1, values2, values3, v78);
+          stream4<4608>(values4, values5, values6, values7, v78);
+          stream4<5120>(values8, values9, values10, values11, v78);
+          stream4<5632>(values12, values13, values14, values15, v78);
+          stream4<6144>(values16, values17, values18, values19, v78);
+          stream4<6656>(values20, values21, values22, values23, v78);
+          stream4<7168>(values24, values25, values26, values27, v78);
+          stream4<7680>(values28, values29, values30, values31, v78);
         }
       }
     } else {
@@ -504,46 +502,332 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_f16_f16_p16_h8(
       maximum_2 = -3.4028235e+38f;
       sum_2 = 0.0f;
     }
+    if (int(exact_first_2) < int(exact_end)) {
+      // The exact tiles.
+      const u32 v79 = exact_first_2 >> 4;
+      const u32 last = (exact_end - 1) >> 4;
+      const u32 v80 = load1(tables + u64(v79) * 4);
+      char* page = exact_first + u64(v80) * exact_stride;
+      const u64 v81 = u64(lane) * 16;
+      char* v82 = page + v81;
+      u32 keys0, keys1, keys2, keys3;
+      stream4(keys0, keys1, keys2, keys3, v82);
+      u32 keys4, keys5, keys6, keys7;
+      stream4<512>(keys4, keys5, keys6, keys7, v82);
+      u32 keys8, keys9, keys10, keys11;
+      stream4<1024>(keys8, keys9, keys10, keys11, v82);
+      u32 keys12, keys13, keys14, keys15;
+      stream4<1536>(keys12, keys13, keys14, keys15, v82);
+      u32 keys16, keys17, keys18, keys19;
+      stream4<2048>(keys16, keys17, keys18, keys19, v82);
+      u32 keys20, keys21, keys22, keys23;
+      stream4<2560>(keys20, keys21, keys22, keys23, v82);
+      u32 keys24, keys25, keys26, keys27;
+      stream4<3072>(keys24, keys25, keys26, keys27, v82);
+      u32 keys28, keys29, keys30, keys31;
+      stream4<3584>(keys28, keys29, keys30, keys31, v82);
+      u32 values0, values1, values2, values3;
+      stream4<4096>(values0, values1, values2, values3, v82);
+      u32 values4, values5, values6, values7;
+      stream4<4608>(values4, values5, values6, values7, v82);
+      u32 values8, values9, values10, values11;
+      stream4<5120>(values8, values9, values10, values11, v82);
+      u32 values12, values13, values14, values15;
+      stream4<5632>(values12, values13, values14, values15, v82);
+      u32 values16, values17, values18, values19;
+      stream4<6144>(values16, values17, values18, values19, v82);
+      u32 values20, values21, values22, values23;
+      stream4<6656>(values20, values21, values22, values23, v82);
+      u32 values24, values25, values26, values27;
+      stream4<7168>(values24, values25, values26, values27, v82);
+      u32 values28, values29, values30, values31;
+      stream4<7680>(values28, values29, values30, values31, v82);
+      const u32 v83 = last + 1;
+      #pragma unroll 1
+      for (u32 tile = v79; int(tile) < int(v83); ++tile) {
+        const bool more = int(tile) < int(last);
+        const u32 v84 = load1(tables + u64(imin(tile + 1, last)) * 4);
+        char* page_2 = exact_first + u64(v84) * exact_stride;
 
-    // Leave the partial result.
-    const u32 v111 = shfl_xor(as_int(sum), 4);
-    const float v112 = sum + as_float(v111);
-    const u32 v113 = shfl_xor(as_int(v112), 8);
-    const float v114 = v112 + as_float(v113);
-    const u32 v115 = shfl_xor(as_int(v114), 16);
-    const float v116 = v114 + as_float(v115);
-    const u32 v117 = first_head + t;
-    const u32 v118 = v9 + imin(v117, v10);
-    if (int(v117) < int(group)) {
-      const u32 result = slot * heads + v118;
-      char* v119 = partials + u64(result) * 512 + u64(g * 4) * 4;
-      store4(v119, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v119, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v119, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v119, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v116));
+        // Scores: keys times queries.
+        float v85, v86, v87, v88;
+        mma_f16(v85, v86, v87, v88, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v89, v90, v91, v92;
+        mma_f16(v89, v90, v91, v92, keys0, keys1, keys2, keys3, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v85, v86, v87, v88, keys4, keys5, keys6, keys7, q2, q3, v85, v86, v87, v88);
+        mma_f16(v89, v90, v91, v92, keys4, keys5, keys6, keys7, q2_2, q3_2, v89, v90, v91, v92);
+        mma_f16(v85, v86, v87, v88, keys8, keys9, keys10, keys11, q4, q5, v85, v86, v87, v88);
+        mma_f16(v89, v90, v91, v92, keys8, keys9, keys10, keys11, q4_2, q5_2, v89, v90, v91, v92);
+        mma_f16(v85, v86, v87, v88, keys12, keys13, keys14, keys15, q6, q7, v85, v86, v87, v88);
+        mma_f16(v89, v90, v91, v92, keys12, keys13, keys14, keys15, q6_2, q7_2, v89, v90, v91, v92);
+        float v93, v94, v95, v96;
+        mma_f16(v93, v94, v95, v96, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v97, v98, v99, v100;
+        mma_f16(v97, v98, v99, v100, keys16, keys17, keys18, keys19, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v93, v94, v95, v96, keys20, keys21, keys22, keys23, q2, q3, v93, v94, v95, v96);
+        mma_f16(v97, v98, v99, v100, keys20, keys21, keys22, keys23, q2_2, q3_2, v97, v98, v99, v100);
+        mma_f16(v93, v94, v95, v96, keys24, keys25, keys26, keys27, q4, q5, v93, v94, v95, v96);
+        mma_f16(v97, v98, v99, v100, keys24, keys25, keys26, keys27, q4_2, q5_2, v97, v98, v99, v100);
+        mma_f16(v93, v94, v95, v96, keys28, keys29, keys30, keys31, q6, q7, v93, v94, v95, v96);
+        mma_f16(v97, v98, v99, v100, keys28, keys29, keys30, keys31, q6_2, q7_2, v97, v98, v99, v100);
+        const float score = v85 + v88;
+        const float score_2 = v93 + v96;
+        const float score_3 = v89 + v92;
+        const float score_4 = v97 + v100;
+        if (more) {
+          char* v101 = page_2 + v81;
+          stream4(keys0, keys1, keys2, keys3, v101);
+          stream4<512>(keys4, keys5, keys6, keys7, v101);
+          stream4<1024>(keys8, keys9, keys10, keys11, v101);
+          stream4<1536>(keys12, keys13, keys14, keys15, v101);
+          stream4<2048>(keys16, keys17, keys18, keys19, v101);
+          stream4<2560>(keys20, keys21, keys22, keys23, v101);
+          stream4<3072>(keys24, keys25, keys26, keys27, v101);
+          stream4<3584>(keys28, keys29, keys30, keys31, v101);
+        }
+        const u32 v102 = tile * 16;
+        const u32 v103 = exact_first_2 - v102;
+        const u32 v104 = exact_end - v102;
+        const bool v105 = 0.0f < softcap;
+        float score0, score1;
+        if (v105) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v106 = rcp(softcap) * 2.88539f;
+          const float v107 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v106) + 1.0f), v107, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v106) + 1.0f), v107, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
+        }
+        const bool v108 = int(v103) <= int(g) && int(g) < int(v104);
+        const float seen = v108 ? score0 : -INFINITY;
+        const u32 v109 = g + 8;
+        const bool v110 = int(v103) <= int(v109) && int(v109) < int(v104);
+        const float seen_2 = v110 ? score1 : -INFINITY;
+        float score0_2, score1_2;
+        if (v105) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v111 = rcp(softcap) * 2.88539f;
+          const float v112 = softcap * -2.0f;
+          score0_2 = fmaf(rcp(ex2(score_3 * v111) + 1.0f), v112, softcap);
+          score1_2 = fmaf(rcp(ex2(score_4 * v111) + 1.0f), v112, softcap);
+        } else {
+          score0_2 = score_3;
+          score1_2 = score_4;
+        }
+        const float seen_3 = v108 ? score0_2 : -INFINITY;
+        const float seen_4 = v110 ? score1_2 : -INFINITY;
+
+        // Rescale only when a score leaves the maximum far behind.
+        const float highest = fmaxf(seen, seen_2);
+        const bool v113 = any_lane(6.0f < highest - maximum);
+        if (v113) {
+          const u32 v114 = shfl_xor(as_int(highest), 4);
+          const float v115 = fmaxf(highest, as_float(v114));
+          const u32 v116 = shfl_xor(as_int(v115), 8);
+          const float v117 = fmaxf(v115, as_float(v116));
+          const u32 v118 = shfl_xor(as_int(v117), 16);
+          const float raised = fmaxf(fmaxf(v117, as_float(v118)), maximum);
+          const float factor = ex2(maximum - raised);
+          out0_0_0 *= factor;
+          out0_0_1 *= factor;
+          out0_0_2 *= factor;
+          out0_0_3 *= factor;
+          out0_1_0 *= factor;
+          out0_1_1 *= factor;
+          out0_1_2 *= factor;
+          out0_1_3 *= factor;
+          out0_2_0 *= factor;
+          out0_2_1 *= factor;
+          out0_2_2 *= factor;
+          out0_2_3 *= factor;
+          out0_3_0 *= factor;
+          out0_3_1 *= factor;
+          out0_3_2 *= factor;
+          out0_3_3 *= factor;
+          sum = __fmul_rn(sum, factor);
+          maximum = raised;
+        }
+        const float highest_2 = fmaxf(seen_3, seen_4);
+        const bool v119 = any_lane(6.0f < highest_2 - maximum_2);
+        if (v119) {
+          const u32 v120 = shfl_xor(as_int(highest_2), 4);
+          const float v121 = fmaxf(highest_2, as_float(v120));
+          const u32 v122 = shfl_xor(as_int(v121), 8);
+          const float v123 = fmaxf(v121, as_float(v122));
+          const u32 v124 = shfl_xor(as_int(v123), 16);
+          const float raised = fmaxf(fmaxf(v123, as_float(v124)), maximum_2);
+          const float factor = ex2(maximum_2 - raised);
+          out1_0_0 *= factor;
+          out1_0_1 *= factor;
+          out1_0_2 *= factor;
+          out1_0_3 *= factor;
+          out1_1_0 *= factor;
+          out1_1_1 *= factor;
+          out1_1_2 *= factor;
+          out1_1_3 *= factor;
+          out1_2_0 *= factor;
+          out1_2_1 *= factor;
+          out1_2_2 *= factor;
+          out1_2_3 *= factor;
+          out1_3_0 *= factor;
+          out1_3_1 *= factor;
+          out1_3_2 *= factor;
+          out1_3_3 *= factor;
+          sum_2 = __fmul_rn(sum_2, factor);
+          maximum_2 = raised;
+        }
+        const u32 v125 = t * 2;
+        const bool v126 = int(v125) < int(v104);
+        const u32 v127 = v126 ? values0 : 0;
+        const u32 v128 = v126 ? values1 : 0;
+        const u32 v129 = v125 + 1;
+        const bool v130 = int(v129) < int(v104);
+        const u32 v131 = v130 ? values2 : 0;
+        const u32 v132 = v130 ? values3 : 0;
+        const u32 v133 = v126 ? values4 : 0;
+        const u32 v134 = v126 ? values5 : 0;
+        const u32 v135 = v130 ? values6 : 0;
+        const u32 v136 = v130 ? values7 : 0;
+        const u32 v137 = v126 ? values8 : 0;
+        const u32 v138 = v126 ? values9 : 0;
+        const u32 v139 = v130 ? values10 : 0;
+        const u32 v140 = v130 ? values11 : 0;
+        const u32 v141 = v126 ? values12 : 0;
+        const u32 v142 = v126 ? values13 : 0;
+        const u32 v143 = v130 ? values14 : 0;
+        const u32 v144 = v130 ? values15 : 0;
+        const bool v145 = int(v125 + 8) < int(v104);
+        const u32 v146 = v145 ? values16 : 0;
+        const u32 v147 = v145 ? values17 : 0;
+        const bool v148 = int(v125 + 9) < int(v104);
+        const u32 v149 = v148 ? values18 : 0;
+        const u32 v150 = v148 ? values19 : 0;
+        const u32 v151 = v145 ? values20 : 0;
+        const u32 v152 = v145 ? values21 : 0;
+        const u32 v153 = v148 ? values22 : 0;
+        const u32 v154 = v148 ? values23 : 0;
+        const u32 v155 = v145 ? values24 : 0;
+        const u32 v156 = v145 ? values25 : 0;
+        const u32 v157 = v148 ? values26 : 0;
+        const u32 v158 = v148 ? values27 : 0;
+        const u32 v159 = v145 ? values28 : 0;
+        const u32 v160 = v145 ? values29 : 0;
+        const u32 v161 = v148 ? values30 : 0;
+        const u32 v162 = v148 ? values31 : 0;
+
+        // Outputs: values times weights.
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
+        sum = sum + weight + weight_2;
+        const u32 v163 = pack_f16(weight, weight_2);
+        const bool v164 = v13 == 0;
+        const u32 v165 = v125 * 4 + v8;
+        const u32 v166 = shfl(v163, v165);
+        const u32 v167 = v164 ? 17424u : 4164;
+        const u32 v168 = prmt(v166, 0, v167);
+        const u32 v169 = v164 ? 17458u : 12868;
+        const u32 v170 = prmt(v166, 0, v169);
+        const u32 v171 = v129 * 4 + v8;
+        const u32 v172 = shfl(v163, v171);
+        const u32 v173 = prmt(v172, 0, v167);
+        const u32 v174 = prmt(v172, 0, v169);
+        const float weight_3 = ex2(seen_3 - maximum_2);
+        const float weight_4 = ex2(seen_4 - maximum_2);
+        sum_2 = sum_2 + weight_3 + weight_4;
+        const u32 v175 = pack_f16(weight_3, weight_4);
+        const u32 v176 = shfl(v175, v165);
+        const u32 v177 = prmt(v176, 0, v167);
+        const u32 v178 = prmt(v176, 0, v169);
+        const u32 v179 = shfl(v175, v171);
+        const u32 v180 = prmt(v179, 0, v167);
+        const u32 v181 = prmt(v179, 0, v169);
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v127, v128, v131, v132, v168, v173, out0_0_0, out0_0_1,
+            out0_0_2, out0_0_3);
+        mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v127, v128, v131, v132, v177, v180, out1_0_0, out1_0_1,
+            out1_0_2, out1_0_3);
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v133, v134, v135, v136, v168, v173, out0_1_0, out0_1_1,
+            out0_1_2, out0_1_3);
+        mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v133, v134, v135, v136, v177, v180, out1_1_0, out1_1_1,
+            out1_1_2, out1_1_3);
+        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v137, v138, v139, v140, v168, v173, out0_2_0, out0_2_1,
+            out0_2_2, out0_2_3);
+        mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v137, v138, v139, v140, v177, v180, out1_2_0, out1_2_1,
+            out1_2_2, out1_2_3);
+        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v141, v142, v143, v144, v168, v173, out0_3_0, out0_3_1,
+            out0_3_2, out0_3_3);
+        mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v141, v142, v143, v144, v177, v180, out1_3_0, out1_3_1,
+            out1_3_2, out1_3_3);
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v146, v147, v149, v150, v170, v174, out0_0_0, out0_0_1,
+            out0_0_2, out0_0_3);
+        mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v146, v147, v149, v150, v178, v181, out1_0_0, out1_0_1,
+            out1_0_2, out1_0_3);
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v151, v152, v153, v154, v170, v174, out0_1_0, out0_1_1,
+            out0_1_2, out0_1_3);
+        mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v151, v152, v153, v154, v178, v181, out1_1_0, out1_1_1,
+            out1_1_2, out1_1_3);
+        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v155, v156, v157, v158, v170, v174, out0_2_0, out0_2_1,
+            out0_2_2, out0_2_3);
+        mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v155, v156, v157, v158, v178, v181, out1_2_0, out1_2_1,
+            out1_2_2, out1_2_3);
+        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v159, v160, v161, v162, v170, v174, out0_3_0, out0_3_1,
+            out0_3_2, out0_3_3);
+        mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v159, v160, v161, v162, v178, v181, out1_3_0, out1_3_1,
+            out1_3_2, out1_3_3);
+        if (more) {
+          char* v182 = page_2 + v81;
+          stream4<4096>(values0, values1, values2, values3, v182);
+          stream4<4608>(values4, values5, values6, values7, v182);
+          stream4<5120>(values8, values9, values10, values11, v182);
+          stream4<5632>(values12, values13, values14, values15, v182);
+          stream4<6144>(values16, values17, values18, values19, v182);
+          stream4<6656>(values20, values21, values22, values23, v182);
+          stream4<7168>(values24, values25, values26, values27, v182);
+          stream4<7680>(values28, values29, values30, values31, v182);
+        }
       }
     }
 
     // Leave the partial result.
-    const u32 v120 = shfl_xor(as_int(sum_2), 4);
-    const float v121 = sum_2 + as_float(v120);
-    const u32 v122 = shfl_xor(as_int(v121), 8);
-    const float v123 = v121 + as_float(v122);
-    const u32 v124 = shfl_xor(as_int(v123), 16);
-    const float v125 = v123 + as_float(v124);
-    const u32 v126 = v117 + 4;
-    const u32 v127 = v9 + imin(v126, v10);
-    if (int(v126) < int(group)) {
-      const u32 result = slot * heads + v127;
-      char* v128 = partials + u64(result) * 512 + u64(g * 4) * 4;
-      store4(v128, as_int(out1_0_0), as_int(out1_0_1), as_int(out1_0_2), as_int(out1_0_3));
-      store4<128>(v128, as_int(out1_1_0), as_int(out1_1_1), as_int(out1_1_2), as_int(out1_1_3));
-      store4<256>(v128, as_int(out1_2_0), as_int(out1_2_1), as_int(out1_2_2), as_int(out1_2_3));
-      store4<384>(v128, as_int(out1_3_0), as_int(out1_3_1), as_int(out1_3_2), as_int(out1_3_3));
+    const u32 v183 = shfl_xor(as_int(sum), 4);
+    const float v184 = sum + as_float(v183);
+    const u32 v185 = shfl_xor(as_int(v184), 8);
+    const float v186 = v184 + as_float(v185);
+    const u32 v187 = shfl_xor(as_int(v186), 16);
+    const float v188 = v186 + as_float(v187);
+    const u32 v189 = first_head + t;
+    const u32 v190 = v10 + imin(v189, v11);
+    if (int(v189) < int(group)) {
+      const u32 result = slot * heads + v190;
+      char* v191 = partials + u64(result) * 512 + u64(g) * 16;
+      store4(v191, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+      store4<128>(v191, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      store4<256>(v191, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+      store4<384>(v191, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
       if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum_2), as_int(v125));
+        store2(stats + u64(result) * 8, as_int(maximum), as_int(v188));
+      }
+    }
+
+    // Leave the partial result.
+    const u32 v192 = shfl_xor(as_int(sum_2), 4);
+    const float v193 = sum_2 + as_float(v192);
+    const u32 v194 = shfl_xor(as_int(v193), 8);
+    const float v195 = v193 + as_float(v194);
+    const u32 v196 = shfl_xor(as_int(v195), 16);
+    const float v197 = v195 + as_float(v196);
+    const u32 v198 = v189 + 4;
+    const u32 v199 = v10 + imin(v198, v11);
+    if (int(v198) < int(group)) {
+      const u32 result = slot * heads + v199;
+      char* v200 = partials + u64(result) * 512 + u64(g) * 16;
+      store4(v200, as_int(out1_0_0), as_int(out1_0_1), as_int(out1_0_2), as_int(out1_0_3));
+      store4<128>(v200, as_int(out1_1_0), as_int(out1_1_1), as_int(out1_1_2), as_int(out1_1_3));
+      store4<256>(v200, as_int(out1_2_0), as_int(out1_2_1), as_int(out1_2_2), as_int(out1_2_3));
+      store4<384>(v200, as_int(out1_3_0), as_int(out1_3_1), as_int(out1_3_2), as_int(out1_3_3));
+      if (g == 0) {
+        store2(stats + u64(result) * 8, as_int(maximum_2), as_int(v197));
       }
     }
   }

@@ -35,6 +35,12 @@ KERF_OP float ex2(float x0) {
   return d0;
 }
 
+KERF_OP float rcp(float x0) {
+  float d0;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
+  return d0;
+}
+
 KERF_OP u32 pack_f16(float x0, float x1) {
   u32 d0;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
@@ -164,9 +170,9 @@ static __device__ const __align__(16) u32 codebooks_table[256] = {
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
 // workers.
 //
-// Launch it with blocks of 512 threads and 16384 bytes of dynamic shared memory.
+// Launch it with blocks of 640 threads and 16384 bytes of dynamic shared memory.
 //   warp_heads = 4
-extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq3_tq3_p16_h4(
+extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq3_tq3_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
     char* queries,
     // exact is the layer's exact pages: [page][KV head].
@@ -177,10 +183,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq3_tq3_p16_h4(
     char* cold,
     // cold_page_bytes is the size of one KV head's cold page, padding included.
     u32 cold_page_bytes,
-    // tables is an i32 list of pages. Segments count its tiles from the start.
+    // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold tile, first and end exact tile, tokens in the last
-    // exact tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
+    // with a tile.
     char* segments,
     // shares is i32 [worker][2]: its first and end segment.
     char* shares,
@@ -193,13 +199,15 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq3_tq3_p16_h4(
     // kv_heads is the number of KV heads.
     u32 kv_heads,
     // group is the number of query heads for each KV head.
-    u32 group
+    u32 group,
+    // softcap bounds the scores, in their units of log 2; zero for no bound.
+    float softcap
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 16 + warp;
+  const u32 v1 = blockIdx.x * 20 + warp;
   const u32 v2 = v1 / head_warps;
   const u32 worker = v2 / kv_heads;
   const u32 kv_head = v2 % kv_heads;
@@ -214,10 +222,12 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq3_tq3_p16_h4(
   u32 v6, v7;
   load2(v6, v7, v5 + u64(thread >> 3) * 8);
   u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 512) >> 3) * 8);
+  load2(v8, v9, v5 + u64(imin(thread + 640, 1023) >> 3) * 8);
   const u32 v10 = thread * 16;
   store_shared4(v10, v6, v7, v6, v7);
-  store_shared4<8192>(v10, v8, v9, v8, v9);
+  if (int(thread) < 384) {
+    store_shared4<10240>(v10, v8, v9, v8, v9);
+  }
   barrier();
   char* exact_first = exact + u64(kv_head) * exact_page_bytes;
   const u32 exact_stride = exact_page_bytes * kv_heads;
@@ -228,49 +238,51 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq3_tq3_p16_h4(
     char* v11 = segments + u64(segment) * 32;
     u32 row, slot, cold_first_2, cold_end;
     load4(row, slot, cold_first_2, cold_end, v11);
-    u32 exact_first_2, exact_end, last_tokens, v12;
-    load4<16>(exact_first_2, exact_end, last_tokens, v12, v11);
+    u32 exact_first_2, exact_end, v12, v13;
+    load4<16>(exact_first_2, exact_end, v12, v13, v11);
 
     // Column g of the query is head g/2, channel pairs of parity g%2.
     const u32 g = lane >> 2;
-    const u32 v13 = g >> 1;
-    const u32 v14 = kv_head * group;
-    const u32 v15 = group - 1;
-    const u64 v16 = u64(row * heads + (v14 + imin(first_head + v13, v15))) * 256;
+    const u32 v14 = g >> 1;
+    const u32 v15 = kv_head * group;
+    const u32 v16 = group - 1;
     const u32 t = lane & 3;
-    const u32 v17 = g & 1;
-    char* query = queries + v16 + u64(t * 8 + v17 * 2) * 2;
+    const u64 v17 = u64(row * heads + (v15 + imin(first_head + v14, v16))) * 256;
+    const u32 v18 = g & 1;
+    char* query = queries + v17 + u64(t * 4 + v18 * 2) * 2;
     const u32 q0 = load1(query);
-    const u32 q1 = load1<8>(query);
+    const u32 q1 = load1<32>(query);
     const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<72>(query);
+    const u32 q3 = load1<96>(query);
     const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<136>(query);
+    const u32 q5 = load1<160>(query);
     const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<200>(query);
+    const u32 q7 = load1<224>(query);
     float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
         out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
     if (int(cold_first_2) < int(cold_end)) {
       // The cold tiles.
-      const u32 v18 = load1(tables + u64(cold_first_2) * 4);
-      char* start = cold_first + u64(v18) * cold_stride;
-      const u64 v19 = u64(lane) * 16;
-      char* v20 = start + v19;
+      const u32 v19 = cold_first_2 >> 4;
+      const u32 last = (cold_end - 1) >> 4;
+      const u32 v20 = load1(tables + u64(v19) * 4);
+      char* page = cold_first + u64(v20) * cold_stride;
+      const u64 v21 = u64(lane) * 16;
+      char* v22 = page + v21;
       u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v20);
-      const u64 v21 = u64(lane) * 8;
-      char* v22 = start + v21;
+      stream4(keys0, keys1, keys2, keys3, v22);
+      const u64 v23 = u64(lane) * 8;
+      char* v24 = page + v23;
       u32 keys4, keys5;
-      stream2<512>(keys4, keys5, v22);
-      const u64 v23 = u64(g) * 4;
-      char* v24 = start + v23;
-      u32 keys6 = stream1<1536>(v24);
+      stream2<512>(keys4, keys5, v24);
+      const u64 v25 = u64(g) * 4;
+      char* v26 = page + v25;
+      u32 keys6 = stream1<1536>(v26);
       u32 values0, values1, values2, values3;
-      stream4<768>(values0, values1, values2, values3, v20);
+      stream4<768>(values0, values1, values2, values3, v22);
       u32 values4, values5;
-      stream2<1280>(values4, values5, v22);
-      u32 values6 = stream1<1568>(v24);
-      const u32 last = cold_end - 1;
+      stream2<1280>(values4, values5, v24);
+      u32 values6 = stream1<1568>(v26);
+      const u32 v27 = last + 1;
       out0_0_0 = 0.0f;
       out0_0_1 = 0.0f;
       out0_0_2 = 0.0f;
@@ -290,72 +302,86 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq3_tq3_p16_h4(
       maximum = -3.4028235e+38f;
       sum = 0.0f;
       #pragma unroll 1
-      for (u32 tile = cold_first_2; int(tile) < int(cold_end); ++tile) {
+      for (u32 tile = v19; int(tile) < int(v27); ++tile) {
         const bool more = int(tile) < int(last);
-        const u32 v25 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* next = cold_first + u64(v25) * cold_stride;
+        const u32 v28 = load1(tables + u64(imin(tile + 1, last)) * 4);
+        char* page_2 = cold_first + u64(v28) * cold_stride;
 
         // Scores: keys times queries.
-        const u32 v26 = load_shared1(((keys0 << 8) & 0x3f00) | column);
-        const u32 v27 = load_shared1(((keys0 << 2) & 0x3f00) | column);
-        const u32 v28 = load_shared1(((keys0 >> 4) & 0x3f00) | column);
-        const u32 v29 = load_shared1(((keys0 >> 10) & 0x3f00) | column);
-        float v30, v31, v32, v33;
-        mma_f16(v30, v31, v32, v33, v26, v27, v28, v29, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v34 = load_shared1(((keys0 >> 16) & 0x3f00) | column);
-        const u32 v35 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x3f00) | column);
-        const u32 v36 = load_shared1(((keys1 << 4) & 0x3f00) | column);
-        const u32 v37 = load_shared1(((keys1 >> 2) & 0x3f00) | column);
-        mma_f16(v30, v31, v32, v33, v34, v35, v36, v37, q2, q3, v30, v31, v32, v33);
-        const u32 v38 = load_shared1(((keys1 >> 8) & 0x3f00) | column);
-        const u32 v39 = load_shared1(((keys1 >> 14) & 0x3f00) | column);
-        const u32 v40 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x3f00) | column);
-        const u32 v41 = load_shared1(((keys2 << 6) & 0x3f00) | column);
-        mma_f16(v30, v31, v32, v33, v38, v39, v40, v41, q4, q5, v30, v31, v32, v33);
-        const u32 v42 = load_shared1((keys2 & 0x3f00) | column);
-        const u32 v43 = load_shared1(((keys2 >> 6) & 0x3f00) | column);
-        const u32 v44 = load_shared1(((keys2 >> 12) & 0x3f00) | column);
-        const u32 v45 = load_shared1(((keys2 >> 18) & 0x3f00) | column);
-        mma_f16(v30, v31, v32, v33, v42, v43, v44, v45, q6, q7, v30, v31, v32, v33);
-        const u32 v46 = load_shared1(((keys3 << 8) & 0x3f00) | column);
-        const u32 v47 = load_shared1(((keys3 << 2) & 0x3f00) | column);
-        const u32 v48 = load_shared1(((keys3 >> 4) & 0x3f00) | column);
-        const u32 v49 = load_shared1(((keys3 >> 10) & 0x3f00) | column);
-        float v50, v51, v52, v53;
-        mma_f16(v50, v51, v52, v53, v46, v47, v48, v49, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v54 = load_shared1(((keys3 >> 16) & 0x3f00) | column);
-        const u32 v55 = load_shared1((funnel_shr(keys3, keys4, 22) & 0x3f00) | column);
-        const u32 v56 = load_shared1(((keys4 << 4) & 0x3f00) | column);
-        const u32 v57 = load_shared1(((keys4 >> 2) & 0x3f00) | column);
-        mma_f16(v50, v51, v52, v53, v54, v55, v56, v57, q2, q3, v50, v51, v52, v53);
-        const u32 v58 = load_shared1(((keys4 >> 8) & 0x3f00) | column);
-        const u32 v59 = load_shared1(((keys4 >> 14) & 0x3f00) | column);
-        const u32 v60 = load_shared1((funnel_shr(keys4, keys5, 20) & 0x3f00) | column);
-        const u32 v61 = load_shared1(((keys5 << 6) & 0x3f00) | column);
-        mma_f16(v50, v51, v52, v53, v58, v59, v60, v61, q4, q5, v50, v51, v52, v53);
-        const u32 v62 = load_shared1((keys5 & 0x3f00) | column);
-        const u32 v63 = load_shared1(((keys5 >> 6) & 0x3f00) | column);
-        const u32 v64 = load_shared1(((keys5 >> 12) & 0x3f00) | column);
-        const u32 v65 = load_shared1(((keys5 >> 18) & 0x3f00) | column);
-        mma_f16(v50, v51, v52, v53, v62, v63, v64, v65, q6, q7, v50, v51, v52, v53);
-        const float score = __fmul_rn(v30 + v33, as_float(keys6 << 16));
-        const float score_2 = __fmul_rn(v50 + v53, as_float(keys6 & 0xffff0000));
+        const u32 v29 = load_shared1(((keys0 << 8) & 0x3f00) | column);
+        const u32 v30 = load_shared1(((keys0 << 2) & 0x3f00) | column);
+        const u32 v31 = load_shared1(((keys0 >> 4) & 0x3f00) | column);
+        const u32 v32 = load_shared1(((keys0 >> 10) & 0x3f00) | column);
+        float v33, v34, v35, v36;
+        mma_f16(v33, v34, v35, v36, v29, v30, v31, v32, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        const u32 v37 = load_shared1(((keys0 >> 16) & 0x3f00) | column);
+        const u32 v38 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x3f00) | column);
+        const u32 v39 = load_shared1(((keys1 << 4) & 0x3f00) | column);
+        const u32 v40 = load_shared1(((keys1 >> 2) & 0x3f00) | column);
+        mma_f16(v33, v34, v35, v36, v37, v38, v39, v40, q2, q3, v33, v34, v35, v36);
+        const u32 v41 = load_shared1(((keys1 >> 8) & 0x3f00) | column);
+        const u32 v42 = load_shared1(((keys1 >> 14) & 0x3f00) | column);
+        const u32 v43 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x3f00) | column);
+        const u32 v44 = load_shared1(((keys2 << 6) & 0x3f00) | column);
+        mma_f16(v33, v34, v35, v36, v41, v42, v43, v44, q4, q5, v33, v34, v35, v36);
+        const u32 v45 = load_shared1((keys2 & 0x3f00) | column);
+        const u32 v46 = load_shared1(((keys2 >> 6) & 0x3f00) | column);
+        const u32 v47 = load_shared1(((keys2 >> 12) & 0x3f00) | column);
+        const u32 v48 = load_shared1(((keys2 >> 18) & 0x3f00) | column);
+        mma_f16(v33, v34, v35, v36, v45, v46, v47, v48, q6, q7, v33, v34, v35, v36);
+        const u32 v49 = load_shared1(((keys3 << 8) & 0x3f00) | column);
+        const u32 v50 = load_shared1(((keys3 << 2) & 0x3f00) | column);
+        const u32 v51 = load_shared1(((keys3 >> 4) & 0x3f00) | column);
+        const u32 v52 = load_shared1(((keys3 >> 10) & 0x3f00) | column);
+        float v53, v54, v55, v56;
+        mma_f16(v53, v54, v55, v56, v49, v50, v51, v52, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        const u32 v57 = load_shared1(((keys3 >> 16) & 0x3f00) | column);
+        const u32 v58 = load_shared1((funnel_shr(keys3, keys4, 22) & 0x3f00) | column);
+        const u32 v59 = load_shared1(((keys4 << 4) & 0x3f00) | column);
+        const u32 v60 = load_shared1(((keys4 >> 2) & 0x3f00) | column);
+        mma_f16(v53, v54, v55, v56, v57, v58, v59, v60, q2, q3, v53, v54, v55, v56);
+        const u32 v61 = load_shared1(((keys4 >> 8) & 0x3f00) | column);
+        const u32 v62 = load_shared1(((keys4 >> 14) & 0x3f00) | column);
+        const u32 v63 = load_shared1((funnel_shr(keys4, keys5, 20) & 0x3f00) | column);
+        const u32 v64 = load_shared1(((keys5 << 6) & 0x3f00) | column);
+        mma_f16(v53, v54, v55, v56, v61, v62, v63, v64, q4, q5, v53, v54, v55, v56);
+        const u32 v65 = load_shared1((keys5 & 0x3f00) | column);
+        const u32 v66 = load_shared1(((keys5 >> 6) & 0x3f00) | column);
+        const u32 v67 = load_shared1(((keys5 >> 12) & 0x3f00) | column);
+        const u32 v68 = load_shared1(((keys5 >> 18) & 0x3f00) | column);
+        mma_f16(v53, v54, v55, v56, v65, v66, v67, v68, q6, q7, v53, v54, v55, v56);
+        const float score = __fmul_rn(v33 + v36, as_float(keys6 << 16));
+        const float score_2 = __fmul_rn(v53 + v56, as_float(keys6 & 0xffff0000));
         if (more) {
-          stream4(keys0, keys1, keys2, keys3, next + v19);
-          stream2<512>(keys4, keys5, next + v21);
-          keys6 = stream1<1536>(next + v23);
+          stream4(keys0, keys1, keys2, keys3, page_2 + v21);
+          stream2<512>(keys4, keys5, page_2 + v23);
+          keys6 = stream1<1536>(page_2 + v25);
         }
+        const u32 v69 = cold_first_2 - tile * 16;
+        float score0, score1;
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v70 = rcp(softcap) * 2.88539f;
+          const float v71 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v70) + 1.0f), v71, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v70) + 1.0f), v71, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
+        }
+        const float seen = int(v69) <= int(g) ? score0 : -INFINITY;
+        const float seen_2 = int(v69) <= int(g + 8) ? score1 : -INFINITY;
 
         // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(score, score_2);
-        const bool v66 = any_lane(6.0f < highest - maximum);
-        if (v66) {
-          const u32 v67 = shfl_xor(as_int(highest), 4);
-          const float v68 = fmaxf(highest, as_float(v67));
-          const u32 v69 = shfl_xor(as_int(v68), 8);
-          const float v70 = fmaxf(v68, as_float(v69));
-          const u32 v71 = shfl_xor(as_int(v70), 16);
-          const float raised = fmaxf(fmaxf(v70, as_float(v71)), maximum);
+        const float highest = fmaxf(seen, seen_2);
+        const bool v72 = any_lane(6.0f < highest - maximum);
+        if (v72) {
+          const u32 v73 = shfl_xor(as_int(highest), 4);
+          const float v74 = fmaxf(highest, as_float(v73));
+          const u32 v75 = shfl_xor(as_int(v74), 8);
+          const float v76 = fmaxf(v74, as_float(v75));
+          const u32 v77 = shfl_xor(as_int(v76), 16);
+          const float raised = fmaxf(fmaxf(v76, as_float(v77)), maximum);
           const float factor = ex2(maximum - raised);
           out0_0_0 *= factor;
           out0_0_1 *= factor;
@@ -378,73 +404,73 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq3_tq3_p16_h4(
         }
 
         // Outputs: values times weights.
-        const float weight = ex2(score - maximum);
-        const float weight_2 = ex2(score_2 - maximum);
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
         sum = sum + weight + weight_2;
-        const float v72 = weight_2 * as_float(values6 & 0xffff0000);
-        const u32 v73 = pack_bf16(weight * as_float(values6 << 16), v72);
-        const bool v74 = v17 == 0;
-        const u32 v75 = t * 2;
-        const u32 v76 = shfl(v73, v75 * 4 + v13);
-        const u32 v77 = v74 ? 17424u : 4164;
-        const u32 v78 = prmt(v76, 0, v77);
-        const u32 v79 = v74 ? 17458u : 12868;
-        const u32 v80 = prmt(v76, 0, v79);
-        const u32 v81 = shfl(v73, (v75 + 1) * 4 + v13);
-        const u32 v82 = prmt(v81, 0, v77);
-        const u32 v83 = prmt(v81, 0, v79);
-        const u32 v84 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
-        const u32 v85 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
-        const u32 v86 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
-        const u32 v87 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v84, v85, v86, v87, v78, v82, out0_0_0, out0_0_1, out0_0_2,
+        const float v78 = weight_2 * as_float(values6 & 0xffff0000);
+        const u32 v79 = pack_bf16(weight * as_float(values6 << 16), v78);
+        const bool v80 = v18 == 0;
+        const u32 v81 = t * 2;
+        const u32 v82 = shfl(v79, v81 * 4 + v14);
+        const u32 v83 = v80 ? 17424u : 4164;
+        const u32 v84 = prmt(v82, 0, v83);
+        const u32 v85 = v80 ? 17458u : 12868;
+        const u32 v86 = prmt(v82, 0, v85);
+        const u32 v87 = shfl(v79, (v81 + 1) * 4 + v14);
+        const u32 v88 = prmt(v87, 0, v83);
+        const u32 v89 = prmt(v87, 0, v85);
+        const u32 v90 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
+        const u32 v91 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
+        const u32 v92 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
+        const u32 v93 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v90, v91, v92, v93, v84, v88, out0_0_0, out0_0_1, out0_0_2,
             out0_0_3);
-        const u32 v88 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
-        const u32 v89 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
-        const u32 v90 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
-        const u32 v91 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v88, v89, v90, v91, v78, v82, out0_1_0, out0_1_1, out0_1_2,
+        const u32 v94 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
+        const u32 v95 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
+        const u32 v96 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
+        const u32 v97 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v94, v95, v96, v97, v84, v88, out0_1_0, out0_1_1, out0_1_2,
             out0_1_3);
-        const u32 v92 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
-        const u32 v93 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
-        const u32 v94 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
-        const u32 v95 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v92, v93, v94, v95, v78, v82, out0_2_0, out0_2_1, out0_2_2,
+        const u32 v98 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
+        const u32 v99 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
+        const u32 v100 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
+        const u32 v101 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
+        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v98, v99, v100, v101, v84, v88, out0_2_0, out0_2_1, out0_2_2,
             out0_2_3);
-        const u32 v96 = load_shared1<128>((values2 & 0x3f00) | column);
-        const u32 v97 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
-        const u32 v98 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
-        const u32 v99 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v96, v97, v98, v99, v78, v82, out0_3_0, out0_3_1, out0_3_2,
-            out0_3_3);
-        const u32 v100 = load_shared1<128>(((values3 << 8) & 0x3f00) | column);
-        const u32 v101 = load_shared1<128>(((values3 << 2) & 0x3f00) | column);
-        const u32 v102 = load_shared1<128>(((values3 >> 4) & 0x3f00) | column);
-        const u32 v103 = load_shared1<128>(((values3 >> 10) & 0x3f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v100, v101, v102, v103, v80, v83, out0_0_0, out0_0_1,
+        const u32 v102 = load_shared1<128>((values2 & 0x3f00) | column);
+        const u32 v103 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
+        const u32 v104 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
+        const u32 v105 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
+        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v102, v103, v104, v105, v84, v88, out0_3_0, out0_3_1,
+            out0_3_2, out0_3_3);
+        const u32 v106 = load_shared1<128>(((values3 << 8) & 0x3f00) | column);
+        const u32 v107 = load_shared1<128>(((values3 << 2) & 0x3f00) | column);
+        const u32 v108 = load_shared1<128>(((values3 >> 4) & 0x3f00) | column);
+        const u32 v109 = load_shared1<128>(((values3 >> 10) & 0x3f00) | column);
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v106, v107, v108, v109, v86, v89, out0_0_0, out0_0_1,
             out0_0_2, out0_0_3);
-        const u32 v104 = load_shared1<128>(((values3 >> 16) & 0x3f00) | column);
-        const u32 v105 = load_shared1<128>((funnel_shr(values3, values4, 22) & 0x3f00) | column);
-        const u32 v106 = load_shared1<128>(((values4 << 4) & 0x3f00) | column);
-        const u32 v107 = load_shared1<128>(((values4 >> 2) & 0x3f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v104, v105, v106, v107, v80, v83, out0_1_0, out0_1_1,
+        const u32 v110 = load_shared1<128>(((values3 >> 16) & 0x3f00) | column);
+        const u32 v111 = load_shared1<128>((funnel_shr(values3, values4, 22) & 0x3f00) | column);
+        const u32 v112 = load_shared1<128>(((values4 << 4) & 0x3f00) | column);
+        const u32 v113 = load_shared1<128>(((values4 >> 2) & 0x3f00) | column);
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v110, v111, v112, v113, v86, v89, out0_1_0, out0_1_1,
             out0_1_2, out0_1_3);
-        const u32 v108 = load_shared1<128>(((values4 >> 8) & 0x3f00) | column);
-        const u32 v109 = load_shared1<128>(((values4 >> 14) & 0x3f00) | column);
-        const u32 v110 = load_shared1<128>((funnel_shr(values4, values5, 20) & 0x3f00) | column);
-        const u32 v111 = load_shared1<128>(((values5 << 6) & 0x3f00) | column);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v108, v109, v110, v111, v80, v83, out0_2_0, out0_2_1,
+        const u32 v114 = load_shared1<128>(((values4 >> 8) & 0x3f00) | column);
+        const u32 v115 = load_shared1<128>(((values4 >> 14) & 0x3f00) | column);
+        const u32 v116 = load_shared1<128>((funnel_shr(values4, values5, 20) & 0x3f00) | column);
+        const u32 v117 = load_shared1<128>(((values5 << 6) & 0x3f00) | column);
+        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v114, v115, v116, v117, v86, v89, out0_2_0, out0_2_1,
             out0_2_2, out0_2_3);
-        const u32 v112 = load_shared1<128>((values5 & 0x3f00) | column);
-        const u32 v113 = load_shared1<128>(((values5 >> 6) & 0x3f00) | column);
-        const u32 v114 = load_shared1<128>(((values5 >> 12) & 0x3f00) | column);
-        const u32 v115 = load_shared1<128>(((values5 >> 18) & 0x3f00) | column);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v112, v113, v114, v115, v80, v83, out0_3_0, out0_3_1,
+        const u32 v118 = load_shared1<128>((values5 & 0x3f00) | column);
+        const u32 v119 = load_shared1<128>(((values5 >> 6) & 0x3f00) | column);
+        const u32 v120 = load_shared1<128>(((values5 >> 12) & 0x3f00) | column);
+        const u32 v121 = load_shared1<128>(((values5 >> 18) & 0x3f00) | column);
+        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v118, v119, v120, v121, v86, v89, out0_3_0, out0_3_1,
             out0_3_2, out0_3_3);
         if (more) {
-          stream4<768>(values0, values1, values2, values3, next + v19);
-          stream2<1280>(values4, values5, next + v21);
-          values6 = stream1<1568>(next + v23);
+          stream4<768>(values0, values1, values2, values3, page_2 + v21);
+          stream2<1280>(values4, values5, page_2 + v23);
+          values6 = stream1<1568>(page_2 + v25);
         }
       }
     } else {
@@ -469,93 +495,71 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq3_tq3_p16_h4(
     }
     if (int(exact_first_2) < int(exact_end)) {
       // The exact tiles.
-      const u32 v116 = load1(tables + u64(exact_first_2) * 4);
-      char* start = exact_first + u64(v116) * exact_stride;
-      const u64 v117 = u64(lane) * 16;
-      char* v118 = start + v117;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v118);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v118);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v118);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v118);
-      u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v118);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v118);
-      u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v118);
-      u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v118);
-      u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v118);
-      u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v118);
-      u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v118);
-      u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v118);
-      u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v118);
-      u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v118);
-      u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v118);
-      u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v118);
-      const u32 last = exact_end - 1;
+      const u32 last = (exact_end - 1) >> 4;
+      const u32 v122 = last + 1;
       #pragma unroll 1
-      for (u32 tile = exact_first_2; int(tile) < int(exact_end); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v119 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* next = exact_first + u64(v119) * exact_stride;
+      for (u32 tile = exact_first_2 >> 4; int(tile) < int(v122); ++tile) {
+        const u32 v123 = load1(tables + u64(tile) * 4);
+        char* page = exact_first + u64(v123) * exact_stride;
 
         // Scores: keys times queries.
-        float v120, v121, v122, v123;
-        mma_f16(v120, v121, v122, v123, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v120, v121, v122, v123, keys4, keys5, keys6, keys7, q2, q3, v120, v121, v122, v123);
-        mma_f16(v120, v121, v122, v123, keys8, keys9, keys10, keys11, q4, q5, v120, v121, v122, v123);
-        mma_f16(v120, v121, v122, v123, keys12, keys13, keys14, keys15, q6, q7, v120, v121, v122, v123);
-        float v124, v125, v126, v127;
-        mma_f16(v124, v125, v126, v127, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v124, v125, v126, v127, keys20, keys21, keys22, keys23, q2, q3, v124, v125, v126, v127);
-        mma_f16(v124, v125, v126, v127, keys24, keys25, keys26, keys27, q4, q5, v124, v125, v126, v127);
-        mma_f16(v124, v125, v126, v127, keys28, keys29, keys30, keys31, q6, q7, v124, v125, v126, v127);
-        const float score = v120 + v123;
-        const float score_2 = v124 + v127;
-        if (more) {
-          char* v128 = next + v117;
-          stream4(keys0, keys1, keys2, keys3, v128);
-          stream4<512>(keys4, keys5, keys6, keys7, v128);
-          stream4<1024>(keys8, keys9, keys10, keys11, v128);
-          stream4<1536>(keys12, keys13, keys14, keys15, v128);
-          stream4<2048>(keys16, keys17, keys18, keys19, v128);
-          stream4<2560>(keys20, keys21, keys22, keys23, v128);
-          stream4<3072>(keys24, keys25, keys26, keys27, v128);
-          stream4<3584>(keys28, keys29, keys30, keys31, v128);
+        char* v124 = page + u64(lane) * 16;
+        u32 key_bits0, key_bits1, key_bits2, key_bits3;
+        stream4(key_bits0, key_bits1, key_bits2, key_bits3, v124);
+        u32 key_bits4, key_bits5, key_bits6, key_bits7;
+        stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v124);
+        u32 key_bits8, key_bits9, key_bits10, key_bits11;
+        stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v124);
+        u32 key_bits12, key_bits13, key_bits14, key_bits15;
+        stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v124);
+        u32 key_bits16, key_bits17, key_bits18, key_bits19;
+        stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v124);
+        u32 key_bits20, key_bits21, key_bits22, key_bits23;
+        stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v124);
+        u32 key_bits24, key_bits25, key_bits26, key_bits27;
+        stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v124);
+        u32 key_bits28, key_bits29, key_bits30, key_bits31;
+        stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v124);
+        float v125, v126, v127, v128;
+        mma_f16(v125, v126, v127, v128, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v125, v126, v127, v128, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v125, v126, v127, v128);
+        mma_f16(v125, v126, v127, v128, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v125, v126, v127, v128);
+        mma_f16(v125, v126, v127, v128, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v125, v126, v127, v128);
+        float v129, v130, v131, v132;
+        mma_f16(v129, v130, v131, v132, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v129, v130, v131, v132, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v129, v130, v131, v132);
+        mma_f16(v129, v130, v131, v132, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v129, v130, v131, v132);
+        mma_f16(v129, v130, v131, v132, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v129, v130, v131, v132);
+        const float score = v125 + v128;
+        const float score_2 = v129 + v132;
+        const u32 v133 = tile * 16;
+        const u32 v134 = exact_first_2 - v133;
+        const u32 v135 = exact_end - v133;
+        float score0, score1;
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v136 = rcp(softcap) * 2.88539f;
+          const float v137 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v136) + 1.0f), v137, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v136) + 1.0f), v137, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
         }
-        const u32 tokens = more ? 16 : last_tokens;
-        const float v129 = int(g) < int(tokens) ? score : -INFINITY;
-        const float v130 = int(g + 8) < int(tokens) ? score_2 : -INFINITY;
-        const u32 v131 = t * 2;
-        const bool v132 = int(v131) < int(tokens);
-        const u32 v133 = v131 + 1;
-        const bool v134 = int(v133) < int(tokens);
-        const bool v135 = int(v131 + 8) < int(tokens);
-        const bool v136 = int(v131 + 9) < int(tokens);
+        const float seen = int(v134) <= int(g) && int(g) < int(v135) ? score0 : -INFINITY;
+        const u32 v138 = g + 8;
+        const float seen_2 = int(v134) <= int(v138) && int(v138) < int(v135) ? score1 : -INFINITY;
 
         // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(v129, v130);
-        const bool v137 = any_lane(6.0f < highest - maximum);
-        if (v137) {
-          const u32 v138 = shfl_xor(as_int(highest), 4);
-          const float v139 = fmaxf(highest, as_float(v138));
-          const u32 v140 = shfl_xor(as_int(v139), 8);
-          const float v141 = fmaxf(v139, as_float(v140));
-          const u32 v142 = shfl_xor(as_int(v141), 16);
-          const float raised = fmaxf(fmaxf(v141, as_float(v142)), maximum);
+        const float highest = fmaxf(seen, seen_2);
+        const bool v139 = any_lane(6.0f < highest - maximum);
+        if (v139) {
+          const u32 v140 = shfl_xor(as_int(highest), 4);
+          const float v141 = fmaxf(highest, as_float(v140));
+          const u32 v142 = shfl_xor(as_int(v141), 8);
+          const float v143 = fmaxf(v141, as_float(v142));
+          const u32 v144 = shfl_xor(as_int(v143), 16);
+          const float raised = fmaxf(fmaxf(v143, as_float(v144)), maximum);
           const float factor = ex2(maximum - raised);
           out0_0_0 *= factor;
           out0_0_1 *= factor;
@@ -576,69 +580,80 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq3_tq3_p16_h4(
           sum = __fmul_rn(sum, factor);
           maximum = raised;
         }
+        u32 value_bits0, value_bits1, value_bits2, value_bits3;
+        stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v124);
+        u32 value_bits4, value_bits5, value_bits6, value_bits7;
+        stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v124);
+        u32 value_bits8, value_bits9, value_bits10, value_bits11;
+        stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v124);
+        u32 value_bits12, value_bits13, value_bits14, value_bits15;
+        stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v124);
+        u32 value_bits16, value_bits17, value_bits18, value_bits19;
+        stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v124);
+        u32 value_bits20, value_bits21, value_bits22, value_bits23;
+        stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v124);
+        u32 value_bits24, value_bits25, value_bits26, value_bits27;
+        stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v124);
+        u32 value_bits28, value_bits29, value_bits30, value_bits31;
+        stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v124);
+        const u32 v145 = t * 2;
+        const bool v146 = int(v145) < int(v135);
+        const u32 v147 = v145 + 1;
+        const bool v148 = int(v147) < int(v135);
+        const bool v149 = int(v145 + 8) < int(v135);
+        const bool v150 = int(v145 + 9) < int(v135);
 
         // Outputs: values times weights.
-        const float weight = ex2(v129 - maximum);
-        const float weight_2 = ex2(v130 - maximum);
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
         sum = sum + weight + weight_2;
-        const u32 v143 = pack_f16(weight, weight_2);
-        const bool v144 = v17 == 0;
-        const u32 v145 = shfl(v143, v131 * 4 + v13);
-        const u32 v146 = v144 ? 17424u : 4164;
-        const u32 v147 = prmt(v145, 0, v146);
-        const u32 v148 = v144 ? 17458u : 12868;
-        const u32 v149 = prmt(v145, 0, v148);
-        const u32 v150 = shfl(v143, v133 * 4 + v13);
-        const u32 v151 = prmt(v150, 0, v146);
-        const u32 v152 = prmt(v150, 0, v148);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v132 ? values0 : 0, v132 ? values1 : 0, v134 ? values2 : 0,
-            v134 ? values3 : 0, v147, v151, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v132 ? values4 : 0, v132 ? values5 : 0, v134 ? values6 : 0,
-            v134 ? values7 : 0, v147, v151, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v132 ? values8 : 0, v132 ? values9 : 0, v134 ? values10 : 0,
-            v134 ? values11 : 0, v147, v151, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v132 ? values12 : 0, v132 ? values13 : 0, v134 ? values14 : 0,
-            v134 ? values15 : 0, v147, v151, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v135 ? values16 : 0, v135 ? values17 : 0, v136 ? values18 : 0,
-            v136 ? values19 : 0, v149, v152, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v135 ? values20 : 0, v135 ? values21 : 0, v136 ? values22 : 0,
-            v136 ? values23 : 0, v149, v152, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v135 ? values24 : 0, v135 ? values25 : 0, v136 ? values26 : 0,
-            v136 ? values27 : 0, v149, v152, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v135 ? values28 : 0, v135 ? values29 : 0, v136 ? values30 : 0,
-            v136 ? values31 : 0, v149, v152, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        if (more) {
-          char* v153 = next + v117;
-          stream4<4096>(values0, values1, values2, values3, v153);
-          stream4<4608>(values4, values5, values6, values7, v153);
-          stream4<5120>(values8, values9, values10, values11, v153);
-          stream4<5632>(values12, values13, values14, values15, v153);
-          stream4<6144>(values16, values17, values18, values19, v153);
-          stream4<6656>(values20, values21, values22, values23, v153);
-          stream4<7168>(values24, values25, values26, values27, v153);
-          stream4<7680>(values28, values29, values30, values31, v153);
-        }
+        const u32 v151 = pack_f16(weight, weight_2);
+        const bool v152 = v18 == 0;
+        const u32 v153 = shfl(v151, v145 * 4 + v14);
+        const u32 v154 = v152 ? 17424u : 4164;
+        const u32 v155 = prmt(v153, 0, v154);
+        const u32 v156 = v152 ? 17458u : 12868;
+        const u32 v157 = prmt(v153, 0, v156);
+        const u32 v158 = shfl(v151, v147 * 4 + v14);
+        const u32 v159 = prmt(v158, 0, v154);
+        const u32 v160 = prmt(v158, 0, v156);
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v146 ? value_bits0 : 0, v146 ? value_bits1 : 0,
+            v148 ? value_bits2 : 0, v148 ? value_bits3 : 0, v155, v159, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v146 ? value_bits4 : 0, v146 ? value_bits5 : 0,
+            v148 ? value_bits6 : 0, v148 ? value_bits7 : 0, v155, v159, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v146 ? value_bits8 : 0, v146 ? value_bits9 : 0,
+            v148 ? value_bits10 : 0, v148 ? value_bits11 : 0, v155, v159, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v146 ? value_bits12 : 0, v146 ? value_bits13 : 0,
+            v148 ? value_bits14 : 0, v148 ? value_bits15 : 0, v155, v159, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v149 ? value_bits16 : 0, v149 ? value_bits17 : 0,
+            v150 ? value_bits18 : 0, v150 ? value_bits19 : 0, v157, v160, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v149 ? value_bits20 : 0, v149 ? value_bits21 : 0,
+            v150 ? value_bits22 : 0, v150 ? value_bits23 : 0, v157, v160, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v149 ? value_bits24 : 0, v149 ? value_bits25 : 0,
+            v150 ? value_bits26 : 0, v150 ? value_bits27 : 0, v157, v160, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v149 ? value_bits28 : 0, v149 ? value_bits29 : 0,
+            v150 ? value_bits30 : 0, v150 ? value_bits31 : 0, v157, v160, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
       }
     }
 
     // Leave the partial result.
-    const u32 v154 = shfl_xor(as_int(sum), 4);
-    const float v155 = sum + as_float(v154);
-    const u32 v156 = shfl_xor(as_int(v155), 8);
-    const float v157 = v155 + as_float(v156);
-    const u32 v158 = shfl_xor(as_int(v157), 16);
-    const float v159 = v157 + as_float(v158);
-    const u32 v160 = first_head + t;
-    const u32 v161 = v14 + imin(v160, v15);
-    if (int(v160) < int(group)) {
-      const u32 result = slot * heads + v161;
-      char* v162 = partials + u64(result) * 512 + u64(g * 4) * 4;
-      store4(v162, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v162, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v162, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v162, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+    const u32 v161 = shfl_xor(as_int(sum), 4);
+    const float v162 = sum + as_float(v161);
+    const u32 v163 = shfl_xor(as_int(v162), 8);
+    const float v164 = v162 + as_float(v163);
+    const u32 v165 = shfl_xor(as_int(v164), 16);
+    const float v166 = v164 + as_float(v165);
+    const u32 v167 = first_head + t;
+    const u32 v168 = v15 + imin(v167, v16);
+    if (int(v167) < int(group)) {
+      const u32 result = slot * heads + v168;
+      char* v169 = partials + u64(result) * 512 + u64(g) * 16;
+      store4(v169, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+      store4<128>(v169, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      store4<256>(v169, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+      store4<384>(v169, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
       if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v159));
+        store2(stats + u64(result) * 8, as_int(maximum), as_int(v166));
       }
     }
   }

@@ -29,6 +29,12 @@ KERF_OP float ex2(float x0) {
   return d0;
 }
 
+KERF_OP float rcp(float x0) {
+  float d0;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
+  return d0;
+}
+
 KERF_OP u32 pack_f16(float x0, float x1) {
   u32 d0;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
@@ -251,10 +257,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
     char* cold,
     // cold_page_bytes is the size of one KV head's cold page, padding included.
     u32 cold_page_bytes,
-    // tables is an i32 list of pages. Segments count its tiles from the start.
+    // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold tile, first and end exact tile, tokens in the last
-    // exact tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
+    // with a tile.
     char* segments,
     // shares is i32 [worker][2]: its first and end segment.
     char* shares,
@@ -267,7 +273,9 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
     // kv_heads is the number of KV heads.
     u32 kv_heads,
     // group is the number of query heads for each KV head.
-    u32 group
+    u32 group,
+    // softcap bounds the scores, in their units of log 2; zero for no bound.
+    float softcap
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
@@ -320,47 +328,49 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
     char* v23 = segments + u64(segment) * 32;
     u32 row, slot, cold_first_2, cold_end;
     load4(row, slot, cold_first_2, cold_end, v23);
-    u32 exact_first_2, exact_end, last_tokens, v24;
-    load4<16>(exact_first_2, exact_end, last_tokens, v24, v23);
+    u32 exact_first_2, exact_end, v24, v25;
+    load4<16>(exact_first_2, exact_end, v24, v25, v23);
 
     // Column g of the query is head g/2, channel pairs of parity g%2.
     const u32 g = lane >> 2;
-    const u32 v25 = g >> 1;
-    const u32 v26 = kv_head * group;
-    const u32 v27 = group - 1;
-    const u64 v28 = u64(row * heads + (v26 + imin(first_head + v25, v27))) * 256;
+    const u32 v26 = g >> 1;
+    const u32 v27 = kv_head * group;
+    const u32 v28 = group - 1;
     const u32 t = lane & 3;
-    const u32 v29 = g & 1;
-    char* query = queries + v28 + u64(t * 8 + v29 * 2) * 2;
+    const u64 v29 = u64(row * heads + (v27 + imin(first_head + v26, v28))) * 256;
+    const u32 v30 = g & 1;
+    char* query = queries + v29 + u64(t * 4 + v30 * 2) * 2;
     const u32 q0 = load1(query);
-    const u32 q1 = load1<8>(query);
+    const u32 q1 = load1<32>(query);
     const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<72>(query);
+    const u32 q3 = load1<96>(query);
     const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<136>(query);
+    const u32 q5 = load1<160>(query);
     const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<200>(query);
+    const u32 q7 = load1<224>(query);
     float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
         out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
     if (int(cold_first_2) < int(cold_end)) {
       // The cold tiles.
-      const u32 v30 = load1(tables + u64(cold_first_2) * 4);
-      char* start = cold_first + u64(v30) * cold_stride;
-      const u64 v31 = u64(lane) * 16;
-      char* v32 = start + v31;
+      const u32 v31 = cold_first_2 >> 4;
+      const u32 last = (cold_end - 1) >> 4;
+      const u32 v32 = load1(tables + u64(v31) * 4);
+      char* page = cold_first + u64(v32) * cold_stride;
+      const u64 v33 = u64(lane) * 16;
+      char* v34 = page + v33;
       u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v32);
+      stream4(keys0, keys1, keys2, keys3, v34);
       u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v32);
-      const u64 v33 = u64(g) * 4;
-      char* v34 = start + v33;
-      u32 keys8 = stream1<2048>(v34);
+      stream4<512>(keys4, keys5, keys6, keys7, v34);
+      const u64 v35 = u64(g) * 4;
+      char* v36 = page + v35;
+      u32 keys8 = stream1<2048>(v36);
       u32 values0, values1, values2, values3;
-      stream4<1024>(values0, values1, values2, values3, v32);
+      stream4<1024>(values0, values1, values2, values3, v34);
       u32 values4, values5, values6, values7;
-      stream4<1536>(values4, values5, values6, values7, v32);
-      u32 values8 = stream1<2080>(v34);
-      const u32 last = cold_end - 1;
+      stream4<1536>(values4, values5, values6, values7, v34);
+      u32 values8 = stream1<2080>(v36);
+      const u32 v37 = last + 1;
       out0_0_0 = 0.0f;
       out0_0_1 = 0.0f;
       out0_0_2 = 0.0f;
@@ -380,73 +390,87 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
       maximum = -3.4028235e+38f;
       sum = 0.0f;
       #pragma unroll 1
-      for (u32 tile = cold_first_2; int(tile) < int(cold_end); ++tile) {
+      for (u32 tile = v31; int(tile) < int(v37); ++tile) {
         const bool more = int(tile) < int(last);
-        const u32 v35 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* next = cold_first + u64(v35) * cold_stride;
+        const u32 v38 = load1(tables + u64(imin(tile + 1, last)) * 4);
+        char* page_2 = cold_first + u64(v38) * cold_stride;
 
         // Scores: keys times queries.
-        const u32 v36 = load_shared1(prmt(keys0, column, 0x5504));
-        const u32 v37 = load_shared1(prmt(keys0, column, 0x5514));
-        const u32 v38 = load_shared1(prmt(keys0, column, 0x5524));
-        const u32 v39 = load_shared1(prmt(keys0, column, 0x5534));
-        float v40, v41, v42, v43;
-        mma_f16(v40, v41, v42, v43, v36, v37, v38, v39, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v44 = load_shared1(prmt(keys1, column, 0x5504));
-        const u32 v45 = load_shared1(prmt(keys1, column, 0x5514));
-        const u32 v46 = load_shared1(prmt(keys1, column, 0x5524));
-        const u32 v47 = load_shared1(prmt(keys1, column, 0x5534));
-        mma_f16(v40, v41, v42, v43, v44, v45, v46, v47, q2, q3, v40, v41, v42, v43);
-        const u32 v48 = load_shared1(prmt(keys2, column, 0x5504));
-        const u32 v49 = load_shared1(prmt(keys2, column, 0x5514));
-        const u32 v50 = load_shared1(prmt(keys2, column, 0x5524));
-        const u32 v51 = load_shared1(prmt(keys2, column, 0x5534));
-        mma_f16(v40, v41, v42, v43, v48, v49, v50, v51, q4, q5, v40, v41, v42, v43);
-        const u32 v52 = load_shared1(prmt(keys3, column, 0x5504));
-        const u32 v53 = load_shared1(prmt(keys3, column, 0x5514));
-        const u32 v54 = load_shared1(prmt(keys3, column, 0x5524));
-        const u32 v55 = load_shared1(prmt(keys3, column, 0x5534));
-        mma_f16(v40, v41, v42, v43, v52, v53, v54, v55, q6, q7, v40, v41, v42, v43);
-        const u32 v56 = load_shared1(prmt(keys4, column, 0x5504));
-        const u32 v57 = load_shared1(prmt(keys4, column, 0x5514));
-        const u32 v58 = load_shared1(prmt(keys4, column, 0x5524));
-        const u32 v59 = load_shared1(prmt(keys4, column, 0x5534));
-        float v60, v61, v62, v63;
-        mma_f16(v60, v61, v62, v63, v56, v57, v58, v59, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v64 = load_shared1(prmt(keys5, column, 0x5504));
-        const u32 v65 = load_shared1(prmt(keys5, column, 0x5514));
-        const u32 v66 = load_shared1(prmt(keys5, column, 0x5524));
-        const u32 v67 = load_shared1(prmt(keys5, column, 0x5534));
-        mma_f16(v60, v61, v62, v63, v64, v65, v66, v67, q2, q3, v60, v61, v62, v63);
-        const u32 v68 = load_shared1(prmt(keys6, column, 0x5504));
-        const u32 v69 = load_shared1(prmt(keys6, column, 0x5514));
-        const u32 v70 = load_shared1(prmt(keys6, column, 0x5524));
-        const u32 v71 = load_shared1(prmt(keys6, column, 0x5534));
-        mma_f16(v60, v61, v62, v63, v68, v69, v70, v71, q4, q5, v60, v61, v62, v63);
-        const u32 v72 = load_shared1(prmt(keys7, column, 0x5504));
-        const u32 v73 = load_shared1(prmt(keys7, column, 0x5514));
-        const u32 v74 = load_shared1(prmt(keys7, column, 0x5524));
-        const u32 v75 = load_shared1(prmt(keys7, column, 0x5534));
-        mma_f16(v60, v61, v62, v63, v72, v73, v74, v75, q6, q7, v60, v61, v62, v63);
-        const float score = __fmul_rn(v40 + v43, as_float(keys8 << 16));
-        const float score_2 = __fmul_rn(v60 + v63, as_float(keys8 & 0xffff0000));
+        const u32 v39 = load_shared1(prmt(keys0, column, 0x5504));
+        const u32 v40 = load_shared1(prmt(keys0, column, 0x5514));
+        const u32 v41 = load_shared1(prmt(keys0, column, 0x5524));
+        const u32 v42 = load_shared1(prmt(keys0, column, 0x5534));
+        float v43, v44, v45, v46;
+        mma_f16(v43, v44, v45, v46, v39, v40, v41, v42, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        const u32 v47 = load_shared1(prmt(keys1, column, 0x5504));
+        const u32 v48 = load_shared1(prmt(keys1, column, 0x5514));
+        const u32 v49 = load_shared1(prmt(keys1, column, 0x5524));
+        const u32 v50 = load_shared1(prmt(keys1, column, 0x5534));
+        mma_f16(v43, v44, v45, v46, v47, v48, v49, v50, q2, q3, v43, v44, v45, v46);
+        const u32 v51 = load_shared1(prmt(keys2, column, 0x5504));
+        const u32 v52 = load_shared1(prmt(keys2, column, 0x5514));
+        const u32 v53 = load_shared1(prmt(keys2, column, 0x5524));
+        const u32 v54 = load_shared1(prmt(keys2, column, 0x5534));
+        mma_f16(v43, v44, v45, v46, v51, v52, v53, v54, q4, q5, v43, v44, v45, v46);
+        const u32 v55 = load_shared1(prmt(keys3, column, 0x5504));
+        const u32 v56 = load_shared1(prmt(keys3, column, 0x5514));
+        const u32 v57 = load_shared1(prmt(keys3, column, 0x5524));
+        const u32 v58 = load_shared1(prmt(keys3, column, 0x5534));
+        mma_f16(v43, v44, v45, v46, v55, v56, v57, v58, q6, q7, v43, v44, v45, v46);
+        const u32 v59 = load_shared1(prmt(keys4, column, 0x5504));
+        const u32 v60 = load_shared1(prmt(keys4, column, 0x5514));
+        const u32 v61 = load_shared1(prmt(keys4, column, 0x5524));
+        const u32 v62 = load_shared1(prmt(keys4, column, 0x5534));
+        float v63, v64, v65, v66;
+        mma_f16(v63, v64, v65, v66, v59, v60, v61, v62, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        const u32 v67 = load_shared1(prmt(keys5, column, 0x5504));
+        const u32 v68 = load_shared1(prmt(keys5, column, 0x5514));
+        const u32 v69 = load_shared1(prmt(keys5, column, 0x5524));
+        const u32 v70 = load_shared1(prmt(keys5, column, 0x5534));
+        mma_f16(v63, v64, v65, v66, v67, v68, v69, v70, q2, q3, v63, v64, v65, v66);
+        const u32 v71 = load_shared1(prmt(keys6, column, 0x5504));
+        const u32 v72 = load_shared1(prmt(keys6, column, 0x5514));
+        const u32 v73 = load_shared1(prmt(keys6, column, 0x5524));
+        const u32 v74 = load_shared1(prmt(keys6, column, 0x5534));
+        mma_f16(v63, v64, v65, v66, v71, v72, v73, v74, q4, q5, v63, v64, v65, v66);
+        const u32 v75 = load_shared1(prmt(keys7, column, 0x5504));
+        const u32 v76 = load_shared1(prmt(keys7, column, 0x5514));
+        const u32 v77 = load_shared1(prmt(keys7, column, 0x5524));
+        const u32 v78 = load_shared1(prmt(keys7, column, 0x5534));
+        mma_f16(v63, v64, v65, v66, v75, v76, v77, v78, q6, q7, v63, v64, v65, v66);
+        const float score = __fmul_rn(v43 + v46, as_float(keys8 << 16));
+        const float score_2 = __fmul_rn(v63 + v66, as_float(keys8 & 0xffff0000));
         if (more) {
-          char* v76 = next + v31;
-          stream4(keys0, keys1, keys2, keys3, v76);
-          stream4<512>(keys4, keys5, keys6, keys7, v76);
-          keys8 = stream1<2048>(next + v33);
+          char* v79 = page_2 + v33;
+          stream4(keys0, keys1, keys2, keys3, v79);
+          stream4<512>(keys4, keys5, keys6, keys7, v79);
+          keys8 = stream1<2048>(page_2 + v35);
         }
+        const u32 v80 = cold_first_2 - tile * 16;
+        float score0, score1;
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v81 = rcp(softcap) * 2.88539f;
+          const float v82 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v81) + 1.0f), v82, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v81) + 1.0f), v82, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
+        }
+        const float seen = int(v80) <= int(g) ? score0 : -INFINITY;
+        const float seen_2 = int(v80) <= int(g + 8) ? score1 : -INFINITY;
 
         // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(score, score_2);
-        const bool v77 = any_lane(6.0f < highest - maximum);
-        if (v77) {
-          const u32 v78 = shfl_xor(as_int(highest), 4);
-          const float v79 = fmaxf(highest, as_float(v78));
-          const u32 v80 = shfl_xor(as_int(v79), 8);
-          const float v81 = fmaxf(v79, as_float(v80));
-          const u32 v82 = shfl_xor(as_int(v81), 16);
-          const float raised = fmaxf(fmaxf(v81, as_float(v82)), maximum);
+        const float highest = fmaxf(seen, seen_2);
+        const bool v83 = any_lane(6.0f < highest - maximum);
+        if (v83) {
+          const u32 v84 = shfl_xor(as_int(highest), 4);
+          const float v85 = fmaxf(highest, as_float(v84));
+          const u32 v86 = shfl_xor(as_int(v85), 8);
+          const float v87 = fmaxf(v85, as_float(v86));
+          const u32 v88 = shfl_xor(as_int(v87), 16);
+          const float raised = fmaxf(fmaxf(v87, as_float(v88)), maximum);
           const float factor = ex2(maximum - raised);
           out0_0_0 *= factor;
           out0_0_1 *= factor;
@@ -469,74 +493,74 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
         }
 
         // Outputs: values times weights.
-        const float weight = ex2(score - maximum);
-        const float weight_2 = ex2(score_2 - maximum);
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
         sum = sum + weight + weight_2;
-        const float v83 = weight_2 * as_float(values8 & 0xffff0000);
-        const u32 v84 = pack_bf16(weight * as_float(values8 << 16), v83);
-        const bool v85 = v29 == 0;
-        const u32 v86 = t * 2;
-        const u32 v87 = shfl(v84, v86 * 4 + v25);
-        const u32 v88 = v85 ? 17424u : 4164;
-        const u32 v89 = prmt(v87, 0, v88);
-        const u32 v90 = v85 ? 17458u : 12868;
-        const u32 v91 = prmt(v87, 0, v90);
-        const u32 v92 = shfl(v84, (v86 + 1) * 4 + v25);
-        const u32 v93 = prmt(v92, 0, v88);
-        const u32 v94 = prmt(v92, 0, v90);
-        const u32 v95 = load_shared1<128>(prmt(values0, column, 0x5504));
-        const u32 v96 = load_shared1<128>(prmt(values0, column, 0x5514));
-        const u32 v97 = load_shared1<128>(prmt(values0, column, 0x5524));
-        const u32 v98 = load_shared1<128>(prmt(values0, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v95, v96, v97, v98, v89, v93, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        const u32 v99 = load_shared1<128>(prmt(values1, column, 0x5504));
-        const u32 v100 = load_shared1<128>(prmt(values1, column, 0x5514));
-        const u32 v101 = load_shared1<128>(prmt(values1, column, 0x5524));
-        const u32 v102 = load_shared1<128>(prmt(values1, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v99, v100, v101, v102, v89, v93, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        const u32 v103 = load_shared1<128>(prmt(values2, column, 0x5504));
-        const u32 v104 = load_shared1<128>(prmt(values2, column, 0x5514));
-        const u32 v105 = load_shared1<128>(prmt(values2, column, 0x5524));
-        const u32 v106 = load_shared1<128>(prmt(values2, column, 0x5534));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v103, v104, v105, v106, v89, v93, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v107 = load_shared1<128>(prmt(values3, column, 0x5504));
-        const u32 v108 = load_shared1<128>(prmt(values3, column, 0x5514));
-        const u32 v109 = load_shared1<128>(prmt(values3, column, 0x5524));
-        const u32 v110 = load_shared1<128>(prmt(values3, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v107, v108, v109, v110, v89, v93, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        const u32 v111 = load_shared1<128>(prmt(values4, column, 0x5504));
-        const u32 v112 = load_shared1<128>(prmt(values4, column, 0x5514));
-        const u32 v113 = load_shared1<128>(prmt(values4, column, 0x5524));
-        const u32 v114 = load_shared1<128>(prmt(values4, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v111, v112, v113, v114, v91, v94, out0_0_0, out0_0_1,
+        const float v89 = weight_2 * as_float(values8 & 0xffff0000);
+        const u32 v90 = pack_bf16(weight * as_float(values8 << 16), v89);
+        const bool v91 = v30 == 0;
+        const u32 v92 = t * 2;
+        const u32 v93 = shfl(v90, v92 * 4 + v26);
+        const u32 v94 = v91 ? 17424u : 4164;
+        const u32 v95 = prmt(v93, 0, v94);
+        const u32 v96 = v91 ? 17458u : 12868;
+        const u32 v97 = prmt(v93, 0, v96);
+        const u32 v98 = shfl(v90, (v92 + 1) * 4 + v26);
+        const u32 v99 = prmt(v98, 0, v94);
+        const u32 v100 = prmt(v98, 0, v96);
+        const u32 v101 = load_shared1<128>(prmt(values0, column, 0x5504));
+        const u32 v102 = load_shared1<128>(prmt(values0, column, 0x5514));
+        const u32 v103 = load_shared1<128>(prmt(values0, column, 0x5524));
+        const u32 v104 = load_shared1<128>(prmt(values0, column, 0x5534));
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v101, v102, v103, v104, v95, v99, out0_0_0, out0_0_1,
             out0_0_2, out0_0_3);
-        const u32 v115 = load_shared1<128>(prmt(values5, column, 0x5504));
-        const u32 v116 = load_shared1<128>(prmt(values5, column, 0x5514));
-        const u32 v117 = load_shared1<128>(prmt(values5, column, 0x5524));
-        const u32 v118 = load_shared1<128>(prmt(values5, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v115, v116, v117, v118, v91, v94, out0_1_0, out0_1_1,
+        const u32 v105 = load_shared1<128>(prmt(values1, column, 0x5504));
+        const u32 v106 = load_shared1<128>(prmt(values1, column, 0x5514));
+        const u32 v107 = load_shared1<128>(prmt(values1, column, 0x5524));
+        const u32 v108 = load_shared1<128>(prmt(values1, column, 0x5534));
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v105, v106, v107, v108, v95, v99, out0_1_0, out0_1_1,
             out0_1_2, out0_1_3);
-        const u32 v119 = load_shared1<128>(prmt(values6, column, 0x5504));
-        const u32 v120 = load_shared1<128>(prmt(values6, column, 0x5514));
-        const u32 v121 = load_shared1<128>(prmt(values6, column, 0x5524));
-        const u32 v122 = load_shared1<128>(prmt(values6, column, 0x5534));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v119, v120, v121, v122, v91, v94, out0_2_0, out0_2_1,
+        const u32 v109 = load_shared1<128>(prmt(values2, column, 0x5504));
+        const u32 v110 = load_shared1<128>(prmt(values2, column, 0x5514));
+        const u32 v111 = load_shared1<128>(prmt(values2, column, 0x5524));
+        const u32 v112 = load_shared1<128>(prmt(values2, column, 0x5534));
+        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v109, v110, v111, v112, v95, v99, out0_2_0, out0_2_1,
             out0_2_2, out0_2_3);
-        const u32 v123 = load_shared1<128>(prmt(values7, column, 0x5504));
-        const u32 v124 = load_shared1<128>(prmt(values7, column, 0x5514));
-        const u32 v125 = load_shared1<128>(prmt(values7, column, 0x5524));
-        const u32 v126 = load_shared1<128>(prmt(values7, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v123, v124, v125, v126, v91, v94, out0_3_0, out0_3_1,
+        const u32 v113 = load_shared1<128>(prmt(values3, column, 0x5504));
+        const u32 v114 = load_shared1<128>(prmt(values3, column, 0x5514));
+        const u32 v115 = load_shared1<128>(prmt(values3, column, 0x5524));
+        const u32 v116 = load_shared1<128>(prmt(values3, column, 0x5534));
+        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v113, v114, v115, v116, v95, v99, out0_3_0, out0_3_1,
+            out0_3_2, out0_3_3);
+        const u32 v117 = load_shared1<128>(prmt(values4, column, 0x5504));
+        const u32 v118 = load_shared1<128>(prmt(values4, column, 0x5514));
+        const u32 v119 = load_shared1<128>(prmt(values4, column, 0x5524));
+        const u32 v120 = load_shared1<128>(prmt(values4, column, 0x5534));
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v117, v118, v119, v120, v97, v100, out0_0_0, out0_0_1,
+            out0_0_2, out0_0_3);
+        const u32 v121 = load_shared1<128>(prmt(values5, column, 0x5504));
+        const u32 v122 = load_shared1<128>(prmt(values5, column, 0x5514));
+        const u32 v123 = load_shared1<128>(prmt(values5, column, 0x5524));
+        const u32 v124 = load_shared1<128>(prmt(values5, column, 0x5534));
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v121, v122, v123, v124, v97, v100, out0_1_0, out0_1_1,
+            out0_1_2, out0_1_3);
+        const u32 v125 = load_shared1<128>(prmt(values6, column, 0x5504));
+        const u32 v126 = load_shared1<128>(prmt(values6, column, 0x5514));
+        const u32 v127 = load_shared1<128>(prmt(values6, column, 0x5524));
+        const u32 v128 = load_shared1<128>(prmt(values6, column, 0x5534));
+        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v125, v126, v127, v128, v97, v100, out0_2_0, out0_2_1,
+            out0_2_2, out0_2_3);
+        const u32 v129 = load_shared1<128>(prmt(values7, column, 0x5504));
+        const u32 v130 = load_shared1<128>(prmt(values7, column, 0x5514));
+        const u32 v131 = load_shared1<128>(prmt(values7, column, 0x5524));
+        const u32 v132 = load_shared1<128>(prmt(values7, column, 0x5534));
+        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v129, v130, v131, v132, v97, v100, out0_3_0, out0_3_1,
             out0_3_2, out0_3_3);
         if (more) {
-          char* v127 = next + v31;
-          stream4<1024>(values0, values1, values2, values3, v127);
-          stream4<1536>(values4, values5, values6, values7, v127);
-          values8 = stream1<2080>(next + v33);
+          char* v133 = page_2 + v33;
+          stream4<1024>(values0, values1, values2, values3, v133);
+          stream4<1536>(values4, values5, values6, values7, v133);
+          values8 = stream1<2080>(page_2 + v35);
         }
       }
     } else {
@@ -561,93 +585,103 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
     }
     if (int(exact_first_2) < int(exact_end)) {
       // The exact tiles.
-      const u32 v128 = load1(tables + u64(exact_first_2) * 4);
-      char* start = exact_first + u64(v128) * exact_stride;
-      const u64 v129 = u64(lane) * 16;
-      char* v130 = start + v129;
+      const u32 v134 = exact_first_2 >> 4;
+      const u32 last = (exact_end - 1) >> 4;
+      const u32 v135 = load1(tables + u64(v134) * 4);
+      char* page = exact_first + u64(v135) * exact_stride;
+      const u64 v136 = u64(lane) * 16;
+      char* v137 = page + v136;
       u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v130);
+      stream4(keys0, keys1, keys2, keys3, v137);
       u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v130);
+      stream4<512>(keys4, keys5, keys6, keys7, v137);
       u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v130);
+      stream4<1024>(keys8, keys9, keys10, keys11, v137);
       u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v130);
+      stream4<1536>(keys12, keys13, keys14, keys15, v137);
       u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v130);
+      stream4<2048>(keys16, keys17, keys18, keys19, v137);
       u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v130);
+      stream4<2560>(keys20, keys21, keys22, keys23, v137);
       u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v130);
+      stream4<3072>(keys24, keys25, keys26, keys27, v137);
       u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v130);
+      stream4<3584>(keys28, keys29, keys30, keys31, v137);
       u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v130);
+      stream4<4096>(values0, values1, values2, values3, v137);
       u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v130);
+      stream4<4608>(values4, values5, values6, values7, v137);
       u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v130);
+      stream4<5120>(values8, values9, values10, values11, v137);
       u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v130);
+      stream4<5632>(values12, values13, values14, values15, v137);
       u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v130);
+      stream4<6144>(values16, values17, values18, values19, v137);
       u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v130);
+      stream4<6656>(values20, values21, values22, values23, v137);
       u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v130);
+      stream4<7168>(values24, values25, values26, values27, v137);
       u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v130);
-      const u32 last = exact_end - 1;
+      stream4<7680>(values28, values29, values30, values31, v137);
+      const u32 v138 = last + 1;
       #pragma unroll 1
-      for (u32 tile = exact_first_2; int(tile) < int(exact_end); ++tile) {
+      for (u32 tile = v134; int(tile) < int(v138); ++tile) {
         const bool more = int(tile) < int(last);
-        const u32 v131 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* next = exact_first + u64(v131) * exact_stride;
+        const u32 v139 = load1(tables + u64(imin(tile + 1, last)) * 4);
+        char* page_2 = exact_first + u64(v139) * exact_stride;
 
         // Scores: keys times queries.
-        float v132, v133, v134, v135;
-        mma_f16(v132, v133, v134, v135, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v132, v133, v134, v135, keys4, keys5, keys6, keys7, q2, q3, v132, v133, v134, v135);
-        mma_f16(v132, v133, v134, v135, keys8, keys9, keys10, keys11, q4, q5, v132, v133, v134, v135);
-        mma_f16(v132, v133, v134, v135, keys12, keys13, keys14, keys15, q6, q7, v132, v133, v134, v135);
-        float v136, v137, v138, v139;
-        mma_f16(v136, v137, v138, v139, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v136, v137, v138, v139, keys20, keys21, keys22, keys23, q2, q3, v136, v137, v138, v139);
-        mma_f16(v136, v137, v138, v139, keys24, keys25, keys26, keys27, q4, q5, v136, v137, v138, v139);
-        mma_f16(v136, v137, v138, v139, keys28, keys29, keys30, keys31, q6, q7, v136, v137, v138, v139);
-        const float score = v132 + v135;
-        const float score_2 = v136 + v139;
+        float v140, v141, v142, v143;
+        mma_f16(v140, v141, v142, v143, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v140, v141, v142, v143, keys4, keys5, keys6, keys7, q2, q3, v140, v141, v142, v143);
+        mma_f16(v140, v141, v142, v143, keys8, keys9, keys10, keys11, q4, q5, v140, v141, v142, v143);
+        mma_f16(v140, v141, v142, v143, keys12, keys13, keys14, keys15, q6, q7, v140, v141, v142, v143);
+        float v144, v145, v146, v147;
+        mma_f16(v144, v145, v146, v147, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v144, v145, v146, v147, keys20, keys21, keys22, keys23, q2, q3, v144, v145, v146, v147);
+        mma_f16(v144, v145, v146, v147, keys24, keys25, keys26, keys27, q4, q5, v144, v145, v146, v147);
+        mma_f16(v144, v145, v146, v147, keys28, keys29, keys30, keys31, q6, q7, v144, v145, v146, v147);
+        const float score = v140 + v143;
+        const float score_2 = v144 + v147;
         if (more) {
-          char* v140 = next + v129;
-          stream4(keys0, keys1, keys2, keys3, v140);
-          stream4<512>(keys4, keys5, keys6, keys7, v140);
-          stream4<1024>(keys8, keys9, keys10, keys11, v140);
-          stream4<1536>(keys12, keys13, keys14, keys15, v140);
-          stream4<2048>(keys16, keys17, keys18, keys19, v140);
-          stream4<2560>(keys20, keys21, keys22, keys23, v140);
-          stream4<3072>(keys24, keys25, keys26, keys27, v140);
-          stream4<3584>(keys28, keys29, keys30, keys31, v140);
+          char* v148 = page_2 + v136;
+          stream4(keys0, keys1, keys2, keys3, v148);
+          stream4<512>(keys4, keys5, keys6, keys7, v148);
+          stream4<1024>(keys8, keys9, keys10, keys11, v148);
+          stream4<1536>(keys12, keys13, keys14, keys15, v148);
+          stream4<2048>(keys16, keys17, keys18, keys19, v148);
+          stream4<2560>(keys20, keys21, keys22, keys23, v148);
+          stream4<3072>(keys24, keys25, keys26, keys27, v148);
+          stream4<3584>(keys28, keys29, keys30, keys31, v148);
         }
-        const u32 tokens = more ? 16 : last_tokens;
-        const float v141 = int(g) < int(tokens) ? score : -INFINITY;
-        const float v142 = int(g + 8) < int(tokens) ? score_2 : -INFINITY;
-        const u32 v143 = t * 2;
-        const bool v144 = int(v143) < int(tokens);
-        const u32 v145 = v143 + 1;
-        const bool v146 = int(v145) < int(tokens);
-        const bool v147 = int(v143 + 8) < int(tokens);
-        const bool v148 = int(v143 + 9) < int(tokens);
+        const u32 v149 = tile * 16;
+        const u32 v150 = exact_first_2 - v149;
+        const u32 v151 = exact_end - v149;
+        float score0, score1;
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v152 = rcp(softcap) * 2.88539f;
+          const float v153 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v152) + 1.0f), v153, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v152) + 1.0f), v153, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
+        }
+        const float seen = int(v150) <= int(g) && int(g) < int(v151) ? score0 : -INFINITY;
+        const u32 v154 = g + 8;
+        const float seen_2 = int(v150) <= int(v154) && int(v154) < int(v151) ? score1 : -INFINITY;
 
         // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(v141, v142);
-        const bool v149 = any_lane(6.0f < highest - maximum);
-        if (v149) {
-          const u32 v150 = shfl_xor(as_int(highest), 4);
-          const float v151 = fmaxf(highest, as_float(v150));
-          const u32 v152 = shfl_xor(as_int(v151), 8);
-          const float v153 = fmaxf(v151, as_float(v152));
-          const u32 v154 = shfl_xor(as_int(v153), 16);
-          const float raised = fmaxf(fmaxf(v153, as_float(v154)), maximum);
+        const float highest = fmaxf(seen, seen_2);
+        const bool v155 = any_lane(6.0f < highest - maximum);
+        if (v155) {
+          const u32 v156 = shfl_xor(as_int(highest), 4);
+          const float v157 = fmaxf(highest, as_float(v156));
+          const u32 v158 = shfl_xor(as_int(v157), 8);
+          const float v159 = fmaxf(v157, as_float(v158));
+          const u32 v160 = shfl_xor(as_int(v159), 16);
+          const float raised = fmaxf(fmaxf(v159, as_float(v160)), maximum);
           const float factor = ex2(maximum - raised);
           out0_0_0 *= factor;
           out0_0_1 *= factor;
@@ -668,69 +702,75 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
           sum = __fmul_rn(sum, factor);
           maximum = raised;
         }
+        const u32 v161 = t * 2;
+        const bool v162 = int(v161) < int(v151);
+        const u32 v163 = v161 + 1;
+        const bool v164 = int(v163) < int(v151);
+        const bool v165 = int(v161 + 8) < int(v151);
+        const bool v166 = int(v161 + 9) < int(v151);
 
         // Outputs: values times weights.
-        const float weight = ex2(v141 - maximum);
-        const float weight_2 = ex2(v142 - maximum);
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
         sum = sum + weight + weight_2;
-        const u32 v155 = pack_f16(weight, weight_2);
-        const bool v156 = v29 == 0;
-        const u32 v157 = shfl(v155, v143 * 4 + v25);
-        const u32 v158 = v156 ? 17424u : 4164;
-        const u32 v159 = prmt(v157, 0, v158);
-        const u32 v160 = v156 ? 17458u : 12868;
-        const u32 v161 = prmt(v157, 0, v160);
-        const u32 v162 = shfl(v155, v145 * 4 + v25);
-        const u32 v163 = prmt(v162, 0, v158);
-        const u32 v164 = prmt(v162, 0, v160);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v144 ? values0 : 0, v144 ? values1 : 0, v146 ? values2 : 0,
-            v146 ? values3 : 0, v159, v163, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v144 ? values4 : 0, v144 ? values5 : 0, v146 ? values6 : 0,
-            v146 ? values7 : 0, v159, v163, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v144 ? values8 : 0, v144 ? values9 : 0, v146 ? values10 : 0,
-            v146 ? values11 : 0, v159, v163, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v144 ? values12 : 0, v144 ? values13 : 0, v146 ? values14 : 0,
-            v146 ? values15 : 0, v159, v163, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v147 ? values16 : 0, v147 ? values17 : 0, v148 ? values18 : 0,
-            v148 ? values19 : 0, v161, v164, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v147 ? values20 : 0, v147 ? values21 : 0, v148 ? values22 : 0,
-            v148 ? values23 : 0, v161, v164, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v147 ? values24 : 0, v147 ? values25 : 0, v148 ? values26 : 0,
-            v148 ? values27 : 0, v161, v164, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v147 ? values28 : 0, v147 ? values29 : 0, v148 ? values30 : 0,
-            v148 ? values31 : 0, v161, v164, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+        const u32 v167 = pack_f16(weight, weight_2);
+        const bool v168 = v30 == 0;
+        const u32 v169 = shfl(v167, v161 * 4 + v26);
+        const u32 v170 = v168 ? 17424u : 4164;
+        const u32 v171 = prmt(v169, 0, v170);
+        const u32 v172 = v168 ? 17458u : 12868;
+        const u32 v173 = prmt(v169, 0, v172);
+        const u32 v174 = shfl(v167, v163 * 4 + v26);
+        const u32 v175 = prmt(v174, 0, v170);
+        const u32 v176 = prmt(v174, 0, v172);
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v162 ? values0 : 0, v162 ? values1 : 0, v164 ? values2 : 0,
+            v164 ? values3 : 0, v171, v175, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v162 ? values4 : 0, v162 ? values5 : 0, v164 ? values6 : 0,
+            v164 ? values7 : 0, v171, v175, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v162 ? values8 : 0, v162 ? values9 : 0, v164 ? values10 : 0,
+            v164 ? values11 : 0, v171, v175, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v162 ? values12 : 0, v162 ? values13 : 0, v164 ? values14 : 0,
+            v164 ? values15 : 0, v171, v175, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v165 ? values16 : 0, v165 ? values17 : 0, v166 ? values18 : 0,
+            v166 ? values19 : 0, v173, v176, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v165 ? values20 : 0, v165 ? values21 : 0, v166 ? values22 : 0,
+            v166 ? values23 : 0, v173, v176, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v165 ? values24 : 0, v165 ? values25 : 0, v166 ? values26 : 0,
+            v166 ? values27 : 0, v173, v176, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v165 ? values28 : 0, v165 ? values29 : 0, v166 ? values30 : 0,
+            v166 ? values31 : 0, v173, v176, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
         if (more) {
-          char* v165 = next + v129;
-          stream4<4096>(values0, values1, values2, values3, v165);
-          stream4<4608>(values4, values5, values6, values7, v165);
-          stream4<5120>(values8, values9, values10, values11, v165);
-          stream4<5632>(values12, values13, values14, values15, v165);
-          stream4<6144>(values16, values17, values18, values19, v165);
-          stream4<6656>(values20, values21, values22, values23, v165);
-          stream4<7168>(values24, values25, values26, values27, v165);
-          stream4<7680>(values28, values29, values30, values31, v165);
+          char* v177 = page_2 + v136;
+          stream4<4096>(values0, values1, values2, values3, v177);
+          stream4<4608>(values4, values5, values6, values7, v177);
+          stream4<5120>(values8, values9, values10, values11, v177);
+          stream4<5632>(values12, values13, values14, values15, v177);
+          stream4<6144>(values16, values17, values18, values19, v177);
+          stream4<6656>(values20, values21, values22, values23, v177);
+          stream4<7168>(values24, values25, values26, values27, v177);
+          stream4<7680>(values28, values29, values30, values31, v177);
         }
       }
     }
 
     // Leave the partial result.
-    const u32 v166 = shfl_xor(as_int(sum), 4);
-    const float v167 = sum + as_float(v166);
-    const u32 v168 = shfl_xor(as_int(v167), 8);
-    const float v169 = v167 + as_float(v168);
-    const u32 v170 = shfl_xor(as_int(v169), 16);
-    const float v171 = v169 + as_float(v170);
-    const u32 v172 = first_head + t;
-    const u32 v173 = v26 + imin(v172, v27);
-    if (int(v172) < int(group)) {
-      const u32 result = slot * heads + v173;
-      char* v174 = partials + u64(result) * 512 + u64(g * 4) * 4;
-      store4(v174, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v174, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v174, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v174, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+    const u32 v178 = shfl_xor(as_int(sum), 4);
+    const float v179 = sum + as_float(v178);
+    const u32 v180 = shfl_xor(as_int(v179), 8);
+    const float v181 = v179 + as_float(v180);
+    const u32 v182 = shfl_xor(as_int(v181), 16);
+    const float v183 = v181 + as_float(v182);
+    const u32 v184 = first_head + t;
+    const u32 v185 = v27 + imin(v184, v28);
+    if (int(v184) < int(group)) {
+      const u32 result = slot * heads + v185;
+      char* v186 = partials + u64(result) * 512 + u64(g) * 16;
+      store4(v186, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+      store4<128>(v186, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      store4<256>(v186, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+      store4<384>(v186, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
       if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v171));
+        store2(stats + u64(result) * 8, as_int(maximum), as_int(v183));
       }
     }
   }

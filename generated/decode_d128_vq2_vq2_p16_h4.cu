@@ -29,6 +29,12 @@ KERF_OP float ex2(float x0) {
   return d0;
 }
 
+KERF_OP float rcp(float x0) {
+  float d0;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
+  return d0;
+}
+
 KERF_OP u32 pack_f16(float x0, float x1) {
   u32 d0;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
@@ -241,9 +247,9 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
 // workers.
 //
-// Launch it with blocks of 512 threads and 65536 bytes of dynamic shared memory.
+// Launch it with blocks of 640 threads and 65536 bytes of dynamic shared memory.
 //   warp_heads = 4
-extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq2_vq2_p16_h4(
+extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq2_vq2_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
     char* queries,
     // exact is the layer's exact pages: [page][KV head].
@@ -254,10 +260,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq2_vq2_p16_h4(
     char* cold,
     // cold_page_bytes is the size of one KV head's cold page, padding included.
     u32 cold_page_bytes,
-    // tables is an i32 list of pages. Segments count its tiles from the start.
+    // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold tile, first and end exact tile, tokens in the last
-    // exact tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
+    // with a tile.
     char* segments,
     // shares is i32 [worker][2]: its first and end segment.
     char* shares,
@@ -270,13 +276,15 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq2_vq2_p16_h4(
     // kv_heads is the number of KV heads.
     u32 kv_heads,
     // group is the number of query heads for each KV head.
-    u32 group
+    u32 group,
+    // softcap bounds the scores, in their units of log 2; zero for no bound.
+    float softcap
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 16 + warp;
+  const u32 v1 = blockIdx.x * 20 + warp;
   const u32 v2 = v1 / head_warps;
   const u32 worker = v2 / kv_heads;
   const u32 kv_head = v2 % kv_heads;
@@ -291,28 +299,27 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq2_vq2_p16_h4(
   u32 v6, v7;
   load2(v6, v7, v5 + u64(thread >> 3) * 8);
   u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 512) >> 3) * 8);
+  load2(v8, v9, v5 + u64((thread + 640) >> 3) * 8);
   u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 1024) >> 3) * 8);
+  load2(v10, v11, v5 + u64((thread + 1280) >> 3) * 8);
   u32 v12, v13;
-  load2(v12, v13, v5 + u64((thread + 1536) >> 3) * 8);
+  load2(v12, v13, v5 + u64((thread + 1920) >> 3) * 8);
   u32 v14, v15;
-  load2(v14, v15, v5 + u64((thread + 2048) >> 3) * 8);
+  load2(v14, v15, v5 + u64((thread + 2560) >> 3) * 8);
   u32 v16, v17;
-  load2(v16, v17, v5 + u64((thread + 2560) >> 3) * 8);
+  load2(v16, v17, v5 + u64((thread + 3200) >> 3) * 8);
   u32 v18, v19;
-  load2(v18, v19, v5 + u64((thread + 3072) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v5 + u64((thread + 3584) >> 3) * 8);
-  const u32 v22 = thread * 16;
-  store_shared4(v22, v6, v7, v6, v7);
-  store_shared4<8192>(v22, v8, v9, v8, v9);
-  store_shared4<16384>(v22, v10, v11, v10, v11);
-  store_shared4<24576>(v22, v12, v13, v12, v13);
-  store_shared4<32768>(v22, v14, v15, v14, v15);
-  store_shared4<40960>(v22, v16, v17, v16, v17);
-  store_shared4<49152>(v22, v18, v19, v18, v19);
-  store_shared4<57344>(v22, v20, v21, v20, v21);
+  load2(v18, v19, v5 + u64(imin(thread + 3840, 4095) >> 3) * 8);
+  const u32 v20 = thread * 16;
+  store_shared4(v20, v6, v7, v6, v7);
+  store_shared4<10240>(v20, v8, v9, v8, v9);
+  store_shared4<20480>(v20, v10, v11, v10, v11);
+  store_shared4<30720>(v20, v12, v13, v12, v13);
+  store_shared4<40960>(v20, v14, v15, v14, v15);
+  store_shared4<51200>(v20, v16, v17, v16, v17);
+  if (int(thread) < 256) {
+    store_shared4<61440>(v20, v18, v19, v18, v19);
+  }
   barrier();
   char* exact_first = exact + u64(kv_head) * exact_page_bytes;
   const u32 exact_stride = exact_page_bytes * kv_heads;
@@ -320,46 +327,48 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq2_vq2_p16_h4(
   const u32 cold_stride = cold_page_bytes * kv_heads;
   #pragma unroll 1
   for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v23 = segments + u64(segment) * 32;
+    char* v21 = segments + u64(segment) * 32;
     u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v23);
-    u32 exact_first_2, exact_end, last_tokens, v24;
-    load4<16>(exact_first_2, exact_end, last_tokens, v24, v23);
+    load4(row, slot, cold_first_2, cold_end, v21);
+    u32 exact_first_2, exact_end, v22, v23;
+    load4<16>(exact_first_2, exact_end, v22, v23, v21);
 
     // Column g of the query is head g/2, channel pairs of parity g%2.
     const u32 g = lane >> 2;
-    const u32 v25 = g >> 1;
-    const u32 v26 = kv_head * group;
-    const u32 v27 = group - 1;
-    const u64 v28 = u64(row * heads + (v26 + imin(first_head + v25, v27))) * 256;
+    const u32 v24 = g >> 1;
+    const u32 v25 = kv_head * group;
+    const u32 v26 = group - 1;
     const u32 t = lane & 3;
-    const u32 v29 = g & 1;
-    char* query = queries + v28 + u64(t * 8 + v29 * 2) * 2;
+    const u64 v27 = u64(row * heads + (v25 + imin(first_head + v24, v26))) * 256;
+    const u32 v28 = g & 1;
+    char* query = queries + v27 + u64(t * 4 + v28 * 2) * 2;
     const u32 q0 = load1(query);
-    const u32 q1 = load1<8>(query);
+    const u32 q1 = load1<32>(query);
     const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<72>(query);
+    const u32 q3 = load1<96>(query);
     const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<136>(query);
+    const u32 q5 = load1<160>(query);
     const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<200>(query);
+    const u32 q7 = load1<224>(query);
     float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
         out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
     if (int(cold_first_2) < int(cold_end)) {
       // The cold tiles.
-      const u32 v30 = load1(tables + u64(cold_first_2) * 4);
-      char* start = cold_first + u64(v30) * cold_stride;
+      const u32 v29 = cold_first_2 >> 4;
+      const u32 last = (cold_end - 1) >> 4;
+      const u32 v30 = load1(tables + u64(v29) * 4);
+      char* page = cold_first + u64(v30) * cold_stride;
       const u64 v31 = u64(lane) * 16;
-      char* v32 = start + v31;
+      char* v32 = page + v31;
       u32 keys0, keys1, keys2, keys3;
       stream4(keys0, keys1, keys2, keys3, v32);
       const u64 v33 = u64(g) * 4;
-      char* v34 = start + v33;
+      char* v34 = page + v33;
       u32 keys4 = stream1<1024>(v34);
       u32 values0, values1, values2, values3;
       stream4<512>(values0, values1, values2, values3, v32);
       u32 values4 = stream1<1056>(v34);
-      const u32 last = cold_end - 1;
+      const u32 v35 = last + 1;
       out0_0_0 = 0.0f;
       out0_0_1 = 0.0f;
       out0_0_2 = 0.0f;
@@ -379,71 +388,85 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq2_vq2_p16_h4(
       maximum = -3.4028235e+38f;
       sum = 0.0f;
       #pragma unroll 1
-      for (u32 tile = cold_first_2; int(tile) < int(cold_end); ++tile) {
+      for (u32 tile = v29; int(tile) < int(v35); ++tile) {
         const bool more = int(tile) < int(last);
-        const u32 v35 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* next = cold_first + u64(v35) * cold_stride;
+        const u32 v36 = load1(tables + u64(imin(tile + 1, last)) * 4);
+        char* page_2 = cold_first + u64(v36) * cold_stride;
 
         // Scores: keys times queries.
-        u32 v36, v37;
-        load_shared2(v36, v37, prmt(keys0, column, 0x5504));
-        u32 v38, v39;
-        load_shared2(v38, v39, prmt(keys0, column, 0x5514));
-        float v40, v41, v42, v43;
-        mma_f16(v40, v41, v42, v43, v36, v37, v38, v39, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v44, v45;
-        load_shared2(v44, v45, prmt(keys0, column, 0x5524));
-        u32 v46, v47;
-        load_shared2(v46, v47, prmt(keys0, column, 0x5534));
-        mma_f16(v40, v41, v42, v43, v44, v45, v46, v47, q2, q3, v40, v41, v42, v43);
-        u32 v48, v49;
-        load_shared2(v48, v49, prmt(keys1, column, 0x5504));
-        u32 v50, v51;
-        load_shared2(v50, v51, prmt(keys1, column, 0x5514));
-        mma_f16(v40, v41, v42, v43, v48, v49, v50, v51, q4, q5, v40, v41, v42, v43);
-        u32 v52, v53;
-        load_shared2(v52, v53, prmt(keys1, column, 0x5524));
-        u32 v54, v55;
-        load_shared2(v54, v55, prmt(keys1, column, 0x5534));
-        mma_f16(v40, v41, v42, v43, v52, v53, v54, v55, q6, q7, v40, v41, v42, v43);
-        u32 v56, v57;
-        load_shared2(v56, v57, prmt(keys2, column, 0x5504));
-        u32 v58, v59;
-        load_shared2(v58, v59, prmt(keys2, column, 0x5514));
-        float v60, v61, v62, v63;
-        mma_f16(v60, v61, v62, v63, v56, v57, v58, v59, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v64, v65;
-        load_shared2(v64, v65, prmt(keys2, column, 0x5524));
-        u32 v66, v67;
-        load_shared2(v66, v67, prmt(keys2, column, 0x5534));
-        mma_f16(v60, v61, v62, v63, v64, v65, v66, v67, q2, q3, v60, v61, v62, v63);
-        u32 v68, v69;
-        load_shared2(v68, v69, prmt(keys3, column, 0x5504));
-        u32 v70, v71;
-        load_shared2(v70, v71, prmt(keys3, column, 0x5514));
-        mma_f16(v60, v61, v62, v63, v68, v69, v70, v71, q4, q5, v60, v61, v62, v63);
-        u32 v72, v73;
-        load_shared2(v72, v73, prmt(keys3, column, 0x5524));
-        u32 v74, v75;
-        load_shared2(v74, v75, prmt(keys3, column, 0x5534));
-        mma_f16(v60, v61, v62, v63, v72, v73, v74, v75, q6, q7, v60, v61, v62, v63);
-        const float score = __fmul_rn(v40 + v43, as_float(keys4 << 16));
-        const float score_2 = __fmul_rn(v60 + v63, as_float(keys4 & 0xffff0000));
+        u32 v37, v38;
+        load_shared2(v37, v38, prmt(keys0, column, 0x5504));
+        u32 v39, v40;
+        load_shared2(v39, v40, prmt(keys0, column, 0x5514));
+        float v41, v42, v43, v44;
+        mma_f16(v41, v42, v43, v44, v37, v38, v39, v40, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        u32 v45, v46;
+        load_shared2(v45, v46, prmt(keys0, column, 0x5524));
+        u32 v47, v48;
+        load_shared2(v47, v48, prmt(keys0, column, 0x5534));
+        mma_f16(v41, v42, v43, v44, v45, v46, v47, v48, q2, q3, v41, v42, v43, v44);
+        u32 v49, v50;
+        load_shared2(v49, v50, prmt(keys1, column, 0x5504));
+        u32 v51, v52;
+        load_shared2(v51, v52, prmt(keys1, column, 0x5514));
+        mma_f16(v41, v42, v43, v44, v49, v50, v51, v52, q4, q5, v41, v42, v43, v44);
+        u32 v53, v54;
+        load_shared2(v53, v54, prmt(keys1, column, 0x5524));
+        u32 v55, v56;
+        load_shared2(v55, v56, prmt(keys1, column, 0x5534));
+        mma_f16(v41, v42, v43, v44, v53, v54, v55, v56, q6, q7, v41, v42, v43, v44);
+        u32 v57, v58;
+        load_shared2(v57, v58, prmt(keys2, column, 0x5504));
+        u32 v59, v60;
+        load_shared2(v59, v60, prmt(keys2, column, 0x5514));
+        float v61, v62, v63, v64;
+        mma_f16(v61, v62, v63, v64, v57, v58, v59, v60, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        u32 v65, v66;
+        load_shared2(v65, v66, prmt(keys2, column, 0x5524));
+        u32 v67, v68;
+        load_shared2(v67, v68, prmt(keys2, column, 0x5534));
+        mma_f16(v61, v62, v63, v64, v65, v66, v67, v68, q2, q3, v61, v62, v63, v64);
+        u32 v69, v70;
+        load_shared2(v69, v70, prmt(keys3, column, 0x5504));
+        u32 v71, v72;
+        load_shared2(v71, v72, prmt(keys3, column, 0x5514));
+        mma_f16(v61, v62, v63, v64, v69, v70, v71, v72, q4, q5, v61, v62, v63, v64);
+        u32 v73, v74;
+        load_shared2(v73, v74, prmt(keys3, column, 0x5524));
+        u32 v75, v76;
+        load_shared2(v75, v76, prmt(keys3, column, 0x5534));
+        mma_f16(v61, v62, v63, v64, v73, v74, v75, v76, q6, q7, v61, v62, v63, v64);
+        const float score = __fmul_rn(v41 + v44, as_float(keys4 << 16));
+        const float score_2 = __fmul_rn(v61 + v64, as_float(keys4 & 0xffff0000));
         if (more) {
-          stream4(keys0, keys1, keys2, keys3, next + v31);
-          keys4 = stream1<1024>(next + v33);
+          stream4(keys0, keys1, keys2, keys3, page_2 + v31);
+          keys4 = stream1<1024>(page_2 + v33);
         }
+        const u32 v77 = cold_first_2 - tile * 16;
+        float score0, score1;
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v78 = rcp(softcap) * 2.88539f;
+          const float v79 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v78) + 1.0f), v79, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v78) + 1.0f), v79, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
+        }
+        const float seen = int(v77) <= int(g) ? score0 : -INFINITY;
+        const float seen_2 = int(v77) <= int(g + 8) ? score1 : -INFINITY;
 
         // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(score, score_2);
-        const bool v76 = any_lane(6.0f < highest - maximum);
-        if (v76) {
-          const u32 v77 = shfl_xor(as_int(highest), 4);
-          const float v78 = fmaxf(highest, as_float(v77));
-          const u32 v79 = shfl_xor(as_int(v78), 8);
-          const float v80 = fmaxf(v78, as_float(v79));
-          const u32 v81 = shfl_xor(as_int(v80), 16);
-          const float raised = fmaxf(fmaxf(v80, as_float(v81)), maximum);
+        const float highest = fmaxf(seen, seen_2);
+        const bool v80 = any_lane(6.0f < highest - maximum);
+        if (v80) {
+          const u32 v81 = shfl_xor(as_int(highest), 4);
+          const float v82 = fmaxf(highest, as_float(v81));
+          const u32 v83 = shfl_xor(as_int(v82), 8);
+          const float v84 = fmaxf(v82, as_float(v83));
+          const u32 v85 = shfl_xor(as_int(v84), 16);
+          const float raised = fmaxf(fmaxf(v84, as_float(v85)), maximum);
           const float factor = ex2(maximum - raised);
           out0_0_0 *= factor;
           out0_0_1 *= factor;
@@ -466,72 +489,72 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq2_vq2_p16_h4(
         }
 
         // Outputs: values times weights.
-        const float weight = ex2(score - maximum);
-        const float weight_2 = ex2(score_2 - maximum);
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
         sum = sum + weight + weight_2;
-        const float v82 = weight_2 * as_float(values4 & 0xffff0000);
-        const u32 v83 = pack_bf16(weight * as_float(values4 << 16), v82);
-        const bool v84 = v29 == 0;
-        const u32 v85 = t * 2;
-        const u32 v86 = shfl(v83, v85 * 4 + v25);
-        const u32 v87 = v84 ? 17424u : 4164;
-        const u32 v88 = prmt(v86, 0, v87);
-        const u32 v89 = v84 ? 17458u : 12868;
-        const u32 v90 = prmt(v86, 0, v89);
-        const u32 v91 = shfl(v83, (v85 + 1) * 4 + v25);
-        const u32 v92 = prmt(v91, 0, v87);
-        const u32 v93 = prmt(v91, 0, v89);
-        u32 v94, v95;
-        load_shared2<128>(v94, v95, prmt(values0, column, 0x5504));
-        u32 v96, v97;
-        load_shared2<128>(v96, v97, prmt(values0, column, 0x5514));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v94, v95, v96, v97, v88, v92, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
+        const float v86 = weight_2 * as_float(values4 & 0xffff0000);
+        const u32 v87 = pack_bf16(weight * as_float(values4 << 16), v86);
+        const bool v88 = v28 == 0;
+        const u32 v89 = t * 2;
+        const u32 v90 = shfl(v87, v89 * 4 + v24);
+        const u32 v91 = v88 ? 17424u : 4164;
+        const u32 v92 = prmt(v90, 0, v91);
+        const u32 v93 = v88 ? 17458u : 12868;
+        const u32 v94 = prmt(v90, 0, v93);
+        const u32 v95 = shfl(v87, (v89 + 1) * 4 + v24);
+        const u32 v96 = prmt(v95, 0, v91);
+        const u32 v97 = prmt(v95, 0, v93);
         u32 v98, v99;
-        load_shared2<128>(v98, v99, prmt(values0, column, 0x5524));
+        load_shared2<128>(v98, v99, prmt(values0, column, 0x5504));
         u32 v100, v101;
-        load_shared2<128>(v100, v101, prmt(values0, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v98, v99, v100, v101, v88, v92, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
+        load_shared2<128>(v100, v101, prmt(values0, column, 0x5514));
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v98, v99, v100, v101, v92, v96, out0_0_0, out0_0_1, out0_0_2,
+            out0_0_3);
         u32 v102, v103;
-        load_shared2<128>(v102, v103, prmt(values1, column, 0x5504));
+        load_shared2<128>(v102, v103, prmt(values0, column, 0x5524));
         u32 v104, v105;
-        load_shared2<128>(v104, v105, prmt(values1, column, 0x5514));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v102, v103, v104, v105, v88, v92, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        u32 v106, v107;
-        load_shared2<128>(v106, v107, prmt(values1, column, 0x5524));
-        u32 v108, v109;
-        load_shared2<128>(v108, v109, prmt(values1, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v106, v107, v108, v109, v88, v92, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        u32 v110, v111;
-        load_shared2<128>(v110, v111, prmt(values2, column, 0x5504));
-        u32 v112, v113;
-        load_shared2<128>(v112, v113, prmt(values2, column, 0x5514));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v110, v111, v112, v113, v90, v93, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        u32 v114, v115;
-        load_shared2<128>(v114, v115, prmt(values2, column, 0x5524));
-        u32 v116, v117;
-        load_shared2<128>(v116, v117, prmt(values2, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v114, v115, v116, v117, v90, v93, out0_1_0, out0_1_1,
+        load_shared2<128>(v104, v105, prmt(values0, column, 0x5534));
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v102, v103, v104, v105, v92, v96, out0_1_0, out0_1_1,
             out0_1_2, out0_1_3);
-        u32 v118, v119;
-        load_shared2<128>(v118, v119, prmt(values3, column, 0x5504));
-        u32 v120, v121;
-        load_shared2<128>(v120, v121, prmt(values3, column, 0x5514));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v118, v119, v120, v121, v90, v93, out0_2_0, out0_2_1,
+        u32 v106, v107;
+        load_shared2<128>(v106, v107, prmt(values1, column, 0x5504));
+        u32 v108, v109;
+        load_shared2<128>(v108, v109, prmt(values1, column, 0x5514));
+        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v106, v107, v108, v109, v92, v96, out0_2_0, out0_2_1,
             out0_2_2, out0_2_3);
+        u32 v110, v111;
+        load_shared2<128>(v110, v111, prmt(values1, column, 0x5524));
+        u32 v112, v113;
+        load_shared2<128>(v112, v113, prmt(values1, column, 0x5534));
+        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v110, v111, v112, v113, v92, v96, out0_3_0, out0_3_1,
+            out0_3_2, out0_3_3);
+        u32 v114, v115;
+        load_shared2<128>(v114, v115, prmt(values2, column, 0x5504));
+        u32 v116, v117;
+        load_shared2<128>(v116, v117, prmt(values2, column, 0x5514));
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v114, v115, v116, v117, v94, v97, out0_0_0, out0_0_1,
+            out0_0_2, out0_0_3);
+        u32 v118, v119;
+        load_shared2<128>(v118, v119, prmt(values2, column, 0x5524));
+        u32 v120, v121;
+        load_shared2<128>(v120, v121, prmt(values2, column, 0x5534));
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v118, v119, v120, v121, v94, v97, out0_1_0, out0_1_1,
+            out0_1_2, out0_1_3);
         u32 v122, v123;
-        load_shared2<128>(v122, v123, prmt(values3, column, 0x5524));
+        load_shared2<128>(v122, v123, prmt(values3, column, 0x5504));
         u32 v124, v125;
-        load_shared2<128>(v124, v125, prmt(values3, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v122, v123, v124, v125, v90, v93, out0_3_0, out0_3_1,
+        load_shared2<128>(v124, v125, prmt(values3, column, 0x5514));
+        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v122, v123, v124, v125, v94, v97, out0_2_0, out0_2_1,
+            out0_2_2, out0_2_3);
+        u32 v126, v127;
+        load_shared2<128>(v126, v127, prmt(values3, column, 0x5524));
+        u32 v128, v129;
+        load_shared2<128>(v128, v129, prmt(values3, column, 0x5534));
+        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v126, v127, v128, v129, v94, v97, out0_3_0, out0_3_1,
             out0_3_2, out0_3_3);
         if (more) {
-          stream4<512>(values0, values1, values2, values3, next + v31);
-          values4 = stream1<1056>(next + v33);
+          stream4<512>(values0, values1, values2, values3, page_2 + v31);
+          values4 = stream1<1056>(page_2 + v33);
         }
       }
     } else {
@@ -556,85 +579,63 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq2_vq2_p16_h4(
     }
     if (int(exact_first_2) < int(exact_end)) {
       // The exact tiles.
-      const u32 v126 = load1(tables + u64(exact_first_2) * 4);
-      char* start = exact_first + u64(v126) * exact_stride;
-      const u64 v127 = u64(lane) * 16;
-      char* v128 = start + v127;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v128);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v128);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v128);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v128);
-      u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v128);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v128);
-      u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v128);
-      u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v128);
-      u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v128);
-      u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v128);
-      u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v128);
-      u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v128);
-      u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v128);
-      u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v128);
-      u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v128);
-      u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v128);
-      const u32 last = exact_end - 1;
+      const u32 last = (exact_end - 1) >> 4;
+      const u32 v130 = last + 1;
       #pragma unroll 1
-      for (u32 tile = exact_first_2; int(tile) < int(exact_end); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v129 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* next = exact_first + u64(v129) * exact_stride;
+      for (u32 tile = exact_first_2 >> 4; int(tile) < int(v130); ++tile) {
+        const u32 v131 = load1(tables + u64(tile) * 4);
+        char* page = exact_first + u64(v131) * exact_stride;
 
         // Scores: keys times queries.
-        float v130, v131, v132, v133;
-        mma_f16(v130, v131, v132, v133, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v130, v131, v132, v133, keys4, keys5, keys6, keys7, q2, q3, v130, v131, v132, v133);
-        mma_f16(v130, v131, v132, v133, keys8, keys9, keys10, keys11, q4, q5, v130, v131, v132, v133);
-        mma_f16(v130, v131, v132, v133, keys12, keys13, keys14, keys15, q6, q7, v130, v131, v132, v133);
-        float v134, v135, v136, v137;
-        mma_f16(v134, v135, v136, v137, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v134, v135, v136, v137, keys20, keys21, keys22, keys23, q2, q3, v134, v135, v136, v137);
-        mma_f16(v134, v135, v136, v137, keys24, keys25, keys26, keys27, q4, q5, v134, v135, v136, v137);
-        mma_f16(v134, v135, v136, v137, keys28, keys29, keys30, keys31, q6, q7, v134, v135, v136, v137);
-        const float score = v130 + v133;
-        const float score_2 = v134 + v137;
-        if (more) {
-          char* v138 = next + v127;
-          stream4(keys0, keys1, keys2, keys3, v138);
-          stream4<512>(keys4, keys5, keys6, keys7, v138);
-          stream4<1024>(keys8, keys9, keys10, keys11, v138);
-          stream4<1536>(keys12, keys13, keys14, keys15, v138);
-          stream4<2048>(keys16, keys17, keys18, keys19, v138);
-          stream4<2560>(keys20, keys21, keys22, keys23, v138);
-          stream4<3072>(keys24, keys25, keys26, keys27, v138);
-          stream4<3584>(keys28, keys29, keys30, keys31, v138);
+        char* v132 = page + u64(lane) * 16;
+        u32 key_bits0, key_bits1, key_bits2, key_bits3;
+        stream4(key_bits0, key_bits1, key_bits2, key_bits3, v132);
+        u32 key_bits4, key_bits5, key_bits6, key_bits7;
+        stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v132);
+        u32 key_bits8, key_bits9, key_bits10, key_bits11;
+        stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v132);
+        u32 key_bits12, key_bits13, key_bits14, key_bits15;
+        stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v132);
+        u32 key_bits16, key_bits17, key_bits18, key_bits19;
+        stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v132);
+        u32 key_bits20, key_bits21, key_bits22, key_bits23;
+        stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v132);
+        u32 key_bits24, key_bits25, key_bits26, key_bits27;
+        stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v132);
+        u32 key_bits28, key_bits29, key_bits30, key_bits31;
+        stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v132);
+        float v133, v134, v135, v136;
+        mma_f16(v133, v134, v135, v136, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v133, v134, v135, v136, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v133, v134, v135, v136);
+        mma_f16(v133, v134, v135, v136, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v133, v134, v135, v136);
+        mma_f16(v133, v134, v135, v136, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v133, v134, v135, v136);
+        float v137, v138, v139, v140;
+        mma_f16(v137, v138, v139, v140, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v137, v138, v139, v140, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v137, v138, v139, v140);
+        mma_f16(v137, v138, v139, v140, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v137, v138, v139, v140);
+        mma_f16(v137, v138, v139, v140, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v137, v138, v139, v140);
+        const float score = v133 + v136;
+        const float score_2 = v137 + v140;
+        const u32 v141 = tile * 16;
+        const u32 v142 = exact_first_2 - v141;
+        const u32 v143 = exact_end - v141;
+        float score0, score1;
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v144 = rcp(softcap) * 2.88539f;
+          const float v145 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v144) + 1.0f), v145, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v144) + 1.0f), v145, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
         }
-        const u32 tokens = more ? 16 : last_tokens;
-        const float v139 = int(g) < int(tokens) ? score : -INFINITY;
-        const float v140 = int(g + 8) < int(tokens) ? score_2 : -INFINITY;
-        const u32 v141 = t * 2;
-        const bool v142 = int(v141) < int(tokens);
-        const u32 v143 = v141 + 1;
-        const bool v144 = int(v143) < int(tokens);
-        const bool v145 = int(v141 + 8) < int(tokens);
-        const bool v146 = int(v141 + 9) < int(tokens);
+        const float seen = int(v142) <= int(g) && int(g) < int(v143) ? score0 : -INFINITY;
+        const u32 v146 = g + 8;
+        const float seen_2 = int(v142) <= int(v146) && int(v146) < int(v143) ? score1 : -INFINITY;
 
         // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(v139, v140);
+        const float highest = fmaxf(seen, seen_2);
         const bool v147 = any_lane(6.0f < highest - maximum);
         if (v147) {
           const u32 v148 = shfl_xor(as_int(highest), 4);
@@ -663,69 +664,80 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq2_vq2_p16_h4(
           sum = __fmul_rn(sum, factor);
           maximum = raised;
         }
+        u32 value_bits0, value_bits1, value_bits2, value_bits3;
+        stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v132);
+        u32 value_bits4, value_bits5, value_bits6, value_bits7;
+        stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v132);
+        u32 value_bits8, value_bits9, value_bits10, value_bits11;
+        stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v132);
+        u32 value_bits12, value_bits13, value_bits14, value_bits15;
+        stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v132);
+        u32 value_bits16, value_bits17, value_bits18, value_bits19;
+        stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v132);
+        u32 value_bits20, value_bits21, value_bits22, value_bits23;
+        stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v132);
+        u32 value_bits24, value_bits25, value_bits26, value_bits27;
+        stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v132);
+        u32 value_bits28, value_bits29, value_bits30, value_bits31;
+        stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v132);
+        const u32 v153 = t * 2;
+        const bool v154 = int(v153) < int(v143);
+        const u32 v155 = v153 + 1;
+        const bool v156 = int(v155) < int(v143);
+        const bool v157 = int(v153 + 8) < int(v143);
+        const bool v158 = int(v153 + 9) < int(v143);
 
         // Outputs: values times weights.
-        const float weight = ex2(v139 - maximum);
-        const float weight_2 = ex2(v140 - maximum);
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
         sum = sum + weight + weight_2;
-        const u32 v153 = pack_f16(weight, weight_2);
-        const bool v154 = v29 == 0;
-        const u32 v155 = shfl(v153, v141 * 4 + v25);
-        const u32 v156 = v154 ? 17424u : 4164;
-        const u32 v157 = prmt(v155, 0, v156);
-        const u32 v158 = v154 ? 17458u : 12868;
-        const u32 v159 = prmt(v155, 0, v158);
-        const u32 v160 = shfl(v153, v143 * 4 + v25);
-        const u32 v161 = prmt(v160, 0, v156);
-        const u32 v162 = prmt(v160, 0, v158);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v142 ? values0 : 0, v142 ? values1 : 0, v144 ? values2 : 0,
-            v144 ? values3 : 0, v157, v161, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v142 ? values4 : 0, v142 ? values5 : 0, v144 ? values6 : 0,
-            v144 ? values7 : 0, v157, v161, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v142 ? values8 : 0, v142 ? values9 : 0, v144 ? values10 : 0,
-            v144 ? values11 : 0, v157, v161, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v142 ? values12 : 0, v142 ? values13 : 0, v144 ? values14 : 0,
-            v144 ? values15 : 0, v157, v161, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v145 ? values16 : 0, v145 ? values17 : 0, v146 ? values18 : 0,
-            v146 ? values19 : 0, v159, v162, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v145 ? values20 : 0, v145 ? values21 : 0, v146 ? values22 : 0,
-            v146 ? values23 : 0, v159, v162, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v145 ? values24 : 0, v145 ? values25 : 0, v146 ? values26 : 0,
-            v146 ? values27 : 0, v159, v162, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v145 ? values28 : 0, v145 ? values29 : 0, v146 ? values30 : 0,
-            v146 ? values31 : 0, v159, v162, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        if (more) {
-          char* v163 = next + v127;
-          stream4<4096>(values0, values1, values2, values3, v163);
-          stream4<4608>(values4, values5, values6, values7, v163);
-          stream4<5120>(values8, values9, values10, values11, v163);
-          stream4<5632>(values12, values13, values14, values15, v163);
-          stream4<6144>(values16, values17, values18, values19, v163);
-          stream4<6656>(values20, values21, values22, values23, v163);
-          stream4<7168>(values24, values25, values26, values27, v163);
-          stream4<7680>(values28, values29, values30, values31, v163);
-        }
+        const u32 v159 = pack_f16(weight, weight_2);
+        const bool v160 = v28 == 0;
+        const u32 v161 = shfl(v159, v153 * 4 + v24);
+        const u32 v162 = v160 ? 17424u : 4164;
+        const u32 v163 = prmt(v161, 0, v162);
+        const u32 v164 = v160 ? 17458u : 12868;
+        const u32 v165 = prmt(v161, 0, v164);
+        const u32 v166 = shfl(v159, v155 * 4 + v24);
+        const u32 v167 = prmt(v166, 0, v162);
+        const u32 v168 = prmt(v166, 0, v164);
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v154 ? value_bits0 : 0, v154 ? value_bits1 : 0,
+            v156 ? value_bits2 : 0, v156 ? value_bits3 : 0, v163, v167, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v154 ? value_bits4 : 0, v154 ? value_bits5 : 0,
+            v156 ? value_bits6 : 0, v156 ? value_bits7 : 0, v163, v167, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v154 ? value_bits8 : 0, v154 ? value_bits9 : 0,
+            v156 ? value_bits10 : 0, v156 ? value_bits11 : 0, v163, v167, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v154 ? value_bits12 : 0, v154 ? value_bits13 : 0,
+            v156 ? value_bits14 : 0, v156 ? value_bits15 : 0, v163, v167, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v157 ? value_bits16 : 0, v157 ? value_bits17 : 0,
+            v158 ? value_bits18 : 0, v158 ? value_bits19 : 0, v165, v168, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v157 ? value_bits20 : 0, v157 ? value_bits21 : 0,
+            v158 ? value_bits22 : 0, v158 ? value_bits23 : 0, v165, v168, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v157 ? value_bits24 : 0, v157 ? value_bits25 : 0,
+            v158 ? value_bits26 : 0, v158 ? value_bits27 : 0, v165, v168, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v157 ? value_bits28 : 0, v157 ? value_bits29 : 0,
+            v158 ? value_bits30 : 0, v158 ? value_bits31 : 0, v165, v168, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
       }
     }
 
     // Leave the partial result.
-    const u32 v164 = shfl_xor(as_int(sum), 4);
-    const float v165 = sum + as_float(v164);
-    const u32 v166 = shfl_xor(as_int(v165), 8);
-    const float v167 = v165 + as_float(v166);
-    const u32 v168 = shfl_xor(as_int(v167), 16);
-    const float v169 = v167 + as_float(v168);
-    const u32 v170 = first_head + t;
-    const u32 v171 = v26 + imin(v170, v27);
-    if (int(v170) < int(group)) {
-      const u32 result = slot * heads + v171;
-      char* v172 = partials + u64(result) * 512 + u64(g * 4) * 4;
-      store4(v172, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v172, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v172, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v172, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+    const u32 v169 = shfl_xor(as_int(sum), 4);
+    const float v170 = sum + as_float(v169);
+    const u32 v171 = shfl_xor(as_int(v170), 8);
+    const float v172 = v170 + as_float(v171);
+    const u32 v173 = shfl_xor(as_int(v172), 16);
+    const float v174 = v172 + as_float(v173);
+    const u32 v175 = first_head + t;
+    const u32 v176 = v25 + imin(v175, v26);
+    if (int(v175) < int(group)) {
+      const u32 result = slot * heads + v176;
+      char* v177 = partials + u64(result) * 512 + u64(g) * 16;
+      store4(v177, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+      store4<128>(v177, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      store4<256>(v177, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+      store4<384>(v177, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
       if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v169));
+        store2(stats + u64(result) * 8, as_int(maximum), as_int(v174));
       }
     }
   }

@@ -29,6 +29,12 @@ KERF_OP float ex2(float x0) {
   return d0;
 }
 
+KERF_OP float rcp(float x0) {
+  float d0;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
+  return d0;
+}
+
 KERF_OP u32 pack_f16(float x0, float x1) {
   u32 d0;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
@@ -238,9 +244,9 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
 // workers.
 //
-// Launch it with blocks of 384 threads and 65536 bytes of dynamic shared memory.
+// Launch it with blocks of 512 threads and 65536 bytes of dynamic shared memory.
 //   warp_heads = 8
-extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_vq4_vq4_p16_h8(
+extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
     char* queries,
     // exact is the layer's exact pages: [page][KV head].
@@ -251,10 +257,10 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_vq4_vq4_p16_h8(
     char* cold,
     // cold_page_bytes is the size of one KV head's cold page, padding included.
     u32 cold_page_bytes,
-    // tables is an i32 list of pages. Segments count its tiles from the start.
+    // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold tile, first and end exact tile, tokens in the last
-    // exact tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
+    // with a tile.
     char* segments,
     // shares is i32 [worker][2]: its first and end segment.
     char* shares,
@@ -267,13 +273,15 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_vq4_vq4_p16_h8(
     // kv_heads is the number of KV heads.
     u32 kv_heads,
     // group is the number of query heads for each KV head.
-    u32 group
+    u32 group,
+    // softcap bounds the scores, in their units of log 2; zero for no bound.
+    float softcap
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 8 - 1) >> 3;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 12 + warp;
+  const u32 v1 = blockIdx.x * 16 + warp;
   const u32 v2 = v1 / head_warps;
   const u32 worker = v2 / kv_heads;
   const u32 kv_head = v2 % kv_heads;
@@ -288,39 +296,28 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_vq4_vq4_p16_h8(
   u32 v6, v7;
   load2(v6, v7, v5 + u64(thread >> 3) * 8);
   u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 384) >> 3) * 8);
+  load2(v8, v9, v5 + u64((thread + 512) >> 3) * 8);
   u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 768) >> 3) * 8);
+  load2(v10, v11, v5 + u64((thread + 1024) >> 3) * 8);
   u32 v12, v13;
-  load2(v12, v13, v5 + u64((thread + 1152) >> 3) * 8);
+  load2(v12, v13, v5 + u64((thread + 1536) >> 3) * 8);
   u32 v14, v15;
-  load2(v14, v15, v5 + u64((thread + 1536) >> 3) * 8);
+  load2(v14, v15, v5 + u64((thread + 2048) >> 3) * 8);
   u32 v16, v17;
-  load2(v16, v17, v5 + u64((thread + 1920) >> 3) * 8);
+  load2(v16, v17, v5 + u64((thread + 2560) >> 3) * 8);
   u32 v18, v19;
-  load2(v18, v19, v5 + u64((thread + 2304) >> 3) * 8);
+  load2(v18, v19, v5 + u64((thread + 3072) >> 3) * 8);
   u32 v20, v21;
-  load2(v20, v21, v5 + u64((thread + 2688) >> 3) * 8);
-  u32 v22, v23;
-  load2(v22, v23, v5 + u64((thread + 3072) >> 3) * 8);
-  u32 v24, v25;
-  load2(v24, v25, v5 + u64((thread + 3456) >> 3) * 8);
-  u32 v26, v27;
-  load2(v26, v27, v5 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-  const u32 v28 = thread * 16;
-  store_shared4(v28, v6, v7, v6, v7);
-  store_shared4<6144>(v28, v8, v9, v8, v9);
-  store_shared4<12288>(v28, v10, v11, v10, v11);
-  store_shared4<18432>(v28, v12, v13, v12, v13);
-  store_shared4<24576>(v28, v14, v15, v14, v15);
-  store_shared4<30720>(v28, v16, v17, v16, v17);
-  store_shared4<36864>(v28, v18, v19, v18, v19);
-  store_shared4<43008>(v28, v20, v21, v20, v21);
-  store_shared4<49152>(v28, v22, v23, v22, v23);
-  store_shared4<55296>(v28, v24, v25, v24, v25);
-  if (int(thread) < 256) {
-    store_shared4<61440>(v28, v26, v27, v26, v27);
-  }
+  load2(v20, v21, v5 + u64((thread + 3584) >> 3) * 8);
+  const u32 v22 = thread * 16;
+  store_shared4(v22, v6, v7, v6, v7);
+  store_shared4<8192>(v22, v8, v9, v8, v9);
+  store_shared4<16384>(v22, v10, v11, v10, v11);
+  store_shared4<24576>(v22, v12, v13, v12, v13);
+  store_shared4<32768>(v22, v14, v15, v14, v15);
+  store_shared4<40960>(v22, v16, v17, v16, v17);
+  store_shared4<49152>(v22, v18, v19, v18, v19);
+  store_shared4<57344>(v22, v20, v21, v20, v21);
   barrier();
   char* exact_first = exact + u64(kv_head) * exact_page_bytes;
   const u32 exact_stride = exact_page_bytes * kv_heads;
@@ -328,65 +325,67 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_vq4_vq4_p16_h8(
   const u32 cold_stride = cold_page_bytes * kv_heads;
   #pragma unroll 1
   for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v29 = segments + u64(segment) * 32;
+    char* v23 = segments + u64(segment) * 32;
     u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v29);
-    u32 exact_first_2, exact_end, last_tokens, v30;
-    load4<16>(exact_first_2, exact_end, last_tokens, v30, v29);
+    load4(row, slot, cold_first_2, cold_end, v23);
+    u32 exact_first_2, exact_end, v24, v25;
+    load4<16>(exact_first_2, exact_end, v24, v25, v23);
 
     // Column g of the query is head g/2, channel pairs of parity g%2.
     const u32 g = lane >> 2;
-    const u32 v31 = g >> 1;
-    const u32 v32 = first_head + v31;
-    const u32 v33 = kv_head * group;
-    const u32 v34 = group - 1;
-    const u32 v35 = row * heads;
+    const u32 v26 = g >> 1;
+    const u32 v27 = first_head + v26;
+    const u32 v28 = kv_head * group;
+    const u32 v29 = group - 1;
     const u32 t = lane & 3;
-    const u32 v36 = g & 1;
-    const u64 v37 = u64(t * 8 + v36 * 2) * 2;
-    char* query = queries + u64(v35 + (v33 + imin(v32, v34))) * 256 + v37;
+    const u32 v30 = row * heads;
+    const u32 v31 = g & 1;
+    const u64 v32 = u64(t * 4 + v31 * 2) * 2;
+    char* query = queries + u64(v30 + (v28 + imin(v27, v29))) * 256 + v32;
     const u32 q0 = load1(query);
-    const u32 q1 = load1<8>(query);
+    const u32 q1 = load1<32>(query);
     const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<72>(query);
+    const u32 q3 = load1<96>(query);
     const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<136>(query);
+    const u32 q5 = load1<160>(query);
     const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<200>(query);
+    const u32 q7 = load1<224>(query);
 
     // Column g of the query is head g/2, channel pairs of parity g%2.
-    char* query_2 = queries + u64(v35 + (v33 + imin(v32 + 4, v34))) * 256 + v37;
+    char* query_2 = queries + u64(v30 + (v28 + imin(v27 + 4, v29))) * 256 + v32;
     const u32 q0_2 = load1(query_2);
-    const u32 q1_2 = load1<8>(query_2);
+    const u32 q1_2 = load1<32>(query_2);
     const u32 q2_2 = load1<64>(query_2);
-    const u32 q3_2 = load1<72>(query_2);
+    const u32 q3_2 = load1<96>(query_2);
     const u32 q4_2 = load1<128>(query_2);
-    const u32 q5_2 = load1<136>(query_2);
+    const u32 q5_2 = load1<160>(query_2);
     const u32 q6_2 = load1<192>(query_2);
-    const u32 q7_2 = load1<200>(query_2);
+    const u32 q7_2 = load1<224>(query_2);
     float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
         out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum, out1_0_0, out1_0_1, out1_0_2, out1_0_3,
         out1_1_0, out1_1_1, out1_1_2, out1_1_3, out1_2_0, out1_2_1, out1_2_2, out1_2_3, out1_3_0, out1_3_1, out1_3_2,
         out1_3_3, maximum_2, sum_2;
     if (int(cold_first_2) < int(cold_end)) {
       // The cold tiles.
-      const u32 v38 = load1(tables + u64(cold_first_2) * 4);
-      char* start = cold_first + u64(v38) * cold_stride;
-      const u64 v39 = u64(lane) * 16;
-      char* v40 = start + v39;
+      const u32 v33 = cold_first_2 >> 4;
+      const u32 last = (cold_end - 1) >> 4;
+      const u32 v34 = load1(tables + u64(v33) * 4);
+      char* page = cold_first + u64(v34) * cold_stride;
+      const u64 v35 = u64(lane) * 16;
+      char* v36 = page + v35;
       u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v40);
+      stream4(keys0, keys1, keys2, keys3, v36);
       u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v40);
-      const u64 v41 = u64(g) * 4;
-      char* v42 = start + v41;
-      u32 keys8 = stream1<2048>(v42);
+      stream4<512>(keys4, keys5, keys6, keys7, v36);
+      const u64 v37 = u64(g) * 4;
+      char* v38 = page + v37;
+      u32 keys8 = stream1<2048>(v38);
       u32 values0, values1, values2, values3;
-      stream4<1024>(values0, values1, values2, values3, v40);
+      stream4<1024>(values0, values1, values2, values3, v36);
       u32 values4, values5, values6, values7;
-      stream4<1536>(values4, values5, values6, values7, v40);
-      u32 values8 = stream1<2080>(v42);
-      const u32 last = cold_end - 1;
+      stream4<1536>(values4, values5, values6, values7, v36);
+      u32 values8 = stream1<2080>(v38);
+      const u32 v39 = last + 1;
       out0_0_0 = 0.0f;
       out0_0_1 = 0.0f;
       out0_0_2 = 0.0f;
@@ -424,87 +423,117 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_vq4_vq4_p16_h8(
       maximum_2 = -3.4028235e+38f;
       sum_2 = 0.0f;
       #pragma unroll 1
-      for (u32 tile = cold_first_2; int(tile) < int(cold_end); ++tile) {
+      for (u32 tile = v33; int(tile) < int(v39); ++tile) {
         const bool more = int(tile) < int(last);
-        const u32 v43 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* next = cold_first + u64(v43) * cold_stride;
+        const u32 v40 = load1(tables + u64(imin(tile + 1, last)) * 4);
+        char* page_2 = cold_first + u64(v40) * cold_stride;
 
         // Scores: keys times queries.
-        const u32 v44 = load_shared1(prmt(keys0, column, 0x5504));
-        const u32 v45 = load_shared1(prmt(keys0, column, 0x5514));
-        const u32 v46 = load_shared1(prmt(keys0, column, 0x5524));
-        const u32 v47 = load_shared1(prmt(keys0, column, 0x5534));
-        float v48, v49, v50, v51;
-        mma_f16(v48, v49, v50, v51, v44, v45, v46, v47, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v52, v53, v54, v55;
-        mma_f16(v52, v53, v54, v55, v44, v45, v46, v47, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v56 = load_shared1(prmt(keys1, column, 0x5504));
-        const u32 v57 = load_shared1(prmt(keys1, column, 0x5514));
-        const u32 v58 = load_shared1(prmt(keys1, column, 0x5524));
-        const u32 v59 = load_shared1(prmt(keys1, column, 0x5534));
-        mma_f16(v48, v49, v50, v51, v56, v57, v58, v59, q2, q3, v48, v49, v50, v51);
-        mma_f16(v52, v53, v54, v55, v56, v57, v58, v59, q2_2, q3_2, v52, v53, v54, v55);
-        const u32 v60 = load_shared1(prmt(keys2, column, 0x5504));
-        const u32 v61 = load_shared1(prmt(keys2, column, 0x5514));
-        const u32 v62 = load_shared1(prmt(keys2, column, 0x5524));
-        const u32 v63 = load_shared1(prmt(keys2, column, 0x5534));
-        mma_f16(v48, v49, v50, v51, v60, v61, v62, v63, q4, q5, v48, v49, v50, v51);
-        mma_f16(v52, v53, v54, v55, v60, v61, v62, v63, q4_2, q5_2, v52, v53, v54, v55);
-        const u32 v64 = load_shared1(prmt(keys3, column, 0x5504));
-        const u32 v65 = load_shared1(prmt(keys3, column, 0x5514));
-        const u32 v66 = load_shared1(prmt(keys3, column, 0x5524));
-        const u32 v67 = load_shared1(prmt(keys3, column, 0x5534));
-        mma_f16(v48, v49, v50, v51, v64, v65, v66, v67, q6, q7, v48, v49, v50, v51);
-        mma_f16(v52, v53, v54, v55, v64, v65, v66, v67, q6_2, q7_2, v52, v53, v54, v55);
-        const u32 v68 = load_shared1(prmt(keys4, column, 0x5504));
-        const u32 v69 = load_shared1(prmt(keys4, column, 0x5514));
-        const u32 v70 = load_shared1(prmt(keys4, column, 0x5524));
-        const u32 v71 = load_shared1(prmt(keys4, column, 0x5534));
-        float v72, v73, v74, v75;
-        mma_f16(v72, v73, v74, v75, v68, v69, v70, v71, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v76, v77, v78, v79;
-        mma_f16(v76, v77, v78, v79, v68, v69, v70, v71, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v80 = load_shared1(prmt(keys5, column, 0x5504));
-        const u32 v81 = load_shared1(prmt(keys5, column, 0x5514));
-        const u32 v82 = load_shared1(prmt(keys5, column, 0x5524));
-        const u32 v83 = load_shared1(prmt(keys5, column, 0x5534));
-        mma_f16(v72, v73, v74, v75, v80, v81, v82, v83, q2, q3, v72, v73, v74, v75);
-        mma_f16(v76, v77, v78, v79, v80, v81, v82, v83, q2_2, q3_2, v76, v77, v78, v79);
-        const u32 v84 = load_shared1(prmt(keys6, column, 0x5504));
-        const u32 v85 = load_shared1(prmt(keys6, column, 0x5514));
-        const u32 v86 = load_shared1(prmt(keys6, column, 0x5524));
-        const u32 v87 = load_shared1(prmt(keys6, column, 0x5534));
-        mma_f16(v72, v73, v74, v75, v84, v85, v86, v87, q4, q5, v72, v73, v74, v75);
-        mma_f16(v76, v77, v78, v79, v84, v85, v86, v87, q4_2, q5_2, v76, v77, v78, v79);
-        const u32 v88 = load_shared1(prmt(keys7, column, 0x5504));
-        const u32 v89 = load_shared1(prmt(keys7, column, 0x5514));
-        const u32 v90 = load_shared1(prmt(keys7, column, 0x5524));
-        const u32 v91 = load_shared1(prmt(keys7, column, 0x5534));
-        mma_f16(v72, v73, v74, v75, v88, v89, v90, v91, q6, q7, v72, v73, v74, v75);
-        mma_f16(v76, v77, v78, v79, v88, v89, v90, v91, q6_2, q7_2, v76, v77, v78, v79);
-        const float v92 = as_float(keys8 << 16);
-        const float v93 = as_float(keys8 & 0xffff0000);
-        const float score = __fmul_rn(v48 + v51, v92);
-        const float score_2 = __fmul_rn(v72 + v75, v93);
-        const float score_3 = __fmul_rn(v52 + v55, v92);
-        const float score_4 = __fmul_rn(v76 + v79, v93);
+        const u32 v41 = load_shared1(prmt(keys0, column, 0x5504));
+        const u32 v42 = load_shared1(prmt(keys0, column, 0x5514));
+        const u32 v43 = load_shared1(prmt(keys0, column, 0x5524));
+        const u32 v44 = load_shared1(prmt(keys0, column, 0x5534));
+        float v45, v46, v47, v48;
+        mma_f16(v45, v46, v47, v48, v41, v42, v43, v44, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v49, v50, v51, v52;
+        mma_f16(v49, v50, v51, v52, v41, v42, v43, v44, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
+        const u32 v53 = load_shared1(prmt(keys1, column, 0x5504));
+        const u32 v54 = load_shared1(prmt(keys1, column, 0x5514));
+        const u32 v55 = load_shared1(prmt(keys1, column, 0x5524));
+        const u32 v56 = load_shared1(prmt(keys1, column, 0x5534));
+        mma_f16(v45, v46, v47, v48, v53, v54, v55, v56, q2, q3, v45, v46, v47, v48);
+        mma_f16(v49, v50, v51, v52, v53, v54, v55, v56, q2_2, q3_2, v49, v50, v51, v52);
+        const u32 v57 = load_shared1(prmt(keys2, column, 0x5504));
+        const u32 v58 = load_shared1(prmt(keys2, column, 0x5514));
+        const u32 v59 = load_shared1(prmt(keys2, column, 0x5524));
+        const u32 v60 = load_shared1(prmt(keys2, column, 0x5534));
+        mma_f16(v45, v46, v47, v48, v57, v58, v59, v60, q4, q5, v45, v46, v47, v48);
+        mma_f16(v49, v50, v51, v52, v57, v58, v59, v60, q4_2, q5_2, v49, v50, v51, v52);
+        const u32 v61 = load_shared1(prmt(keys3, column, 0x5504));
+        const u32 v62 = load_shared1(prmt(keys3, column, 0x5514));
+        const u32 v63 = load_shared1(prmt(keys3, column, 0x5524));
+        const u32 v64 = load_shared1(prmt(keys3, column, 0x5534));
+        mma_f16(v45, v46, v47, v48, v61, v62, v63, v64, q6, q7, v45, v46, v47, v48);
+        mma_f16(v49, v50, v51, v52, v61, v62, v63, v64, q6_2, q7_2, v49, v50, v51, v52);
+        const u32 v65 = load_shared1(prmt(keys4, column, 0x5504));
+        const u32 v66 = load_shared1(prmt(keys4, column, 0x5514));
+        const u32 v67 = load_shared1(prmt(keys4, column, 0x5524));
+        const u32 v68 = load_shared1(prmt(keys4, column, 0x5534));
+        float v69, v70, v71, v72;
+        mma_f16(v69, v70, v71, v72, v65, v66, v67, v68, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v73, v74, v75, v76;
+        mma_f16(v73, v74, v75, v76, v65, v66, v67, v68, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
+        const u32 v77 = load_shared1(prmt(keys5, column, 0x5504));
+        const u32 v78 = load_shared1(prmt(keys5, column, 0x5514));
+        const u32 v79 = load_shared1(prmt(keys5, column, 0x5524));
+        const u32 v80 = load_shared1(prmt(keys5, column, 0x5534));
+        mma_f16(v69, v70, v71, v72, v77, v78, v79, v80, q2, q3, v69, v70, v71, v72);
+        mma_f16(v73, v74, v75, v76, v77, v78, v79, v80, q2_2, q3_2, v73, v74, v75, v76);
+        const u32 v81 = load_shared1(prmt(keys6, column, 0x5504));
+        const u32 v82 = load_shared1(prmt(keys6, column, 0x5514));
+        const u32 v83 = load_shared1(prmt(keys6, column, 0x5524));
+        const u32 v84 = load_shared1(prmt(keys6, column, 0x5534));
+        mma_f16(v69, v70, v71, v72, v81, v82, v83, v84, q4, q5, v69, v70, v71, v72);
+        mma_f16(v73, v74, v75, v76, v81, v82, v83, v84, q4_2, q5_2, v73, v74, v75, v76);
+        const u32 v85 = load_shared1(prmt(keys7, column, 0x5504));
+        const u32 v86 = load_shared1(prmt(keys7, column, 0x5514));
+        const u32 v87 = load_shared1(prmt(keys7, column, 0x5524));
+        const u32 v88 = load_shared1(prmt(keys7, column, 0x5534));
+        mma_f16(v69, v70, v71, v72, v85, v86, v87, v88, q6, q7, v69, v70, v71, v72);
+        mma_f16(v73, v74, v75, v76, v85, v86, v87, v88, q6_2, q7_2, v73, v74, v75, v76);
+        const float v89 = as_float(keys8 << 16);
+        const float v90 = as_float(keys8 & 0xffff0000);
+        const float score = __fmul_rn(v45 + v48, v89);
+        const float score_2 = __fmul_rn(v69 + v72, v90);
+        const float score_3 = __fmul_rn(v49 + v52, v89);
+        const float score_4 = __fmul_rn(v73 + v76, v90);
         if (more) {
-          char* v94 = next + v39;
-          stream4(keys0, keys1, keys2, keys3, v94);
-          stream4<512>(keys4, keys5, keys6, keys7, v94);
-          keys8 = stream1<2048>(next + v41);
+          char* v91 = page_2 + v35;
+          stream4(keys0, keys1, keys2, keys3, v91);
+          stream4<512>(keys4, keys5, keys6, keys7, v91);
+          keys8 = stream1<2048>(page_2 + v37);
         }
+        const u32 v92 = cold_first_2 - tile * 16;
+        const bool v93 = 0.0f < softcap;
+        float score0, score1;
+        if (v93) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v94 = rcp(softcap) * 2.88539f;
+          const float v95 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v94) + 1.0f), v95, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v94) + 1.0f), v95, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
+        }
+        const bool v96 = int(v92) <= int(g);
+        const float seen = v96 ? score0 : -INFINITY;
+        const bool v97 = int(v92) <= int(g + 8);
+        const float seen_2 = v97 ? score1 : -INFINITY;
+        float score0_2, score1_2;
+        if (v93) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v98 = rcp(softcap) * 2.88539f;
+          const float v99 = softcap * -2.0f;
+          score0_2 = fmaf(rcp(ex2(score_3 * v98) + 1.0f), v99, softcap);
+          score1_2 = fmaf(rcp(ex2(score_4 * v98) + 1.0f), v99, softcap);
+        } else {
+          score0_2 = score_3;
+          score1_2 = score_4;
+        }
+        const float seen_3 = v96 ? score0_2 : -INFINITY;
+        const float seen_4 = v97 ? score1_2 : -INFINITY;
 
         // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(score, score_2);
-        const bool v95 = any_lane(6.0f < highest - maximum);
-        if (v95) {
-          const u32 v96 = shfl_xor(as_int(highest), 4);
-          const float v97 = fmaxf(highest, as_float(v96));
-          const u32 v98 = shfl_xor(as_int(v97), 8);
-          const float v99 = fmaxf(v97, as_float(v98));
-          const u32 v100 = shfl_xor(as_int(v99), 16);
-          const float raised = fmaxf(fmaxf(v99, as_float(v100)), maximum);
+        const float highest = fmaxf(seen, seen_2);
+        const bool v100 = any_lane(6.0f < highest - maximum);
+        if (v100) {
+          const u32 v101 = shfl_xor(as_int(highest), 4);
+          const float v102 = fmaxf(highest, as_float(v101));
+          const u32 v103 = shfl_xor(as_int(v102), 8);
+          const float v104 = fmaxf(v102, as_float(v103));
+          const u32 v105 = shfl_xor(as_int(v104), 16);
+          const float raised = fmaxf(fmaxf(v104, as_float(v105)), maximum);
           const float factor = ex2(maximum - raised);
           out0_0_0 *= factor;
           out0_0_1 *= factor;
@@ -525,15 +554,15 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_vq4_vq4_p16_h8(
           sum = __fmul_rn(sum, factor);
           maximum = raised;
         }
-        const float highest_2 = fmaxf(score_3, score_4);
-        const bool v101 = any_lane(6.0f < highest_2 - maximum_2);
-        if (v101) {
-          const u32 v102 = shfl_xor(as_int(highest_2), 4);
-          const float v103 = fmaxf(highest_2, as_float(v102));
-          const u32 v104 = shfl_xor(as_int(v103), 8);
-          const float v105 = fmaxf(v103, as_float(v104));
-          const u32 v106 = shfl_xor(as_int(v105), 16);
-          const float raised = fmaxf(fmaxf(v105, as_float(v106)), maximum_2);
+        const float highest_2 = fmaxf(seen_3, seen_4);
+        const bool v106 = any_lane(6.0f < highest_2 - maximum_2);
+        if (v106) {
+          const u32 v107 = shfl_xor(as_int(highest_2), 4);
+          const float v108 = fmaxf(highest_2, as_float(v107));
+          const u32 v109 = shfl_xor(as_int(v108), 8);
+          const float v110 = fmaxf(v108, as_float(v109));
+          const u32 v111 = shfl_xor(as_int(v110), 16);
+          const float raised = fmaxf(fmaxf(v110, as_float(v111)), maximum_2);
           const float factor = ex2(maximum_2 - raised);
           out1_0_0 *= factor;
           out1_0_1 *= factor;
@@ -556,103 +585,103 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_vq4_vq4_p16_h8(
         }
 
         // Outputs: values times weights.
-        const float v107 = as_float(values8 << 16);
-        const float v108 = as_float(values8 & 0xffff0000);
-        const float weight = ex2(score - maximum);
-        const float weight_2 = ex2(score_2 - maximum);
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
         sum = sum + weight + weight_2;
-        const u32 v109 = pack_bf16(weight * v107, weight_2 * v108);
-        const bool v110 = v36 == 0;
-        const u32 v111 = t * 2;
-        const u32 v112 = v111 * 4 + v31;
-        const u32 v113 = shfl(v109, v112);
-        const u32 v114 = v110 ? 17424u : 4164;
-        const u32 v115 = prmt(v113, 0, v114);
-        const u32 v116 = v110 ? 17458u : 12868;
-        const u32 v117 = prmt(v113, 0, v116);
-        const u32 v118 = (v111 + 1) * 4 + v31;
-        const u32 v119 = shfl(v109, v118);
-        const u32 v120 = prmt(v119, 0, v114);
-        const u32 v121 = prmt(v119, 0, v116);
-        const float weight_3 = ex2(score_3 - maximum_2);
-        const float weight_4 = ex2(score_4 - maximum_2);
+        const float v112 = as_float(values8 << 16);
+        const float v113 = as_float(values8 & 0xffff0000);
+        const u32 v114 = pack_bf16(weight * v112, weight_2 * v113);
+        const bool v115 = v31 == 0;
+        const u32 v116 = t * 2;
+        const u32 v117 = v116 * 4 + v26;
+        const u32 v118 = shfl(v114, v117);
+        const u32 v119 = v115 ? 17424u : 4164;
+        const u32 v120 = prmt(v118, 0, v119);
+        const u32 v121 = v115 ? 17458u : 12868;
+        const u32 v122 = prmt(v118, 0, v121);
+        const u32 v123 = (v116 + 1) * 4 + v26;
+        const u32 v124 = shfl(v114, v123);
+        const u32 v125 = prmt(v124, 0, v119);
+        const u32 v126 = prmt(v124, 0, v121);
+        const float weight_3 = ex2(seen_3 - maximum_2);
+        const float weight_4 = ex2(seen_4 - maximum_2);
         sum_2 = sum_2 + weight_3 + weight_4;
-        const u32 v122 = pack_bf16(weight_3 * v107, weight_4 * v108);
-        const u32 v123 = shfl(v122, v112);
-        const u32 v124 = prmt(v123, 0, v114);
-        const u32 v125 = prmt(v123, 0, v116);
-        const u32 v126 = shfl(v122, v118);
-        const u32 v127 = prmt(v126, 0, v114);
-        const u32 v128 = prmt(v126, 0, v116);
-        const u32 v129 = load_shared1<128>(prmt(values0, column, 0x5504));
-        const u32 v130 = load_shared1<128>(prmt(values0, column, 0x5514));
-        const u32 v131 = load_shared1<128>(prmt(values0, column, 0x5524));
-        const u32 v132 = load_shared1<128>(prmt(values0, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v129, v130, v131, v132, v115, v120, out0_0_0, out0_0_1,
+        const u32 v127 = pack_bf16(weight_3 * v112, weight_4 * v113);
+        const u32 v128 = shfl(v127, v117);
+        const u32 v129 = prmt(v128, 0, v119);
+        const u32 v130 = prmt(v128, 0, v121);
+        const u32 v131 = shfl(v127, v123);
+        const u32 v132 = prmt(v131, 0, v119);
+        const u32 v133 = prmt(v131, 0, v121);
+        const u32 v134 = load_shared1<128>(prmt(values0, column, 0x5504));
+        const u32 v135 = load_shared1<128>(prmt(values0, column, 0x5514));
+        const u32 v136 = load_shared1<128>(prmt(values0, column, 0x5524));
+        const u32 v137 = load_shared1<128>(prmt(values0, column, 0x5534));
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v134, v135, v136, v137, v120, v125, out0_0_0, out0_0_1,
             out0_0_2, out0_0_3);
-        mma_bf16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v129, v130, v131, v132, v124, v127, out1_0_0, out1_0_1,
+        mma_bf16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v134, v135, v136, v137, v129, v132, out1_0_0, out1_0_1,
             out1_0_2, out1_0_3);
-        const u32 v133 = load_shared1<128>(prmt(values1, column, 0x5504));
-        const u32 v134 = load_shared1<128>(prmt(values1, column, 0x5514));
-        const u32 v135 = load_shared1<128>(prmt(values1, column, 0x5524));
-        const u32 v136 = load_shared1<128>(prmt(values1, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v133, v134, v135, v136, v115, v120, out0_1_0, out0_1_1,
+        const u32 v138 = load_shared1<128>(prmt(values1, column, 0x5504));
+        const u32 v139 = load_shared1<128>(prmt(values1, column, 0x5514));
+        const u32 v140 = load_shared1<128>(prmt(values1, column, 0x5524));
+        const u32 v141 = load_shared1<128>(prmt(values1, column, 0x5534));
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v138, v139, v140, v141, v120, v125, out0_1_0, out0_1_1,
             out0_1_2, out0_1_3);
-        mma_bf16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v133, v134, v135, v136, v124, v127, out1_1_0, out1_1_1,
+        mma_bf16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v138, v139, v140, v141, v129, v132, out1_1_0, out1_1_1,
             out1_1_2, out1_1_3);
-        const u32 v137 = load_shared1<128>(prmt(values2, column, 0x5504));
-        const u32 v138 = load_shared1<128>(prmt(values2, column, 0x5514));
-        const u32 v139 = load_shared1<128>(prmt(values2, column, 0x5524));
-        const u32 v140 = load_shared1<128>(prmt(values2, column, 0x5534));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v137, v138, v139, v140, v115, v120, out0_2_0, out0_2_1,
+        const u32 v142 = load_shared1<128>(prmt(values2, column, 0x5504));
+        const u32 v143 = load_shared1<128>(prmt(values2, column, 0x5514));
+        const u32 v144 = load_shared1<128>(prmt(values2, column, 0x5524));
+        const u32 v145 = load_shared1<128>(prmt(values2, column, 0x5534));
+        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v142, v143, v144, v145, v120, v125, out0_2_0, out0_2_1,
             out0_2_2, out0_2_3);
-        mma_bf16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v137, v138, v139, v140, v124, v127, out1_2_0, out1_2_1,
+        mma_bf16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v142, v143, v144, v145, v129, v132, out1_2_0, out1_2_1,
             out1_2_2, out1_2_3);
-        const u32 v141 = load_shared1<128>(prmt(values3, column, 0x5504));
-        const u32 v142 = load_shared1<128>(prmt(values3, column, 0x5514));
-        const u32 v143 = load_shared1<128>(prmt(values3, column, 0x5524));
-        const u32 v144 = load_shared1<128>(prmt(values3, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v141, v142, v143, v144, v115, v120, out0_3_0, out0_3_1,
+        const u32 v146 = load_shared1<128>(prmt(values3, column, 0x5504));
+        const u32 v147 = load_shared1<128>(prmt(values3, column, 0x5514));
+        const u32 v148 = load_shared1<128>(prmt(values3, column, 0x5524));
+        const u32 v149 = load_shared1<128>(prmt(values3, column, 0x5534));
+        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v146, v147, v148, v149, v120, v125, out0_3_0, out0_3_1,
             out0_3_2, out0_3_3);
-        mma_bf16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v141, v142, v143, v144, v124, v127, out1_3_0, out1_3_1,
+        mma_bf16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v146, v147, v148, v149, v129, v132, out1_3_0, out1_3_1,
             out1_3_2, out1_3_3);
-        const u32 v145 = load_shared1<128>(prmt(values4, column, 0x5504));
-        const u32 v146 = load_shared1<128>(prmt(values4, column, 0x5514));
-        const u32 v147 = load_shared1<128>(prmt(values4, column, 0x5524));
-        const u32 v148 = load_shared1<128>(prmt(values4, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v145, v146, v147, v148, v117, v121, out0_0_0, out0_0_1,
+        const u32 v150 = load_shared1<128>(prmt(values4, column, 0x5504));
+        const u32 v151 = load_shared1<128>(prmt(values4, column, 0x5514));
+        const u32 v152 = load_shared1<128>(prmt(values4, column, 0x5524));
+        const u32 v153 = load_shared1<128>(prmt(values4, column, 0x5534));
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v150, v151, v152, v153, v122, v126, out0_0_0, out0_0_1,
             out0_0_2, out0_0_3);
-        mma_bf16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v145, v146, v147, v148, v125, v128, out1_0_0, out1_0_1,
+        mma_bf16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v150, v151, v152, v153, v130, v133, out1_0_0, out1_0_1,
             out1_0_2, out1_0_3);
-        const u32 v149 = load_shared1<128>(prmt(values5, column, 0x5504));
-        const u32 v150 = load_shared1<128>(prmt(values5, column, 0x5514));
-        const u32 v151 = load_shared1<128>(prmt(values5, column, 0x5524));
-        const u32 v152 = load_shared1<128>(prmt(values5, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v149, v150, v151, v152, v117, v121, out0_1_0, out0_1_1,
+        const u32 v154 = load_shared1<128>(prmt(values5, column, 0x5504));
+        const u32 v155 = load_shared1<128>(prmt(values5, column, 0x5514));
+        const u32 v156 = load_shared1<128>(prmt(values5, column, 0x5524));
+        const u32 v157 = load_shared1<128>(prmt(values5, column, 0x5534));
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v154, v155, v156, v157, v122, v126, out0_1_0, out0_1_1,
             out0_1_2, out0_1_3);
-        mma_bf16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v149, v150, v151, v152, v125, v128, out1_1_0, out1_1_1,
+        mma_bf16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v154, v155, v156, v157, v130, v133, out1_1_0, out1_1_1,
             out1_1_2, out1_1_3);
-        const u32 v153 = load_shared1<128>(prmt(values6, column, 0x5504));
-        const u32 v154 = load_shared1<128>(prmt(values6, column, 0x5514));
-        const u32 v155 = load_shared1<128>(prmt(values6, column, 0x5524));
-        const u32 v156 = load_shared1<128>(prmt(values6, column, 0x5534));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v153, v154, v155, v156, v117, v121, out0_2_0, out0_2_1,
+        const u32 v158 = load_shared1<128>(prmt(values6, column, 0x5504));
+        const u32 v159 = load_shared1<128>(prmt(values6, column, 0x5514));
+        const u32 v160 = load_shared1<128>(prmt(values6, column, 0x5524));
+        const u32 v161 = load_shared1<128>(prmt(values6, column, 0x5534));
+        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v158, v159, v160, v161, v122, v126, out0_2_0, out0_2_1,
             out0_2_2, out0_2_3);
-        mma_bf16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v153, v154, v155, v156, v125, v128, out1_2_0, out1_2_1,
+        mma_bf16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v158, v159, v160, v161, v130, v133, out1_2_0, out1_2_1,
             out1_2_2, out1_2_3);
-        const u32 v157 = load_shared1<128>(prmt(values7, column, 0x5504));
-        const u32 v158 = load_shared1<128>(prmt(values7, column, 0x5514));
-        const u32 v159 = load_shared1<128>(prmt(values7, column, 0x5524));
-        const u32 v160 = load_shared1<128>(prmt(values7, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v157, v158, v159, v160, v117, v121, out0_3_0, out0_3_1,
+        const u32 v162 = load_shared1<128>(prmt(values7, column, 0x5504));
+        const u32 v163 = load_shared1<128>(prmt(values7, column, 0x5514));
+        const u32 v164 = load_shared1<128>(prmt(values7, column, 0x5524));
+        const u32 v165 = load_shared1<128>(prmt(values7, column, 0x5534));
+        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v162, v163, v164, v165, v122, v126, out0_3_0, out0_3_1,
             out0_3_2, out0_3_3);
-        mma_bf16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v157, v158, v159, v160, v125, v128, out1_3_0, out1_3_1,
+        mma_bf16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v162, v163, v164, v165, v130, v133, out1_3_0, out1_3_1,
             out1_3_2, out1_3_3);
         if (more) {
-          char* v161 = next + v39;
-          stream4<1024>(values0, values1, values2, values3, v161);
-          stream4<1536>(values4, values5, values6, values7, v161);
-          values8 = stream1<2080>(next + v41);
+          char* v166 = page_2 + v35;
+          stream4<1024>(values0, values1, values2, values3, v166);
+          stream4<1536>(values4, values5, values6, values7, v166);
+          values8 = stream1<2080>(page_2 + v37);
         }
       }
     } else {
@@ -695,141 +724,106 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_vq4_vq4_p16_h8(
     }
     if (int(exact_first_2) < int(exact_end)) {
       // The exact tiles.
-      const u32 v162 = load1(tables + u64(exact_first_2) * 4);
-      char* start = exact_first + u64(v162) * exact_stride;
-      const u64 v163 = u64(lane) * 16;
-      char* v164 = start + v163;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v164);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v164);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v164);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v164);
-      u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v164);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v164);
-      u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v164);
-      u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v164);
-      u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v164);
-      u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v164);
-      u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v164);
-      u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v164);
-      u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v164);
-      u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v164);
-      u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v164);
-      u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v164);
-      const u32 last = exact_end - 1;
+      const u32 v167 = exact_first_2 >> 4;
+      const u32 last = (exact_end - 1) >> 4;
+      const u32 v168 = last + 1;
       #pragma unroll 1
-      for (u32 tile = exact_first_2; int(tile) < int(exact_end); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v165 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* next = exact_first + u64(v165) * exact_stride;
+      for (u32 tile = v167; int(tile) < int(v168); ++tile) {
+        const u32 v169 = load1(tables + u64(tile) * 4);
+        char* page = exact_first + u64(v169) * exact_stride;
 
         // Scores: keys times queries.
-        float v166, v167, v168, v169;
-        mma_f16(v166, v167, v168, v169, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v170, v171, v172, v173;
-        mma_f16(v170, v171, v172, v173, keys0, keys1, keys2, keys3, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v166, v167, v168, v169, keys4, keys5, keys6, keys7, q2, q3, v166, v167, v168, v169);
-        mma_f16(v170, v171, v172, v173, keys4, keys5, keys6, keys7, q2_2, q3_2, v170, v171, v172, v173);
-        mma_f16(v166, v167, v168, v169, keys8, keys9, keys10, keys11, q4, q5, v166, v167, v168, v169);
-        mma_f16(v170, v171, v172, v173, keys8, keys9, keys10, keys11, q4_2, q5_2, v170, v171, v172, v173);
-        mma_f16(v166, v167, v168, v169, keys12, keys13, keys14, keys15, q6, q7, v166, v167, v168, v169);
-        mma_f16(v170, v171, v172, v173, keys12, keys13, keys14, keys15, q6_2, q7_2, v170, v171, v172, v173);
-        float v174, v175, v176, v177;
-        mma_f16(v174, v175, v176, v177, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v178, v179, v180, v181;
-        mma_f16(v178, v179, v180, v181, keys16, keys17, keys18, keys19, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v174, v175, v176, v177, keys20, keys21, keys22, keys23, q2, q3, v174, v175, v176, v177);
-        mma_f16(v178, v179, v180, v181, keys20, keys21, keys22, keys23, q2_2, q3_2, v178, v179, v180, v181);
-        mma_f16(v174, v175, v176, v177, keys24, keys25, keys26, keys27, q4, q5, v174, v175, v176, v177);
-        mma_f16(v178, v179, v180, v181, keys24, keys25, keys26, keys27, q4_2, q5_2, v178, v179, v180, v181);
-        mma_f16(v174, v175, v176, v177, keys28, keys29, keys30, keys31, q6, q7, v174, v175, v176, v177);
-        mma_f16(v178, v179, v180, v181, keys28, keys29, keys30, keys31, q6_2, q7_2, v178, v179, v180, v181);
-        const float score = v166 + v169;
-        const float score_2 = v174 + v177;
-        const float score_3 = v170 + v173;
-        const float score_4 = v178 + v181;
-        if (more) {
-          char* v182 = next + v163;
-          stream4(keys0, keys1, keys2, keys3, v182);
-          stream4<512>(keys4, keys5, keys6, keys7, v182);
-          stream4<1024>(keys8, keys9, keys10, keys11, v182);
-          stream4<1536>(keys12, keys13, keys14, keys15, v182);
-          stream4<2048>(keys16, keys17, keys18, keys19, v182);
-          stream4<2560>(keys20, keys21, keys22, keys23, v182);
-          stream4<3072>(keys24, keys25, keys26, keys27, v182);
-          stream4<3584>(keys28, keys29, keys30, keys31, v182);
+        char* v170 = page + u64(lane) * 16;
+        u32 key_bits0, key_bits1, key_bits2, key_bits3;
+        stream4(key_bits0, key_bits1, key_bits2, key_bits3, v170);
+        u32 key_bits4, key_bits5, key_bits6, key_bits7;
+        stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v170);
+        u32 key_bits8, key_bits9, key_bits10, key_bits11;
+        stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v170);
+        u32 key_bits12, key_bits13, key_bits14, key_bits15;
+        stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v170);
+        u32 key_bits16, key_bits17, key_bits18, key_bits19;
+        stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v170);
+        u32 key_bits20, key_bits21, key_bits22, key_bits23;
+        stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v170);
+        u32 key_bits24, key_bits25, key_bits26, key_bits27;
+        stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v170);
+        u32 key_bits28, key_bits29, key_bits30, key_bits31;
+        stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v170);
+        float v171, v172, v173, v174;
+        mma_f16(v171, v172, v173, v174, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v175, v176, v177, v178;
+        mma_f16(v175, v176, v177, v178, key_bits0, key_bits1, key_bits2, key_bits3, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v171, v172, v173, v174, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v171, v172, v173, v174);
+        mma_f16(v175, v176, v177, v178, key_bits4, key_bits5, key_bits6, key_bits7, q2_2, q3_2, v175, v176, v177, v178);
+        mma_f16(v171, v172, v173, v174, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v171, v172, v173, v174);
+        mma_f16(v175, v176, v177, v178, key_bits8, key_bits9, key_bits10, key_bits11, q4_2, q5_2, v175, v176, v177,
+            v178);
+        mma_f16(v171, v172, v173, v174, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v171, v172, v173, v174);
+        mma_f16(v175, v176, v177, v178, key_bits12, key_bits13, key_bits14, key_bits15, q6_2, q7_2, v175, v176, v177,
+            v178);
+        float v179, v180, v181, v182;
+        mma_f16(v179, v180, v181, v182, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v183, v184, v185, v186;
+        mma_f16(v183, v184, v185, v186, key_bits16, key_bits17, key_bits18, key_bits19, q0_2, q1_2, 0.0f, 0.0f, 0.0f,
+            0.0f);
+        mma_f16(v179, v180, v181, v182, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v179, v180, v181, v182);
+        mma_f16(v183, v184, v185, v186, key_bits20, key_bits21, key_bits22, key_bits23, q2_2, q3_2, v183, v184, v185,
+            v186);
+        mma_f16(v179, v180, v181, v182, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v179, v180, v181, v182);
+        mma_f16(v183, v184, v185, v186, key_bits24, key_bits25, key_bits26, key_bits27, q4_2, q5_2, v183, v184, v185,
+            v186);
+        mma_f16(v179, v180, v181, v182, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v179, v180, v181, v182);
+        mma_f16(v183, v184, v185, v186, key_bits28, key_bits29, key_bits30, key_bits31, q6_2, q7_2, v183, v184, v185,
+            v186);
+        const float score = v171 + v174;
+        const float score_2 = v179 + v182;
+        const float score_3 = v175 + v178;
+        const float score_4 = v183 + v186;
+        const u32 v187 = tile * 16;
+        const u32 v188 = exact_first_2 - v187;
+        const u32 v189 = exact_end - v187;
+        const bool v190 = 0.0f < softcap;
+        float score0, score1;
+        if (v190) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v191 = rcp(softcap) * 2.88539f;
+          const float v192 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v191) + 1.0f), v192, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v191) + 1.0f), v192, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
         }
-        const u32 tokens = more ? 16 : last_tokens;
-        const bool v183 = int(g) < int(tokens);
-        const float v184 = v183 ? score : -INFINITY;
-        const bool v185 = int(g + 8) < int(tokens);
-        const float v186 = v185 ? score_2 : -INFINITY;
-        const float v187 = v183 ? score_3 : -INFINITY;
-        const float v188 = v185 ? score_4 : -INFINITY;
-        const u32 v189 = t * 2;
-        const bool v190 = int(v189) < int(tokens);
-        const u32 v191 = v190 ? values0 : 0;
-        const u32 v192 = v190 ? values1 : 0;
-        const u32 v193 = v189 + 1;
-        const bool v194 = int(v193) < int(tokens);
-        const u32 v195 = v194 ? values2 : 0;
-        const u32 v196 = v194 ? values3 : 0;
-        const u32 v197 = v190 ? values4 : 0;
-        const u32 v198 = v190 ? values5 : 0;
-        const u32 v199 = v194 ? values6 : 0;
-        const u32 v200 = v194 ? values7 : 0;
-        const u32 v201 = v190 ? values8 : 0;
-        const u32 v202 = v190 ? values9 : 0;
-        const u32 v203 = v194 ? values10 : 0;
-        const u32 v204 = v194 ? values11 : 0;
-        const u32 v205 = v190 ? values12 : 0;
-        const u32 v206 = v190 ? values13 : 0;
-        const u32 v207 = v194 ? values14 : 0;
-        const u32 v208 = v194 ? values15 : 0;
-        const bool v209 = int(v189 + 8) < int(tokens);
-        const u32 v210 = v209 ? values16 : 0;
-        const u32 v211 = v209 ? values17 : 0;
-        const bool v212 = int(v189 + 9) < int(tokens);
-        const u32 v213 = v212 ? values18 : 0;
-        const u32 v214 = v212 ? values19 : 0;
-        const u32 v215 = v209 ? values20 : 0;
-        const u32 v216 = v209 ? values21 : 0;
-        const u32 v217 = v212 ? values22 : 0;
-        const u32 v218 = v212 ? values23 : 0;
-        const u32 v219 = v209 ? values24 : 0;
-        const u32 v220 = v209 ? values25 : 0;
-        const u32 v221 = v212 ? values26 : 0;
-        const u32 v222 = v212 ? values27 : 0;
-        const u32 v223 = v209 ? values28 : 0;
-        const u32 v224 = v209 ? values29 : 0;
-        const u32 v225 = v212 ? values30 : 0;
-        const u32 v226 = v212 ? values31 : 0;
+        const bool v193 = int(v188) <= int(g) && int(g) < int(v189);
+        const float seen = v193 ? score0 : -INFINITY;
+        const u32 v194 = g + 8;
+        const bool v195 = int(v188) <= int(v194) && int(v194) < int(v189);
+        const float seen_2 = v195 ? score1 : -INFINITY;
+        float score0_2, score1_2;
+        if (v190) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v196 = rcp(softcap) * 2.88539f;
+          const float v197 = softcap * -2.0f;
+          score0_2 = fmaf(rcp(ex2(score_3 * v196) + 1.0f), v197, softcap);
+          score1_2 = fmaf(rcp(ex2(score_4 * v196) + 1.0f), v197, softcap);
+        } else {
+          score0_2 = score_3;
+          score1_2 = score_4;
+        }
+        const float seen_3 = v193 ? score0_2 : -INFINITY;
+        const float seen_4 = v195 ? score1_2 : -INFINITY;
 
         // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(v184, v186);
-        const bool v227 = any_lane(6.0f < highest - maximum);
-        if (v227) {
-          const u32 v228 = shfl_xor(as_int(highest), 4);
-          const float v229 = fmaxf(highest, as_float(v228));
-          const u32 v230 = shfl_xor(as_int(v229), 8);
-          const float v231 = fmaxf(v229, as_float(v230));
-          const u32 v232 = shfl_xor(as_int(v231), 16);
-          const float raised = fmaxf(fmaxf(v231, as_float(v232)), maximum);
+        const float highest = fmaxf(seen, seen_2);
+        const bool v198 = any_lane(6.0f < highest - maximum);
+        if (v198) {
+          const u32 v199 = shfl_xor(as_int(highest), 4);
+          const float v200 = fmaxf(highest, as_float(v199));
+          const u32 v201 = shfl_xor(as_int(v200), 8);
+          const float v202 = fmaxf(v200, as_float(v201));
+          const u32 v203 = shfl_xor(as_int(v202), 16);
+          const float raised = fmaxf(fmaxf(v202, as_float(v203)), maximum);
           const float factor = ex2(maximum - raised);
           out0_0_0 *= factor;
           out0_0_1 *= factor;
@@ -850,15 +844,15 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_vq4_vq4_p16_h8(
           sum = __fmul_rn(sum, factor);
           maximum = raised;
         }
-        const float highest_2 = fmaxf(v187, v188);
-        const bool v233 = any_lane(6.0f < highest_2 - maximum_2);
-        if (v233) {
-          const u32 v234 = shfl_xor(as_int(highest_2), 4);
-          const float v235 = fmaxf(highest_2, as_float(v234));
-          const u32 v236 = shfl_xor(as_int(v235), 8);
-          const float v237 = fmaxf(v235, as_float(v236));
-          const u32 v238 = shfl_xor(as_int(v237), 16);
-          const float raised = fmaxf(fmaxf(v237, as_float(v238)), maximum_2);
+        const float highest_2 = fmaxf(seen_3, seen_4);
+        const bool v204 = any_lane(6.0f < highest_2 - maximum_2);
+        if (v204) {
+          const u32 v205 = shfl_xor(as_int(highest_2), 4);
+          const float v206 = fmaxf(highest_2, as_float(v205));
+          const u32 v207 = shfl_xor(as_int(v206), 8);
+          const float v208 = fmaxf(v206, as_float(v207));
+          const u32 v209 = shfl_xor(as_int(v208), 16);
+          const float raised = fmaxf(fmaxf(v208, as_float(v209)), maximum_2);
           const float factor = ex2(maximum_2 - raised);
           out1_0_0 *= factor;
           out1_0_1 *= factor;
@@ -879,118 +873,161 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_vq4_vq4_p16_h8(
           sum_2 = __fmul_rn(sum_2, factor);
           maximum_2 = raised;
         }
+        u32 value_bits0, value_bits1, value_bits2, value_bits3;
+        stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v170);
+        u32 value_bits4, value_bits5, value_bits6, value_bits7;
+        stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v170);
+        u32 value_bits8, value_bits9, value_bits10, value_bits11;
+        stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v170);
+        u32 value_bits12, value_bits13, value_bits14, value_bits15;
+        stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v170);
+        u32 value_bits16, value_bits17, value_bits18, value_bits19;
+        stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v170);
+        u32 value_bits20, value_bits21, value_bits22, value_bits23;
+        stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v170);
+        u32 value_bits24, value_bits25, value_bits26, value_bits27;
+        stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v170);
+        u32 value_bits28, value_bits29, value_bits30, value_bits31;
+        stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v170);
+        const u32 v210 = t * 2;
+        const bool v211 = int(v210) < int(v189);
+        const u32 v212 = v211 ? value_bits0 : 0;
+        const u32 v213 = v211 ? value_bits1 : 0;
+        const u32 v214 = v210 + 1;
+        const bool v215 = int(v214) < int(v189);
+        const u32 v216 = v215 ? value_bits2 : 0;
+        const u32 v217 = v215 ? value_bits3 : 0;
+        const u32 v218 = v211 ? value_bits4 : 0;
+        const u32 v219 = v211 ? value_bits5 : 0;
+        const u32 v220 = v215 ? value_bits6 : 0;
+        const u32 v221 = v215 ? value_bits7 : 0;
+        const u32 v222 = v211 ? value_bits8 : 0;
+        const u32 v223 = v211 ? value_bits9 : 0;
+        const u32 v224 = v215 ? value_bits10 : 0;
+        const u32 v225 = v215 ? value_bits11 : 0;
+        const u32 v226 = v211 ? value_bits12 : 0;
+        const u32 v227 = v211 ? value_bits13 : 0;
+        const u32 v228 = v215 ? value_bits14 : 0;
+        const u32 v229 = v215 ? value_bits15 : 0;
+        const bool v230 = int(v210 + 8) < int(v189);
+        const u32 v231 = v230 ? value_bits16 : 0;
+        const u32 v232 = v230 ? value_bits17 : 0;
+        const bool v233 = int(v210 + 9) < int(v189);
+        const u32 v234 = v233 ? value_bits18 : 0;
+        const u32 v235 = v233 ? value_bits19 : 0;
+        const u32 v236 = v230 ? value_bits20 : 0;
+        const u32 v237 = v230 ? value_bits21 : 0;
+        const u32 v238 = v233 ? value_bits22 : 0;
+        const u32 v239 = v233 ? value_bits23 : 0;
+        const u32 v240 = v230 ? value_bits24 : 0;
+        const u32 v241 = v230 ? value_bits25 : 0;
+        const u32 v242 = v233 ? value_bits26 : 0;
+        const u32 v243 = v233 ? value_bits27 : 0;
+        const u32 v244 = v230 ? value_bits28 : 0;
+        const u32 v245 = v230 ? value_bits29 : 0;
+        const u32 v246 = v233 ? value_bits30 : 0;
+        const u32 v247 = v233 ? value_bits31 : 0;
 
         // Outputs: values times weights.
-        const float weight = ex2(v184 - maximum);
-        const float weight_2 = ex2(v186 - maximum);
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
         sum = sum + weight + weight_2;
-        const u32 v239 = pack_f16(weight, weight_2);
-        const bool v240 = v36 == 0;
-        const u32 v241 = v189 * 4 + v31;
-        const u32 v242 = shfl(v239, v241);
-        const u32 v243 = v240 ? 17424u : 4164;
-        const u32 v244 = prmt(v242, 0, v243);
-        const u32 v245 = v240 ? 17458u : 12868;
-        const u32 v246 = prmt(v242, 0, v245);
-        const u32 v247 = v193 * 4 + v31;
-        const u32 v248 = shfl(v239, v247);
-        const u32 v249 = prmt(v248, 0, v243);
-        const u32 v250 = prmt(v248, 0, v245);
-        const float weight_3 = ex2(v187 - maximum_2);
-        const float weight_4 = ex2(v188 - maximum_2);
+        const u32 v248 = pack_f16(weight, weight_2);
+        const bool v249 = v31 == 0;
+        const u32 v250 = v210 * 4 + v26;
+        const u32 v251 = shfl(v248, v250);
+        const u32 v252 = v249 ? 17424u : 4164;
+        const u32 v253 = prmt(v251, 0, v252);
+        const u32 v254 = v249 ? 17458u : 12868;
+        const u32 v255 = prmt(v251, 0, v254);
+        const u32 v256 = v214 * 4 + v26;
+        const u32 v257 = shfl(v248, v256);
+        const u32 v258 = prmt(v257, 0, v252);
+        const u32 v259 = prmt(v257, 0, v254);
+        const float weight_3 = ex2(seen_3 - maximum_2);
+        const float weight_4 = ex2(seen_4 - maximum_2);
         sum_2 = sum_2 + weight_3 + weight_4;
-        const u32 v251 = pack_f16(weight_3, weight_4);
-        const u32 v252 = shfl(v251, v241);
-        const u32 v253 = prmt(v252, 0, v243);
-        const u32 v254 = prmt(v252, 0, v245);
-        const u32 v255 = shfl(v251, v247);
-        const u32 v256 = prmt(v255, 0, v243);
-        const u32 v257 = prmt(v255, 0, v245);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v191, v192, v195, v196, v244, v249, out0_0_0, out0_0_1,
+        const u32 v260 = pack_f16(weight_3, weight_4);
+        const u32 v261 = shfl(v260, v250);
+        const u32 v262 = prmt(v261, 0, v252);
+        const u32 v263 = prmt(v261, 0, v254);
+        const u32 v264 = shfl(v260, v256);
+        const u32 v265 = prmt(v264, 0, v252);
+        const u32 v266 = prmt(v264, 0, v254);
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v212, v213, v216, v217, v253, v258, out0_0_0, out0_0_1,
             out0_0_2, out0_0_3);
-        mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v191, v192, v195, v196, v253, v256, out1_0_0, out1_0_1,
+        mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v212, v213, v216, v217, v262, v265, out1_0_0, out1_0_1,
             out1_0_2, out1_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v197, v198, v199, v200, v244, v249, out0_1_0, out0_1_1,
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v218, v219, v220, v221, v253, v258, out0_1_0, out0_1_1,
             out0_1_2, out0_1_3);
-        mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v197, v198, v199, v200, v253, v256, out1_1_0, out1_1_1,
+        mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v218, v219, v220, v221, v262, v265, out1_1_0, out1_1_1,
             out1_1_2, out1_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v201, v202, v203, v204, v244, v249, out0_2_0, out0_2_1,
+        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v222, v223, v224, v225, v253, v258, out0_2_0, out0_2_1,
             out0_2_2, out0_2_3);
-        mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v201, v202, v203, v204, v253, v256, out1_2_0, out1_2_1,
+        mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v222, v223, v224, v225, v262, v265, out1_2_0, out1_2_1,
             out1_2_2, out1_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v205, v206, v207, v208, v244, v249, out0_3_0, out0_3_1,
+        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v226, v227, v228, v229, v253, v258, out0_3_0, out0_3_1,
             out0_3_2, out0_3_3);
-        mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v205, v206, v207, v208, v253, v256, out1_3_0, out1_3_1,
+        mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v226, v227, v228, v229, v262, v265, out1_3_0, out1_3_1,
             out1_3_2, out1_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v210, v211, v213, v214, v246, v250, out0_0_0, out0_0_1,
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v231, v232, v234, v235, v255, v259, out0_0_0, out0_0_1,
             out0_0_2, out0_0_3);
-        mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v210, v211, v213, v214, v254, v257, out1_0_0, out1_0_1,
+        mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v231, v232, v234, v235, v263, v266, out1_0_0, out1_0_1,
             out1_0_2, out1_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v215, v216, v217, v218, v246, v250, out0_1_0, out0_1_1,
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v236, v237, v238, v239, v255, v259, out0_1_0, out0_1_1,
             out0_1_2, out0_1_3);
-        mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v215, v216, v217, v218, v254, v257, out1_1_0, out1_1_1,
+        mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v236, v237, v238, v239, v263, v266, out1_1_0, out1_1_1,
             out1_1_2, out1_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v219, v220, v221, v222, v246, v250, out0_2_0, out0_2_1,
+        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v240, v241, v242, v243, v255, v259, out0_2_0, out0_2_1,
             out0_2_2, out0_2_3);
-        mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v219, v220, v221, v222, v254, v257, out1_2_0, out1_2_1,
+        mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v240, v241, v242, v243, v263, v266, out1_2_0, out1_2_1,
             out1_2_2, out1_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v223, v224, v225, v226, v246, v250, out0_3_0, out0_3_1,
+        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v244, v245, v246, v247, v255, v259, out0_3_0, out0_3_1,
             out0_3_2, out0_3_3);
-        mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v223, v224, v225, v226, v254, v257, out1_3_0, out1_3_1,
+        mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v244, v245, v246, v247, v263, v266, out1_3_0, out1_3_1,
             out1_3_2, out1_3_3);
-        if (more) {
-          char* v258 = next + v163;
-          stream4<4096>(values0, values1, values2, values3, v258);
-          stream4<4608>(values4, values5, values6, values7, v258);
-          stream4<5120>(values8, values9, values10, values11, v258);
-          stream4<5632>(values12, values13, values14, values15, v258);
-          stream4<6144>(values16, values17, values18, values19, v258);
-          stream4<6656>(values20, values21, values22, values23, v258);
-          stream4<7168>(values24, values25, values26, values27, v258);
-          stream4<7680>(values28, values29, values30, values31, v258);
-        }
       }
     }
 
     // Leave the partial result.
-    const u32 v259 = shfl_xor(as_int(sum), 4);
-    const float v260 = sum + as_float(v259);
-    const u32 v261 = shfl_xor(as_int(v260), 8);
-    const float v262 = v260 + as_float(v261);
-    const u32 v263 = shfl_xor(as_int(v262), 16);
-    const float v264 = v262 + as_float(v263);
-    const u32 v265 = first_head + t;
-    const u32 v266 = v33 + imin(v265, v34);
-    if (int(v265) < int(group)) {
-      const u32 result = slot * heads + v266;
-      char* v267 = partials + u64(result) * 512 + u64(g * 4) * 4;
-      store4(v267, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v267, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v267, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v267, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+    const u32 v267 = shfl_xor(as_int(sum), 4);
+    const float v268 = sum + as_float(v267);
+    const u32 v269 = shfl_xor(as_int(v268), 8);
+    const float v270 = v268 + as_float(v269);
+    const u32 v271 = shfl_xor(as_int(v270), 16);
+    const float v272 = v270 + as_float(v271);
+    const u32 v273 = first_head + t;
+    const u32 v274 = v28 + imin(v273, v29);
+    if (int(v273) < int(group)) {
+      const u32 result = slot * heads + v274;
+      char* v275 = partials + u64(result) * 512 + u64(g) * 16;
+      store4(v275, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+      store4<128>(v275, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      store4<256>(v275, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+      store4<384>(v275, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
       if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v264));
+        store2(stats + u64(result) * 8, as_int(maximum), as_int(v272));
       }
     }
 
     // Leave the partial result.
-    const u32 v268 = shfl_xor(as_int(sum_2), 4);
-    const float v269 = sum_2 + as_float(v268);
-    const u32 v270 = shfl_xor(as_int(v269), 8);
-    const float v271 = v269 + as_float(v270);
-    const u32 v272 = shfl_xor(as_int(v271), 16);
-    const float v273 = v271 + as_float(v272);
-    const u32 v274 = v265 + 4;
-    const u32 v275 = v33 + imin(v274, v34);
-    if (int(v274) < int(group)) {
-      const u32 result = slot * heads + v275;
-      char* v276 = partials + u64(result) * 512 + u64(g * 4) * 4;
-      store4(v276, as_int(out1_0_0), as_int(out1_0_1), as_int(out1_0_2), as_int(out1_0_3));
-      store4<128>(v276, as_int(out1_1_0), as_int(out1_1_1), as_int(out1_1_2), as_int(out1_1_3));
-      store4<256>(v276, as_int(out1_2_0), as_int(out1_2_1), as_int(out1_2_2), as_int(out1_2_3));
-      store4<384>(v276, as_int(out1_3_0), as_int(out1_3_1), as_int(out1_3_2), as_int(out1_3_3));
+    const u32 v276 = shfl_xor(as_int(sum_2), 4);
+    const float v277 = sum_2 + as_float(v276);
+    const u32 v278 = shfl_xor(as_int(v277), 8);
+    const float v279 = v277 + as_float(v278);
+    const u32 v280 = shfl_xor(as_int(v279), 16);
+    const float v281 = v279 + as_float(v280);
+    const u32 v282 = v273 + 4;
+    const u32 v283 = v28 + imin(v282, v29);
+    if (int(v282) < int(group)) {
+      const u32 result = slot * heads + v283;
+      char* v284 = partials + u64(result) * 512 + u64(g) * 16;
+      store4(v284, as_int(out1_0_0), as_int(out1_0_1), as_int(out1_0_2), as_int(out1_0_3));
+      store4<128>(v284, as_int(out1_1_0), as_int(out1_1_1), as_int(out1_1_2), as_int(out1_1_3));
+      store4<256>(v284, as_int(out1_2_0), as_int(out1_2_1), as_int(out1_2_2), as_int(out1_2_3));
+      store4<384>(v284, as_int(out1_3_0), as_int(out1_3_1), as_int(out1_3_2), as_int(out1_3_3));
       if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum_2), as_int(v273));
+        store2(stats + u64(result) * 8, as_int(maximum_2), as_int(v281));
       }
     }
   }

@@ -29,6 +29,12 @@ KERF_OP float ex2(float x0) {
   return d0;
 }
 
+KERF_OP float rcp(float x0) {
+  float d0;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
+  return d0;
+}
+
 KERF_OP u32 pack_f16(float x0, float x1) {
   u32 d0;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
@@ -246,9 +252,9 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
 // workers.
 //
-// Launch it with blocks of 512 threads and 65536 bytes of dynamic shared memory.
+// Launch it with blocks of 640 threads and 65536 bytes of dynamic shared memory.
 //   warp_heads = 4
-extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_tq2_tq2_p16_h4(
+extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq2_tq2_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
     char* queries,
     // exact is the layer's exact pages: [page][KV head].
@@ -259,10 +265,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_tq2_tq2_p16_h4(
     char* cold,
     // cold_page_bytes is the size of one KV head's cold page, padding included.
     u32 cold_page_bytes,
-    // tables is an i32 list of pages. Segments count its tiles from the start.
+    // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold tile, first and end exact tile, tokens in the last
-    // exact tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
+    // with a tile.
     char* segments,
     // shares is i32 [worker][2]: its first and end segment.
     char* shares,
@@ -275,13 +281,15 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_tq2_tq2_p16_h4(
     // kv_heads is the number of KV heads.
     u32 kv_heads,
     // group is the number of query heads for each KV head.
-    u32 group
+    u32 group,
+    // softcap bounds the scores, in their units of log 2; zero for no bound.
+    float softcap
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 16 + warp;
+  const u32 v1 = blockIdx.x * 20 + warp;
   const u32 v2 = v1 / head_warps;
   const u32 worker = v2 / kv_heads;
   const u32 kv_head = v2 % kv_heads;
@@ -296,28 +304,27 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_tq2_tq2_p16_h4(
   u32 v6, v7;
   load2(v6, v7, v5 + u64(thread >> 3) * 8);
   u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 512) >> 3) * 8);
+  load2(v8, v9, v5 + u64((thread + 640) >> 3) * 8);
   u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 1024) >> 3) * 8);
+  load2(v10, v11, v5 + u64((thread + 1280) >> 3) * 8);
   u32 v12, v13;
-  load2(v12, v13, v5 + u64((thread + 1536) >> 3) * 8);
+  load2(v12, v13, v5 + u64((thread + 1920) >> 3) * 8);
   u32 v14, v15;
-  load2(v14, v15, v5 + u64((thread + 2048) >> 3) * 8);
+  load2(v14, v15, v5 + u64((thread + 2560) >> 3) * 8);
   u32 v16, v17;
-  load2(v16, v17, v5 + u64((thread + 2560) >> 3) * 8);
+  load2(v16, v17, v5 + u64((thread + 3200) >> 3) * 8);
   u32 v18, v19;
-  load2(v18, v19, v5 + u64((thread + 3072) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v5 + u64((thread + 3584) >> 3) * 8);
-  const u32 v22 = thread * 16;
-  store_shared4(v22, v6, v7, v6, v7);
-  store_shared4<8192>(v22, v8, v9, v8, v9);
-  store_shared4<16384>(v22, v10, v11, v10, v11);
-  store_shared4<24576>(v22, v12, v13, v12, v13);
-  store_shared4<32768>(v22, v14, v15, v14, v15);
-  store_shared4<40960>(v22, v16, v17, v16, v17);
-  store_shared4<49152>(v22, v18, v19, v18, v19);
-  store_shared4<57344>(v22, v20, v21, v20, v21);
+  load2(v18, v19, v5 + u64(imin(thread + 3840, 4095) >> 3) * 8);
+  const u32 v20 = thread * 16;
+  store_shared4(v20, v6, v7, v6, v7);
+  store_shared4<10240>(v20, v8, v9, v8, v9);
+  store_shared4<20480>(v20, v10, v11, v10, v11);
+  store_shared4<30720>(v20, v12, v13, v12, v13);
+  store_shared4<40960>(v20, v14, v15, v14, v15);
+  store_shared4<51200>(v20, v16, v17, v16, v17);
+  if (int(thread) < 256) {
+    store_shared4<61440>(v20, v18, v19, v18, v19);
+  }
   barrier();
   char* exact_first = exact + u64(kv_head) * exact_page_bytes;
   const u32 exact_stride = exact_page_bytes * kv_heads;
@@ -325,41 +332,42 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_tq2_tq2_p16_h4(
   const u32 cold_stride = cold_page_bytes * kv_heads;
   #pragma unroll 1
   for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v23 = segments + u64(segment) * 32;
+    char* v21 = segments + u64(segment) * 32;
     u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v23);
-    u32 exact_first_2, exact_end, last_tokens, v24;
-    load4<16>(exact_first_2, exact_end, last_tokens, v24, v23);
+    load4(row, slot, cold_first_2, cold_end, v21);
+    u32 exact_first_2, exact_end, v22, v23;
+    load4<16>(exact_first_2, exact_end, v22, v23, v21);
 
     // Column g of the query is head g/2, channel pairs of parity g%2.
     const u32 g = lane >> 2;
-    const u32 v25 = g >> 1;
-    const u32 v26 = kv_head * group;
-    const u32 v27 = group - 1;
-    const u64 v28 = u64(row * heads + (v26 + imin(first_head + v25, v27))) * 128;
+    const u32 v24 = g >> 1;
+    const u32 v25 = kv_head * group;
+    const u32 v26 = group - 1;
     const u32 t = lane & 3;
-    const u32 v29 = g & 1;
-    char* query = queries + v28 + u64(t * 8 + v29 * 2) * 2;
+    const u64 v27 = u64(row * heads + (v25 + imin(first_head + v24, v26))) * 128;
+    const u32 v28 = g & 1;
+    char* query = queries + v27 + u64(t * 4 + v28 * 2) * 2;
     const u32 q0 = load1(query);
-    const u32 q1 = load1<8>(query);
+    const u32 q1 = load1<32>(query);
     const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<72>(query);
+    const u32 q3 = load1<96>(query);
     float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
     if (int(cold_first_2) < int(cold_end)) {
       // The cold tiles.
-      const u32 v30 = load1(tables + u64(cold_first_2) * 4);
-      char* start = cold_first + u64(v30) * cold_stride;
+      const u32 v29 = cold_first_2 >> 4;
+      const u32 last = (cold_end - 1) >> 4;
+      const u32 v30 = load1(tables + u64(v29) * 4);
+      char* page = cold_first + u64(v30) * cold_stride;
       const u64 v31 = u64(lane) * 8;
-      char* v32 = start + v31;
+      char* v32 = page + v31;
       u32 keys0, keys1;
       stream2(keys0, keys1, v32);
       const u64 v33 = u64(g) * 4;
-      char* v34 = start + v33;
+      char* v34 = page + v33;
       u32 keys2 = stream1<512>(v34);
       u32 values0, values1;
       stream2<256>(values0, values1, v32);
       u32 values2 = stream1<544>(v34);
-      const u32 last = cold_end - 1;
       out0_0_0 = 0.0f;
       out0_0_1 = 0.0f;
       out0_0_2 = 0.0f;
@@ -371,10 +379,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_tq2_tq2_p16_h4(
       maximum = -3.4028235e+38f;
       sum = 0.0f;
       #pragma unroll 1
-      for (u32 tile = cold_first_2; int(tile) < int(cold_end); ++tile) {
+      for (u32 tile = v29; int(tile) < int(last + 1); ++tile) {
         const bool more = int(tile) < int(last);
         const u32 v35 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* next = cold_first + u64(v35) * cold_stride;
+        char* page_2 = cold_first + u64(v35) * cold_stride;
 
         // Scores: keys times queries.
         u32 v36, v37;
@@ -402,20 +410,34 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_tq2_tq2_p16_h4(
         const float score = __fmul_rn(v40 + v43, as_float(keys2 << 16));
         const float score_2 = __fmul_rn(v52 + v55, as_float(keys2 & 0xffff0000));
         if (more) {
-          stream2(keys0, keys1, next + v31);
-          keys2 = stream1<512>(next + v33);
+          stream2(keys0, keys1, page_2 + v31);
+          keys2 = stream1<512>(page_2 + v33);
         }
+        const u32 v60 = cold_first_2 - tile * 16;
+        float score0, score1;
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v61 = rcp(softcap) * 2.88539f;
+          const float v62 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v61) + 1.0f), v62, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v61) + 1.0f), v62, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
+        }
+        const float seen = int(v60) <= int(g) ? score0 : -INFINITY;
+        const float seen_2 = int(v60) <= int(g + 8) ? score1 : -INFINITY;
 
         // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(score, score_2);
-        const bool v60 = any_lane(6.0f < highest - maximum);
-        if (v60) {
-          const u32 v61 = shfl_xor(as_int(highest), 4);
-          const float v62 = fmaxf(highest, as_float(v61));
-          const u32 v63 = shfl_xor(as_int(v62), 8);
-          const float v64 = fmaxf(v62, as_float(v63));
-          const u32 v65 = shfl_xor(as_int(v64), 16);
-          const float raised = fmaxf(fmaxf(v64, as_float(v65)), maximum);
+        const float highest = fmaxf(seen, seen_2);
+        const bool v63 = any_lane(6.0f < highest - maximum);
+        if (v63) {
+          const u32 v64 = shfl_xor(as_int(highest), 4);
+          const float v65 = fmaxf(highest, as_float(v64));
+          const u32 v66 = shfl_xor(as_int(v65), 8);
+          const float v67 = fmaxf(v65, as_float(v66));
+          const u32 v68 = shfl_xor(as_int(v67), 16);
+          const float raised = fmaxf(fmaxf(v67, as_float(v68)), maximum);
           const float factor = ex2(maximum - raised);
           out0_0_0 *= factor;
           out0_0_1 *= factor;
@@ -430,48 +452,48 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_tq2_tq2_p16_h4(
         }
 
         // Outputs: values times weights.
-        const float weight = ex2(score - maximum);
-        const float weight_2 = ex2(score_2 - maximum);
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
         sum = sum + weight + weight_2;
-        const float v66 = weight_2 * as_float(values2 & 0xffff0000);
-        const u32 v67 = pack_bf16(weight * as_float(values2 << 16), v66);
-        const bool v68 = v29 == 0;
-        const u32 v69 = t * 2;
-        const u32 v70 = shfl(v67, v69 * 4 + v25);
-        const u32 v71 = v68 ? 17424u : 4164;
-        const u32 v72 = prmt(v70, 0, v71);
-        const u32 v73 = v68 ? 17458u : 12868;
-        const u32 v74 = prmt(v70, 0, v73);
-        const u32 v75 = shfl(v67, (v69 + 1) * 4 + v25);
-        const u32 v76 = prmt(v75, 0, v71);
-        const u32 v77 = prmt(v75, 0, v73);
-        u32 v78, v79;
-        load_shared2<128>(v78, v79, prmt(values0, column, 0x5504));
-        u32 v80, v81;
-        load_shared2<128>(v80, v81, prmt(values0, column, 0x5514));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v78, v79, v80, v81, v72, v76, out0_0_0, out0_0_1, out0_0_2,
+        const float v69 = weight_2 * as_float(values2 & 0xffff0000);
+        const u32 v70 = pack_bf16(weight * as_float(values2 << 16), v69);
+        const bool v71 = v28 == 0;
+        const u32 v72 = t * 2;
+        const u32 v73 = shfl(v70, v72 * 4 + v24);
+        const u32 v74 = v71 ? 17424u : 4164;
+        const u32 v75 = prmt(v73, 0, v74);
+        const u32 v76 = v71 ? 17458u : 12868;
+        const u32 v77 = prmt(v73, 0, v76);
+        const u32 v78 = shfl(v70, (v72 + 1) * 4 + v24);
+        const u32 v79 = prmt(v78, 0, v74);
+        const u32 v80 = prmt(v78, 0, v76);
+        u32 v81, v82;
+        load_shared2<128>(v81, v82, prmt(values0, column, 0x5504));
+        u32 v83, v84;
+        load_shared2<128>(v83, v84, prmt(values0, column, 0x5514));
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v81, v82, v83, v84, v75, v79, out0_0_0, out0_0_1, out0_0_2,
             out0_0_3);
-        u32 v82, v83;
-        load_shared2<128>(v82, v83, prmt(values0, column, 0x5524));
-        u32 v84, v85;
-        load_shared2<128>(v84, v85, prmt(values0, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v82, v83, v84, v85, v72, v76, out0_1_0, out0_1_1, out0_1_2,
+        u32 v85, v86;
+        load_shared2<128>(v85, v86, prmt(values0, column, 0x5524));
+        u32 v87, v88;
+        load_shared2<128>(v87, v88, prmt(values0, column, 0x5534));
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v85, v86, v87, v88, v75, v79, out0_1_0, out0_1_1, out0_1_2,
             out0_1_3);
-        u32 v86, v87;
-        load_shared2<128>(v86, v87, prmt(values1, column, 0x5504));
-        u32 v88, v89;
-        load_shared2<128>(v88, v89, prmt(values1, column, 0x5514));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v86, v87, v88, v89, v74, v77, out0_0_0, out0_0_1, out0_0_2,
+        u32 v89, v90;
+        load_shared2<128>(v89, v90, prmt(values1, column, 0x5504));
+        u32 v91, v92;
+        load_shared2<128>(v91, v92, prmt(values1, column, 0x5514));
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v89, v90, v91, v92, v77, v80, out0_0_0, out0_0_1, out0_0_2,
             out0_0_3);
-        u32 v90, v91;
-        load_shared2<128>(v90, v91, prmt(values1, column, 0x5524));
-        u32 v92, v93;
-        load_shared2<128>(v92, v93, prmt(values1, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v90, v91, v92, v93, v74, v77, out0_1_0, out0_1_1, out0_1_2,
+        u32 v93, v94;
+        load_shared2<128>(v93, v94, prmt(values1, column, 0x5524));
+        u32 v95, v96;
+        load_shared2<128>(v95, v96, prmt(values1, column, 0x5534));
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v93, v94, v95, v96, v77, v80, out0_1_0, out0_1_1, out0_1_2,
             out0_1_3);
         if (more) {
-          stream2<256>(values0, values1, next + v31);
-          values2 = stream1<544>(next + v33);
+          stream2<256>(values0, values1, page_2 + v31);
+          values2 = stream1<544>(page_2 + v33);
         }
       }
     } else {
@@ -488,69 +510,79 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_tq2_tq2_p16_h4(
     }
     if (int(exact_first_2) < int(exact_end)) {
       // The exact tiles.
-      const u32 v94 = load1(tables + u64(exact_first_2) * 4);
-      char* start = exact_first + u64(v94) * exact_stride;
-      const u64 v95 = u64(lane) * 16;
-      char* v96 = start + v95;
+      const u32 v97 = exact_first_2 >> 4;
+      const u32 last = (exact_end - 1) >> 4;
+      const u32 v98 = load1(tables + u64(v97) * 4);
+      char* page = exact_first + u64(v98) * exact_stride;
+      const u64 v99 = u64(lane) * 16;
+      char* v100 = page + v99;
       u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v96);
+      stream4(keys0, keys1, keys2, keys3, v100);
       u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v96);
+      stream4<512>(keys4, keys5, keys6, keys7, v100);
       u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v96);
+      stream4<1024>(keys8, keys9, keys10, keys11, v100);
       u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v96);
+      stream4<1536>(keys12, keys13, keys14, keys15, v100);
       u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v96);
+      stream4<2048>(values0, values1, values2, values3, v100);
       u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v96);
+      stream4<2560>(values4, values5, values6, values7, v100);
       u32 values8, values9, values10, values11;
-      stream4<3072>(values8, values9, values10, values11, v96);
+      stream4<3072>(values8, values9, values10, values11, v100);
       u32 values12, values13, values14, values15;
-      stream4<3584>(values12, values13, values14, values15, v96);
-      const u32 last = exact_end - 1;
+      stream4<3584>(values12, values13, values14, values15, v100);
+      const u32 v101 = last + 1;
       #pragma unroll 1
-      for (u32 tile = exact_first_2; int(tile) < int(exact_end); ++tile) {
+      for (u32 tile = v97; int(tile) < int(v101); ++tile) {
         const bool more = int(tile) < int(last);
-        const u32 v97 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* next = exact_first + u64(v97) * exact_stride;
+        const u32 v102 = load1(tables + u64(imin(tile + 1, last)) * 4);
+        char* page_2 = exact_first + u64(v102) * exact_stride;
 
         // Scores: keys times queries.
-        float v98, v99, v100, v101;
-        mma_f16(v98, v99, v100, v101, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v98, v99, v100, v101, keys4, keys5, keys6, keys7, q2, q3, v98, v99, v100, v101);
-        float v102, v103, v104, v105;
-        mma_f16(v102, v103, v104, v105, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v102, v103, v104, v105, keys12, keys13, keys14, keys15, q2, q3, v102, v103, v104, v105);
-        const float score = v98 + v101;
-        const float score_2 = v102 + v105;
+        float v103, v104, v105, v106;
+        mma_f16(v103, v104, v105, v106, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v103, v104, v105, v106, keys4, keys5, keys6, keys7, q2, q3, v103, v104, v105, v106);
+        float v107, v108, v109, v110;
+        mma_f16(v107, v108, v109, v110, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v107, v108, v109, v110, keys12, keys13, keys14, keys15, q2, q3, v107, v108, v109, v110);
+        const float score = v103 + v106;
+        const float score_2 = v107 + v110;
         if (more) {
-          char* v106 = next + v95;
-          stream4(keys0, keys1, keys2, keys3, v106);
-          stream4<512>(keys4, keys5, keys6, keys7, v106);
-          stream4<1024>(keys8, keys9, keys10, keys11, v106);
-          stream4<1536>(keys12, keys13, keys14, keys15, v106);
+          char* v111 = page_2 + v99;
+          stream4(keys0, keys1, keys2, keys3, v111);
+          stream4<512>(keys4, keys5, keys6, keys7, v111);
+          stream4<1024>(keys8, keys9, keys10, keys11, v111);
+          stream4<1536>(keys12, keys13, keys14, keys15, v111);
         }
-        const u32 tokens = more ? 16 : last_tokens;
-        const float v107 = int(g) < int(tokens) ? score : -INFINITY;
-        const float v108 = int(g + 8) < int(tokens) ? score_2 : -INFINITY;
-        const u32 v109 = t * 2;
-        const bool v110 = int(v109) < int(tokens);
-        const u32 v111 = v109 + 1;
-        const bool v112 = int(v111) < int(tokens);
-        const bool v113 = int(v109 + 8) < int(tokens);
-        const bool v114 = int(v109 + 9) < int(tokens);
+        const u32 v112 = tile * 16;
+        const u32 v113 = exact_first_2 - v112;
+        const u32 v114 = exact_end - v112;
+        float score0, score1;
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v115 = rcp(softcap) * 2.88539f;
+          const float v116 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v115) + 1.0f), v116, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v115) + 1.0f), v116, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
+        }
+        const float seen = int(v113) <= int(g) && int(g) < int(v114) ? score0 : -INFINITY;
+        const u32 v117 = g + 8;
+        const float seen_2 = int(v113) <= int(v117) && int(v117) < int(v114) ? score1 : -INFINITY;
 
         // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(v107, v108);
-        const bool v115 = any_lane(6.0f < highest - maximum);
-        if (v115) {
-          const u32 v116 = shfl_xor(as_int(highest), 4);
-          const float v117 = fmaxf(highest, as_float(v116));
-          const u32 v118 = shfl_xor(as_int(v117), 8);
-          const float v119 = fmaxf(v117, as_float(v118));
-          const u32 v120 = shfl_xor(as_int(v119), 16);
-          const float raised = fmaxf(fmaxf(v119, as_float(v120)), maximum);
+        const float highest = fmaxf(seen, seen_2);
+        const bool v118 = any_lane(6.0f < highest - maximum);
+        if (v118) {
+          const u32 v119 = shfl_xor(as_int(highest), 4);
+          const float v120 = fmaxf(highest, as_float(v119));
+          const u32 v121 = shfl_xor(as_int(v120), 8);
+          const float v122 = fmaxf(v120, as_float(v121));
+          const u32 v123 = shfl_xor(as_int(v122), 16);
+          const float raised = fmaxf(fmaxf(v122, as_float(v123)), maximum);
           const float factor = ex2(maximum - raised);
           out0_0_0 *= factor;
           out0_0_1 *= factor;
@@ -563,55 +595,61 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_tq2_tq2_p16_h4(
           sum = __fmul_rn(sum, factor);
           maximum = raised;
         }
+        const u32 v124 = t * 2;
+        const bool v125 = int(v124) < int(v114);
+        const u32 v126 = v124 + 1;
+        const bool v127 = int(v126) < int(v114);
+        const bool v128 = int(v124 + 8) < int(v114);
+        const bool v129 = int(v124 + 9) < int(v114);
 
         // Outputs: values times weights.
-        const float weight = ex2(v107 - maximum);
-        const float weight_2 = ex2(v108 - maximum);
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
         sum = sum + weight + weight_2;
-        const u32 v121 = pack_f16(weight, weight_2);
-        const bool v122 = v29 == 0;
-        const u32 v123 = shfl(v121, v109 * 4 + v25);
-        const u32 v124 = v122 ? 17424u : 4164;
-        const u32 v125 = prmt(v123, 0, v124);
-        const u32 v126 = v122 ? 17458u : 12868;
-        const u32 v127 = prmt(v123, 0, v126);
-        const u32 v128 = shfl(v121, v111 * 4 + v25);
-        const u32 v129 = prmt(v128, 0, v124);
-        const u32 v130 = prmt(v128, 0, v126);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v110 ? values0 : 0, v110 ? values1 : 0, v112 ? values2 : 0,
-            v112 ? values3 : 0, v125, v129, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v110 ? values4 : 0, v110 ? values5 : 0, v112 ? values6 : 0,
-            v112 ? values7 : 0, v125, v129, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v113 ? values8 : 0, v113 ? values9 : 0, v114 ? values10 : 0,
-            v114 ? values11 : 0, v127, v130, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v113 ? values12 : 0, v113 ? values13 : 0, v114 ? values14 : 0,
-            v114 ? values15 : 0, v127, v130, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+        const u32 v130 = pack_f16(weight, weight_2);
+        const bool v131 = v28 == 0;
+        const u32 v132 = shfl(v130, v124 * 4 + v24);
+        const u32 v133 = v131 ? 17424u : 4164;
+        const u32 v134 = prmt(v132, 0, v133);
+        const u32 v135 = v131 ? 17458u : 12868;
+        const u32 v136 = prmt(v132, 0, v135);
+        const u32 v137 = shfl(v130, v126 * 4 + v24);
+        const u32 v138 = prmt(v137, 0, v133);
+        const u32 v139 = prmt(v137, 0, v135);
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v125 ? values0 : 0, v125 ? values1 : 0, v127 ? values2 : 0,
+            v127 ? values3 : 0, v134, v138, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v125 ? values4 : 0, v125 ? values5 : 0, v127 ? values6 : 0,
+            v127 ? values7 : 0, v134, v138, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v128 ? values8 : 0, v128 ? values9 : 0, v129 ? values10 : 0,
+            v129 ? values11 : 0, v136, v139, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v128 ? values12 : 0, v128 ? values13 : 0, v129 ? values14 : 0,
+            v129 ? values15 : 0, v136, v139, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
         if (more) {
-          char* v131 = next + v95;
-          stream4<2048>(values0, values1, values2, values3, v131);
-          stream4<2560>(values4, values5, values6, values7, v131);
-          stream4<3072>(values8, values9, values10, values11, v131);
-          stream4<3584>(values12, values13, values14, values15, v131);
+          char* v140 = page_2 + v99;
+          stream4<2048>(values0, values1, values2, values3, v140);
+          stream4<2560>(values4, values5, values6, values7, v140);
+          stream4<3072>(values8, values9, values10, values11, v140);
+          stream4<3584>(values12, values13, values14, values15, v140);
         }
       }
     }
 
     // Leave the partial result.
-    const u32 v132 = shfl_xor(as_int(sum), 4);
-    const float v133 = sum + as_float(v132);
-    const u32 v134 = shfl_xor(as_int(v133), 8);
-    const float v135 = v133 + as_float(v134);
-    const u32 v136 = shfl_xor(as_int(v135), 16);
-    const float v137 = v135 + as_float(v136);
-    const u32 v138 = first_head + t;
-    const u32 v139 = v26 + imin(v138, v27);
-    if (int(v138) < int(group)) {
-      const u32 result = slot * heads + v139;
-      char* v140 = partials + u64(result) * 256 + u64(g * 4) * 4;
-      store4(v140, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v140, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+    const u32 v141 = shfl_xor(as_int(sum), 4);
+    const float v142 = sum + as_float(v141);
+    const u32 v143 = shfl_xor(as_int(v142), 8);
+    const float v144 = v142 + as_float(v143);
+    const u32 v145 = shfl_xor(as_int(v144), 16);
+    const float v146 = v144 + as_float(v145);
+    const u32 v147 = first_head + t;
+    const u32 v148 = v25 + imin(v147, v26);
+    if (int(v147) < int(group)) {
+      const u32 result = slot * heads + v148;
+      char* v149 = partials + u64(result) * 256 + u64(g) * 16;
+      store4(v149, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+      store4<128>(v149, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
       if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v137));
+        store2(stats + u64(result) * 8, as_int(maximum), as_int(v146));
       }
     }
   }

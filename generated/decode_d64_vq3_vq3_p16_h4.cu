@@ -35,6 +35,12 @@ KERF_OP float ex2(float x0) {
   return d0;
 }
 
+KERF_OP float rcp(float x0) {
+  float d0;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
+  return d0;
+}
+
 KERF_OP u32 pack_f16(float x0, float x1) {
   u32 d0;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
@@ -164,9 +170,9 @@ static __device__ const __align__(16) u32 codebooks_table[256] = {
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
 // workers.
 //
-// Launch it with blocks of 512 threads and 16384 bytes of dynamic shared memory.
+// Launch it with blocks of 640 threads and 16384 bytes of dynamic shared memory.
 //   warp_heads = 4
-extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_vq3_vq3_p16_h4(
+extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq3_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
     char* queries,
     // exact is the layer's exact pages: [page][KV head].
@@ -177,10 +183,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_vq3_vq3_p16_h4(
     char* cold,
     // cold_page_bytes is the size of one KV head's cold page, padding included.
     u32 cold_page_bytes,
-    // tables is an i32 list of pages. Segments count its tiles from the start.
+    // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold tile, first and end exact tile, tokens in the last
-    // exact tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
+    // with a tile.
     char* segments,
     // shares is i32 [worker][2]: its first and end segment.
     char* shares,
@@ -193,13 +199,15 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_vq3_vq3_p16_h4(
     // kv_heads is the number of KV heads.
     u32 kv_heads,
     // group is the number of query heads for each KV head.
-    u32 group
+    u32 group,
+    // softcap bounds the scores, in their units of log 2; zero for no bound.
+    float softcap
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 16 + warp;
+  const u32 v1 = blockIdx.x * 20 + warp;
   const u32 v2 = v1 / head_warps;
   const u32 worker = v2 / kv_heads;
   const u32 kv_head = v2 % kv_heads;
@@ -214,10 +222,12 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_vq3_vq3_p16_h4(
   u32 v6, v7;
   load2(v6, v7, v5 + u64(thread >> 3) * 8);
   u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 512) >> 3) * 8);
+  load2(v8, v9, v5 + u64(imin(thread + 640, 1023) >> 3) * 8);
   const u32 v10 = thread * 16;
   store_shared4(v10, v6, v7, v6, v7);
-  store_shared4<8192>(v10, v8, v9, v8, v9);
+  if (int(thread) < 384) {
+    store_shared4<10240>(v10, v8, v9, v8, v9);
+  }
   barrier();
   char* exact_first = exact + u64(kv_head) * exact_page_bytes;
   const u32 exact_stride = exact_page_bytes * kv_heads;
@@ -228,42 +238,43 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_vq3_vq3_p16_h4(
     char* v11 = segments + u64(segment) * 32;
     u32 row, slot, cold_first_2, cold_end;
     load4(row, slot, cold_first_2, cold_end, v11);
-    u32 exact_first_2, exact_end, last_tokens, v12;
-    load4<16>(exact_first_2, exact_end, last_tokens, v12, v11);
+    u32 exact_first_2, exact_end, v12, v13;
+    load4<16>(exact_first_2, exact_end, v12, v13, v11);
 
     // Column g of the query is head g/2, channel pairs of parity g%2.
     const u32 g = lane >> 2;
-    const u32 v13 = g >> 1;
-    const u32 v14 = kv_head * group;
-    const u32 v15 = group - 1;
-    const u64 v16 = u64(row * heads + (v14 + imin(first_head + v13, v15))) * 128;
+    const u32 v14 = g >> 1;
+    const u32 v15 = kv_head * group;
+    const u32 v16 = group - 1;
     const u32 t = lane & 3;
-    const u32 v17 = g & 1;
-    char* query = queries + v16 + u64(t * 8 + v17 * 2) * 2;
+    const u64 v17 = u64(row * heads + (v15 + imin(first_head + v14, v16))) * 128;
+    const u32 v18 = g & 1;
+    char* query = queries + v17 + u64(t * 4 + v18 * 2) * 2;
     const u32 q0 = load1(query);
-    const u32 q1 = load1<8>(query);
+    const u32 q1 = load1<32>(query);
     const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<72>(query);
+    const u32 q3 = load1<96>(query);
     float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
     if (int(cold_first_2) < int(cold_end)) {
       // The cold tiles.
-      const u32 v18 = load1(tables + u64(cold_first_2) * 4);
-      char* start = cold_first + u64(v18) * cold_stride;
-      const u64 v19 = u64(lane) * 8;
-      char* v20 = start + v19;
+      const u32 v19 = cold_first_2 >> 4;
+      const u32 last = (cold_end - 1) >> 4;
+      const u32 v20 = load1(tables + u64(v19) * 4);
+      char* page = cold_first + u64(v20) * cold_stride;
+      const u64 v21 = u64(lane) * 8;
+      char* v22 = page + v21;
       u32 keys0, keys1;
-      stream2(keys0, keys1, v20);
-      const u64 v21 = u64(lane) * 4;
-      char* v22 = start + v21;
-      u32 keys2 = stream1<256>(v22);
-      const u64 v23 = u64(g) * 4;
-      char* v24 = start + v23;
-      u32 keys3 = stream1<768>(v24);
+      stream2(keys0, keys1, v22);
+      const u64 v23 = u64(lane) * 4;
+      char* v24 = page + v23;
+      u32 keys2 = stream1<256>(v24);
+      const u64 v25 = u64(g) * 4;
+      char* v26 = page + v25;
+      u32 keys3 = stream1<768>(v26);
       u32 values0, values1;
-      stream2<384>(values0, values1, v20);
-      u32 values2 = stream1<640>(v22);
-      u32 values3 = stream1<800>(v24);
-      const u32 last = cold_end - 1;
+      stream2<384>(values0, values1, v22);
+      u32 values2 = stream1<640>(v24);
+      u32 values3 = stream1<800>(v26);
       out0_0_0 = 0.0f;
       out0_0_1 = 0.0f;
       out0_0_2 = 0.0f;
@@ -275,52 +286,66 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_vq3_vq3_p16_h4(
       maximum = -3.4028235e+38f;
       sum = 0.0f;
       #pragma unroll 1
-      for (u32 tile = cold_first_2; int(tile) < int(cold_end); ++tile) {
+      for (u32 tile = v19; int(tile) < int(last + 1); ++tile) {
         const bool more = int(tile) < int(last);
-        const u32 v25 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* next = cold_first + u64(v25) * cold_stride;
+        const u32 v27 = load1(tables + u64(imin(tile + 1, last)) * 4);
+        char* page_2 = cold_first + u64(v27) * cold_stride;
 
         // Scores: keys times queries.
-        const u32 v26 = load_shared1(((keys0 << 8) & 0x3f00) | column);
-        const u32 v27 = load_shared1(((keys0 << 2) & 0x3f00) | column);
-        const u32 v28 = load_shared1(((keys0 >> 4) & 0x3f00) | column);
-        const u32 v29 = load_shared1(((keys0 >> 10) & 0x3f00) | column);
-        float v30, v31, v32, v33;
-        mma_f16(v30, v31, v32, v33, v26, v27, v28, v29, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v34 = load_shared1(((keys0 >> 16) & 0x3f00) | column);
-        const u32 v35 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x3f00) | column);
-        const u32 v36 = load_shared1(((keys1 << 4) & 0x3f00) | column);
-        const u32 v37 = load_shared1(((keys1 >> 2) & 0x3f00) | column);
-        mma_f16(v30, v31, v32, v33, v34, v35, v36, v37, q2, q3, v30, v31, v32, v33);
-        const u32 v38 = load_shared1(((keys1 >> 8) & 0x3f00) | column);
-        const u32 v39 = load_shared1(((keys1 >> 14) & 0x3f00) | column);
-        const u32 v40 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x3f00) | column);
-        const u32 v41 = load_shared1(((keys2 << 6) & 0x3f00) | column);
-        float v42, v43, v44, v45;
-        mma_f16(v42, v43, v44, v45, v38, v39, v40, v41, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v46 = load_shared1((keys2 & 0x3f00) | column);
-        const u32 v47 = load_shared1(((keys2 >> 6) & 0x3f00) | column);
-        const u32 v48 = load_shared1(((keys2 >> 12) & 0x3f00) | column);
-        const u32 v49 = load_shared1(((keys2 >> 18) & 0x3f00) | column);
-        mma_f16(v42, v43, v44, v45, v46, v47, v48, v49, q2, q3, v42, v43, v44, v45);
-        const float score = __fmul_rn(v30 + v33, as_float(keys3 << 16));
-        const float score_2 = __fmul_rn(v42 + v45, as_float(keys3 & 0xffff0000));
+        const u32 v28 = load_shared1(((keys0 << 8) & 0x3f00) | column);
+        const u32 v29 = load_shared1(((keys0 << 2) & 0x3f00) | column);
+        const u32 v30 = load_shared1(((keys0 >> 4) & 0x3f00) | column);
+        const u32 v31 = load_shared1(((keys0 >> 10) & 0x3f00) | column);
+        float v32, v33, v34, v35;
+        mma_f16(v32, v33, v34, v35, v28, v29, v30, v31, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        const u32 v36 = load_shared1(((keys0 >> 16) & 0x3f00) | column);
+        const u32 v37 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x3f00) | column);
+        const u32 v38 = load_shared1(((keys1 << 4) & 0x3f00) | column);
+        const u32 v39 = load_shared1(((keys1 >> 2) & 0x3f00) | column);
+        mma_f16(v32, v33, v34, v35, v36, v37, v38, v39, q2, q3, v32, v33, v34, v35);
+        const u32 v40 = load_shared1(((keys1 >> 8) & 0x3f00) | column);
+        const u32 v41 = load_shared1(((keys1 >> 14) & 0x3f00) | column);
+        const u32 v42 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x3f00) | column);
+        const u32 v43 = load_shared1(((keys2 << 6) & 0x3f00) | column);
+        float v44, v45, v46, v47;
+        mma_f16(v44, v45, v46, v47, v40, v41, v42, v43, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        const u32 v48 = load_shared1((keys2 & 0x3f00) | column);
+        const u32 v49 = load_shared1(((keys2 >> 6) & 0x3f00) | column);
+        const u32 v50 = load_shared1(((keys2 >> 12) & 0x3f00) | column);
+        const u32 v51 = load_shared1(((keys2 >> 18) & 0x3f00) | column);
+        mma_f16(v44, v45, v46, v47, v48, v49, v50, v51, q2, q3, v44, v45, v46, v47);
+        const float score = __fmul_rn(v32 + v35, as_float(keys3 << 16));
+        const float score_2 = __fmul_rn(v44 + v47, as_float(keys3 & 0xffff0000));
         if (more) {
-          stream2(keys0, keys1, next + v19);
-          keys2 = stream1<256>(next + v21);
-          keys3 = stream1<768>(next + v23);
+          stream2(keys0, keys1, page_2 + v21);
+          keys2 = stream1<256>(page_2 + v23);
+          keys3 = stream1<768>(page_2 + v25);
         }
+        const u32 v52 = cold_first_2 - tile * 16;
+        float score0, score1;
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v53 = rcp(softcap) * 2.88539f;
+          const float v54 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v53) + 1.0f), v54, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v53) + 1.0f), v54, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
+        }
+        const float seen = int(v52) <= int(g) ? score0 : -INFINITY;
+        const float seen_2 = int(v52) <= int(g + 8) ? score1 : -INFINITY;
 
         // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(score, score_2);
-        const bool v50 = any_lane(6.0f < highest - maximum);
-        if (v50) {
-          const u32 v51 = shfl_xor(as_int(highest), 4);
-          const float v52 = fmaxf(highest, as_float(v51));
-          const u32 v53 = shfl_xor(as_int(v52), 8);
-          const float v54 = fmaxf(v52, as_float(v53));
-          const u32 v55 = shfl_xor(as_int(v54), 16);
-          const float raised = fmaxf(fmaxf(v54, as_float(v55)), maximum);
+        const float highest = fmaxf(seen, seen_2);
+        const bool v55 = any_lane(6.0f < highest - maximum);
+        if (v55) {
+          const u32 v56 = shfl_xor(as_int(highest), 4);
+          const float v57 = fmaxf(highest, as_float(v56));
+          const u32 v58 = shfl_xor(as_int(v57), 8);
+          const float v59 = fmaxf(v57, as_float(v58));
+          const u32 v60 = shfl_xor(as_int(v59), 16);
+          const float raised = fmaxf(fmaxf(v59, as_float(v60)), maximum);
           const float factor = ex2(maximum - raised);
           out0_0_0 *= factor;
           out0_0_1 *= factor;
@@ -335,49 +360,49 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_vq3_vq3_p16_h4(
         }
 
         // Outputs: values times weights.
-        const float weight = ex2(score - maximum);
-        const float weight_2 = ex2(score_2 - maximum);
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
         sum = sum + weight + weight_2;
-        const float v56 = weight_2 * as_float(values3 & 0xffff0000);
-        const u32 v57 = pack_bf16(weight * as_float(values3 << 16), v56);
-        const bool v58 = v17 == 0;
-        const u32 v59 = t * 2;
-        const u32 v60 = shfl(v57, v59 * 4 + v13);
-        const u32 v61 = v58 ? 17424u : 4164;
-        const u32 v62 = prmt(v60, 0, v61);
-        const u32 v63 = v58 ? 17458u : 12868;
-        const u32 v64 = prmt(v60, 0, v63);
-        const u32 v65 = shfl(v57, (v59 + 1) * 4 + v13);
-        const u32 v66 = prmt(v65, 0, v61);
-        const u32 v67 = prmt(v65, 0, v63);
-        const u32 v68 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
-        const u32 v69 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
-        const u32 v70 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
-        const u32 v71 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v68, v69, v70, v71, v62, v66, out0_0_0, out0_0_1, out0_0_2,
+        const float v61 = weight_2 * as_float(values3 & 0xffff0000);
+        const u32 v62 = pack_bf16(weight * as_float(values3 << 16), v61);
+        const bool v63 = v18 == 0;
+        const u32 v64 = t * 2;
+        const u32 v65 = shfl(v62, v64 * 4 + v14);
+        const u32 v66 = v63 ? 17424u : 4164;
+        const u32 v67 = prmt(v65, 0, v66);
+        const u32 v68 = v63 ? 17458u : 12868;
+        const u32 v69 = prmt(v65, 0, v68);
+        const u32 v70 = shfl(v62, (v64 + 1) * 4 + v14);
+        const u32 v71 = prmt(v70, 0, v66);
+        const u32 v72 = prmt(v70, 0, v68);
+        const u32 v73 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
+        const u32 v74 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
+        const u32 v75 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
+        const u32 v76 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v73, v74, v75, v76, v67, v71, out0_0_0, out0_0_1, out0_0_2,
             out0_0_3);
-        const u32 v72 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
-        const u32 v73 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
-        const u32 v74 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
-        const u32 v75 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v72, v73, v74, v75, v62, v66, out0_1_0, out0_1_1, out0_1_2,
+        const u32 v77 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
+        const u32 v78 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
+        const u32 v79 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
+        const u32 v80 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v77, v78, v79, v80, v67, v71, out0_1_0, out0_1_1, out0_1_2,
             out0_1_3);
-        const u32 v76 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
-        const u32 v77 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
-        const u32 v78 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
-        const u32 v79 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v76, v77, v78, v79, v64, v67, out0_0_0, out0_0_1, out0_0_2,
+        const u32 v81 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
+        const u32 v82 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
+        const u32 v83 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
+        const u32 v84 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
+        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v81, v82, v83, v84, v69, v72, out0_0_0, out0_0_1, out0_0_2,
             out0_0_3);
-        const u32 v80 = load_shared1<128>((values2 & 0x3f00) | column);
-        const u32 v81 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
-        const u32 v82 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
-        const u32 v83 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v80, v81, v82, v83, v64, v67, out0_1_0, out0_1_1, out0_1_2,
+        const u32 v85 = load_shared1<128>((values2 & 0x3f00) | column);
+        const u32 v86 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
+        const u32 v87 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
+        const u32 v88 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
+        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v85, v86, v87, v88, v69, v72, out0_1_0, out0_1_1, out0_1_2,
             out0_1_3);
         if (more) {
-          stream2<384>(values0, values1, next + v19);
-          values2 = stream1<640>(next + v21);
-          values3 = stream1<800>(next + v23);
+          stream2<384>(values0, values1, page_2 + v21);
+          values2 = stream1<640>(page_2 + v23);
+          values3 = stream1<800>(page_2 + v25);
         }
       }
     } else {
@@ -394,69 +419,79 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_vq3_vq3_p16_h4(
     }
     if (int(exact_first_2) < int(exact_end)) {
       // The exact tiles.
-      const u32 v84 = load1(tables + u64(exact_first_2) * 4);
-      char* start = exact_first + u64(v84) * exact_stride;
-      const u64 v85 = u64(lane) * 16;
-      char* v86 = start + v85;
+      const u32 v89 = exact_first_2 >> 4;
+      const u32 last = (exact_end - 1) >> 4;
+      const u32 v90 = load1(tables + u64(v89) * 4);
+      char* page = exact_first + u64(v90) * exact_stride;
+      const u64 v91 = u64(lane) * 16;
+      char* v92 = page + v91;
       u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v86);
+      stream4(keys0, keys1, keys2, keys3, v92);
       u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v86);
+      stream4<512>(keys4, keys5, keys6, keys7, v92);
       u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v86);
+      stream4<1024>(keys8, keys9, keys10, keys11, v92);
       u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v86);
+      stream4<1536>(keys12, keys13, keys14, keys15, v92);
       u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v86);
+      stream4<2048>(values0, values1, values2, values3, v92);
       u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v86);
+      stream4<2560>(values4, values5, values6, values7, v92);
       u32 values8, values9, values10, values11;
-      stream4<3072>(values8, values9, values10, values11, v86);
+      stream4<3072>(values8, values9, values10, values11, v92);
       u32 values12, values13, values14, values15;
-      stream4<3584>(values12, values13, values14, values15, v86);
-      const u32 last = exact_end - 1;
+      stream4<3584>(values12, values13, values14, values15, v92);
+      const u32 v93 = last + 1;
       #pragma unroll 1
-      for (u32 tile = exact_first_2; int(tile) < int(exact_end); ++tile) {
+      for (u32 tile = v89; int(tile) < int(v93); ++tile) {
         const bool more = int(tile) < int(last);
-        const u32 v87 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* next = exact_first + u64(v87) * exact_stride;
+        const u32 v94 = load1(tables + u64(imin(tile + 1, last)) * 4);
+        char* page_2 = exact_first + u64(v94) * exact_stride;
 
         // Scores: keys times queries.
-        float v88, v89, v90, v91;
-        mma_f16(v88, v89, v90, v91, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v88, v89, v90, v91, keys4, keys5, keys6, keys7, q2, q3, v88, v89, v90, v91);
-        float v92, v93, v94, v95;
-        mma_f16(v92, v93, v94, v95, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v92, v93, v94, v95, keys12, keys13, keys14, keys15, q2, q3, v92, v93, v94, v95);
-        const float score = v88 + v91;
-        const float score_2 = v92 + v95;
+        float v95, v96, v97, v98;
+        mma_f16(v95, v96, v97, v98, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v95, v96, v97, v98, keys4, keys5, keys6, keys7, q2, q3, v95, v96, v97, v98);
+        float v99, v100, v101, v102;
+        mma_f16(v99, v100, v101, v102, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v99, v100, v101, v102, keys12, keys13, keys14, keys15, q2, q3, v99, v100, v101, v102);
+        const float score = v95 + v98;
+        const float score_2 = v99 + v102;
         if (more) {
-          char* v96 = next + v85;
-          stream4(keys0, keys1, keys2, keys3, v96);
-          stream4<512>(keys4, keys5, keys6, keys7, v96);
-          stream4<1024>(keys8, keys9, keys10, keys11, v96);
-          stream4<1536>(keys12, keys13, keys14, keys15, v96);
+          char* v103 = page_2 + v91;
+          stream4(keys0, keys1, keys2, keys3, v103);
+          stream4<512>(keys4, keys5, keys6, keys7, v103);
+          stream4<1024>(keys8, keys9, keys10, keys11, v103);
+          stream4<1536>(keys12, keys13, keys14, keys15, v103);
         }
-        const u32 tokens = more ? 16 : last_tokens;
-        const float v97 = int(g) < int(tokens) ? score : -INFINITY;
-        const float v98 = int(g + 8) < int(tokens) ? score_2 : -INFINITY;
-        const u32 v99 = t * 2;
-        const bool v100 = int(v99) < int(tokens);
-        const u32 v101 = v99 + 1;
-        const bool v102 = int(v101) < int(tokens);
-        const bool v103 = int(v99 + 8) < int(tokens);
-        const bool v104 = int(v99 + 9) < int(tokens);
+        const u32 v104 = tile * 16;
+        const u32 v105 = exact_first_2 - v104;
+        const u32 v106 = exact_end - v104;
+        float score0, score1;
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v107 = rcp(softcap) * 2.88539f;
+          const float v108 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score * v107) + 1.0f), v108, softcap);
+          score1 = fmaf(rcp(ex2(score_2 * v107) + 1.0f), v108, softcap);
+        } else {
+          score0 = score;
+          score1 = score_2;
+        }
+        const float seen = int(v105) <= int(g) && int(g) < int(v106) ? score0 : -INFINITY;
+        const u32 v109 = g + 8;
+        const float seen_2 = int(v105) <= int(v109) && int(v109) < int(v106) ? score1 : -INFINITY;
 
         // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(v97, v98);
-        const bool v105 = any_lane(6.0f < highest - maximum);
-        if (v105) {
-          const u32 v106 = shfl_xor(as_int(highest), 4);
-          const float v107 = fmaxf(highest, as_float(v106));
-          const u32 v108 = shfl_xor(as_int(v107), 8);
-          const float v109 = fmaxf(v107, as_float(v108));
-          const u32 v110 = shfl_xor(as_int(v109), 16);
-          const float raised = fmaxf(fmaxf(v109, as_float(v110)), maximum);
+        const float highest = fmaxf(seen, seen_2);
+        const bool v110 = any_lane(6.0f < highest - maximum);
+        if (v110) {
+          const u32 v111 = shfl_xor(as_int(highest), 4);
+          const float v112 = fmaxf(highest, as_float(v111));
+          const u32 v113 = shfl_xor(as_int(v112), 8);
+          const float v114 = fmaxf(v112, as_float(v113));
+          const u32 v115 = shfl_xor(as_int(v114), 16);
+          const float raised = fmaxf(fmaxf(v114, as_float(v115)), maximum);
           const float factor = ex2(maximum - raised);
           out0_0_0 *= factor;
           out0_0_1 *= factor;
@@ -469,55 +504,61 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d64_vq3_vq3_p16_h4(
           sum = __fmul_rn(sum, factor);
           maximum = raised;
         }
+        const u32 v116 = t * 2;
+        const bool v117 = int(v116) < int(v106);
+        const u32 v118 = v116 + 1;
+        const bool v119 = int(v118) < int(v106);
+        const bool v120 = int(v116 + 8) < int(v106);
+        const bool v121 = int(v116 + 9) < int(v106);
 
         // Outputs: values times weights.
-        const float weight = ex2(v97 - maximum);
-        const float weight_2 = ex2(v98 - maximum);
+        const float weight = ex2(seen - maximum);
+        const float weight_2 = ex2(seen_2 - maximum);
         sum = sum + weight + weight_2;
-        const u32 v111 = pack_f16(weight, weight_2);
-        const bool v112 = v17 == 0;
-        const u32 v113 = shfl(v111, v99 * 4 + v13);
-        const u32 v114 = v112 ? 17424u : 4164;
-        const u32 v115 = prmt(v113, 0, v114);
-        const u32 v116 = v112 ? 17458u : 12868;
-        const u32 v117 = prmt(v113, 0, v116);
-        const u32 v118 = shfl(v111, v101 * 4 + v13);
-        const u32 v119 = prmt(v118, 0, v114);
-        const u32 v120 = prmt(v118, 0, v116);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v100 ? values0 : 0, v100 ? values1 : 0, v102 ? values2 : 0,
-            v102 ? values3 : 0, v115, v119, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v100 ? values4 : 0, v100 ? values5 : 0, v102 ? values6 : 0,
-            v102 ? values7 : 0, v115, v119, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v103 ? values8 : 0, v103 ? values9 : 0, v104 ? values10 : 0,
-            v104 ? values11 : 0, v117, v120, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v103 ? values12 : 0, v103 ? values13 : 0, v104 ? values14 : 0,
-            v104 ? values15 : 0, v117, v120, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+        const u32 v122 = pack_f16(weight, weight_2);
+        const bool v123 = v18 == 0;
+        const u32 v124 = shfl(v122, v116 * 4 + v14);
+        const u32 v125 = v123 ? 17424u : 4164;
+        const u32 v126 = prmt(v124, 0, v125);
+        const u32 v127 = v123 ? 17458u : 12868;
+        const u32 v128 = prmt(v124, 0, v127);
+        const u32 v129 = shfl(v122, v118 * 4 + v14);
+        const u32 v130 = prmt(v129, 0, v125);
+        const u32 v131 = prmt(v129, 0, v127);
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v117 ? values0 : 0, v117 ? values1 : 0, v119 ? values2 : 0,
+            v119 ? values3 : 0, v126, v130, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v117 ? values4 : 0, v117 ? values5 : 0, v119 ? values6 : 0,
+            v119 ? values7 : 0, v126, v130, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v120 ? values8 : 0, v120 ? values9 : 0, v121 ? values10 : 0,
+            v121 ? values11 : 0, v128, v131, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v120 ? values12 : 0, v120 ? values13 : 0, v121 ? values14 : 0,
+            v121 ? values15 : 0, v128, v131, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
         if (more) {
-          char* v121 = next + v85;
-          stream4<2048>(values0, values1, values2, values3, v121);
-          stream4<2560>(values4, values5, values6, values7, v121);
-          stream4<3072>(values8, values9, values10, values11, v121);
-          stream4<3584>(values12, values13, values14, values15, v121);
+          char* v132 = page_2 + v91;
+          stream4<2048>(values0, values1, values2, values3, v132);
+          stream4<2560>(values4, values5, values6, values7, v132);
+          stream4<3072>(values8, values9, values10, values11, v132);
+          stream4<3584>(values12, values13, values14, values15, v132);
         }
       }
     }
 
     // Leave the partial result.
-    const u32 v122 = shfl_xor(as_int(sum), 4);
-    const float v123 = sum + as_float(v122);
-    const u32 v124 = shfl_xor(as_int(v123), 8);
-    const float v125 = v123 + as_float(v124);
-    const u32 v126 = shfl_xor(as_int(v125), 16);
-    const float v127 = v125 + as_float(v126);
-    const u32 v128 = first_head + t;
-    const u32 v129 = v14 + imin(v128, v15);
-    if (int(v128) < int(group)) {
-      const u32 result = slot * heads + v129;
-      char* v130 = partials + u64(result) * 256 + u64(g * 4) * 4;
-      store4(v130, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v130, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+    const u32 v133 = shfl_xor(as_int(sum), 4);
+    const float v134 = sum + as_float(v133);
+    const u32 v135 = shfl_xor(as_int(v134), 8);
+    const float v136 = v134 + as_float(v135);
+    const u32 v137 = shfl_xor(as_int(v136), 16);
+    const float v138 = v136 + as_float(v137);
+    const u32 v139 = first_head + t;
+    const u32 v140 = v15 + imin(v139, v16);
+    if (int(v139) < int(group)) {
+      const u32 result = slot * heads + v140;
+      char* v141 = partials + u64(result) * 256 + u64(g) * 16;
+      store4(v141, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+      store4<128>(v141, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
       if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v127));
+        store2(stats + u64(result) * 8, as_int(maximum), as_int(v138));
       }
     }
   }

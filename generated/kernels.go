@@ -11,7 +11,7 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-//go:embed manifest.json *.ptx
+//go:embed manifest.json *.ptx.gz
 var embedded embed.FS
 
 // Files holds the manifest and the PTX, for kernel.Open.
@@ -19,12 +19,22 @@ var Files fs.FS = embedded
 
 // AppendArgs holds the arguments of the append kernels.
 type AppendArgs struct {
-	// QKV is f32 [row][query, key and value heads][channel].
-	QKV kernel.Ptr
+	// SourceQueries is row 0 of the queries: f32 [head][channel].
+	SourceQueries kernel.Ptr
+	// SourceKeys is row 0 of the keys: f32 [head][channel].
+	SourceKeys kernel.Ptr
+	// SourceValues is row 0 of the values: f32 [head][channel].
+	SourceValues kernel.Ptr
+	// SourceRowBytes is the distance between rows of the sources.
+	SourceRowBytes int32
 	// Places is i32 [row][2]: the token's position, and its exact page or -1 for none.
 	Places kernel.Ptr
 	// Frequencies is f32 [head dim / 2]: RoPE's angles per position.
 	Frequencies kernel.Ptr
+	// Maps is f32 [KV head][1 + 2 · head dim][channel]: the keys' mean, their matrix, and the queries'.
+	Maps kernel.Ptr
+	// Mapped is zero when there are no maps.
+	Mapped int32
 	// Queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
 	Queries kernel.Ptr
 	// Exact is the layer's exact pages: [page][KV head].
@@ -43,22 +53,27 @@ type AppendArgs struct {
 
 // Append is a loaded kernel of the append family.
 //
-// Applies RoPE and the formats' rotations to a step's rows, then writes the queries out and the
-// keys and values into exact pages. The grid has a block for every block_vectors query vectors,
-// then the same for keys, then for values.
+// Applies RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the
+// queries out and the keys and values into exact pages. The grid has a block for every
+// block_vectors query vectors, then the same for keys, then for values.
 type Append struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[10]uint64
+	words *[15]uint64
 }
 
 // LoadAppend prepares the named append kernel of lib on dev.
 func LoadAppend(dev kernel.Device, lib *kernel.Library, name string) (Append, error) {
 	function, err := lib.Load(dev, name, []kernel.Param{
-		{Name: "qkv", Type: "ptr"},
+		{Name: "source_queries", Type: "ptr"},
+		{Name: "source_keys", Type: "ptr"},
+		{Name: "source_values", Type: "ptr"},
+		{Name: "source_row_bytes", Type: "i32"},
 		{Name: "places", Type: "ptr"},
 		{Name: "frequencies", Type: "ptr"},
+		{Name: "maps", Type: "ptr"},
+		{Name: "mapped", Type: "i32"},
 		{Name: "queries", Type: "ptr"},
 		{Name: "exact", Type: "ptr"},
 		{Name: "exact_page_bytes", Type: "i32"},
@@ -70,15 +85,20 @@ func LoadAppend(dev kernel.Device, lib *kernel.Library, name string) (Append, er
 	if err != nil {
 		return Append{}, err
 	}
-	return Append{lib.Kernel(name), function, new([10]uint64)}, nil
+	return Append{lib.Kernel(name), function, new([15]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k Append) Launch(grid kernel.Grid, args AppendArgs) error {
-	*k.words = [10]uint64{
-		uint64(args.QKV),
+	*k.words = [15]uint64{
+		uint64(args.SourceQueries),
+		uint64(args.SourceKeys),
+		uint64(args.SourceValues),
+		uint64(uint32(args.SourceRowBytes)),
 		uint64(args.Places),
 		uint64(args.Frequencies),
+		uint64(args.Maps),
+		uint64(uint32(args.Mapped)),
 		uint64(args.Queries),
 		uint64(args.Exact),
 		uint64(uint32(args.ExactPageBytes)),
@@ -86,238 +106,6 @@ func (k Append) Launch(grid kernel.Grid, args AppendArgs) error {
 		uint64(uint32(args.KVHeads)),
 		uint64(uint32(args.Group)),
 		uint64(math.Float32bits(args.Scale)),
-	}
-	return k.function.Launch(grid, k.words[:])
-}
-
-// DecodeArgs holds the arguments of the decode kernels.
-type DecodeArgs struct {
-	// Queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
-	Queries kernel.Ptr
-	// Exact is the layer's exact pages: [page][KV head].
-	Exact kernel.Ptr
-	// ExactPageBytes is the size of one KV head's exact page, padding included.
-	ExactPageBytes int32
-	// Cold is the layer's cold pages: [page][KV head].
-	Cold kernel.Ptr
-	// ColdPageBytes is the size of one KV head's cold page, padding included.
-	ColdPageBytes int32
-	// Tables is an i32 list of pages. Segments count its tiles from the start.
-	Tables kernel.Ptr
-	// Segments is i32 [segment][8]: row, slot, first and end cold tile, first and end exact tile,
-	// tokens in the last exact tile.
-	Segments kernel.Ptr
-	// Shares is i32 [worker][2]: its first and end segment.
-	Shares kernel.Ptr
-	// Partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
-	Partials kernel.Ptr
-	// Stats is f32 [slot][head][2]: that maximum, and the sum of the weights.
-	Stats kernel.Ptr
-	// Workers is the number of workers.
-	Workers int32
-	// KVHeads is the number of KV heads.
-	KVHeads int32
-	// Group is the number of query heads for each KV head.
-	Group int32
-}
-
-// Decode is a loaded kernel of the decode family.
-//
-// Attends one query row to each segment of pages, straight from their packed form, and leaves a
-// partial result in the segment's slot. A worker is a warp for every warp_heads query heads of
-// every KV head; the grid holds the warps of all workers.
-type Decode struct {
-	*kernel.Kernel
-	function kernel.Function
-	// words is reused, so that a launch allocates nothing.
-	words *[13]uint64
-}
-
-// LoadDecode prepares the named decode kernel of lib on dev.
-func LoadDecode(dev kernel.Device, lib *kernel.Library, name string) (Decode, error) {
-	function, err := lib.Load(dev, name, []kernel.Param{
-		{Name: "queries", Type: "ptr"},
-		{Name: "exact", Type: "ptr"},
-		{Name: "exact_page_bytes", Type: "i32"},
-		{Name: "cold", Type: "ptr"},
-		{Name: "cold_page_bytes", Type: "i32"},
-		{Name: "tables", Type: "ptr"},
-		{Name: "segments", Type: "ptr"},
-		{Name: "shares", Type: "ptr"},
-		{Name: "partials", Type: "ptr"},
-		{Name: "stats", Type: "ptr"},
-		{Name: "workers", Type: "i32"},
-		{Name: "kv_heads", Type: "i32"},
-		{Name: "group", Type: "i32"},
-	})
-	if err != nil {
-		return Decode{}, err
-	}
-	return Decode{lib.Kernel(name), function, new([13]uint64)}, nil
-}
-
-// Launch queues the kernel on its device.
-func (k Decode) Launch(grid kernel.Grid, args DecodeArgs) error {
-	*k.words = [13]uint64{
-		uint64(args.Queries),
-		uint64(args.Exact),
-		uint64(uint32(args.ExactPageBytes)),
-		uint64(args.Cold),
-		uint64(uint32(args.ColdPageBytes)),
-		uint64(args.Tables),
-		uint64(args.Segments),
-		uint64(args.Shares),
-		uint64(args.Partials),
-		uint64(args.Stats),
-		uint64(uint32(args.Workers)),
-		uint64(uint32(args.KVHeads)),
-		uint64(uint32(args.Group)),
-	}
-	return k.function.Launch(grid, k.words[:])
-}
-
-// PrefillArgs holds the arguments of the prefill kernels.
-type PrefillArgs struct {
-	// Queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
-	Queries kernel.Ptr
-	// Exact is the layer's exact pages: [page][KV head].
-	Exact kernel.Ptr
-	// ExactPageBytes is the size of one KV head's exact page, padding included.
-	ExactPageBytes int32
-	// Cold is the layer's cold pages: [page][KV head].
-	Cold kernel.Ptr
-	// ColdPageBytes is the size of one KV head's cold page, padding included.
-	ColdPageBytes int32
-	// Tables is an i32 list of pages.
-	Tables kernel.Ptr
-	// Tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's
-	// first unit, and where in tables the sequence's exact and cold pages start.
-	Tasks kernel.Ptr
-	// Partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
-	Partials kernel.Ptr
-	// Stats is f32 [slot][head][2]: that maximum, and the sum of the weights.
-	Stats kernel.Ptr
-	// KVHeads is the number of KV heads.
-	KVHeads int32
-	// Group is the number of query heads for each KV head.
-	Group int32
-	// SinkPages is the number of pages at the start that are read exact.
-	SinkPages int32
-	// RecentPages is the number of pages before a row's own that are read exact.
-	RecentPages int32
-}
-
-// Prefill is a loaded kernel of the prefill family.
-//
-// Attends chunks of query rows, causally, to the pages that decode would read at each position, and
-// leaves one partial result for each row. Unit u of a sequence is tile u / group of its rows for
-// head u % group, and a task is block_units units. The grid is (KV heads × tasks).
-type Prefill struct {
-	*kernel.Kernel
-	function kernel.Function
-	// words is reused, so that a launch allocates nothing.
-	words *[13]uint64
-}
-
-// LoadPrefill prepares the named prefill kernel of lib on dev.
-func LoadPrefill(dev kernel.Device, lib *kernel.Library, name string) (Prefill, error) {
-	function, err := lib.Load(dev, name, []kernel.Param{
-		{Name: "queries", Type: "ptr"},
-		{Name: "exact", Type: "ptr"},
-		{Name: "exact_page_bytes", Type: "i32"},
-		{Name: "cold", Type: "ptr"},
-		{Name: "cold_page_bytes", Type: "i32"},
-		{Name: "tables", Type: "ptr"},
-		{Name: "tasks", Type: "ptr"},
-		{Name: "partials", Type: "ptr"},
-		{Name: "stats", Type: "ptr"},
-		{Name: "kv_heads", Type: "i32"},
-		{Name: "group", Type: "i32"},
-		{Name: "sink_pages", Type: "i32"},
-		{Name: "recent_pages", Type: "i32"},
-	})
-	if err != nil {
-		return Prefill{}, err
-	}
-	return Prefill{lib.Kernel(name), function, new([13]uint64)}, nil
-}
-
-// Launch queues the kernel on its device.
-func (k Prefill) Launch(grid kernel.Grid, args PrefillArgs) error {
-	*k.words = [13]uint64{
-		uint64(args.Queries),
-		uint64(args.Exact),
-		uint64(uint32(args.ExactPageBytes)),
-		uint64(args.Cold),
-		uint64(uint32(args.ColdPageBytes)),
-		uint64(args.Tables),
-		uint64(args.Tasks),
-		uint64(args.Partials),
-		uint64(args.Stats),
-		uint64(uint32(args.KVHeads)),
-		uint64(uint32(args.Group)),
-		uint64(uint32(args.SinkPages)),
-		uint64(uint32(args.RecentPages)),
-	}
-	return k.function.Launch(grid, k.words[:])
-}
-
-// MergeArgs holds the arguments of the merge kernels.
-type MergeArgs struct {
-	// Partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
-	Partials kernel.Ptr
-	// Stats is f32 [slot][head][2]: that maximum, and the sum of the weights.
-	Stats kernel.Ptr
-	// Slots is i32 [row][2]: its first and end slot. A row with none gives zeros.
-	Slots kernel.Ptr
-	// Out is bf16 [row][head][channel].
-	Out kernel.Ptr
-	// Rows is the number of rows.
-	Rows int32
-	// Heads is the number of query heads.
-	Heads int32
-	// TeamShift is the binary logarithm of the teams for one vector.
-	TeamShift int32
-}
-
-// Merge is a loaded kernel of the merge family.
-//
-// Joins each row's partial results, and undoes the values' rotation. A block has block_teams teams,
-// and 2^team_shift of them share one head of one row.
-type Merge struct {
-	*kernel.Kernel
-	function kernel.Function
-	// words is reused, so that a launch allocates nothing.
-	words *[7]uint64
-}
-
-// LoadMerge prepares the named merge kernel of lib on dev.
-func LoadMerge(dev kernel.Device, lib *kernel.Library, name string) (Merge, error) {
-	function, err := lib.Load(dev, name, []kernel.Param{
-		{Name: "partials", Type: "ptr"},
-		{Name: "stats", Type: "ptr"},
-		{Name: "slots", Type: "ptr"},
-		{Name: "out", Type: "ptr"},
-		{Name: "rows", Type: "i32"},
-		{Name: "heads", Type: "i32"},
-		{Name: "team_shift", Type: "i32"},
-	})
-	if err != nil {
-		return Merge{}, err
-	}
-	return Merge{lib.Kernel(name), function, new([7]uint64)}, nil
-}
-
-// Launch queues the kernel on its device.
-func (k Merge) Launch(grid kernel.Grid, args MergeArgs) error {
-	*k.words = [7]uint64{
-		uint64(args.Partials),
-		uint64(args.Stats),
-		uint64(args.Slots),
-		uint64(args.Out),
-		uint64(uint32(args.Rows)),
-		uint64(uint32(args.Heads)),
-		uint64(uint32(args.TeamShift)),
 	}
 	return k.function.Launch(grid, k.words[:])
 }
@@ -336,7 +124,7 @@ type EncodeArgs struct {
 	ExactLayerBytes int64
 	// ColdLayerBytes is the distance between layers of cold pages.
 	ColdLayerBytes int64
-	// Jobs is i32 [job][2]: an exact page, and the cold page that it becomes.
+	// Jobs is i32 [job][2]: an exact page and a cold page.
 	Jobs kernel.Ptr
 	// JobCount is the number of jobs.
 	JobCount int32
@@ -346,8 +134,8 @@ type EncodeArgs struct {
 
 // Encode is a loaded kernel of the encode family.
 //
-// Encodes full exact pages into cold pages. A warp takes one tile of one KV head. The grid is
-// (tiles / block_tiles, 2 for keys and values, layers).
+// Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block
+// has block_warps. The grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 type Encode struct {
 	*kernel.Kernel
 	function kernel.Function
@@ -386,6 +174,336 @@ func (k Encode) Launch(grid kernel.Grid, args EncodeArgs) error {
 		uint64(args.Jobs),
 		uint64(uint32(args.JobCount)),
 		uint64(uint32(args.KVHeads)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// RestoreArgs holds the arguments of the restore kernels.
+type RestoreArgs struct {
+	// Exact is the layer's exact pages: [page][KV head].
+	Exact kernel.Ptr
+	// ExactPageBytes is the size of one KV head's exact page, padding included.
+	ExactPageBytes int32
+	// Cold is the layer's cold pages: [page][KV head].
+	Cold kernel.Ptr
+	// ColdPageBytes is the size of one KV head's cold page, padding included.
+	ColdPageBytes int32
+	// ExactLayerBytes is the distance between layers of exact pages.
+	ExactLayerBytes int64
+	// ColdLayerBytes is the distance between layers of cold pages.
+	ColdLayerBytes int64
+	// Jobs is i32 [job][2]: an exact page and a cold page.
+	Jobs kernel.Ptr
+	// JobCount is the number of jobs.
+	JobCount int32
+	// KVHeads is the number of KV heads.
+	KVHeads int32
+}
+
+// Restore is a loaded kernel of the restore family.
+//
+// Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes
+// page_warps warps, and a block has block_warps. The grid is (blocks for all jobs and KV heads, 2
+// for keys and values, layers).
+type Restore struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[9]uint64
+}
+
+// LoadRestore prepares the named restore kernel of lib on dev.
+func LoadRestore(dev kernel.Device, lib *kernel.Library, name string) (Restore, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "exact", Type: "ptr"},
+		{Name: "exact_page_bytes", Type: "i32"},
+		{Name: "cold", Type: "ptr"},
+		{Name: "cold_page_bytes", Type: "i32"},
+		{Name: "exact_layer_bytes", Type: "i64"},
+		{Name: "cold_layer_bytes", Type: "i64"},
+		{Name: "jobs", Type: "ptr"},
+		{Name: "job_count", Type: "i32"},
+		{Name: "kv_heads", Type: "i32"},
+	})
+	if err != nil {
+		return Restore{}, err
+	}
+	return Restore{lib.Kernel(name), function, new([9]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k Restore) Launch(grid kernel.Grid, args RestoreArgs) error {
+	*k.words = [9]uint64{
+		uint64(args.Exact),
+		uint64(uint32(args.ExactPageBytes)),
+		uint64(args.Cold),
+		uint64(uint32(args.ColdPageBytes)),
+		uint64(args.ExactLayerBytes),
+		uint64(args.ColdLayerBytes),
+		uint64(args.Jobs),
+		uint64(uint32(args.JobCount)),
+		uint64(uint32(args.KVHeads)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// DecodeArgs holds the arguments of the decode kernels.
+type DecodeArgs struct {
+	// Queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
+	Queries kernel.Ptr
+	// Exact is the layer's exact pages: [page][KV head].
+	Exact kernel.Ptr
+	// ExactPageBytes is the size of one KV head's exact page, padding included.
+	ExactPageBytes int32
+	// Cold is the layer's cold pages: [page][KV head].
+	Cold kernel.Ptr
+	// ColdPageBytes is the size of one KV head's cold page, padding included.
+	ColdPageBytes int32
+	// Tables is an i32 list of pages. Segments count its tokens from the start.
+	Tables kernel.Ptr
+	// Segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token.
+	// Cold tokens end with a tile.
+	Segments kernel.Ptr
+	// Shares is i32 [worker][2]: its first and end segment.
+	Shares kernel.Ptr
+	// Partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
+	Partials kernel.Ptr
+	// Stats is f32 [slot][head][2]: that maximum, and the sum of the weights.
+	Stats kernel.Ptr
+	// Workers is the number of workers.
+	Workers int32
+	// KVHeads is the number of KV heads.
+	KVHeads int32
+	// Group is the number of query heads for each KV head.
+	Group int32
+	// Softcap bounds the scores, in their units of log 2; zero for no bound.
+	Softcap float32
+}
+
+// Decode is a loaded kernel of the decode family.
+//
+// Attends one query row to each segment of pages, straight from their packed form, and leaves a
+// partial result in the segment's slot. A worker is a warp for every warp_heads query heads of
+// every KV head; the grid holds the warps of all workers.
+type Decode struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[14]uint64
+}
+
+// LoadDecode prepares the named decode kernel of lib on dev.
+func LoadDecode(dev kernel.Device, lib *kernel.Library, name string) (Decode, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "queries", Type: "ptr"},
+		{Name: "exact", Type: "ptr"},
+		{Name: "exact_page_bytes", Type: "i32"},
+		{Name: "cold", Type: "ptr"},
+		{Name: "cold_page_bytes", Type: "i32"},
+		{Name: "tables", Type: "ptr"},
+		{Name: "segments", Type: "ptr"},
+		{Name: "shares", Type: "ptr"},
+		{Name: "partials", Type: "ptr"},
+		{Name: "stats", Type: "ptr"},
+		{Name: "workers", Type: "i32"},
+		{Name: "kv_heads", Type: "i32"},
+		{Name: "group", Type: "i32"},
+		{Name: "softcap", Type: "f32"},
+	})
+	if err != nil {
+		return Decode{}, err
+	}
+	return Decode{lib.Kernel(name), function, new([14]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k Decode) Launch(grid kernel.Grid, args DecodeArgs) error {
+	*k.words = [14]uint64{
+		uint64(args.Queries),
+		uint64(args.Exact),
+		uint64(uint32(args.ExactPageBytes)),
+		uint64(args.Cold),
+		uint64(uint32(args.ColdPageBytes)),
+		uint64(args.Tables),
+		uint64(args.Segments),
+		uint64(args.Shares),
+		uint64(args.Partials),
+		uint64(args.Stats),
+		uint64(uint32(args.Workers)),
+		uint64(uint32(args.KVHeads)),
+		uint64(uint32(args.Group)),
+		uint64(math.Float32bits(args.Softcap)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// PrefillArgs holds the arguments of the prefill kernels.
+type PrefillArgs struct {
+	// Queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
+	Queries kernel.Ptr
+	// Exact is the layer's exact pages: [page][KV head].
+	Exact kernel.Ptr
+	// ExactPageBytes is the size of one KV head's exact page, padding included.
+	ExactPageBytes int32
+	// Cold is the layer's cold pages: [page][KV head].
+	Cold kernel.Ptr
+	// ColdPageBytes is the size of one KV head's cold page, padding included.
+	ColdPageBytes int32
+	// Tables is an i32 list of pages.
+	Tables kernel.Ptr
+	// Tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's
+	// first unit, and where in tables the sequence's exact and cold pages start.
+	Tasks kernel.Ptr
+	// Partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
+	Partials kernel.Ptr
+	// Stats is f32 [slot][head][2]: that maximum, and the sum of the weights.
+	Stats kernel.Ptr
+	// KVHeads is the number of KV heads.
+	KVHeads int32
+	// Group is the number of query heads for each KV head.
+	Group int32
+	// SinkPages is the number of pages at the start that stay exact.
+	SinkPages int32
+	// ExactAge is the age below which pages are read exact; zero to read no exact page, even of the
+	// sink.
+	ExactAge int32
+	// ColdAge is the first age at which pages are read from cold.
+	ColdAge int32
+	// ColdEndAge is the first age at which they no longer are.
+	ColdEndAge int32
+	// Window is how many tokens a row sees, itself included; zero for all.
+	Window int32
+	// Softcap bounds the scores, in their units of log 2; zero for no bound.
+	Softcap float32
+	// RowSlots is the distance between the slots of adjacent rows.
+	RowSlots int32
+}
+
+// Prefill is a loaded kernel of the prefill family.
+//
+// Attends chunks of query rows, causally, to the pages that decode would read at each position, and
+// leaves one partial result for each row. Unit u of a sequence is tile u / group of its rows for
+// head u % group, and a task is block_units units. The grid is (KV heads × tasks, slices).
+type Prefill struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[18]uint64
+}
+
+// LoadPrefill prepares the named prefill kernel of lib on dev.
+func LoadPrefill(dev kernel.Device, lib *kernel.Library, name string) (Prefill, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "queries", Type: "ptr"},
+		{Name: "exact", Type: "ptr"},
+		{Name: "exact_page_bytes", Type: "i32"},
+		{Name: "cold", Type: "ptr"},
+		{Name: "cold_page_bytes", Type: "i32"},
+		{Name: "tables", Type: "ptr"},
+		{Name: "tasks", Type: "ptr"},
+		{Name: "partials", Type: "ptr"},
+		{Name: "stats", Type: "ptr"},
+		{Name: "kv_heads", Type: "i32"},
+		{Name: "group", Type: "i32"},
+		{Name: "sink_pages", Type: "i32"},
+		{Name: "exact_age", Type: "i32"},
+		{Name: "cold_age", Type: "i32"},
+		{Name: "cold_end_age", Type: "i32"},
+		{Name: "window", Type: "i32"},
+		{Name: "softcap", Type: "f32"},
+		{Name: "row_slots", Type: "i32"},
+	})
+	if err != nil {
+		return Prefill{}, err
+	}
+	return Prefill{lib.Kernel(name), function, new([18]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k Prefill) Launch(grid kernel.Grid, args PrefillArgs) error {
+	*k.words = [18]uint64{
+		uint64(args.Queries),
+		uint64(args.Exact),
+		uint64(uint32(args.ExactPageBytes)),
+		uint64(args.Cold),
+		uint64(uint32(args.ColdPageBytes)),
+		uint64(args.Tables),
+		uint64(args.Tasks),
+		uint64(args.Partials),
+		uint64(args.Stats),
+		uint64(uint32(args.KVHeads)),
+		uint64(uint32(args.Group)),
+		uint64(uint32(args.SinkPages)),
+		uint64(uint32(args.ExactAge)),
+		uint64(uint32(args.ColdAge)),
+		uint64(uint32(args.ColdEndAge)),
+		uint64(uint32(args.Window)),
+		uint64(math.Float32bits(args.Softcap)),
+		uint64(uint32(args.RowSlots)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// MergeArgs holds the arguments of the merge kernels.
+type MergeArgs struct {
+	// Partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
+	Partials kernel.Ptr
+	// Stats is f32 [slot][head][2]: that maximum, and the sum of the weights.
+	Stats kernel.Ptr
+	// Slots is i32 [row][2]: its first and end slot. A row with none gives zeros.
+	Slots kernel.Ptr
+	// Out is row 0 of the result: bf16 [head][channel].
+	Out kernel.Ptr
+	// OutRowBytes is the distance between rows of out.
+	OutRowBytes int32
+	// Rows is the number of rows.
+	Rows int32
+	// Heads is the number of query heads.
+	Heads int32
+	// TeamShift is the binary logarithm of the teams for one vector.
+	TeamShift int32
+}
+
+// Merge is a loaded kernel of the merge family.
+//
+// Joins each row's partial results, and undoes the values' rotation. A block has block_teams teams,
+// and 2^team_shift of them share one head of one row.
+type Merge struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[8]uint64
+}
+
+// LoadMerge prepares the named merge kernel of lib on dev.
+func LoadMerge(dev kernel.Device, lib *kernel.Library, name string) (Merge, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "partials", Type: "ptr"},
+		{Name: "stats", Type: "ptr"},
+		{Name: "slots", Type: "ptr"},
+		{Name: "out", Type: "ptr"},
+		{Name: "out_row_bytes", Type: "i32"},
+		{Name: "rows", Type: "i32"},
+		{Name: "heads", Type: "i32"},
+		{Name: "team_shift", Type: "i32"},
+	})
+	if err != nil {
+		return Merge{}, err
+	}
+	return Merge{lib.Kernel(name), function, new([8]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k Merge) Launch(grid kernel.Grid, args MergeArgs) error {
+	*k.words = [8]uint64{
+		uint64(args.Partials),
+		uint64(args.Stats),
+		uint64(args.Slots),
+		uint64(args.Out),
+		uint64(uint32(args.OutRowBytes)),
+		uint64(uint32(args.Rows)),
+		uint64(uint32(args.Heads)),
+		uint64(uint32(args.TeamShift)),
 	}
 	return k.function.Launch(grid, k.words[:])
 }
@@ -711,82 +829,204 @@ func (k Matmul) Launch(grid kernel.Grid, args MatmulArgs) error {
 
 // The names of the kernels in Files.
 const (
-	NameAppendD64F16F16P16      = "append_d64_f16_f16_p16"
-	NameDecodeD64F16F16P16H4    = "decode_d64_f16_f16_p16_h4"
-	NamePrefillD64F16F16P16     = "prefill_d64_f16_f16_p16"
-	NameMergeD64                = "merge_d64"
-	NameAppendD64BF16BF16P16    = "append_d64_bf16_bf16_p16"
-	NameDecodeD64BF16BF16P16H4  = "decode_d64_bf16_bf16_p16_h4"
-	NamePrefillD64BF16BF16P16   = "prefill_d64_bf16_bf16_p16"
-	NameAppendD64F16r1F16r1P16  = "append_d64_f16r1_f16r1_p16"
-	NameDecodeD64Tq4Tq4P16H4    = "decode_d64_tq4_tq4_p16_h4"
-	NamePrefillD64Tq4Tq4P16     = "prefill_d64_tq4_tq4_p16"
-	NameMergeD64R1              = "merge_d64_r1"
-	NameEncodeD64Tq4Tq4P16      = "encode_d64_tq4_tq4_p16"
-	NameDecodeD64Tq3Tq3P16H4    = "decode_d64_tq3_tq3_p16_h4"
-	NamePrefillD64Tq3Tq3P16     = "prefill_d64_tq3_tq3_p16"
-	NameEncodeD64Tq3Tq3P16      = "encode_d64_tq3_tq3_p16"
-	NameDecodeD64Tq2Tq2P16H4    = "decode_d64_tq2_tq2_p16_h4"
-	NamePrefillD64Tq2Tq2P16     = "prefill_d64_tq2_tq2_p16"
-	NameEncodeD64Tq2Tq2P16      = "encode_d64_tq2_tq2_p16"
-	NameDecodeD64Vq4Vq4P16H4    = "decode_d64_vq4_vq4_p16_h4"
-	NamePrefillD64Vq4Vq4P16     = "prefill_d64_vq4_vq4_p16"
-	NameEncodeD64Vq4Vq4P16      = "encode_d64_vq4_vq4_p16"
-	NameDecodeD64Vq3Vq3P16H4    = "decode_d64_vq3_vq3_p16_h4"
-	NamePrefillD64Vq3Vq3P16     = "prefill_d64_vq3_vq3_p16"
-	NameEncodeD64Vq3Vq3P16      = "encode_d64_vq3_vq3_p16"
-	NameDecodeD64Vq2Vq2P16H4    = "decode_d64_vq2_vq2_p16_h4"
-	NamePrefillD64Vq2Vq2P16     = "prefill_d64_vq2_vq2_p16"
-	NameEncodeD64Vq2Vq2P16      = "encode_d64_vq2_vq2_p16"
-	NameAppendD128F16F16P16     = "append_d128_f16_f16_p16"
-	NameDecodeD128F16F16P16H4   = "decode_d128_f16_f16_p16_h4"
-	NamePrefillD128F16F16P16    = "prefill_d128_f16_f16_p16"
-	NameMergeD128               = "merge_d128"
-	NameAppendD128BF16BF16P16   = "append_d128_bf16_bf16_p16"
-	NameDecodeD128BF16BF16P16H4 = "decode_d128_bf16_bf16_p16_h4"
-	NamePrefillD128BF16BF16P16  = "prefill_d128_bf16_bf16_p16"
-	NameAppendD128F16r1F16r1P16 = "append_d128_f16r1_f16r1_p16"
-	NameDecodeD128Tq4Tq4P16H4   = "decode_d128_tq4_tq4_p16_h4"
-	NamePrefillD128Tq4Tq4P16    = "prefill_d128_tq4_tq4_p16"
-	NameMergeD128R1             = "merge_d128_r1"
-	NameEncodeD128Tq4Tq4P16     = "encode_d128_tq4_tq4_p16"
-	NameDecodeD128Tq3Tq3P16H4   = "decode_d128_tq3_tq3_p16_h4"
-	NamePrefillD128Tq3Tq3P16    = "prefill_d128_tq3_tq3_p16"
-	NameEncodeD128Tq3Tq3P16     = "encode_d128_tq3_tq3_p16"
-	NameDecodeD128Tq2Tq2P16H4   = "decode_d128_tq2_tq2_p16_h4"
-	NamePrefillD128Tq2Tq2P16    = "prefill_d128_tq2_tq2_p16"
-	NameEncodeD128Tq2Tq2P16     = "encode_d128_tq2_tq2_p16"
-	NameDecodeD128Vq4Vq4P16H4   = "decode_d128_vq4_vq4_p16_h4"
-	NamePrefillD128Vq4Vq4P16    = "prefill_d128_vq4_vq4_p16"
-	NameEncodeD128Vq4Vq4P16     = "encode_d128_vq4_vq4_p16"
-	NameDecodeD128Vq3Vq3P16H4   = "decode_d128_vq3_vq3_p16_h4"
-	NamePrefillD128Vq3Vq3P16    = "prefill_d128_vq3_vq3_p16"
-	NameEncodeD128Vq3Vq3P16     = "encode_d128_vq3_vq3_p16"
-	NameDecodeD128Vq2Vq2P16H4   = "decode_d128_vq2_vq2_p16_h4"
-	NamePrefillD128Vq2Vq2P16    = "prefill_d128_vq2_vq2_p16"
-	NameEncodeD128Vq2Vq2P16     = "encode_d128_vq2_vq2_p16"
-	NameDecodeD128F16F16P16H8   = "decode_d128_f16_f16_p16_h8"
-	NameDecodeD128Vq4Vq4P16H8   = "decode_d128_vq4_vq4_p16_h8"
-	NameEmbedBF16               = "embed_bf16"
-	NameNormBF16                = "norm_bf16"
-	NameSamplePartsBF16         = "sample_parts_bf16"
-	NameSamplePickBF16          = "sample_pick_bf16"
-	NameSumStoreBF16            = "sum_store_bf16"
-	NameMatmul8StoreBF16        = "matmul8_store_bf16"
-	NameMatmul16StoreBF16       = "matmul16_store_bf16"
-	NameMatmul32StoreBF16       = "matmul32_store_bf16"
-	NameMatmul64StoreBF16       = "matmul64_store_bf16"
-	NameMatmul128StoreBF16      = "matmul128_store_bf16"
-	NameSumAddBF16              = "sum_add_bf16"
-	NameMatmul8AddBF16          = "matmul8_add_bf16"
-	NameMatmul16AddBF16         = "matmul16_add_bf16"
-	NameMatmul32AddBF16         = "matmul32_add_bf16"
-	NameMatmul64AddBF16         = "matmul64_add_bf16"
-	NameMatmul128AddBF16        = "matmul128_add_bf16"
-	NameSumGateBF16             = "sum_gate_bf16"
-	NameMatmul8GateBF16         = "matmul8_gate_bf16"
-	NameMatmul16GateBF16        = "matmul16_gate_bf16"
-	NameMatmul32GateBF16        = "matmul32_gate_bf16"
-	NameMatmul64GateBF16        = "matmul64_gate_bf16"
-	NameMatmul128GateBF16       = "matmul128_gate_bf16"
+	NameAppendD64F16F16P16        = "append_d64_f16_f16_p16"
+	NameEncodeD64F16F16P16        = "encode_d64_f16_f16_p16"
+	NameRestoreD64F16F16P16       = "restore_d64_f16_f16_p16"
+	NameDecodeD64F16F16P16H4      = "decode_d64_f16_f16_p16_h4"
+	NamePrefillD64F16F16P16       = "prefill_d64_f16_f16_p16"
+	NameMergeD64                  = "merge_d64"
+	NameAppendD64BF16BF16P16      = "append_d64_bf16_bf16_p16"
+	NameEncodeD64BF16BF16P16      = "encode_d64_bf16_bf16_p16"
+	NameRestoreD64BF16BF16P16     = "restore_d64_bf16_bf16_p16"
+	NameDecodeD64BF16BF16P16H4    = "decode_d64_bf16_bf16_p16_h4"
+	NamePrefillD64BF16BF16P16     = "prefill_d64_bf16_bf16_p16"
+	NameEncodeD64Fp8Fp8P16        = "encode_d64_fp8_fp8_p16"
+	NameRestoreD64Fp8Fp8P16       = "restore_d64_fp8_fp8_p16"
+	NameDecodeD64Fp8Fp8P16H4      = "decode_d64_fp8_fp8_p16_h4"
+	NamePrefillD64Fp8Fp8P16       = "prefill_d64_fp8_fp8_p16"
+	NameEncodeD64Int8Int8P16      = "encode_d64_int8_int8_p16"
+	NameRestoreD64Int8Int8P16     = "restore_d64_int8_int8_p16"
+	NameDecodeD64Int8Int8P16H4    = "decode_d64_int8_int8_p16_h4"
+	NamePrefillD64Int8Int8P16     = "prefill_d64_int8_int8_p16"
+	NameEncodeD64Int4Int4P16      = "encode_d64_int4_int4_p16"
+	NameRestoreD64Int4Int4P16     = "restore_d64_int4_int4_p16"
+	NameDecodeD64Int4Int4P16H4    = "decode_d64_int4_int4_p16_h4"
+	NamePrefillD64Int4Int4P16     = "prefill_d64_int4_int4_p16"
+	NameAppendD64F16r1F16r1P16    = "append_d64_f16r1_f16r1_p16"
+	NameEncodeD64Tq4Tq4P16        = "encode_d64_tq4_tq4_p16"
+	NameRestoreD64Tq4Tq4P16       = "restore_d64_tq4_tq4_p16"
+	NameDecodeD64Tq4Tq4P16H4      = "decode_d64_tq4_tq4_p16_h4"
+	NamePrefillD64Tq4Tq4P16       = "prefill_d64_tq4_tq4_p16"
+	NameMergeD64R1                = "merge_d64_r1"
+	NameEncodeD64Tq3Tq3P16        = "encode_d64_tq3_tq3_p16"
+	NameRestoreD64Tq3Tq3P16       = "restore_d64_tq3_tq3_p16"
+	NameDecodeD64Tq3Tq3P16H4      = "decode_d64_tq3_tq3_p16_h4"
+	NamePrefillD64Tq3Tq3P16       = "prefill_d64_tq3_tq3_p16"
+	NameEncodeD64Tq2Tq2P16        = "encode_d64_tq2_tq2_p16"
+	NameRestoreD64Tq2Tq2P16       = "restore_d64_tq2_tq2_p16"
+	NameDecodeD64Tq2Tq2P16H4      = "decode_d64_tq2_tq2_p16_h4"
+	NamePrefillD64Tq2Tq2P16       = "prefill_d64_tq2_tq2_p16"
+	NameEncodeD64Vq4Vq4P16        = "encode_d64_vq4_vq4_p16"
+	NameRestoreD64Vq4Vq4P16       = "restore_d64_vq4_vq4_p16"
+	NameDecodeD64Vq4Vq4P16H4      = "decode_d64_vq4_vq4_p16_h4"
+	NamePrefillD64Vq4Vq4P16       = "prefill_d64_vq4_vq4_p16"
+	NameEncodeD64Vq3p5Vq3p5P16    = "encode_d64_vq3p5_vq3p5_p16"
+	NameRestoreD64Vq3p5Vq3p5P16   = "restore_d64_vq3p5_vq3p5_p16"
+	NameDecodeD64Vq3p5Vq3p5P16H4  = "decode_d64_vq3p5_vq3p5_p16_h4"
+	NamePrefillD64Vq3p5Vq3p5P16   = "prefill_d64_vq3p5_vq3p5_p16"
+	NameEncodeD64Vq3Vq3P16        = "encode_d64_vq3_vq3_p16"
+	NameRestoreD64Vq3Vq3P16       = "restore_d64_vq3_vq3_p16"
+	NameDecodeD64Vq3Vq3P16H4      = "decode_d64_vq3_vq3_p16_h4"
+	NamePrefillD64Vq3Vq3P16       = "prefill_d64_vq3_vq3_p16"
+	NameEncodeD64Vq2p5Vq2p5P16    = "encode_d64_vq2p5_vq2p5_p16"
+	NameRestoreD64Vq2p5Vq2p5P16   = "restore_d64_vq2p5_vq2p5_p16"
+	NameDecodeD64Vq2p5Vq2p5P16H4  = "decode_d64_vq2p5_vq2p5_p16_h4"
+	NamePrefillD64Vq2p5Vq2p5P16   = "prefill_d64_vq2p5_vq2p5_p16"
+	NameEncodeD64Vq2Vq2P16        = "encode_d64_vq2_vq2_p16"
+	NameRestoreD64Vq2Vq2P16       = "restore_d64_vq2_vq2_p16"
+	NameDecodeD64Vq2Vq2P16H4      = "decode_d64_vq2_vq2_p16_h4"
+	NamePrefillD64Vq2Vq2P16       = "prefill_d64_vq2_vq2_p16"
+	NameAppendD64F16F16r1P16      = "append_d64_f16_f16r1_p16"
+	NameEncodeD64Int8Vq4P16       = "encode_d64_int8_vq4_p16"
+	NameRestoreD64Int8Vq4P16      = "restore_d64_int8_vq4_p16"
+	NameDecodeD64Int8Vq4P16H4     = "decode_d64_int8_vq4_p16_h4"
+	NamePrefillD64Int8Vq4P16      = "prefill_d64_int8_vq4_p16"
+	NameEncodeD64Rq5Vq4P16        = "encode_d64_rq5_vq4_p16"
+	NameRestoreD64Rq5Vq4P16       = "restore_d64_rq5_vq4_p16"
+	NameDecodeD64Rq5Vq4P16H4      = "decode_d64_rq5_vq4_p16_h4"
+	NamePrefillD64Rq5Vq4P16       = "prefill_d64_rq5_vq4_p16"
+	NameEncodeD64Rq5Vq3P16        = "encode_d64_rq5_vq3_p16"
+	NameRestoreD64Rq5Vq3P16       = "restore_d64_rq5_vq3_p16"
+	NameDecodeD64Rq5Vq3P16H4      = "decode_d64_rq5_vq3_p16_h4"
+	NamePrefillD64Rq5Vq3P16       = "prefill_d64_rq5_vq3_p16"
+	NameEncodeD64Vq4Vq3P16        = "encode_d64_vq4_vq3_p16"
+	NameRestoreD64Vq4Vq3P16       = "restore_d64_vq4_vq3_p16"
+	NameDecodeD64Vq4Vq3P16H4      = "decode_d64_vq4_vq3_p16_h4"
+	NamePrefillD64Vq4Vq3P16       = "prefill_d64_vq4_vq3_p16"
+	NameEncodeD64Vq3Vq4P16        = "encode_d64_vq3_vq4_p16"
+	NameRestoreD64Vq3Vq4P16       = "restore_d64_vq3_vq4_p16"
+	NameDecodeD64Vq3Vq4P16H4      = "decode_d64_vq3_vq4_p16_h4"
+	NamePrefillD64Vq3Vq4P16       = "prefill_d64_vq3_vq4_p16"
+	NameEncodeD64Vq3Vq2P16        = "encode_d64_vq3_vq2_p16"
+	NameRestoreD64Vq3Vq2P16       = "restore_d64_vq3_vq2_p16"
+	NameDecodeD64Vq3Vq2P16H4      = "decode_d64_vq3_vq2_p16_h4"
+	NamePrefillD64Vq3Vq2P16       = "prefill_d64_vq3_vq2_p16"
+	NameAppendD128F16F16P16       = "append_d128_f16_f16_p16"
+	NameEncodeD128F16F16P16       = "encode_d128_f16_f16_p16"
+	NameRestoreD128F16F16P16      = "restore_d128_f16_f16_p16"
+	NameDecodeD128F16F16P16H4     = "decode_d128_f16_f16_p16_h4"
+	NamePrefillD128F16F16P16      = "prefill_d128_f16_f16_p16"
+	NameMergeD128                 = "merge_d128"
+	NameAppendD128BF16BF16P16     = "append_d128_bf16_bf16_p16"
+	NameEncodeD128BF16BF16P16     = "encode_d128_bf16_bf16_p16"
+	NameRestoreD128BF16BF16P16    = "restore_d128_bf16_bf16_p16"
+	NameDecodeD128BF16BF16P16H4   = "decode_d128_bf16_bf16_p16_h4"
+	NamePrefillD128BF16BF16P16    = "prefill_d128_bf16_bf16_p16"
+	NameEncodeD128Fp8Fp8P16       = "encode_d128_fp8_fp8_p16"
+	NameRestoreD128Fp8Fp8P16      = "restore_d128_fp8_fp8_p16"
+	NameDecodeD128Fp8Fp8P16H4     = "decode_d128_fp8_fp8_p16_h4"
+	NamePrefillD128Fp8Fp8P16      = "prefill_d128_fp8_fp8_p16"
+	NameEncodeD128Int8Int8P16     = "encode_d128_int8_int8_p16"
+	NameRestoreD128Int8Int8P16    = "restore_d128_int8_int8_p16"
+	NameDecodeD128Int8Int8P16H4   = "decode_d128_int8_int8_p16_h4"
+	NamePrefillD128Int8Int8P16    = "prefill_d128_int8_int8_p16"
+	NameEncodeD128Int4Int4P16     = "encode_d128_int4_int4_p16"
+	NameRestoreD128Int4Int4P16    = "restore_d128_int4_int4_p16"
+	NameDecodeD128Int4Int4P16H4   = "decode_d128_int4_int4_p16_h4"
+	NamePrefillD128Int4Int4P16    = "prefill_d128_int4_int4_p16"
+	NameAppendD128F16r1F16r1P16   = "append_d128_f16r1_f16r1_p16"
+	NameEncodeD128Tq4Tq4P16       = "encode_d128_tq4_tq4_p16"
+	NameRestoreD128Tq4Tq4P16      = "restore_d128_tq4_tq4_p16"
+	NameDecodeD128Tq4Tq4P16H4     = "decode_d128_tq4_tq4_p16_h4"
+	NamePrefillD128Tq4Tq4P16      = "prefill_d128_tq4_tq4_p16"
+	NameMergeD128R1               = "merge_d128_r1"
+	NameEncodeD128Tq3Tq3P16       = "encode_d128_tq3_tq3_p16"
+	NameRestoreD128Tq3Tq3P16      = "restore_d128_tq3_tq3_p16"
+	NameDecodeD128Tq3Tq3P16H4     = "decode_d128_tq3_tq3_p16_h4"
+	NamePrefillD128Tq3Tq3P16      = "prefill_d128_tq3_tq3_p16"
+	NameEncodeD128Tq2Tq2P16       = "encode_d128_tq2_tq2_p16"
+	NameRestoreD128Tq2Tq2P16      = "restore_d128_tq2_tq2_p16"
+	NameDecodeD128Tq2Tq2P16H4     = "decode_d128_tq2_tq2_p16_h4"
+	NamePrefillD128Tq2Tq2P16      = "prefill_d128_tq2_tq2_p16"
+	NameEncodeD128Vq4Vq4P16       = "encode_d128_vq4_vq4_p16"
+	NameRestoreD128Vq4Vq4P16      = "restore_d128_vq4_vq4_p16"
+	NameDecodeD128Vq4Vq4P16H4     = "decode_d128_vq4_vq4_p16_h4"
+	NamePrefillD128Vq4Vq4P16      = "prefill_d128_vq4_vq4_p16"
+	NameEncodeD128Vq3p5Vq3p5P16   = "encode_d128_vq3p5_vq3p5_p16"
+	NameRestoreD128Vq3p5Vq3p5P16  = "restore_d128_vq3p5_vq3p5_p16"
+	NameDecodeD128Vq3p5Vq3p5P16H4 = "decode_d128_vq3p5_vq3p5_p16_h4"
+	NamePrefillD128Vq3p5Vq3p5P16  = "prefill_d128_vq3p5_vq3p5_p16"
+	NameEncodeD128Vq3Vq3P16       = "encode_d128_vq3_vq3_p16"
+	NameRestoreD128Vq3Vq3P16      = "restore_d128_vq3_vq3_p16"
+	NameDecodeD128Vq3Vq3P16H4     = "decode_d128_vq3_vq3_p16_h4"
+	NamePrefillD128Vq3Vq3P16      = "prefill_d128_vq3_vq3_p16"
+	NameEncodeD128Vq2p5Vq2p5P16   = "encode_d128_vq2p5_vq2p5_p16"
+	NameRestoreD128Vq2p5Vq2p5P16  = "restore_d128_vq2p5_vq2p5_p16"
+	NameDecodeD128Vq2p5Vq2p5P16H4 = "decode_d128_vq2p5_vq2p5_p16_h4"
+	NamePrefillD128Vq2p5Vq2p5P16  = "prefill_d128_vq2p5_vq2p5_p16"
+	NameEncodeD128Vq2Vq2P16       = "encode_d128_vq2_vq2_p16"
+	NameRestoreD128Vq2Vq2P16      = "restore_d128_vq2_vq2_p16"
+	NameDecodeD128Vq2Vq2P16H4     = "decode_d128_vq2_vq2_p16_h4"
+	NamePrefillD128Vq2Vq2P16      = "prefill_d128_vq2_vq2_p16"
+	NameAppendD128F16F16r1P16     = "append_d128_f16_f16r1_p16"
+	NameEncodeD128Int8Vq4P16      = "encode_d128_int8_vq4_p16"
+	NameRestoreD128Int8Vq4P16     = "restore_d128_int8_vq4_p16"
+	NameDecodeD128Int8Vq4P16H4    = "decode_d128_int8_vq4_p16_h4"
+	NamePrefillD128Int8Vq4P16     = "prefill_d128_int8_vq4_p16"
+	NameEncodeD128Rq5Vq4P16       = "encode_d128_rq5_vq4_p16"
+	NameRestoreD128Rq5Vq4P16      = "restore_d128_rq5_vq4_p16"
+	NameDecodeD128Rq5Vq4P16H4     = "decode_d128_rq5_vq4_p16_h4"
+	NamePrefillD128Rq5Vq4P16      = "prefill_d128_rq5_vq4_p16"
+	NameEncodeD128Rq5Vq3P16       = "encode_d128_rq5_vq3_p16"
+	NameRestoreD128Rq5Vq3P16      = "restore_d128_rq5_vq3_p16"
+	NameDecodeD128Rq5Vq3P16H4     = "decode_d128_rq5_vq3_p16_h4"
+	NamePrefillD128Rq5Vq3P16      = "prefill_d128_rq5_vq3_p16"
+	NameEncodeD128Vq4Vq3P16       = "encode_d128_vq4_vq3_p16"
+	NameRestoreD128Vq4Vq3P16      = "restore_d128_vq4_vq3_p16"
+	NameDecodeD128Vq4Vq3P16H4     = "decode_d128_vq4_vq3_p16_h4"
+	NamePrefillD128Vq4Vq3P16      = "prefill_d128_vq4_vq3_p16"
+	NameEncodeD128Vq3Vq4P16       = "encode_d128_vq3_vq4_p16"
+	NameRestoreD128Vq3Vq4P16      = "restore_d128_vq3_vq4_p16"
+	NameDecodeD128Vq3Vq4P16H4     = "decode_d128_vq3_vq4_p16_h4"
+	NamePrefillD128Vq3Vq4P16      = "prefill_d128_vq3_vq4_p16"
+	NameEncodeD128Vq3Vq2P16       = "encode_d128_vq3_vq2_p16"
+	NameRestoreD128Vq3Vq2P16      = "restore_d128_vq3_vq2_p16"
+	NameDecodeD128Vq3Vq2P16H4     = "decode_d128_vq3_vq2_p16_h4"
+	NamePrefillD128Vq3Vq2P16      = "prefill_d128_vq3_vq2_p16"
+	NameDecodeD128F16F16P16H8     = "decode_d128_f16_f16_p16_h8"
+	NameDecodeD128Vq4Vq4P16H8     = "decode_d128_vq4_vq4_p16_h8"
+	NameAppendD256F16F16P16       = "append_d256_f16_f16_p16"
+	NameEncodeD256F16F16P16       = "encode_d256_f16_f16_p16"
+	NameRestoreD256F16F16P16      = "restore_d256_f16_f16_p16"
+	NameDecodeD256F16F16P16H4     = "decode_d256_f16_f16_p16_h4"
+	NamePrefillD256F16F16P16      = "prefill_d256_f16_f16_p16"
+	NameMergeD256                 = "merge_d256"
+	NameAppendD256F16r1F16r1P16   = "append_d256_f16r1_f16r1_p16"
+	NameEncodeD256Vq4Vq4P16       = "encode_d256_vq4_vq4_p16"
+	NameRestoreD256Vq4Vq4P16      = "restore_d256_vq4_vq4_p16"
+	NameDecodeD256Vq4Vq4P16H4     = "decode_d256_vq4_vq4_p16_h4"
+	NamePrefillD256Vq4Vq4P16      = "prefill_d256_vq4_vq4_p16"
+	NameMergeD256R1               = "merge_d256_r1"
+	NameEmbedBF16                 = "embed_bf16"
+	NameNormBF16                  = "norm_bf16"
+	NameSamplePartsBF16           = "sample_parts_bf16"
+	NameSamplePickBF16            = "sample_pick_bf16"
+	NameSumStoreBF16              = "sum_store_bf16"
+	NameMatmul8StoreBF16          = "matmul8_store_bf16"
+	NameMatmul16StoreBF16         = "matmul16_store_bf16"
+	NameMatmul32StoreBF16         = "matmul32_store_bf16"
+	NameMatmul64StoreBF16         = "matmul64_store_bf16"
+	NameMatmul128StoreBF16        = "matmul128_store_bf16"
+	NameSumAddBF16                = "sum_add_bf16"
+	NameMatmul8AddBF16            = "matmul8_add_bf16"
+	NameMatmul16AddBF16           = "matmul16_add_bf16"
+	NameMatmul32AddBF16           = "matmul32_add_bf16"
+	NameMatmul64AddBF16           = "matmul64_add_bf16"
+	NameMatmul128AddBF16          = "matmul128_add_bf16"
+	NameSumGateBF16               = "sum_gate_bf16"
+	NameMatmul8GateBF16           = "matmul8_gate_bf16"
+	NameMatmul16GateBF16          = "matmul16_gate_bf16"
+	NameMatmul32GateBF16          = "matmul32_gate_bf16"
+	NameMatmul64GateBF16          = "matmul64_gate_bf16"
+	NameMatmul128GateBF16         = "matmul128_gate_bf16"
 )

@@ -85,8 +85,10 @@ extern "C" __global__ void __launch_bounds__(256, 1) merge_d128(
     char* stats,
     // slots is i32 [row][2]: its first and end slot. A row with none gives zeros.
     char* slots,
-    // out is bf16 [row][head][channel].
+    // out is row 0 of the result: bf16 [head][channel].
     char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes,
     // rows is the number of rows.
     u32 rows,
     // heads is the number of query heads.
@@ -243,71 +245,71 @@ extern "C" __global__ void __launch_bounds__(256, 1) merge_d128(
       store_shared4<256>(v97, as_int(out8), as_int(out9), as_int(out10), as_int(out11));
       store_shared4<384>(v97, as_int(out12), as_int(out13), as_int(out14), as_int(out15));
       if (member == 0) {
-        store_shared2<16384>(team * 8, as_int(maximum), as_int(sum));
+        store_shared2(16384 + team * 8, as_int(maximum), as_int(sum));
       }
     }
     barrier();
     if (int(part) < int(lower)) {
-      const u32 other = team + lower;
-      u32 v98, v99;
-      load_shared2<16384>(v98, v99, other * 8);
+      const u32 v98 = team + lower;
+      u32 v99, v100;
+      load_shared2(v99, v100, 16384 + v98 * 8);
       const u32 member = thread & 7;
-      const u32 v100 = other * 512 + member * 16;
-      u32 v101, v102, v103, v104;
-      load_shared4(v101, v102, v103, v104, v100);
-      u32 v105, v106, v107, v108;
-      load_shared4<128>(v105, v106, v107, v108, v100);
-      u32 v109, v110, v111, v112;
-      load_shared4<256>(v109, v110, v111, v112, v100);
-      u32 v113, v114, v115, v116;
-      load_shared4<384>(v113, v114, v115, v116, v100);
-      const float raised = fmaxf(maximum, as_float(v98));
+      const u32 v101 = v98 * 512 + member * 16;
+      u32 v102, v103, v104, v105;
+      load_shared4(v102, v103, v104, v105, v101);
+      u32 v106, v107, v108, v109;
+      load_shared4<128>(v106, v107, v108, v109, v101);
+      u32 v110, v111, v112, v113;
+      load_shared4<256>(v110, v111, v112, v113, v101);
+      u32 v114, v115, v116, v117;
+      load_shared4<384>(v114, v115, v116, v117, v101);
+      const float raised = fmaxf(maximum, as_float(v99));
       const float factor = ex2(maximum - raised);
-      const float v117 = ex2(as_float(v98) - raised);
-      const float weight = 0.0f < as_float(v99) ? v117 : 0.0f;
-      sum = fmaf(as_float(v99), weight, sum * factor);
-      out0 = fmaf(as_float(v101), weight, out0 * factor);
-      out1 = fmaf(as_float(v102), weight, out1 * factor);
-      out2 = fmaf(as_float(v103), weight, out2 * factor);
-      out3 = fmaf(as_float(v104), weight, out3 * factor);
-      out4 = fmaf(as_float(v105), weight, out4 * factor);
-      out5 = fmaf(as_float(v106), weight, out5 * factor);
-      out6 = fmaf(as_float(v107), weight, out6 * factor);
-      out7 = fmaf(as_float(v108), weight, out7 * factor);
-      out8 = fmaf(as_float(v109), weight, out8 * factor);
-      out9 = fmaf(as_float(v110), weight, out9 * factor);
-      out10 = fmaf(as_float(v111), weight, out10 * factor);
-      out11 = fmaf(as_float(v112), weight, out11 * factor);
-      out12 = fmaf(as_float(v113), weight, out12 * factor);
-      out13 = fmaf(as_float(v114), weight, out13 * factor);
-      out14 = fmaf(as_float(v115), weight, out14 * factor);
-      out15 = fmaf(as_float(v116), weight, out15 * factor);
+      const float v118 = ex2(as_float(v99) - raised);
+      const float weight = 0.0f < as_float(v100) ? v118 : 0.0f;
+      sum = fmaf(as_float(v100), weight, sum * factor);
+      out0 = fmaf(as_float(v102), weight, out0 * factor);
+      out1 = fmaf(as_float(v103), weight, out1 * factor);
+      out2 = fmaf(as_float(v104), weight, out2 * factor);
+      out3 = fmaf(as_float(v105), weight, out3 * factor);
+      out4 = fmaf(as_float(v106), weight, out4 * factor);
+      out5 = fmaf(as_float(v107), weight, out5 * factor);
+      out6 = fmaf(as_float(v108), weight, out6 * factor);
+      out7 = fmaf(as_float(v109), weight, out7 * factor);
+      out8 = fmaf(as_float(v110), weight, out8 * factor);
+      out9 = fmaf(as_float(v111), weight, out9 * factor);
+      out10 = fmaf(as_float(v112), weight, out10 * factor);
+      out11 = fmaf(as_float(v113), weight, out11 * factor);
+      out12 = fmaf(as_float(v114), weight, out12 * factor);
+      out13 = fmaf(as_float(v115), weight, out13 * factor);
+      out14 = fmaf(as_float(v116), weight, out14 * factor);
+      out15 = fmaf(as_float(v117), weight, out15 * factor);
       maximum = raised;
     }
   }
-  const float v118 = 0.0f < sum ? rcp(sum) : 0.0f;
-  const float v119 = out0 * v118;
-  const float v120 = out1 * v118;
-  const float v121 = out2 * v118;
-  const float v122 = out3 * v118;
-  const float v123 = out4 * v118;
-  const float v124 = out5 * v118;
-  const float v125 = out6 * v118;
-  const float v126 = out7 * v118;
-  const float v127 = out8 * v118;
-  const float v128 = out9 * v118;
-  const float v129 = out10 * v118;
-  const float v130 = out11 * v118;
-  const float v131 = out12 * v118;
-  const float v132 = out13 * v118;
-  const float v133 = out14 * v118;
-  const float v134 = out15 * v118;
+  const float v119 = 0.0f < sum ? rcp(sum) : 0.0f;
+  const float v120 = out0 * v119;
+  const float v121 = out1 * v119;
+  const float v122 = out2 * v119;
+  const float v123 = out3 * v119;
+  const float v124 = out4 * v119;
+  const float v125 = out5 * v119;
+  const float v126 = out6 * v119;
+  const float v127 = out7 * v119;
+  const float v128 = out8 * v119;
+  const float v129 = out9 * v119;
+  const float v130 = out10 * v119;
+  const float v131 = out11 * v119;
+  const float v132 = out12 * v119;
+  const float v133 = out13 * v119;
+  const float v134 = out14 * v119;
+  const float v135 = out15 * v119;
   if (part == 0 && v1 == index) {
     const u32 member = thread & 7;
-    char* v135 = out + u64(index) * 256 + u64(member) * 8;
-    store2(v135, pack_bf16(v119, v120), pack_bf16(v121, v122));
-    store2<64>(v135, pack_bf16(v123, v124), pack_bf16(v125, v126));
-    store2<128>(v135, pack_bf16(v127, v128), pack_bf16(v129, v130));
-    store2<192>(v135, pack_bf16(v131, v132), pack_bf16(v133, v134));
+    char* v136 = out + u64(row) * out_row_bytes + u64(head) * 256 + u64(member) * 8;
+    store2(v136, pack_bf16(v120, v121), pack_bf16(v122, v123));
+    store2<64>(v136, pack_bf16(v124, v125), pack_bf16(v126, v127));
+    store2<128>(v136, pack_bf16(v128, v129), pack_bf16(v130, v131));
+    store2<192>(v136, pack_bf16(v132, v133), pack_bf16(v134, v135));
   }
 }

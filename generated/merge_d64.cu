@@ -85,8 +85,10 @@ extern "C" __global__ void __launch_bounds__(256, 1) merge_d64(
     char* stats,
     // slots is i32 [row][2]: its first and end slot. A row with none gives zeros.
     char* slots,
-    // out is bf16 [row][head][channel].
+    // out is row 0 of the result: bf16 [head][channel].
     char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes,
     // rows is the number of rows.
     u32 rows,
     // heads is the number of query heads.
@@ -199,49 +201,49 @@ extern "C" __global__ void __launch_bounds__(256, 1) merge_d64(
       store_shared4(v64, as_int(out0), as_int(out1), as_int(out2), as_int(out3));
       store_shared4<128>(v64, as_int(out4), as_int(out5), as_int(out6), as_int(out7));
       if (member == 0) {
-        store_shared2<8192>(team * 8, as_int(maximum), as_int(sum));
+        store_shared2(8192 + team * 8, as_int(maximum), as_int(sum));
       }
     }
     barrier();
     if (int(part) < int(lower)) {
-      const u32 other = team + lower;
-      u32 v65, v66;
-      load_shared2<8192>(v65, v66, other * 8);
+      const u32 v65 = team + lower;
+      u32 v66, v67;
+      load_shared2(v66, v67, 8192 + v65 * 8);
       const u32 member = thread & 7;
-      const u32 v67 = other * 256 + member * 16;
-      u32 v68, v69, v70, v71;
-      load_shared4(v68, v69, v70, v71, v67);
-      u32 v72, v73, v74, v75;
-      load_shared4<128>(v72, v73, v74, v75, v67);
-      const float raised = fmaxf(maximum, as_float(v65));
+      const u32 v68 = v65 * 256 + member * 16;
+      u32 v69, v70, v71, v72;
+      load_shared4(v69, v70, v71, v72, v68);
+      u32 v73, v74, v75, v76;
+      load_shared4<128>(v73, v74, v75, v76, v68);
+      const float raised = fmaxf(maximum, as_float(v66));
       const float factor = ex2(maximum - raised);
-      const float v76 = ex2(as_float(v65) - raised);
-      const float weight = 0.0f < as_float(v66) ? v76 : 0.0f;
-      sum = fmaf(as_float(v66), weight, sum * factor);
-      out0 = fmaf(as_float(v68), weight, out0 * factor);
-      out1 = fmaf(as_float(v69), weight, out1 * factor);
-      out2 = fmaf(as_float(v70), weight, out2 * factor);
-      out3 = fmaf(as_float(v71), weight, out3 * factor);
-      out4 = fmaf(as_float(v72), weight, out4 * factor);
-      out5 = fmaf(as_float(v73), weight, out5 * factor);
-      out6 = fmaf(as_float(v74), weight, out6 * factor);
-      out7 = fmaf(as_float(v75), weight, out7 * factor);
+      const float v77 = ex2(as_float(v66) - raised);
+      const float weight = 0.0f < as_float(v67) ? v77 : 0.0f;
+      sum = fmaf(as_float(v67), weight, sum * factor);
+      out0 = fmaf(as_float(v69), weight, out0 * factor);
+      out1 = fmaf(as_float(v70), weight, out1 * factor);
+      out2 = fmaf(as_float(v71), weight, out2 * factor);
+      out3 = fmaf(as_float(v72), weight, out3 * factor);
+      out4 = fmaf(as_float(v73), weight, out4 * factor);
+      out5 = fmaf(as_float(v74), weight, out5 * factor);
+      out6 = fmaf(as_float(v75), weight, out6 * factor);
+      out7 = fmaf(as_float(v76), weight, out7 * factor);
       maximum = raised;
     }
   }
-  const float v77 = 0.0f < sum ? rcp(sum) : 0.0f;
-  const float v78 = out0 * v77;
-  const float v79 = out1 * v77;
-  const float v80 = out2 * v77;
-  const float v81 = out3 * v77;
-  const float v82 = out4 * v77;
-  const float v83 = out5 * v77;
-  const float v84 = out6 * v77;
-  const float v85 = out7 * v77;
+  const float v78 = 0.0f < sum ? rcp(sum) : 0.0f;
+  const float v79 = out0 * v78;
+  const float v80 = out1 * v78;
+  const float v81 = out2 * v78;
+  const float v82 = out3 * v78;
+  const float v83 = out4 * v78;
+  const float v84 = out5 * v78;
+  const float v85 = out6 * v78;
+  const float v86 = out7 * v78;
   if (part == 0 && v1 == index) {
     const u32 member = thread & 7;
-    char* v86 = out + u64(index) * 128 + u64(member) * 8;
-    store2(v86, pack_bf16(v78, v79), pack_bf16(v80, v81));
-    store2<64>(v86, pack_bf16(v82, v83), pack_bf16(v84, v85));
+    char* v87 = out + u64(row) * out_row_bytes + u64(head) * 128 + u64(member) * 8;
+    store2(v87, pack_bf16(v79, v80), pack_bf16(v81, v82));
+    store2<64>(v87, pack_bf16(v83, v84), pack_bf16(v85, v86));
   }
 }

@@ -91,8 +91,10 @@ extern "C" __global__ void __launch_bounds__(256, 1) merge_d64_r1(
     char* stats,
     // slots is i32 [row][2]: its first and end slot. A row with none gives zeros.
     char* slots,
-    // out is bf16 [row][head][channel].
+    // out is row 0 of the result: bf16 [head][channel].
     char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes,
     // rows is the number of rows.
     u32 rows,
     // heads is the number of query heads.
@@ -205,126 +207,126 @@ extern "C" __global__ void __launch_bounds__(256, 1) merge_d64_r1(
       store_shared4(v64, as_int(out0), as_int(out1), as_int(out2), as_int(out3));
       store_shared4<128>(v64, as_int(out4), as_int(out5), as_int(out6), as_int(out7));
       if (member == 0) {
-        store_shared2<8192>(team * 8, as_int(maximum), as_int(sum));
+        store_shared2(8192 + team * 8, as_int(maximum), as_int(sum));
       }
     }
     barrier();
     if (int(part) < int(lower)) {
-      const u32 other = team + lower;
-      u32 v65, v66;
-      load_shared2<8192>(v65, v66, other * 8);
+      const u32 v65 = team + lower;
+      u32 v66, v67;
+      load_shared2(v66, v67, 8192 + v65 * 8);
       const u32 member = thread & 7;
-      const u32 v67 = other * 256 + member * 16;
-      u32 v68, v69, v70, v71;
-      load_shared4(v68, v69, v70, v71, v67);
-      u32 v72, v73, v74, v75;
-      load_shared4<128>(v72, v73, v74, v75, v67);
-      const float raised = fmaxf(maximum, as_float(v65));
+      const u32 v68 = v65 * 256 + member * 16;
+      u32 v69, v70, v71, v72;
+      load_shared4(v69, v70, v71, v72, v68);
+      u32 v73, v74, v75, v76;
+      load_shared4<128>(v73, v74, v75, v76, v68);
+      const float raised = fmaxf(maximum, as_float(v66));
       const float factor = ex2(maximum - raised);
-      const float v76 = ex2(as_float(v65) - raised);
-      const float weight = 0.0f < as_float(v66) ? v76 : 0.0f;
-      sum = fmaf(as_float(v66), weight, sum * factor);
-      out0 = fmaf(as_float(v68), weight, out0 * factor);
-      out1 = fmaf(as_float(v69), weight, out1 * factor);
-      out2 = fmaf(as_float(v70), weight, out2 * factor);
-      out3 = fmaf(as_float(v71), weight, out3 * factor);
-      out4 = fmaf(as_float(v72), weight, out4 * factor);
-      out5 = fmaf(as_float(v73), weight, out5 * factor);
-      out6 = fmaf(as_float(v74), weight, out6 * factor);
-      out7 = fmaf(as_float(v75), weight, out7 * factor);
+      const float v77 = ex2(as_float(v66) - raised);
+      const float weight = 0.0f < as_float(v67) ? v77 : 0.0f;
+      sum = fmaf(as_float(v67), weight, sum * factor);
+      out0 = fmaf(as_float(v69), weight, out0 * factor);
+      out1 = fmaf(as_float(v70), weight, out1 * factor);
+      out2 = fmaf(as_float(v71), weight, out2 * factor);
+      out3 = fmaf(as_float(v72), weight, out3 * factor);
+      out4 = fmaf(as_float(v73), weight, out4 * factor);
+      out5 = fmaf(as_float(v74), weight, out5 * factor);
+      out6 = fmaf(as_float(v75), weight, out6 * factor);
+      out7 = fmaf(as_float(v76), weight, out7 * factor);
       maximum = raised;
     }
   }
-  const float v77 = 0.0f < sum ? rcp(sum) : 0.0f;
-  const float v78 = __fmul_rn(out0, v77);
-  const float v79 = __fmul_rn(out1, v77);
-  const float v80 = __fmul_rn(out2, v77);
-  const float v81 = __fmul_rn(out3, v77);
-  const float v82 = __fmul_rn(out4, v77);
-  const float v83 = __fmul_rn(out5, v77);
-  const float v84 = __fmul_rn(out6, v77);
-  const float v85 = __fmul_rn(out7, v77);
+  const float v78 = 0.0f < sum ? rcp(sum) : 0.0f;
+  const float v79 = __fmul_rn(out0, v78);
+  const float v80 = __fmul_rn(out1, v78);
+  const float v81 = __fmul_rn(out2, v78);
+  const float v82 = __fmul_rn(out3, v78);
+  const float v83 = __fmul_rn(out4, v78);
+  const float v84 = __fmul_rn(out5, v78);
+  const float v85 = __fmul_rn(out6, v78);
+  const float v86 = __fmul_rn(out7, v78);
 
   // Undo the rotation.
-  const float v86 = v78 + v79;
-  const float v87 = v78 - v79;
-  const float v88 = v80 + v81;
-  const float v89 = v80 - v81;
-  const float v90 = v82 + v83;
-  const float v91 = v82 - v83;
-  const float v92 = v84 + v85;
-  const float v93 = v84 - v85;
-  const float v94 = v86 + v88;
-  const float v95 = v86 - v88;
-  const float v96 = v87 + v89;
-  const float v97 = v87 - v89;
-  const float v98 = v90 + v92;
-  const float v99 = v90 - v92;
-  const float v100 = v91 + v93;
-  const float v101 = v91 - v93;
-  const float v102 = v94 + v98;
-  const float v103 = v94 - v98;
-  const float v104 = v96 + v100;
-  const float v105 = v96 - v100;
-  const float v106 = v95 + v99;
-  const float v107 = v95 - v99;
-  const float v108 = v97 + v101;
-  const float v109 = v97 - v101;
+  const float v87 = v79 + v80;
+  const float v88 = v79 - v80;
+  const float v89 = v81 + v82;
+  const float v90 = v81 - v82;
+  const float v91 = v83 + v84;
+  const float v92 = v83 - v84;
+  const float v93 = v85 + v86;
+  const float v94 = v85 - v86;
+  const float v95 = v87 + v89;
+  const float v96 = v87 - v89;
+  const float v97 = v88 + v90;
+  const float v98 = v88 - v90;
+  const float v99 = v91 + v93;
+  const float v100 = v91 - v93;
+  const float v101 = v92 + v94;
+  const float v102 = v92 - v94;
+  const float v103 = v95 + v99;
+  const float v104 = v95 - v99;
+  const float v105 = v97 + v101;
+  const float v106 = v97 - v101;
+  const float v107 = v96 + v100;
+  const float v108 = v96 - v100;
+  const float v109 = v98 + v102;
+  const float v110 = v98 - v102;
   const u32 member = thread & 7;
   const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-  const u32 v110 = shfl_xor(as_int(v102), 1);
-  const float v111 = fmaf(v102, sign, as_float(v110));
-  const u32 v112 = shfl_xor(as_int(v104), 1);
-  const float v113 = fmaf(v104, sign, as_float(v112));
-  const u32 v114 = shfl_xor(as_int(v106), 1);
-  const float v115 = fmaf(v106, sign, as_float(v114));
-  const u32 v116 = shfl_xor(as_int(v108), 1);
-  const float v117 = fmaf(v108, sign, as_float(v116));
-  const u32 v118 = shfl_xor(as_int(v103), 1);
-  const float v119 = fmaf(v103, sign, as_float(v118));
-  const u32 v120 = shfl_xor(as_int(v105), 1);
-  const float v121 = fmaf(v105, sign, as_float(v120));
-  const u32 v122 = shfl_xor(as_int(v107), 1);
-  const float v123 = fmaf(v107, sign, as_float(v122));
-  const u32 v124 = shfl_xor(as_int(v109), 1);
-  const float v125 = fmaf(v109, sign, as_float(v124));
+  const u32 v111 = shfl_xor(as_int(v103), 1);
+  const float v112 = fmaf(v103, sign, as_float(v111));
+  const u32 v113 = shfl_xor(as_int(v105), 1);
+  const float v114 = fmaf(v105, sign, as_float(v113));
+  const u32 v115 = shfl_xor(as_int(v107), 1);
+  const float v116 = fmaf(v107, sign, as_float(v115));
+  const u32 v117 = shfl_xor(as_int(v109), 1);
+  const float v118 = fmaf(v109, sign, as_float(v117));
+  const u32 v119 = shfl_xor(as_int(v104), 1);
+  const float v120 = fmaf(v104, sign, as_float(v119));
+  const u32 v121 = shfl_xor(as_int(v106), 1);
+  const float v122 = fmaf(v106, sign, as_float(v121));
+  const u32 v123 = shfl_xor(as_int(v108), 1);
+  const float v124 = fmaf(v108, sign, as_float(v123));
+  const u32 v125 = shfl_xor(as_int(v110), 1);
+  const float v126 = fmaf(v110, sign, as_float(v125));
   const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-  const u32 v126 = shfl_xor(as_int(v111), 2);
-  const float v127 = fmaf(v111, sign_2, as_float(v126));
-  const u32 v128 = shfl_xor(as_int(v113), 2);
-  const float v129 = fmaf(v113, sign_2, as_float(v128));
-  const u32 v130 = shfl_xor(as_int(v115), 2);
-  const float v131 = fmaf(v115, sign_2, as_float(v130));
-  const u32 v132 = shfl_xor(as_int(v117), 2);
-  const float v133 = fmaf(v117, sign_2, as_float(v132));
-  const u32 v134 = shfl_xor(as_int(v119), 2);
-  const float v135 = fmaf(v119, sign_2, as_float(v134));
-  const u32 v136 = shfl_xor(as_int(v121), 2);
-  const float v137 = fmaf(v121, sign_2, as_float(v136));
-  const u32 v138 = shfl_xor(as_int(v123), 2);
-  const float v139 = fmaf(v123, sign_2, as_float(v138));
-  const u32 v140 = shfl_xor(as_int(v125), 2);
-  const float v141 = fmaf(v125, sign_2, as_float(v140));
+  const u32 v127 = shfl_xor(as_int(v112), 2);
+  const float v128 = fmaf(v112, sign_2, as_float(v127));
+  const u32 v129 = shfl_xor(as_int(v114), 2);
+  const float v130 = fmaf(v114, sign_2, as_float(v129));
+  const u32 v131 = shfl_xor(as_int(v116), 2);
+  const float v132 = fmaf(v116, sign_2, as_float(v131));
+  const u32 v133 = shfl_xor(as_int(v118), 2);
+  const float v134 = fmaf(v118, sign_2, as_float(v133));
+  const u32 v135 = shfl_xor(as_int(v120), 2);
+  const float v136 = fmaf(v120, sign_2, as_float(v135));
+  const u32 v137 = shfl_xor(as_int(v122), 2);
+  const float v138 = fmaf(v122, sign_2, as_float(v137));
+  const u32 v139 = shfl_xor(as_int(v124), 2);
+  const float v140 = fmaf(v124, sign_2, as_float(v139));
+  const u32 v141 = shfl_xor(as_int(v126), 2);
+  const float v142 = fmaf(v126, sign_2, as_float(v141));
   const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-  const u32 v142 = shfl_xor(as_int(v127), 4);
-  const u32 v143 = shfl_xor(as_int(v129), 4);
-  const u32 v144 = shfl_xor(as_int(v131), 4);
-  const u32 v145 = shfl_xor(as_int(v133), 4);
-  const u32 v146 = shfl_xor(as_int(v135), 4);
-  const u32 v147 = shfl_xor(as_int(v137), 4);
-  const u32 v148 = shfl_xor(as_int(v139), 4);
-  const u32 v149 = shfl_xor(as_int(v141), 4);
-  const u32 v150 = as_int(fmaf(v127, sign_3, as_float(v142))) ^ ((73u >> member) << 31);
-  const u32 v151 = as_int(fmaf(v129, sign_3, as_float(v143))) ^ ((16u >> member) << 31);
-  const u32 v152 = as_int(fmaf(v131, sign_3, as_float(v144))) ^ ((14u >> member) << 31);
-  const u32 v153 = as_int(fmaf(v133, sign_3, as_float(v145))) ^ ((198u >> member) << 31);
-  const u32 v154 = as_int(fmaf(v135, sign_3, as_float(v146))) ^ ((196u >> member) << 31);
-  const u32 v155 = as_int(fmaf(v137, sign_3, as_float(v147))) ^ ((26u >> member) << 31);
-  const u32 v156 = as_int(fmaf(v139, sign_3, as_float(v148))) ^ ((7u >> member) << 31);
-  const u32 v157 = as_int(fmaf(v141, sign_3, as_float(v149))) ^ ((151u >> member) << 31);
+  const u32 v143 = shfl_xor(as_int(v128), 4);
+  const u32 v144 = shfl_xor(as_int(v130), 4);
+  const u32 v145 = shfl_xor(as_int(v132), 4);
+  const u32 v146 = shfl_xor(as_int(v134), 4);
+  const u32 v147 = shfl_xor(as_int(v136), 4);
+  const u32 v148 = shfl_xor(as_int(v138), 4);
+  const u32 v149 = shfl_xor(as_int(v140), 4);
+  const u32 v150 = shfl_xor(as_int(v142), 4);
+  const u32 v151 = as_int(fmaf(v128, sign_3, as_float(v143))) ^ ((73u >> member) << 31);
+  const u32 v152 = as_int(fmaf(v130, sign_3, as_float(v144))) ^ ((16u >> member) << 31);
+  const u32 v153 = as_int(fmaf(v132, sign_3, as_float(v145))) ^ ((14u >> member) << 31);
+  const u32 v154 = as_int(fmaf(v134, sign_3, as_float(v146))) ^ ((198u >> member) << 31);
+  const u32 v155 = as_int(fmaf(v136, sign_3, as_float(v147))) ^ ((196u >> member) << 31);
+  const u32 v156 = as_int(fmaf(v138, sign_3, as_float(v148))) ^ ((26u >> member) << 31);
+  const u32 v157 = as_int(fmaf(v140, sign_3, as_float(v149))) ^ ((7u >> member) << 31);
+  const u32 v158 = as_int(fmaf(v142, sign_3, as_float(v150))) ^ ((151u >> member) << 31);
   if (part == 0 && v1 == index) {
-    char* v158 = out + u64(index) * 128 + u64(member) * 8;
-    store2(v158, pack_bf16(as_float(v150), as_float(v151)), pack_bf16(as_float(v152), as_float(v153)));
-    store2<64>(v158, pack_bf16(as_float(v154), as_float(v155)), pack_bf16(as_float(v156), as_float(v157)));
+    char* v159 = out + u64(row) * out_row_bytes + u64(head) * 128 + u64(member) * 8;
+    store2(v159, pack_bf16(as_float(v151), as_float(v152)), pack_bf16(as_float(v153), as_float(v154)));
+    store2<64>(v159, pack_bf16(as_float(v155), as_float(v156)), pack_bf16(as_float(v157), as_float(v158)));
   }
 }

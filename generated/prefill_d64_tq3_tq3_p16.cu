@@ -31,6 +31,12 @@ KERF_OP float ex2(float x0) {
   return d0;
 }
 
+KERF_OP float rcp(float x0) {
+  float d0;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
+  return d0;
+}
+
 KERF_OP u32 pack_f16(float x0, float x1) {
   u32 d0;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
@@ -40,6 +46,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
 KERF_OP u32 pack_bf16(float x0, float x1) {
   u32 d0;
   asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  return d0;
+}
+
+KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
+  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
+      : "=f"(d0), "=f"(d1)
+      : "r"(x0));
+}
+
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
   return d0;
 }
 
@@ -105,15 +123,6 @@ template <int Imm = 0>
 KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
 
 template <int Imm = 0>
-KERF_OP void load_shared2(u32& x, u32& y, u32 offset) {
-  const uint2 v = *(uint2*)(shared_memory + int(offset) + Imm);
-  x = v.x, y = v.y;
-}
-
-template <int Imm = 0>
-KERF_OP void store_shared1(u32 offset, u32 x) { *(u32*)(shared_memory + int(offset) + Imm) = x; }
-
-template <int Imm = 0>
 KERF_OP void store_shared2(u32 offset, u32 x, u32 y) {
   *(uint2*)(shared_memory + int(offset) + Imm) = make_uint2(x, y);
 }
@@ -177,10 +186,11 @@ static __device__ const __align__(16) u32 codebooks_table[256] = {
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
 // result for each row. Unit u of a sequence is tile u / group of its rows for head u % group, and a task is block_units
-// units. The grid is (KV heads × tasks).
+// units. The grid is (KV heads × tasks, slices).
 //
-// Launch it with blocks of 256 threads and 35328 bytes of dynamic shared memory.
+// Launch it with blocks of 256 threads and 34816 bytes of dynamic shared memory.
 //   block_units = 8
+//   slices = 1
 extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_tq3_tq3_p16(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
     char* queries,
@@ -205,11 +215,22 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_tq3_tq3_p16(
     u32 kv_heads,
     // group is the number of query heads for each KV head.
     u32 group,
-    // sink_pages is the number of pages at the start that are read exact.
+    // sink_pages is the number of pages at the start that stay exact.
     u32 sink_pages,
-    // recent_pages is the number of pages before a row's own that are read exact.
-    u32 recent_pages
+    // exact_age is the age below which pages are read exact; zero to read no exact page, even of the sink.
+    u32 exact_age,
+    // cold_age is the first age at which pages are read from cold.
+    u32 cold_age,
+    // cold_end_age is the first age at which they no longer are.
+    u32 cold_end_age,
+    // window is how many tokens a row sees, itself included; zero for all.
+    u32 window,
+    // softcap bounds the scores, in their units of log 2; zero for no bound.
+    float softcap,
+    // row_slots is the distance between the slots of adjacent rows.
+    u32 row_slots
 ) {
+  const u32 reach = 0 < int(window) ? window : 0x40000000u;
   const u32 thread = threadIdx.x;
   const u32 lane = thread & 31;
   const u32 column = (lane * 4) & 127;
@@ -238,63 +259,67 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_tq3_tq3_p16(
   load4<16>(first_unit, v12, v13, v14, v11);
   const u32 warp = thread >> 5;
   const u32 v15 = first_unit + warp;
-  const u32 own_tile = v15 / group;
   const u32 head = kv_head * group + v15 % group;
+  const u32 first_tile = first_unit / group;
+  const u32 own_tile = v15 / group;
+  const u32 v16 = end - 1;
+  const u32 last_tile = imin((first_unit + 7) / group, v16 >> 4);
   const u32 g = lane >> 2;
   const u32 position0 = own_tile * 16 + g;
-  const u32 v16 = end - 1;
   const u32 v17 = imin(imax(position0, start), v16) - start;
   const u32 v18 = kv_heads * group;
   const u32 t = lane & 3;
   const u64 v19 = u64(t) * 4;
   char* query0 = queries + u64((first_row + v17) * v18 + head) * 128 + v19;
-  const u32 v20 = load1(query0);
-  const u32 v21 = load1<16>(query0);
-  const u32 v22 = load1<32>(query0);
-  const u32 v23 = load1<48>(query0);
-  const u32 v24 = load1<64>(query0);
-  const u32 v25 = load1<80>(query0);
-  const u32 v26 = load1<96>(query0);
-  const u32 v27 = load1<112>(query0);
   const u32 position1 = position0 + 8;
-  const u32 v28 = imin(imax(position1, start), v16) - start;
-  char* query1 = queries + u64((first_row + v28) * v18 + head) * 128 + v19;
-  const u32 v29 = load1(query1);
-  const u32 v30 = load1<16>(query1);
-  const u32 v31 = load1<32>(query1);
-  const u32 v32 = load1<48>(query1);
-  const u32 v33 = load1<64>(query1);
-  const u32 v34 = load1<80>(query1);
-  const u32 v35 = load1<96>(query1);
+  const u32 v20 = imin(imax(position1, start), v16) - start;
+  char* query1 = queries + u64((first_row + v20) * v18 + head) * 128 + v19;
+  const u32 v21 = load1(query0);
+  const u32 v22 = load1(query1);
+  const u32 v23 = load1<16>(query0);
+  const u32 v24 = load1<16>(query1);
+  const u32 v25 = load1<32>(query0);
+  const u32 v26 = load1<32>(query1);
+  const u32 v27 = load1<48>(query0);
+  const u32 v28 = load1<48>(query1);
+  const u32 v29 = load1<64>(query0);
+  const u32 v30 = load1<64>(query1);
+  const u32 v31 = load1<80>(query0);
+  const u32 v32 = load1<80>(query1);
+  const u32 v33 = load1<96>(query0);
+  const u32 v34 = load1<96>(query1);
+  const u32 v35 = load1<112>(query0);
   const u32 v36 = load1<112>(query1);
-  const u32 last_tile = imin((first_unit + 7) / group, v16 >> 4);
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* v37 = tables + u64(v12) * 4;
-  const u32 cold_end = imax(own_tile - recent_pages, sink_pages);
   char* cold_first = cold + u64(kv_head) * cold_page_bytes;
   const u32 cold_stride = cold_page_bytes * kv_heads;
-  char* v38 = tables + u64(v13) * 4;
-  const u32 v39 = imax(last_tile - recent_pages, sink_pages) - sink_pages;
+  char* v37 = tables + u64(v13) * 4;
+  const u32 v38 = first_tile + 1;
+  const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
+  const u32 cold_from = imax(imax(v38 - cold_end_age, sink_pages), oldest);
+  const u32 v39 = own_tile + 1;
+  const u32 v40 = imax(v39 - cold_end_age, sink_pages);
+  const u32 v41 = imax(v39 - cold_age, sink_pages);
+  const u32 v42 = last_tile + 1;
+  const u32 cold_count = imax(v42 - cold_age, sink_pages) - cold_from;
   float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0, out3_1,
       out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2, out6_3,
       out7_0, out7_1, out7_2, out7_3, maximum0, maximum1, sum0, sum1;
-  if (0 < int(v39)) {
+  if (0 < int(cold_count)) {
     // The cold tiles.
-    const u32 v40 = warp >> 1;
-    const u32 v41 = v39 - 1;
-    const u32 v42 = load1(v38 + u64(imin(v40, v41) + sink_pages) * 4);
-    char* v43 = cold_first + u64(v42) * cold_stride;
-    const bool v44 = (warp & 1) == 0;
+    const u32 v43 = warp >> 1;
+    const u32 v44 = cold_count - 1;
+    const u32 v45 = load1(v37 + u64(cold_from + imin(v43, v44)) * 4);
+    char* page = cold_first + u64(v45) * cold_stride;
+    const bool v46 = (warp & 1) == 0;
     u32 packed0, packed1, packed2, packed3;
-    if (v44) {
-      stream2(packed0, packed1, v43 + u64(lane) * 8);
-      packed2 = stream1<256>(v43 + u64(lane) * 4);
-      packed3 = stream1<768>(v43 + u64(g) * 4);
+    if (v46) {
+      stream2(packed0, packed1, page + u64(lane) * 8);
+      packed2 = stream1<256>(page + u64(lane) * 4);
+      packed3 = stream1<768>(page + u64(g) * 4);
     } else {
-      stream2<384>(packed0, packed1, v43 + u64(lane) * 8);
-      packed2 = stream1<640>(v43 + u64(lane) * 4);
-      packed3 = stream1<800>(v43 + u64(g) * 4);
+      stream2<384>(packed0, packed1, page + u64(lane) * 8);
+      packed2 = stream1<640>(page + u64(lane) * 4);
+      packed3 = stream1<800>(page + u64(g) * 4);
     }
     out0_0 = 0.0f;
     out0_1 = 0.0f;
@@ -333,385 +358,562 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_tq3_tq3_p16(
     sum0 = 0.0f;
     sum1 = 0.0f;
     #pragma unroll 1
-    for (u32 first = 0; int(first) < int(v39); first += 4) {
-      const u32 v45 = first + 4;
-      const u32 v46 = load1(v38 + u64(imin(v45 + v40, v41) + sink_pages) * 4);
-      char* next = cold_first + u64(v46) * cold_stride;
+    for (u32 first = 0; int(first) < int(cold_count); first += 4) {
+      const u32 v47 = first + 4;
+      const u32 v48 = load1(v37 + u64(cold_from + imin(v47 + v43, v44)) * 4);
+      char* page_2 = cold_first + u64(v48) * cold_stride;
       barrier();
 
       // Each warp expands one side of one tile.
-      if (v44) {
-        const u32 v47 = v40 * 16 + g;
-        const u32 corner = v47 * 144 + t * 8 * 2;
-        const u32 v48 = load_shared1(((packed0 << 8) & 0x3f00) | column);
-        const u32 v49 = load_shared1(((packed0 << 2) & 0x3f00) | column);
-        const u32 v50 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
-        const u32 v51 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
-        store_shared4<16384>(corner, v48, v49, v50, v51);
-        const u32 v52 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
-        const u32 v53 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-        const u32 v54 = load_shared1(((packed1 << 4) & 0x3f00) | column);
-        const u32 v55 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
-        store_shared4<16448>(corner, v52, v53, v54, v55);
-        const u32 v56 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
-        const u32 v57 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
-        const u32 v58 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-        const u32 v59 = load_shared1(((packed2 << 6) & 0x3f00) | column);
-        store_shared4<17536>(corner, v56, v57, v58, v59);
-        const u32 v60 = load_shared1((packed2 & 0x3f00) | column);
-        const u32 v61 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
-        const u32 v62 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
-        const u32 v63 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
-        store_shared4<17600>(corner, v60, v61, v62, v63);
-        if (t == 0) {
-          const u32 v64 = v47 * 4;
-          store_shared1<25600>(v64, packed3 << 16);
-          store_shared1<25632>(v64, packed3 & 0xffff0000);
-        }
+      if (v46) {
+        const u32 v49 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+        const u32 v50 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+        float v51, v52;
+        unpack_f16(v51, v52, v49);
+        float v53, v54;
+        unpack_f16(v53, v54, v50);
+        const float v55 = as_float(packed3 << 16);
+        const float v56 = as_float(packed3 & 0xffff0000);
+        const float v57 = fminf(fmaxf(v52 * v55, -65504.0f), 65504.0f);
+        const float v58 = fminf(fmaxf(v54 * v55, -65504.0f), 65504.0f);
+        const u32 v59 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+        const u32 v60 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+        float v61, v62;
+        unpack_f16(v61, v62, v59);
+        float v63, v64;
+        unpack_f16(v63, v64, v60);
+        const float v65 = fminf(fmaxf(v62 * v55, -65504.0f), 65504.0f);
+        const float v66 = fminf(fmaxf(v64 * v55, -65504.0f), 65504.0f);
+        const u32 v67 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+        const u32 v68 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+        float v69, v70;
+        unpack_f16(v69, v70, v67);
+        float v71, v72;
+        unpack_f16(v71, v72, v68);
+        const float v73 = fminf(fmaxf(v70 * v55, -65504.0f), 65504.0f);
+        const float v74 = fminf(fmaxf(v72 * v55, -65504.0f), 65504.0f);
+        const u32 v75 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+        const u32 v76 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+        float v77, v78;
+        unpack_f16(v77, v78, v75);
+        float v79, v80;
+        unpack_f16(v79, v80, v76);
+        const float v81 = fminf(fmaxf(v78 * v55, -65504.0f), 65504.0f);
+        const float v82 = fminf(fmaxf(v80 * v55, -65504.0f), 65504.0f);
+        const u32 v83 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+        const u32 v84 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+        float v85, v86;
+        unpack_f16(v85, v86, v83);
+        float v87, v88;
+        unpack_f16(v87, v88, v84);
+        const float v89 = fminf(fmaxf(v86 * v56, -65504.0f), 65504.0f);
+        const float v90 = fminf(fmaxf(v88 * v56, -65504.0f), 65504.0f);
+        const u32 v91 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+        const u32 v92 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+        float v93, v94;
+        unpack_f16(v93, v94, v91);
+        float v95, v96;
+        unpack_f16(v95, v96, v92);
+        const float v97 = fminf(fmaxf(v94 * v56, -65504.0f), 65504.0f);
+        const float v98 = fminf(fmaxf(v96 * v56, -65504.0f), 65504.0f);
+        const u32 v99 = load_shared1((packed2 & 0x3f00) | column);
+        const u32 v100 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+        float v101, v102;
+        unpack_f16(v101, v102, v99);
+        float v103, v104;
+        unpack_f16(v103, v104, v100);
+        const float v105 = fminf(fmaxf(v102 * v56, -65504.0f), 65504.0f);
+        const float v106 = fminf(fmaxf(v104 * v56, -65504.0f), 65504.0f);
+        const u32 v107 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+        const u32 v108 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+        float v109, v110;
+        unpack_f16(v109, v110, v107);
+        float v111, v112;
+        unpack_f16(v111, v112, v108);
+        const float v113 = fminf(fmaxf(v110 * v56, -65504.0f), 65504.0f);
+        const float v114 = fminf(fmaxf(v112 * v56, -65504.0f), 65504.0f);
+        const u32 corner = (v43 * 16 + g) * 144 + t * 4 * 2;
+        store_shared2<16384>(corner, pack_f16(fminf(fmaxf(v51 * v55, -65504.0f), 65504.0f), v57),
+            pack_f16(fminf(fmaxf(v53 * v55, -65504.0f), 65504.0f), v58));
+        store_shared2<16416>(corner, pack_f16(fminf(fmaxf(v61 * v55, -65504.0f), 65504.0f), v65),
+            pack_f16(fminf(fmaxf(v63 * v55, -65504.0f), 65504.0f), v66));
+        store_shared2<16448>(corner, pack_f16(fminf(fmaxf(v69 * v55, -65504.0f), 65504.0f), v73),
+            pack_f16(fminf(fmaxf(v71 * v55, -65504.0f), 65504.0f), v74));
+        store_shared2<16480>(corner, pack_f16(fminf(fmaxf(v77 * v55, -65504.0f), 65504.0f), v81),
+            pack_f16(fminf(fmaxf(v79 * v55, -65504.0f), 65504.0f), v82));
+        store_shared2<17536>(corner, pack_f16(fminf(fmaxf(v85 * v56, -65504.0f), 65504.0f), v89),
+            pack_f16(fminf(fmaxf(v87 * v56, -65504.0f), 65504.0f), v90));
+        store_shared2<17568>(corner, pack_f16(fminf(fmaxf(v93 * v56, -65504.0f), 65504.0f), v97),
+            pack_f16(fminf(fmaxf(v95 * v56, -65504.0f), 65504.0f), v98));
+        store_shared2<17600>(corner, pack_f16(fminf(fmaxf(v101 * v56, -65504.0f), 65504.0f), v105),
+            pack_f16(fminf(fmaxf(v103 * v56, -65504.0f), 65504.0f), v106));
+        store_shared2<17632>(corner, pack_f16(fminf(fmaxf(v109 * v56, -65504.0f), 65504.0f), v113),
+            pack_f16(fminf(fmaxf(v111 * v56, -65504.0f), 65504.0f), v114));
       } else {
-        const u32 v65 = v40 * 16;
-        const u32 corner = (v65 + t * 2) * 144 + g * 4 * 2;
-        const u32 v66 = load_shared1<128>(((packed0 << 8) & 0x3f00) | column);
-        const u32 v67 = load_shared1<128>(((packed0 << 2) & 0x3f00) | column);
-        const u32 v68 = load_shared1<128>(((packed0 >> 4) & 0x3f00) | column);
-        const u32 v69 = load_shared1<128>(((packed0 >> 10) & 0x3f00) | column);
-        store_shared2<25856>(corner, v66, v67);
-        store_shared2<26000>(corner, v68, v69);
-        const u32 v70 = load_shared1<128>(((packed0 >> 16) & 0x3f00) | column);
-        const u32 v71 = load_shared1<128>((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-        const u32 v72 = load_shared1<128>(((packed1 << 4) & 0x3f00) | column);
-        const u32 v73 = load_shared1<128>(((packed1 >> 2) & 0x3f00) | column);
-        store_shared2<25920>(corner, v70, v71);
-        store_shared2<26064>(corner, v72, v73);
-        const u32 v74 = load_shared1<128>(((packed1 >> 8) & 0x3f00) | column);
-        const u32 v75 = load_shared1<128>(((packed1 >> 14) & 0x3f00) | column);
-        const u32 v76 = load_shared1<128>((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-        const u32 v77 = load_shared1<128>(((packed2 << 6) & 0x3f00) | column);
-        store_shared2<27008>(corner, v74, v75);
-        store_shared2<27152>(corner, v76, v77);
-        const u32 v78 = load_shared1<128>((packed2 & 0x3f00) | column);
-        const u32 v79 = load_shared1<128>(((packed2 >> 6) & 0x3f00) | column);
-        const u32 v80 = load_shared1<128>(((packed2 >> 12) & 0x3f00) | column);
-        const u32 v81 = load_shared1<128>(((packed2 >> 18) & 0x3f00) | column);
-        store_shared2<27072>(corner, v78, v79);
-        store_shared2<27216>(corner, v80, v81);
-        if (t == 0) {
-          const u32 v82 = (v65 + g) * 4;
-          store_shared1<35072>(v82, packed3 << 16);
-          store_shared1<35104>(v82, packed3 & 0xffff0000);
-        }
+        const u32 v115 = load_shared1<128>(((packed0 << 8) & 0x3f00) | column);
+        const u32 v116 = load_shared1<128>(((packed0 << 2) & 0x3f00) | column);
+        const u32 v117 = t * 2;
+        const u32 v118 = shfl(packed3, (v117 & 7) * 4);
+        const float v119 = as_float(v118 << 16);
+        const float v120 = as_float(v118 & 0xffff0000);
+        const float v121 = as_float(v115 & 0xffff0000) * v119;
+        const float v122 = as_float(v116 & 0xffff0000) * v119;
+        const u32 v123 = load_shared1<128>(((packed0 >> 4) & 0x3f00) | column);
+        const u32 v124 = load_shared1<128>(((packed0 >> 10) & 0x3f00) | column);
+        const u32 v125 = shfl(packed3, ((v117 + 1) & 7) * 4);
+        const float v126 = as_float(v125 << 16);
+        const float v127 = as_float(v125 & 0xffff0000);
+        const float v128 = as_float(v123 & 0xffff0000) * v126;
+        const float v129 = as_float(v124 & 0xffff0000) * v126;
+        const u32 v130 = load_shared1<128>(((packed0 >> 16) & 0x3f00) | column);
+        const u32 v131 = load_shared1<128>((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+        const float v132 = as_float(v130 & 0xffff0000) * v119;
+        const float v133 = as_float(v131 & 0xffff0000) * v119;
+        const u32 v134 = load_shared1<128>(((packed1 << 4) & 0x3f00) | column);
+        const u32 v135 = load_shared1<128>(((packed1 >> 2) & 0x3f00) | column);
+        const float v136 = as_float(v134 & 0xffff0000) * v126;
+        const float v137 = as_float(v135 & 0xffff0000) * v126;
+        const u32 v138 = load_shared1<128>(((packed1 >> 8) & 0x3f00) | column);
+        const u32 v139 = load_shared1<128>(((packed1 >> 14) & 0x3f00) | column);
+        const float v140 = as_float(v138 & 0xffff0000) * v120;
+        const float v141 = as_float(v139 & 0xffff0000) * v120;
+        const u32 v142 = load_shared1<128>((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+        const u32 v143 = load_shared1<128>(((packed2 << 6) & 0x3f00) | column);
+        const float v144 = as_float(v142 & 0xffff0000) * v127;
+        const float v145 = as_float(v143 & 0xffff0000) * v127;
+        const u32 v146 = load_shared1<128>((packed2 & 0x3f00) | column);
+        const u32 v147 = load_shared1<128>(((packed2 >> 6) & 0x3f00) | column);
+        const float v148 = as_float(v146 & 0xffff0000) * v120;
+        const float v149 = as_float(v147 & 0xffff0000) * v120;
+        const u32 v150 = load_shared1<128>(((packed2 >> 12) & 0x3f00) | column);
+        const u32 v151 = load_shared1<128>(((packed2 >> 18) & 0x3f00) | column);
+        const float v152 = as_float(v150 & 0xffff0000) * v127;
+        const float v153 = as_float(v151 & 0xffff0000) * v127;
+        const u32 corner = (v43 * 16 + v117) * 144 + g * 4 * 2;
+        store_shared2<25600>(corner, pack_bf16(as_float(v115 << 16) * v119, v121),
+            pack_bf16(as_float(v116 << 16) * v119, v122));
+        store_shared2<25744>(corner, pack_bf16(as_float(v123 << 16) * v126, v128),
+            pack_bf16(as_float(v124 << 16) * v126, v129));
+        store_shared2<25664>(corner, pack_bf16(as_float(v130 << 16) * v119, v132),
+            pack_bf16(as_float(v131 << 16) * v119, v133));
+        store_shared2<25808>(corner, pack_bf16(as_float(v134 << 16) * v126, v136),
+            pack_bf16(as_float(v135 << 16) * v126, v137));
+        store_shared2<26752>(corner, pack_bf16(as_float(v138 << 16) * v120, v140),
+            pack_bf16(as_float(v139 << 16) * v120, v141));
+        store_shared2<26896>(corner, pack_bf16(as_float(v142 << 16) * v127, v144),
+            pack_bf16(as_float(v143 << 16) * v127, v145));
+        store_shared2<26816>(corner, pack_bf16(as_float(v146 << 16) * v120, v148),
+            pack_bf16(as_float(v147 << 16) * v120, v149));
+        store_shared2<26960>(corner, pack_bf16(as_float(v150 << 16) * v127, v152),
+            pack_bf16(as_float(v151 << 16) * v127, v153));
       }
       barrier();
-      if (int(v45) < int(v39)) {
-        if (v44) {
-          stream2(packed0, packed1, next + u64(lane) * 8);
-          packed2 = stream1<256>(next + u64(lane) * 4);
-          packed3 = stream1<768>(next + u64(g) * 4);
+      if (int(v47) < int(cold_count)) {
+        if (v46) {
+          stream2(packed0, packed1, page_2 + u64(lane) * 8);
+          packed2 = stream1<256>(page_2 + u64(lane) * 4);
+          packed3 = stream1<768>(page_2 + u64(g) * 4);
         } else {
-          stream2<384>(packed0, packed1, next + u64(lane) * 8);
-          packed2 = stream1<640>(next + u64(lane) * 4);
-          packed3 = stream1<800>(next + u64(g) * 4);
+          stream2<384>(packed0, packed1, page_2 + u64(lane) * 8);
+          packed2 = stream1<640>(page_2 + u64(lane) * 4);
+          packed3 = stream1<800>(page_2 + u64(g) * 4);
         }
       }
 
       // Scores: queries times keys.
-      const u32 v83 = lane >> 4;
-      const u32 key_row = ((lane & 7) + v83 * 8) * 144 + ((lane >> 3) & 1) * 16;
-      u32 v84, v85, v86, v87;
-      ldmatrix<16384>(v84, v85, v86, v87, key_row);
-      float v88, v89, v90, v91;
-      mma_f16(v88, v89, v90, v91, v20, v29, v21, v30, v84, v85, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v92, v93, v94, v95;
-      mma_f16(v92, v93, v94, v95, v20, v29, v21, v30, v86, v87, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v96, v97, v98, v99;
-      ldmatrix<18688>(v96, v97, v98, v99, key_row);
-      float v100, v101, v102, v103;
-      mma_f16(v100, v101, v102, v103, v20, v29, v21, v30, v96, v97, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v104, v105, v106, v107;
-      mma_f16(v104, v105, v106, v107, v20, v29, v21, v30, v98, v99, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v108, v109, v110, v111;
-      ldmatrix<20992>(v108, v109, v110, v111, key_row);
-      float v112, v113, v114, v115;
-      mma_f16(v112, v113, v114, v115, v20, v29, v21, v30, v108, v109, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v116, v117, v118, v119;
-      mma_f16(v116, v117, v118, v119, v20, v29, v21, v30, v110, v111, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v120, v121, v122, v123;
-      ldmatrix<23296>(v120, v121, v122, v123, key_row);
-      float v124, v125, v126, v127;
-      mma_f16(v124, v125, v126, v127, v20, v29, v21, v30, v120, v121, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v128, v129, v130, v131;
-      mma_f16(v128, v129, v130, v131, v20, v29, v21, v30, v122, v123, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v132, v133, v134, v135;
-      ldmatrix<16416>(v132, v133, v134, v135, key_row);
-      mma_f16(v88, v89, v90, v91, v22, v31, v23, v32, v132, v133, v88, v89, v90, v91);
-      mma_f16(v92, v93, v94, v95, v22, v31, v23, v32, v134, v135, v92, v93, v94, v95);
-      u32 v136, v137, v138, v139;
-      ldmatrix<18720>(v136, v137, v138, v139, key_row);
-      mma_f16(v100, v101, v102, v103, v22, v31, v23, v32, v136, v137, v100, v101, v102, v103);
-      mma_f16(v104, v105, v106, v107, v22, v31, v23, v32, v138, v139, v104, v105, v106, v107);
-      u32 v140, v141, v142, v143;
-      ldmatrix<21024>(v140, v141, v142, v143, key_row);
-      mma_f16(v112, v113, v114, v115, v22, v31, v23, v32, v140, v141, v112, v113, v114, v115);
-      mma_f16(v116, v117, v118, v119, v22, v31, v23, v32, v142, v143, v116, v117, v118, v119);
-      u32 v144, v145, v146, v147;
-      ldmatrix<23328>(v144, v145, v146, v147, key_row);
-      mma_f16(v124, v125, v126, v127, v22, v31, v23, v32, v144, v145, v124, v125, v126, v127);
-      mma_f16(v128, v129, v130, v131, v22, v31, v23, v32, v146, v147, v128, v129, v130, v131);
-      u32 v148, v149, v150, v151;
-      ldmatrix<16448>(v148, v149, v150, v151, key_row);
-      mma_f16(v88, v89, v90, v91, v24, v33, v25, v34, v148, v149, v88, v89, v90, v91);
-      mma_f16(v92, v93, v94, v95, v24, v33, v25, v34, v150, v151, v92, v93, v94, v95);
-      u32 v152, v153, v154, v155;
-      ldmatrix<18752>(v152, v153, v154, v155, key_row);
-      mma_f16(v100, v101, v102, v103, v24, v33, v25, v34, v152, v153, v100, v101, v102, v103);
-      mma_f16(v104, v105, v106, v107, v24, v33, v25, v34, v154, v155, v104, v105, v106, v107);
-      u32 v156, v157, v158, v159;
-      ldmatrix<21056>(v156, v157, v158, v159, key_row);
-      mma_f16(v112, v113, v114, v115, v24, v33, v25, v34, v156, v157, v112, v113, v114, v115);
-      mma_f16(v116, v117, v118, v119, v24, v33, v25, v34, v158, v159, v116, v117, v118, v119);
-      u32 v160, v161, v162, v163;
-      ldmatrix<23360>(v160, v161, v162, v163, key_row);
-      mma_f16(v124, v125, v126, v127, v24, v33, v25, v34, v160, v161, v124, v125, v126, v127);
-      mma_f16(v128, v129, v130, v131, v24, v33, v25, v34, v162, v163, v128, v129, v130, v131);
-      u32 v164, v165, v166, v167;
-      ldmatrix<16480>(v164, v165, v166, v167, key_row);
-      mma_f16(v88, v89, v90, v91, v26, v35, v27, v36, v164, v165, v88, v89, v90, v91);
-      mma_f16(v92, v93, v94, v95, v26, v35, v27, v36, v166, v167, v92, v93, v94, v95);
-      u32 v168, v169, v170, v171;
-      ldmatrix<18784>(v168, v169, v170, v171, key_row);
-      mma_f16(v100, v101, v102, v103, v26, v35, v27, v36, v168, v169, v100, v101, v102, v103);
-      mma_f16(v104, v105, v106, v107, v26, v35, v27, v36, v170, v171, v104, v105, v106, v107);
-      u32 v172, v173, v174, v175;
-      ldmatrix<21088>(v172, v173, v174, v175, key_row);
-      mma_f16(v112, v113, v114, v115, v26, v35, v27, v36, v172, v173, v112, v113, v114, v115);
-      mma_f16(v116, v117, v118, v119, v26, v35, v27, v36, v174, v175, v116, v117, v118, v119);
-      u32 v176, v177, v178, v179;
-      ldmatrix<23392>(v176, v177, v178, v179, key_row);
-      mma_f16(v124, v125, v126, v127, v26, v35, v27, v36, v176, v177, v124, v125, v126, v127);
-      mma_f16(v128, v129, v130, v131, v26, v35, v27, v36, v178, v179, v128, v129, v130, v131);
-      const u32 v180 = t * 8;
-      u32 v181, v182;
-      load_shared2<25600>(v181, v182, v180);
-      u32 v183, v184;
-      load_shared2<25632>(v183, v184, v180);
-      u32 v185, v186;
-      load_shared2<25664>(v185, v186, v180);
-      u32 v187, v188;
-      load_shared2<25696>(v187, v188, v180);
-      u32 v189, v190;
-      load_shared2<25728>(v189, v190, v180);
-      u32 v191, v192;
-      load_shared2<25760>(v191, v192, v180);
-      u32 v193, v194;
-      load_shared2<25792>(v193, v194, v180);
-      u32 v195, v196;
-      load_shared2<25824>(v195, v196, v180);
+      const u32 v154 = lane >> 4;
+      const u32 key_row = ((lane & 7) + v154 * 8) * 144 + ((lane >> 3) & 1) * 16;
+      u32 v155, v156, v157, v158;
+      ldmatrix<16384>(v155, v156, v157, v158, key_row);
+      float score0, score1, score2, score3;
+      mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v155, v156, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score4, score5, score6, score7;
+      mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v157, v158, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v159, v160, v161, v162;
+      ldmatrix<18688>(v159, v160, v161, v162, key_row);
+      float score8, score9, score10, score11;
+      mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v159, v160, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score12, score13, score14, score15;
+      mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v161, v162, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v163, v164, v165, v166;
+      ldmatrix<20992>(v163, v164, v165, v166, key_row);
+      float score16, score17, score18, score19;
+      mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v163, v164, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score20, score21, score22, score23;
+      mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v165, v166, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v167, v168, v169, v170;
+      ldmatrix<23296>(v167, v168, v169, v170, key_row);
+      float score24, score25, score26, score27;
+      mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v167, v168, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score28, score29, score30, score31;
+      mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v169, v170, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v171, v172, v173, v174;
+      ldmatrix<16416>(v171, v172, v173, v174, key_row);
+      mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v171, v172, score0, score1, score2, score3);
+      mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v173, v174, score4, score5, score6, score7);
+      u32 v175, v176, v177, v178;
+      ldmatrix<18720>(v175, v176, v177, v178, key_row);
+      mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v175, v176, score8, score9, score10, score11);
+      mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v177, v178, score12, score13, score14, score15);
+      u32 v179, v180, v181, v182;
+      ldmatrix<21024>(v179, v180, v181, v182, key_row);
+      mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v179, v180, score16, score17, score18, score19);
+      mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v181, v182, score20, score21, score22, score23);
+      u32 v183, v184, v185, v186;
+      ldmatrix<23328>(v183, v184, v185, v186, key_row);
+      mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v183, v184, score24, score25, score26, score27);
+      mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v185, v186, score28, score29, score30, score31);
+      u32 v187, v188, v189, v190;
+      ldmatrix<16448>(v187, v188, v189, v190, key_row);
+      mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v187, v188, score0, score1, score2, score3);
+      mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v189, v190, score4, score5, score6, score7);
+      u32 v191, v192, v193, v194;
+      ldmatrix<18752>(v191, v192, v193, v194, key_row);
+      mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v191, v192, score8, score9, score10, score11);
+      mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v193, v194, score12, score13, score14, score15);
+      u32 v195, v196, v197, v198;
+      ldmatrix<21056>(v195, v196, v197, v198, key_row);
+      mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v195, v196, score16, score17, score18, score19);
+      mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v197, v198, score20, score21, score22, score23);
+      u32 v199, v200, v201, v202;
+      ldmatrix<23360>(v199, v200, v201, v202, key_row);
+      mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v199, v200, score24, score25, score26, score27);
+      mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v201, v202, score28, score29, score30, score31);
+      u32 v203, v204, v205, v206;
+      ldmatrix<16480>(v203, v204, v205, v206, key_row);
+      mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v203, v204, score0, score1, score2, score3);
+      mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v205, v206, score4, score5, score6, score7);
+      u32 v207, v208, v209, v210;
+      ldmatrix<18784>(v207, v208, v209, v210, key_row);
+      mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v207, v208, score8, score9, score10, score11);
+      mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v209, v210, score12, score13, score14, score15);
+      u32 v211, v212, v213, v214;
+      ldmatrix<21088>(v211, v212, v213, v214, key_row);
+      mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v211, v212, score16, score17, score18, score19);
+      mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v213, v214, score20, score21, score22, score23);
+      u32 v215, v216, v217, v218;
+      ldmatrix<23392>(v215, v216, v217, v218, key_row);
+      mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v215, v216, score24, score25, score26, score27);
+      mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v217, v218, score28, score29, score30, score31);
+      if (0.0f < softcap) {
+        // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+        const float v219 = rcp(softcap) * 2.88539f;
+        const float v220 = softcap * -2.0f;
+        score0 = fmaf(rcp(ex2(score0 * v219) + 1.0f), v220, softcap);
+        score1 = fmaf(rcp(ex2(score1 * v219) + 1.0f), v220, softcap);
+        score2 = fmaf(rcp(ex2(score2 * v219) + 1.0f), v220, softcap);
+        score3 = fmaf(rcp(ex2(score3 * v219) + 1.0f), v220, softcap);
+        score4 = fmaf(rcp(ex2(score4 * v219) + 1.0f), v220, softcap);
+        score5 = fmaf(rcp(ex2(score5 * v219) + 1.0f), v220, softcap);
+        score6 = fmaf(rcp(ex2(score6 * v219) + 1.0f), v220, softcap);
+        score7 = fmaf(rcp(ex2(score7 * v219) + 1.0f), v220, softcap);
+        score8 = fmaf(rcp(ex2(score8 * v219) + 1.0f), v220, softcap);
+        score9 = fmaf(rcp(ex2(score9 * v219) + 1.0f), v220, softcap);
+        score10 = fmaf(rcp(ex2(score10 * v219) + 1.0f), v220, softcap);
+        score11 = fmaf(rcp(ex2(score11 * v219) + 1.0f), v220, softcap);
+        score12 = fmaf(rcp(ex2(score12 * v219) + 1.0f), v220, softcap);
+        score13 = fmaf(rcp(ex2(score13 * v219) + 1.0f), v220, softcap);
+        score14 = fmaf(rcp(ex2(score14 * v219) + 1.0f), v220, softcap);
+        score15 = fmaf(rcp(ex2(score15 * v219) + 1.0f), v220, softcap);
+        score16 = fmaf(rcp(ex2(score16 * v219) + 1.0f), v220, softcap);
+        score17 = fmaf(rcp(ex2(score17 * v219) + 1.0f), v220, softcap);
+        score18 = fmaf(rcp(ex2(score18 * v219) + 1.0f), v220, softcap);
+        score19 = fmaf(rcp(ex2(score19 * v219) + 1.0f), v220, softcap);
+        score20 = fmaf(rcp(ex2(score20 * v219) + 1.0f), v220, softcap);
+        score21 = fmaf(rcp(ex2(score21 * v219) + 1.0f), v220, softcap);
+        score22 = fmaf(rcp(ex2(score22 * v219) + 1.0f), v220, softcap);
+        score23 = fmaf(rcp(ex2(score23 * v219) + 1.0f), v220, softcap);
+        score24 = fmaf(rcp(ex2(score24 * v219) + 1.0f), v220, softcap);
+        score25 = fmaf(rcp(ex2(score25 * v219) + 1.0f), v220, softcap);
+        score26 = fmaf(rcp(ex2(score26 * v219) + 1.0f), v220, softcap);
+        score27 = fmaf(rcp(ex2(score27 * v219) + 1.0f), v220, softcap);
+        score28 = fmaf(rcp(ex2(score28 * v219) + 1.0f), v220, softcap);
+        score29 = fmaf(rcp(ex2(score29 * v219) + 1.0f), v220, softcap);
+        score30 = fmaf(rcp(ex2(score30 * v219) + 1.0f), v220, softcap);
+        score31 = fmaf(rcp(ex2(score31 * v219) + 1.0f), v220, softcap);
+      }
 
-      // Hide later tokens, and tiles that this warp reads from the other pool.
-      const bool v197 = int(first) < int(v39) && int(first + sink_pages) < int(cold_end);
-      const float score = v197 ? __fmul_rn(v88, as_float(v181)) : -INFINITY;
-      const float score_2 = v197 ? __fmul_rn(v89, as_float(v182)) : -INFINITY;
-      const float score_3 = v197 ? __fmul_rn(v90, as_float(v181)) : -INFINITY;
-      const float score_4 = v197 ? __fmul_rn(v91, as_float(v182)) : -INFINITY;
-      const float score_5 = v197 ? __fmul_rn(v92, as_float(v183)) : -INFINITY;
-      const float score_6 = v197 ? __fmul_rn(v93, as_float(v184)) : -INFINITY;
-      const float score_7 = v197 ? __fmul_rn(v94, as_float(v183)) : -INFINITY;
-      const float score_8 = v197 ? __fmul_rn(v95, as_float(v184)) : -INFINITY;
-      const u32 v198 = first + 1;
-      const bool v199 = int(v198) < int(v39) && int(v198 + sink_pages) < int(cold_end);
-      const float score_9 = v199 ? __fmul_rn(v100, as_float(v185)) : -INFINITY;
-      const float score_10 = v199 ? __fmul_rn(v101, as_float(v186)) : -INFINITY;
-      const float score_11 = v199 ? __fmul_rn(v102, as_float(v185)) : -INFINITY;
-      const float score_12 = v199 ? __fmul_rn(v103, as_float(v186)) : -INFINITY;
-      const float score_13 = v199 ? __fmul_rn(v104, as_float(v187)) : -INFINITY;
-      const float score_14 = v199 ? __fmul_rn(v105, as_float(v188)) : -INFINITY;
-      const float score_15 = v199 ? __fmul_rn(v106, as_float(v187)) : -INFINITY;
-      const float score_16 = v199 ? __fmul_rn(v107, as_float(v188)) : -INFINITY;
-      const u32 v200 = first + 2;
-      const bool v201 = int(v200) < int(v39) && int(v200 + sink_pages) < int(cold_end);
-      const float score_17 = v201 ? __fmul_rn(v112, as_float(v189)) : -INFINITY;
-      const float score_18 = v201 ? __fmul_rn(v113, as_float(v190)) : -INFINITY;
-      const float score_19 = v201 ? __fmul_rn(v114, as_float(v189)) : -INFINITY;
-      const float score_20 = v201 ? __fmul_rn(v115, as_float(v190)) : -INFINITY;
-      const float score_21 = v201 ? __fmul_rn(v116, as_float(v191)) : -INFINITY;
-      const float score_22 = v201 ? __fmul_rn(v117, as_float(v192)) : -INFINITY;
-      const float score_23 = v201 ? __fmul_rn(v118, as_float(v191)) : -INFINITY;
-      const float score_24 = v201 ? __fmul_rn(v119, as_float(v192)) : -INFINITY;
-      const u32 v202 = first + 3;
-      const bool v203 = int(v202) < int(v39) && int(v202 + sink_pages) < int(cold_end);
-      const float score_25 = v203 ? __fmul_rn(v124, as_float(v193)) : -INFINITY;
-      const float score_26 = v203 ? __fmul_rn(v125, as_float(v194)) : -INFINITY;
-      const float score_27 = v203 ? __fmul_rn(v126, as_float(v193)) : -INFINITY;
-      const float score_28 = v203 ? __fmul_rn(v127, as_float(v194)) : -INFINITY;
-      const float score_29 = v203 ? __fmul_rn(v128, as_float(v195)) : -INFINITY;
-      const float score_30 = v203 ? __fmul_rn(v129, as_float(v196)) : -INFINITY;
-      const float score_31 = v203 ? __fmul_rn(v130, as_float(v195)) : -INFINITY;
-      const float score_32 = v203 ? __fmul_rn(v131, as_float(v196)) : -INFINITY;
+      // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
+      const u32 v221 = cold_from + first;
+      const bool v222 = int(first) < int(cold_count) && (int(v40) <= int(v221) && int(v221) < int(v41));
+      const bool v223 = v222 && int(v221) < int(own_tile) && int((own_tile - v221 + 1) * 16) <= int(reach);
+      float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
+      if (!v223) {
+        const u32 v224 = v221 * 16 + t * 2;
+        const u32 v225 = v222 ? position0 - v224 : 0xffffffffu;
+        seen0 = 0 <= int(v225) && int(v225) < int(reach) ? score0 : -INFINITY;
+        const u32 v226 = v225 - 1;
+        seen1 = 0 <= int(v226) && int(v226) < int(reach) ? score1 : -INFINITY;
+        const u32 v227 = v222 ? position1 - v224 : 0xffffffffu;
+        seen2 = 0 <= int(v227) && int(v227) < int(reach) ? score2 : -INFINITY;
+        const u32 v228 = v227 - 1;
+        seen3 = 0 <= int(v228) && int(v228) < int(reach) ? score3 : -INFINITY;
+        const u32 v229 = v225 - 8;
+        seen4 = 0 <= int(v229) && int(v229) < int(reach) ? score4 : -INFINITY;
+        const u32 v230 = v225 - 9;
+        seen5 = 0 <= int(v230) && int(v230) < int(reach) ? score5 : -INFINITY;
+        const u32 v231 = v227 - 8;
+        seen6 = 0 <= int(v231) && int(v231) < int(reach) ? score6 : -INFINITY;
+        const u32 v232 = v227 - 9;
+        seen7 = 0 <= int(v232) && int(v232) < int(reach) ? score7 : -INFINITY;
+      } else {
+        seen0 = score0;
+        seen1 = score1;
+        seen2 = score2;
+        seen3 = score3;
+        seen4 = score4;
+        seen5 = score5;
+        seen6 = score6;
+        seen7 = score7;
+      }
+      const u32 v233 = first + 1;
+      const u32 v234 = cold_from + v233;
+      const bool v235 = int(v233) < int(cold_count) && (int(v40) <= int(v234) && int(v234) < int(v41));
+      const bool v236 = v235 && int(v234) < int(own_tile) && int((own_tile - v234 + 1) * 16) <= int(reach);
+      float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
+      if (!v236) {
+        const u32 v237 = v234 * 16 + t * 2;
+        const u32 v238 = v235 ? position0 - v237 : 0xffffffffu;
+        seen8 = 0 <= int(v238) && int(v238) < int(reach) ? score8 : -INFINITY;
+        const u32 v239 = v238 - 1;
+        seen9 = 0 <= int(v239) && int(v239) < int(reach) ? score9 : -INFINITY;
+        const u32 v240 = v235 ? position1 - v237 : 0xffffffffu;
+        seen10 = 0 <= int(v240) && int(v240) < int(reach) ? score10 : -INFINITY;
+        const u32 v241 = v240 - 1;
+        seen11 = 0 <= int(v241) && int(v241) < int(reach) ? score11 : -INFINITY;
+        const u32 v242 = v238 - 8;
+        seen12 = 0 <= int(v242) && int(v242) < int(reach) ? score12 : -INFINITY;
+        const u32 v243 = v238 - 9;
+        seen13 = 0 <= int(v243) && int(v243) < int(reach) ? score13 : -INFINITY;
+        const u32 v244 = v240 - 8;
+        seen14 = 0 <= int(v244) && int(v244) < int(reach) ? score14 : -INFINITY;
+        const u32 v245 = v240 - 9;
+        seen15 = 0 <= int(v245) && int(v245) < int(reach) ? score15 : -INFINITY;
+      } else {
+        seen8 = score8;
+        seen9 = score9;
+        seen10 = score10;
+        seen11 = score11;
+        seen12 = score12;
+        seen13 = score13;
+        seen14 = score14;
+        seen15 = score15;
+      }
+      const u32 v246 = first + 2;
+      const u32 v247 = cold_from + v246;
+      const bool v248 = int(v246) < int(cold_count) && (int(v40) <= int(v247) && int(v247) < int(v41));
+      const bool v249 = v248 && int(v247) < int(own_tile) && int((own_tile - v247 + 1) * 16) <= int(reach);
+      float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
+      if (!v249) {
+        const u32 v250 = v247 * 16 + t * 2;
+        const u32 v251 = v248 ? position0 - v250 : 0xffffffffu;
+        seen16 = 0 <= int(v251) && int(v251) < int(reach) ? score16 : -INFINITY;
+        const u32 v252 = v251 - 1;
+        seen17 = 0 <= int(v252) && int(v252) < int(reach) ? score17 : -INFINITY;
+        const u32 v253 = v248 ? position1 - v250 : 0xffffffffu;
+        seen18 = 0 <= int(v253) && int(v253) < int(reach) ? score18 : -INFINITY;
+        const u32 v254 = v253 - 1;
+        seen19 = 0 <= int(v254) && int(v254) < int(reach) ? score19 : -INFINITY;
+        const u32 v255 = v251 - 8;
+        seen20 = 0 <= int(v255) && int(v255) < int(reach) ? score20 : -INFINITY;
+        const u32 v256 = v251 - 9;
+        seen21 = 0 <= int(v256) && int(v256) < int(reach) ? score21 : -INFINITY;
+        const u32 v257 = v253 - 8;
+        seen22 = 0 <= int(v257) && int(v257) < int(reach) ? score22 : -INFINITY;
+        const u32 v258 = v253 - 9;
+        seen23 = 0 <= int(v258) && int(v258) < int(reach) ? score23 : -INFINITY;
+      } else {
+        seen16 = score16;
+        seen17 = score17;
+        seen18 = score18;
+        seen19 = score19;
+        seen20 = score20;
+        seen21 = score21;
+        seen22 = score22;
+        seen23 = score23;
+      }
+      const u32 v259 = first + 3;
+      const u32 v260 = cold_from + v259;
+      const bool v261 = int(v259) < int(cold_count) && (int(v40) <= int(v260) && int(v260) < int(v41));
+      const bool v262 = v261 && int(v260) < int(own_tile) && int((own_tile - v260 + 1) * 16) <= int(reach);
+      float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
+      if (!v262) {
+        const u32 v263 = v260 * 16 + t * 2;
+        const u32 v264 = v261 ? position0 - v263 : 0xffffffffu;
+        seen24 = 0 <= int(v264) && int(v264) < int(reach) ? score24 : -INFINITY;
+        const u32 v265 = v264 - 1;
+        seen25 = 0 <= int(v265) && int(v265) < int(reach) ? score25 : -INFINITY;
+        const u32 v266 = v261 ? position1 - v263 : 0xffffffffu;
+        seen26 = 0 <= int(v266) && int(v266) < int(reach) ? score26 : -INFINITY;
+        const u32 v267 = v266 - 1;
+        seen27 = 0 <= int(v267) && int(v267) < int(reach) ? score27 : -INFINITY;
+        const u32 v268 = v264 - 8;
+        seen28 = 0 <= int(v268) && int(v268) < int(reach) ? score28 : -INFINITY;
+        const u32 v269 = v264 - 9;
+        seen29 = 0 <= int(v269) && int(v269) < int(reach) ? score29 : -INFINITY;
+        const u32 v270 = v266 - 8;
+        seen30 = 0 <= int(v270) && int(v270) < int(reach) ? score30 : -INFINITY;
+        const u32 v271 = v266 - 9;
+        seen31 = 0 <= int(v271) && int(v271) < int(reach) ? score31 : -INFINITY;
+      } else {
+        seen24 = score24;
+        seen25 = score25;
+        seen26 = score26;
+        seen27 = score27;
+        seen28 = score28;
+        seen29 = score29;
+        seen30 = score30;
+        seen31 = score31;
+      }
 
       // Update the softmax.
-      const float v204 = fmaxf(fmaxf(maximum0, fmaxf(score, score_2)), fmaxf(score_5, score_6));
-      const float v205 = fmaxf(fmaxf(v204, fmaxf(score_9, score_10)), fmaxf(score_13, score_14));
-      const float v206 = fmaxf(fmaxf(v205, fmaxf(score_17, score_18)), fmaxf(score_21, score_22));
-      const float v207 = fmaxf(fmaxf(v206, fmaxf(score_25, score_26)), fmaxf(score_29, score_30));
-      const u32 v208 = shfl_xor(as_int(v207), 1);
-      const float v209 = fmaxf(v207, as_float(v208));
-      const u32 v210 = shfl_xor(as_int(v209), 2);
-      const float raised = fmaxf(v209, as_float(v210));
+      const float v272 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
+      const float v273 = fmaxf(fmaxf(v272, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
+      const float v274 = fmaxf(fmaxf(v273, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
+      const float v275 = fmaxf(fmaxf(v274, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
+      const u32 v276 = shfl_xor(as_int(v275), 1);
+      const float v277 = fmaxf(v275, as_float(v276));
+      const u32 v278 = shfl_xor(as_int(v277), 2);
+      const float raised = fmaxf(v277, as_float(v278));
       const float factor = ex2(maximum0 - raised);
-      const float weight = ex2(score - raised);
-      const float weight_2 = ex2(score_2 - raised);
-      const float weight_3 = ex2(score_5 - raised);
-      const float weight_4 = ex2(score_6 - raised);
-      const float weight_5 = ex2(score_9 - raised);
+      const float weight = ex2(seen0 - raised);
+      const float weight_2 = ex2(seen1 - raised);
+      const float weight_3 = ex2(seen4 - raised);
+      const float weight_4 = ex2(seen5 - raised);
+      const float weight_5 = ex2(seen8 - raised);
       sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-      const float weight_6 = ex2(score_10 - raised);
-      const float weight_7 = ex2(score_13 - raised);
-      const float weight_8 = ex2(score_14 - raised);
-      const float weight_9 = ex2(score_17 - raised);
-      const float weight_10 = ex2(score_18 - raised);
-      const float weight_11 = ex2(score_21 - raised);
+      const float weight_6 = ex2(seen9 - raised);
+      const float weight_7 = ex2(seen12 - raised);
+      const float weight_8 = ex2(seen13 - raised);
+      const float weight_9 = ex2(seen16 - raised);
+      const float weight_10 = ex2(seen17 - raised);
+      const float weight_11 = ex2(seen20 - raised);
       sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-      const float weight_12 = ex2(score_22 - raised);
-      const float weight_13 = ex2(score_25 - raised);
-      const float weight_14 = ex2(score_26 - raised);
-      const float weight_15 = ex2(score_29 - raised);
-      const float weight_16 = ex2(score_30 - raised);
+      const float weight_12 = ex2(seen21 - raised);
+      const float weight_13 = ex2(seen24 - raised);
+      const float weight_14 = ex2(seen25 - raised);
+      const float weight_15 = ex2(seen28 - raised);
+      const float weight_16 = ex2(seen29 - raised);
       sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-      const float v211 = fmaxf(fmaxf(maximum1, fmaxf(score_3, score_4)), fmaxf(score_7, score_8));
-      const float v212 = fmaxf(fmaxf(v211, fmaxf(score_11, score_12)), fmaxf(score_15, score_16));
-      const float v213 = fmaxf(fmaxf(v212, fmaxf(score_19, score_20)), fmaxf(score_23, score_24));
-      const float v214 = fmaxf(fmaxf(v213, fmaxf(score_27, score_28)), fmaxf(score_31, score_32));
-      const u32 v215 = shfl_xor(as_int(v214), 1);
-      const float v216 = fmaxf(v214, as_float(v215));
-      const u32 v217 = shfl_xor(as_int(v216), 2);
-      const float raised_2 = fmaxf(v216, as_float(v217));
+      const float v279 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
+      const float v280 = fmaxf(fmaxf(v279, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
+      const float v281 = fmaxf(fmaxf(v280, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
+      const float v282 = fmaxf(fmaxf(v281, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
+      const u32 v283 = shfl_xor(as_int(v282), 1);
+      const float v284 = fmaxf(v282, as_float(v283));
+      const u32 v285 = shfl_xor(as_int(v284), 2);
+      const float raised_2 = fmaxf(v284, as_float(v285));
       const float factor_2 = ex2(maximum1 - raised_2);
-      const float weight_17 = ex2(score_3 - raised_2);
-      const float weight_18 = ex2(score_4 - raised_2);
-      const float weight_19 = ex2(score_7 - raised_2);
-      const float weight_20 = ex2(score_8 - raised_2);
-      const float weight_21 = ex2(score_11 - raised_2);
+      const float weight_17 = ex2(seen2 - raised_2);
+      const float weight_18 = ex2(seen3 - raised_2);
+      const float weight_19 = ex2(seen6 - raised_2);
+      const float weight_20 = ex2(seen7 - raised_2);
+      const float weight_21 = ex2(seen10 - raised_2);
       sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-      const float weight_22 = ex2(score_12 - raised_2);
-      const float weight_23 = ex2(score_15 - raised_2);
-      const float weight_24 = ex2(score_16 - raised_2);
-      const float weight_25 = ex2(score_19 - raised_2);
-      const float weight_26 = ex2(score_20 - raised_2);
-      const float weight_27 = ex2(score_23 - raised_2);
+      const float weight_22 = ex2(seen11 - raised_2);
+      const float weight_23 = ex2(seen14 - raised_2);
+      const float weight_24 = ex2(seen15 - raised_2);
+      const float weight_25 = ex2(seen18 - raised_2);
+      const float weight_26 = ex2(seen19 - raised_2);
+      const float weight_27 = ex2(seen22 - raised_2);
       sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-      const float weight_28 = ex2(score_24 - raised_2);
-      const float weight_29 = ex2(score_27 - raised_2);
-      const float weight_30 = ex2(score_28 - raised_2);
-      const float weight_31 = ex2(score_31 - raised_2);
-      const float weight_32 = ex2(score_32 - raised_2);
+      const float weight_28 = ex2(seen23 - raised_2);
+      const float weight_29 = ex2(seen26 - raised_2);
+      const float weight_30 = ex2(seen27 - raised_2);
+      const float weight_31 = ex2(seen30 - raised_2);
+      const float weight_32 = ex2(seen31 - raised_2);
       sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
 
       // Outputs: weights times values.
-      u32 v218, v219;
-      load_shared2<35072>(v218, v219, v180);
-      u32 v220, v221;
-      load_shared2<35104>(v220, v221, v180);
-      const u32 v222 = pack_bf16(weight * as_float(v218), weight_2 * as_float(v219));
-      const u32 v223 = pack_bf16(weight_17 * as_float(v218), weight_18 * as_float(v219));
-      const u32 v224 = pack_bf16(weight_3 * as_float(v220), weight_4 * as_float(v221));
-      const u32 v225 = pack_bf16(weight_19 * as_float(v220), weight_20 * as_float(v221));
-      const u32 value_row = (lane & 15) * 144 + v83 * 16;
-      u32 v226, v227, v228, v229;
-      ldmatrix_trans<25856>(v226, v227, v228, v229, value_row);
-      mma_bf16(out0_0, out0_1, out0_2, out0_3, v222, v223, v224, v225, v226, v227, out0_0 * factor, out0_1 * factor,
+      const u32 v286 = pack_bf16(weight, weight_2);
+      const u32 v287 = pack_bf16(weight_17, weight_18);
+      const u32 v288 = pack_bf16(weight_3, weight_4);
+      const u32 v289 = pack_bf16(weight_19, weight_20);
+      const u32 value_row = (lane & 15) * 144 + v154 * 16;
+      u32 v290, v291, v292, v293;
+      ldmatrix_trans<25600>(v290, v291, v292, v293, value_row);
+      mma_bf16(out0_0, out0_1, out0_2, out0_3, v286, v287, v288, v289, v290, v291, out0_0 * factor, out0_1 * factor,
           out0_2 * factor_2, out0_3 * factor_2);
-      mma_bf16(out1_0, out1_1, out1_2, out1_3, v222, v223, v224, v225, v228, v229, out1_0 * factor, out1_1 * factor,
+      mma_bf16(out1_0, out1_1, out1_2, out1_3, v286, v287, v288, v289, v292, v293, out1_0 * factor, out1_1 * factor,
           out1_2 * factor_2, out1_3 * factor_2);
-      u32 v230, v231, v232, v233;
-      ldmatrix_trans<25888>(v230, v231, v232, v233, value_row);
-      mma_bf16(out2_0, out2_1, out2_2, out2_3, v222, v223, v224, v225, v230, v231, out2_0 * factor, out2_1 * factor,
+      u32 v294, v295, v296, v297;
+      ldmatrix_trans<25632>(v294, v295, v296, v297, value_row);
+      mma_bf16(out2_0, out2_1, out2_2, out2_3, v286, v287, v288, v289, v294, v295, out2_0 * factor, out2_1 * factor,
           out2_2 * factor_2, out2_3 * factor_2);
-      mma_bf16(out3_0, out3_1, out3_2, out3_3, v222, v223, v224, v225, v232, v233, out3_0 * factor, out3_1 * factor,
+      mma_bf16(out3_0, out3_1, out3_2, out3_3, v286, v287, v288, v289, v296, v297, out3_0 * factor, out3_1 * factor,
           out3_2 * factor_2, out3_3 * factor_2);
-      u32 v234, v235, v236, v237;
-      ldmatrix_trans<25920>(v234, v235, v236, v237, value_row);
-      mma_bf16(out4_0, out4_1, out4_2, out4_3, v222, v223, v224, v225, v234, v235, out4_0 * factor, out4_1 * factor,
-          out4_2 * factor_2, out4_3 * factor_2);
-      mma_bf16(out5_0, out5_1, out5_2, out5_3, v222, v223, v224, v225, v236, v237, out5_0 * factor, out5_1 * factor,
-          out5_2 * factor_2, out5_3 * factor_2);
-      u32 v238, v239, v240, v241;
-      ldmatrix_trans<25952>(v238, v239, v240, v241, value_row);
-      mma_bf16(out6_0, out6_1, out6_2, out6_3, v222, v223, v224, v225, v238, v239, out6_0 * factor, out6_1 * factor,
-          out6_2 * factor_2, out6_3 * factor_2);
-      mma_bf16(out7_0, out7_1, out7_2, out7_3, v222, v223, v224, v225, v240, v241, out7_0 * factor, out7_1 * factor,
-          out7_2 * factor_2, out7_3 * factor_2);
-      u32 v242, v243;
-      load_shared2<35136>(v242, v243, v180);
-      u32 v244, v245;
-      load_shared2<35168>(v244, v245, v180);
-      const u32 v246 = pack_bf16(weight_5 * as_float(v242), weight_6 * as_float(v243));
-      const u32 v247 = pack_bf16(weight_21 * as_float(v242), weight_22 * as_float(v243));
-      const u32 v248 = pack_bf16(weight_7 * as_float(v244), weight_8 * as_float(v245));
-      const u32 v249 = pack_bf16(weight_23 * as_float(v244), weight_24 * as_float(v245));
-      u32 v250, v251, v252, v253;
-      ldmatrix_trans<28160>(v250, v251, v252, v253, value_row);
-      mma_bf16(out0_0, out0_1, out0_2, out0_3, v246, v247, v248, v249, v250, v251, out0_0, out0_1, out0_2, out0_3);
-      mma_bf16(out1_0, out1_1, out1_2, out1_3, v246, v247, v248, v249, v252, v253, out1_0, out1_1, out1_2, out1_3);
-      u32 v254, v255, v256, v257;
-      ldmatrix_trans<28192>(v254, v255, v256, v257, value_row);
-      mma_bf16(out2_0, out2_1, out2_2, out2_3, v246, v247, v248, v249, v254, v255, out2_0, out2_1, out2_2, out2_3);
-      mma_bf16(out3_0, out3_1, out3_2, out3_3, v246, v247, v248, v249, v256, v257, out3_0, out3_1, out3_2, out3_3);
-      u32 v258, v259, v260, v261;
-      ldmatrix_trans<28224>(v258, v259, v260, v261, value_row);
-      mma_bf16(out4_0, out4_1, out4_2, out4_3, v246, v247, v248, v249, v258, v259, out4_0, out4_1, out4_2, out4_3);
-      mma_bf16(out5_0, out5_1, out5_2, out5_3, v246, v247, v248, v249, v260, v261, out5_0, out5_1, out5_2, out5_3);
-      u32 v262, v263, v264, v265;
-      ldmatrix_trans<28256>(v262, v263, v264, v265, value_row);
-      mma_bf16(out6_0, out6_1, out6_2, out6_3, v246, v247, v248, v249, v262, v263, out6_0, out6_1, out6_2, out6_3);
-      mma_bf16(out7_0, out7_1, out7_2, out7_3, v246, v247, v248, v249, v264, v265, out7_0, out7_1, out7_2, out7_3);
-      u32 v266, v267;
-      load_shared2<35200>(v266, v267, v180);
-      u32 v268, v269;
-      load_shared2<35232>(v268, v269, v180);
-      const u32 v270 = pack_bf16(weight_9 * as_float(v266), weight_10 * as_float(v267));
-      const u32 v271 = pack_bf16(weight_25 * as_float(v266), weight_26 * as_float(v267));
-      const u32 v272 = pack_bf16(weight_11 * as_float(v268), weight_12 * as_float(v269));
-      const u32 v273 = pack_bf16(weight_27 * as_float(v268), weight_28 * as_float(v269));
-      u32 v274, v275, v276, v277;
-      ldmatrix_trans<30464>(v274, v275, v276, v277, value_row);
-      mma_bf16(out0_0, out0_1, out0_2, out0_3, v270, v271, v272, v273, v274, v275, out0_0, out0_1, out0_2, out0_3);
-      mma_bf16(out1_0, out1_1, out1_2, out1_3, v270, v271, v272, v273, v276, v277, out1_0, out1_1, out1_2, out1_3);
-      u32 v278, v279, v280, v281;
-      ldmatrix_trans<30496>(v278, v279, v280, v281, value_row);
-      mma_bf16(out2_0, out2_1, out2_2, out2_3, v270, v271, v272, v273, v278, v279, out2_0, out2_1, out2_2, out2_3);
-      mma_bf16(out3_0, out3_1, out3_2, out3_3, v270, v271, v272, v273, v280, v281, out3_0, out3_1, out3_2, out3_3);
-      u32 v282, v283, v284, v285;
-      ldmatrix_trans<30528>(v282, v283, v284, v285, value_row);
-      mma_bf16(out4_0, out4_1, out4_2, out4_3, v270, v271, v272, v273, v282, v283, out4_0, out4_1, out4_2, out4_3);
-      mma_bf16(out5_0, out5_1, out5_2, out5_3, v270, v271, v272, v273, v284, v285, out5_0, out5_1, out5_2, out5_3);
-      u32 v286, v287, v288, v289;
-      ldmatrix_trans<30560>(v286, v287, v288, v289, value_row);
-      mma_bf16(out6_0, out6_1, out6_2, out6_3, v270, v271, v272, v273, v286, v287, out6_0, out6_1, out6_2, out6_3);
-      mma_bf16(out7_0, out7_1, out7_2, out7_3, v270, v271, v272, v273, v288, v289, out7_0, out7_1, out7_2, out7_3);
-      u32 v290, v291;
-      load_shared2<35264>(v290, v291, v180);
-      u32 v292, v293;
-      load_shared2<35296>(v292, v293, v180);
-      const u32 v294 = pack_bf16(weight_13 * as_float(v290), weight_14 * as_float(v291));
-      const u32 v295 = pack_bf16(weight_29 * as_float(v290), weight_30 * as_float(v291));
-      const u32 v296 = pack_bf16(weight_15 * as_float(v292), weight_16 * as_float(v293));
-      const u32 v297 = pack_bf16(weight_31 * as_float(v292), weight_32 * as_float(v293));
       u32 v298, v299, v300, v301;
-      ldmatrix_trans<32768>(v298, v299, v300, v301, value_row);
-      mma_bf16(out0_0, out0_1, out0_2, out0_3, v294, v295, v296, v297, v298, v299, out0_0, out0_1, out0_2, out0_3);
-      mma_bf16(out1_0, out1_1, out1_2, out1_3, v294, v295, v296, v297, v300, v301, out1_0, out1_1, out1_2, out1_3);
+      ldmatrix_trans<25664>(v298, v299, v300, v301, value_row);
+      mma_bf16(out4_0, out4_1, out4_2, out4_3, v286, v287, v288, v289, v298, v299, out4_0 * factor, out4_1 * factor,
+          out4_2 * factor_2, out4_3 * factor_2);
+      mma_bf16(out5_0, out5_1, out5_2, out5_3, v286, v287, v288, v289, v300, v301, out5_0 * factor, out5_1 * factor,
+          out5_2 * factor_2, out5_3 * factor_2);
       u32 v302, v303, v304, v305;
-      ldmatrix_trans<32800>(v302, v303, v304, v305, value_row);
-      mma_bf16(out2_0, out2_1, out2_2, out2_3, v294, v295, v296, v297, v302, v303, out2_0, out2_1, out2_2, out2_3);
-      mma_bf16(out3_0, out3_1, out3_2, out3_3, v294, v295, v296, v297, v304, v305, out3_0, out3_1, out3_2, out3_3);
-      u32 v306, v307, v308, v309;
-      ldmatrix_trans<32832>(v306, v307, v308, v309, value_row);
-      mma_bf16(out4_0, out4_1, out4_2, out4_3, v294, v295, v296, v297, v306, v307, out4_0, out4_1, out4_2, out4_3);
-      mma_bf16(out5_0, out5_1, out5_2, out5_3, v294, v295, v296, v297, v308, v309, out5_0, out5_1, out5_2, out5_3);
+      ldmatrix_trans<25696>(v302, v303, v304, v305, value_row);
+      mma_bf16(out6_0, out6_1, out6_2, out6_3, v286, v287, v288, v289, v302, v303, out6_0 * factor, out6_1 * factor,
+          out6_2 * factor_2, out6_3 * factor_2);
+      mma_bf16(out7_0, out7_1, out7_2, out7_3, v286, v287, v288, v289, v304, v305, out7_0 * factor, out7_1 * factor,
+          out7_2 * factor_2, out7_3 * factor_2);
+      const u32 v306 = pack_bf16(weight_5, weight_6);
+      const u32 v307 = pack_bf16(weight_21, weight_22);
+      const u32 v308 = pack_bf16(weight_7, weight_8);
+      const u32 v309 = pack_bf16(weight_23, weight_24);
       u32 v310, v311, v312, v313;
-      ldmatrix_trans<32864>(v310, v311, v312, v313, value_row);
-      mma_bf16(out6_0, out6_1, out6_2, out6_3, v294, v295, v296, v297, v310, v311, out6_0, out6_1, out6_2, out6_3);
-      mma_bf16(out7_0, out7_1, out7_2, out7_3, v294, v295, v296, v297, v312, v313, out7_0, out7_1, out7_2, out7_3);
+      ldmatrix_trans<27904>(v310, v311, v312, v313, value_row);
+      mma_bf16(out0_0, out0_1, out0_2, out0_3, v306, v307, v308, v309, v310, v311, out0_0, out0_1, out0_2, out0_3);
+      mma_bf16(out1_0, out1_1, out1_2, out1_3, v306, v307, v308, v309, v312, v313, out1_0, out1_1, out1_2, out1_3);
+      u32 v314, v315, v316, v317;
+      ldmatrix_trans<27936>(v314, v315, v316, v317, value_row);
+      mma_bf16(out2_0, out2_1, out2_2, out2_3, v306, v307, v308, v309, v314, v315, out2_0, out2_1, out2_2, out2_3);
+      mma_bf16(out3_0, out3_1, out3_2, out3_3, v306, v307, v308, v309, v316, v317, out3_0, out3_1, out3_2, out3_3);
+      u32 v318, v319, v320, v321;
+      ldmatrix_trans<27968>(v318, v319, v320, v321, value_row);
+      mma_bf16(out4_0, out4_1, out4_2, out4_3, v306, v307, v308, v309, v318, v319, out4_0, out4_1, out4_2, out4_3);
+      mma_bf16(out5_0, out5_1, out5_2, out5_3, v306, v307, v308, v309, v320, v321, out5_0, out5_1, out5_2, out5_3);
+      u32 v322, v323, v324, v325;
+      ldmatrix_trans<28000>(v322, v323, v324, v325, value_row);
+      mma_bf16(out6_0, out6_1, out6_2, out6_3, v306, v307, v308, v309, v322, v323, out6_0, out6_1, out6_2, out6_3);
+      mma_bf16(out7_0, out7_1, out7_2, out7_3, v306, v307, v308, v309, v324, v325, out7_0, out7_1, out7_2, out7_3);
+      const u32 v326 = pack_bf16(weight_9, weight_10);
+      const u32 v327 = pack_bf16(weight_25, weight_26);
+      const u32 v328 = pack_bf16(weight_11, weight_12);
+      const u32 v329 = pack_bf16(weight_27, weight_28);
+      u32 v330, v331, v332, v333;
+      ldmatrix_trans<30208>(v330, v331, v332, v333, value_row);
+      mma_bf16(out0_0, out0_1, out0_2, out0_3, v326, v327, v328, v329, v330, v331, out0_0, out0_1, out0_2, out0_3);
+      mma_bf16(out1_0, out1_1, out1_2, out1_3, v326, v327, v328, v329, v332, v333, out1_0, out1_1, out1_2, out1_3);
+      u32 v334, v335, v336, v337;
+      ldmatrix_trans<30240>(v334, v335, v336, v337, value_row);
+      mma_bf16(out2_0, out2_1, out2_2, out2_3, v326, v327, v328, v329, v334, v335, out2_0, out2_1, out2_2, out2_3);
+      mma_bf16(out3_0, out3_1, out3_2, out3_3, v326, v327, v328, v329, v336, v337, out3_0, out3_1, out3_2, out3_3);
+      u32 v338, v339, v340, v341;
+      ldmatrix_trans<30272>(v338, v339, v340, v341, value_row);
+      mma_bf16(out4_0, out4_1, out4_2, out4_3, v326, v327, v328, v329, v338, v339, out4_0, out4_1, out4_2, out4_3);
+      mma_bf16(out5_0, out5_1, out5_2, out5_3, v326, v327, v328, v329, v340, v341, out5_0, out5_1, out5_2, out5_3);
+      u32 v342, v343, v344, v345;
+      ldmatrix_trans<30304>(v342, v343, v344, v345, value_row);
+      mma_bf16(out6_0, out6_1, out6_2, out6_3, v326, v327, v328, v329, v342, v343, out6_0, out6_1, out6_2, out6_3);
+      mma_bf16(out7_0, out7_1, out7_2, out7_3, v326, v327, v328, v329, v344, v345, out7_0, out7_1, out7_2, out7_3);
+      const u32 v346 = pack_bf16(weight_13, weight_14);
+      const u32 v347 = pack_bf16(weight_29, weight_30);
+      const u32 v348 = pack_bf16(weight_15, weight_16);
+      const u32 v349 = pack_bf16(weight_31, weight_32);
+      u32 v350, v351, v352, v353;
+      ldmatrix_trans<32512>(v350, v351, v352, v353, value_row);
+      mma_bf16(out0_0, out0_1, out0_2, out0_3, v346, v347, v348, v349, v350, v351, out0_0, out0_1, out0_2, out0_3);
+      mma_bf16(out1_0, out1_1, out1_2, out1_3, v346, v347, v348, v349, v352, v353, out1_0, out1_1, out1_2, out1_3);
+      u32 v354, v355, v356, v357;
+      ldmatrix_trans<32544>(v354, v355, v356, v357, value_row);
+      mma_bf16(out2_0, out2_1, out2_2, out2_3, v346, v347, v348, v349, v354, v355, out2_0, out2_1, out2_2, out2_3);
+      mma_bf16(out3_0, out3_1, out3_2, out3_3, v346, v347, v348, v349, v356, v357, out3_0, out3_1, out3_2, out3_3);
+      u32 v358, v359, v360, v361;
+      ldmatrix_trans<32576>(v358, v359, v360, v361, value_row);
+      mma_bf16(out4_0, out4_1, out4_2, out4_3, v346, v347, v348, v349, v358, v359, out4_0, out4_1, out4_2, out4_3);
+      mma_bf16(out5_0, out5_1, out5_2, out5_3, v346, v347, v348, v349, v360, v361, out5_0, out5_1, out5_2, out5_3);
+      u32 v362, v363, v364, v365;
+      ldmatrix_trans<32608>(v362, v363, v364, v365, value_row);
+      mma_bf16(out6_0, out6_1, out6_2, out6_3, v346, v347, v348, v349, v362, v363, out6_0, out6_1, out6_2, out6_3);
+      mma_bf16(out7_0, out7_1, out7_2, out7_3, v346, v347, v348, v349, v364, v365, out7_0, out7_1, out7_2, out7_3);
       maximum0 = raised;
       maximum1 = raised_2;
     }
@@ -753,408 +955,531 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_tq3_tq3_p16(
     sum0 = 0.0f;
     sum1 = 0.0f;
   }
-  const u32 skipped = imax(first_unit / group - recent_pages, sink_pages) - sink_pages;
-  const u32 v314 = last_tile + 1 - skipped;
-  if (0 < int(v314)) {
+  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+  const u32 exact_stride = exact_page_bytes * kv_heads;
+  char* v366 = tables + u64(v12) * 4;
+  const u32 in_sink = imax(imin(sink_pages, v42) - oldest, 0);
+  const u32 recent = imax(imax(v38 - exact_age, sink_pages), oldest);
+  const u32 v367 = imax(v39 - exact_age, sink_pages);
+  const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v42 - recent, 0) : 0;
+  if (0 < int(exact_count)) {
     // The exact tiles.
-    const u32 v315 = warp >> 1;
-    const u32 v316 = v314 - 1;
-    const u32 v317 = imin(v315, v316);
-    const u32 v318 = load1(v37 + u64(int(v317) < int(sink_pages) ? v317 : v317 + skipped) * 4);
-    char* v319 = exact_first + u64(v318) * exact_stride;
-    const bool v320 = (warp & 1) == 0;
+    const u32 v368 = warp >> 1;
+    const u32 v369 = exact_count - 1;
+    const u32 v370 = imin(v368, v369);
+    const u32 v371 = recent - in_sink;
+    const u32 v372 = load1(v366 + u64(v370 + (int(v370) < int(in_sink) ? oldest : v371)) * 4);
+    char* page = exact_first + u64(v372) * exact_stride;
+    const bool v373 = (warp & 1) == 0;
     u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
         packed12, packed13, packed14, packed15;
-    if (v320) {
-      char* v321 = v319 + u64(lane) * 16;
-      stream4(packed0, packed1, packed2, packed3, v321);
-      stream4<512>(packed4, packed5, packed6, packed7, v321);
-      stream4<1024>(packed8, packed9, packed10, packed11, v321);
-      stream4<1536>(packed12, packed13, packed14, packed15, v321);
+    if (v373) {
+      char* v374 = page + u64(lane) * 16;
+      stream4(packed0, packed1, packed2, packed3, v374);
+      stream4<512>(packed4, packed5, packed6, packed7, v374);
+      stream4<1024>(packed8, packed9, packed10, packed11, v374);
+      stream4<1536>(packed12, packed13, packed14, packed15, v374);
     } else {
-      char* v322 = v319 + u64(lane) * 16;
-      stream4<2048>(packed0, packed1, packed2, packed3, v322);
-      stream4<2560>(packed4, packed5, packed6, packed7, v322);
-      stream4<3072>(packed8, packed9, packed10, packed11, v322);
-      stream4<3584>(packed12, packed13, packed14, packed15, v322);
+      char* v375 = page + u64(lane) * 16;
+      stream4<2048>(packed0, packed1, packed2, packed3, v375);
+      stream4<2560>(packed4, packed5, packed6, packed7, v375);
+      stream4<3072>(packed8, packed9, packed10, packed11, v375);
+      stream4<3584>(packed12, packed13, packed14, packed15, v375);
     }
     #pragma unroll 1
-    for (u32 first = 0; int(first) < int(v314); first += 4) {
-      const u32 v323 = first + 4;
-      const u32 v324 = imin(v323 + v315, v316);
-      const u32 v325 = load1(v37 + u64(int(v324) < int(sink_pages) ? v324 : v324 + skipped) * 4);
-      char* next = exact_first + u64(v325) * exact_stride;
-      const u32 v326 = imin(first + v315, v316);
-      const u32 tokens = end - (int(v326) < int(sink_pages) ? v326 : v326 + skipped) * 16;
+    for (u32 first = 0; int(first) < int(exact_count); first += 4) {
+      const u32 v376 = first + 4;
+      const u32 v377 = imin(v376 + v368, v369);
+      const u32 v378 = load1(v366 + u64(v377 + (int(v377) < int(in_sink) ? oldest : v371)) * 4);
+      char* page_2 = exact_first + u64(v378) * exact_stride;
       barrier();
 
       // Each warp expands one side of one tile.
-      if (v320) {
-        const bool v327 = int(g) < int(tokens);
-        const bool v328 = int(g + 8) < int(tokens);
-        const u32 corner = (v315 * 16 + g) * 144 + t * 8 * 2;
-        store_shared4<16384>(corner, v327 ? packed0 : 0, v327 ? packed1 : 0, v327 ? packed2 : 0, v327 ? packed3 : 0);
-        store_shared4<16448>(corner, v327 ? packed4 : 0, v327 ? packed5 : 0, v327 ? packed6 : 0, v327 ? packed7 : 0);
-        store_shared4<17536>(corner, v328 ? packed8 : 0, v328 ? packed9 : 0, v328 ? packed10 : 0, v328 ? packed11 : 0);
-        store_shared4<17600>(corner, v328 ? packed12 : 0, v328 ? packed13 : 0, v328 ? packed14 : 0,
-            v328 ? packed15 : 0);
+      if (v373) {
+        const u32 v379 = imin(first + v368, v369);
+        const u32 tokens = end - (v379 + (int(v379) < int(in_sink) ? oldest : v371)) * 16;
+        const bool v380 = int(g) < int(tokens);
+        const bool v381 = int(g + 8) < int(tokens);
+        const u32 corner = (v368 * 16 + g) * 144 + t * 4 * 2;
+        store_shared2<16384>(corner, v380 ? packed0 : 0, v380 ? packed1 : 0);
+        store_shared2<16416>(corner, v380 ? packed2 : 0, v380 ? packed3 : 0);
+        store_shared2<16448>(corner, v380 ? packed4 : 0, v380 ? packed5 : 0);
+        store_shared2<16480>(corner, v380 ? packed6 : 0, v380 ? packed7 : 0);
+        store_shared2<17536>(corner, v381 ? packed8 : 0, v381 ? packed9 : 0);
+        store_shared2<17568>(corner, v381 ? packed10 : 0, v381 ? packed11 : 0);
+        store_shared2<17600>(corner, v381 ? packed12 : 0, v381 ? packed13 : 0);
+        store_shared2<17632>(corner, v381 ? packed14 : 0, v381 ? packed15 : 0);
       } else {
-        const u32 v329 = t * 2;
-        const bool v330 = int(v329) < int(tokens);
-        const bool v331 = int(v329 + 1) < int(tokens);
-        const bool v332 = int(v329 + 8) < int(tokens);
-        const bool v333 = int(v329 + 9) < int(tokens);
-        const u32 corner = (v315 * 16 + v329) * 144 + g * 4 * 2;
-        store_shared2<25856>(corner, v330 ? packed0 : 0, v330 ? packed1 : 0);
-        store_shared2<26000>(corner, v331 ? packed2 : 0, v331 ? packed3 : 0);
-        store_shared2<25920>(corner, v330 ? packed4 : 0, v330 ? packed5 : 0);
-        store_shared2<26064>(corner, v331 ? packed6 : 0, v331 ? packed7 : 0);
-        store_shared2<27008>(corner, v332 ? packed8 : 0, v332 ? packed9 : 0);
-        store_shared2<27152>(corner, v333 ? packed10 : 0, v333 ? packed11 : 0);
-        store_shared2<27072>(corner, v332 ? packed12 : 0, v332 ? packed13 : 0);
-        store_shared2<27216>(corner, v333 ? packed14 : 0, v333 ? packed15 : 0);
+        const u32 v382 = imin(first + v368, v369);
+        const u32 tokens = end - (v382 + (int(v382) < int(in_sink) ? oldest : v371)) * 16;
+        const u32 v383 = t * 2;
+        const bool v384 = int(v383) < int(tokens);
+        const bool v385 = int(v383 + 1) < int(tokens);
+        const bool v386 = int(v383 + 8) < int(tokens);
+        const bool v387 = int(v383 + 9) < int(tokens);
+        const u32 corner = (v368 * 16 + v383) * 144 + g * 4 * 2;
+        store_shared2<25600>(corner, v384 ? packed0 : 0, v384 ? packed1 : 0);
+        store_shared2<25744>(corner, v385 ? packed2 : 0, v385 ? packed3 : 0);
+        store_shared2<25664>(corner, v384 ? packed4 : 0, v384 ? packed5 : 0);
+        store_shared2<25808>(corner, v385 ? packed6 : 0, v385 ? packed7 : 0);
+        store_shared2<26752>(corner, v386 ? packed8 : 0, v386 ? packed9 : 0);
+        store_shared2<26896>(corner, v387 ? packed10 : 0, v387 ? packed11 : 0);
+        store_shared2<26816>(corner, v386 ? packed12 : 0, v386 ? packed13 : 0);
+        store_shared2<26960>(corner, v387 ? packed14 : 0, v387 ? packed15 : 0);
       }
       barrier();
-      if (int(v323) < int(v314)) {
-        if (v320) {
-          char* v334 = next + u64(lane) * 16;
-          stream4(packed0, packed1, packed2, packed3, v334);
-          stream4<512>(packed4, packed5, packed6, packed7, v334);
-          stream4<1024>(packed8, packed9, packed10, packed11, v334);
-          stream4<1536>(packed12, packed13, packed14, packed15, v334);
+      if (int(v376) < int(exact_count)) {
+        if (v373) {
+          char* v388 = page_2 + u64(lane) * 16;
+          stream4(packed0, packed1, packed2, packed3, v388);
+          stream4<512>(packed4, packed5, packed6, packed7, v388);
+          stream4<1024>(packed8, packed9, packed10, packed11, v388);
+          stream4<1536>(packed12, packed13, packed14, packed15, v388);
         } else {
-          char* v335 = next + u64(lane) * 16;
-          stream4<2048>(packed0, packed1, packed2, packed3, v335);
-          stream4<2560>(packed4, packed5, packed6, packed7, v335);
-          stream4<3072>(packed8, packed9, packed10, packed11, v335);
-          stream4<3584>(packed12, packed13, packed14, packed15, v335);
+          char* v389 = page_2 + u64(lane) * 16;
+          stream4<2048>(packed0, packed1, packed2, packed3, v389);
+          stream4<2560>(packed4, packed5, packed6, packed7, v389);
+          stream4<3072>(packed8, packed9, packed10, packed11, v389);
+          stream4<3584>(packed12, packed13, packed14, packed15, v389);
         }
       }
 
       // Scores: queries times keys.
-      const u32 v336 = lane >> 4;
-      const u32 key_row = ((lane & 7) + v336 * 8) * 144 + ((lane >> 3) & 1) * 16;
-      u32 v337, v338, v339, v340;
-      ldmatrix<16384>(v337, v338, v339, v340, key_row);
-      float v341, v342, v343, v344;
-      mma_f16(v341, v342, v343, v344, v20, v29, v21, v30, v337, v338, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v345, v346, v347, v348;
-      mma_f16(v345, v346, v347, v348, v20, v29, v21, v30, v339, v340, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v349, v350, v351, v352;
-      ldmatrix<18688>(v349, v350, v351, v352, key_row);
-      float v353, v354, v355, v356;
-      mma_f16(v353, v354, v355, v356, v20, v29, v21, v30, v349, v350, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v357, v358, v359, v360;
-      mma_f16(v357, v358, v359, v360, v20, v29, v21, v30, v351, v352, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v361, v362, v363, v364;
-      ldmatrix<20992>(v361, v362, v363, v364, key_row);
-      float v365, v366, v367, v368;
-      mma_f16(v365, v366, v367, v368, v20, v29, v21, v30, v361, v362, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v369, v370, v371, v372;
-      mma_f16(v369, v370, v371, v372, v20, v29, v21, v30, v363, v364, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v373, v374, v375, v376;
-      ldmatrix<23296>(v373, v374, v375, v376, key_row);
-      float v377, v378, v379, v380;
-      mma_f16(v377, v378, v379, v380, v20, v29, v21, v30, v373, v374, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v381, v382, v383, v384;
-      mma_f16(v381, v382, v383, v384, v20, v29, v21, v30, v375, v376, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v385, v386, v387, v388;
-      ldmatrix<16416>(v385, v386, v387, v388, key_row);
-      mma_f16(v341, v342, v343, v344, v22, v31, v23, v32, v385, v386, v341, v342, v343, v344);
-      mma_f16(v345, v346, v347, v348, v22, v31, v23, v32, v387, v388, v345, v346, v347, v348);
-      u32 v389, v390, v391, v392;
-      ldmatrix<18720>(v389, v390, v391, v392, key_row);
-      mma_f16(v353, v354, v355, v356, v22, v31, v23, v32, v389, v390, v353, v354, v355, v356);
-      mma_f16(v357, v358, v359, v360, v22, v31, v23, v32, v391, v392, v357, v358, v359, v360);
-      u32 v393, v394, v395, v396;
-      ldmatrix<21024>(v393, v394, v395, v396, key_row);
-      mma_f16(v365, v366, v367, v368, v22, v31, v23, v32, v393, v394, v365, v366, v367, v368);
-      mma_f16(v369, v370, v371, v372, v22, v31, v23, v32, v395, v396, v369, v370, v371, v372);
-      u32 v397, v398, v399, v400;
-      ldmatrix<23328>(v397, v398, v399, v400, key_row);
-      mma_f16(v377, v378, v379, v380, v22, v31, v23, v32, v397, v398, v377, v378, v379, v380);
-      mma_f16(v381, v382, v383, v384, v22, v31, v23, v32, v399, v400, v381, v382, v383, v384);
-      u32 v401, v402, v403, v404;
-      ldmatrix<16448>(v401, v402, v403, v404, key_row);
-      mma_f16(v341, v342, v343, v344, v24, v33, v25, v34, v401, v402, v341, v342, v343, v344);
-      mma_f16(v345, v346, v347, v348, v24, v33, v25, v34, v403, v404, v345, v346, v347, v348);
-      u32 v405, v406, v407, v408;
-      ldmatrix<18752>(v405, v406, v407, v408, key_row);
-      mma_f16(v353, v354, v355, v356, v24, v33, v25, v34, v405, v406, v353, v354, v355, v356);
-      mma_f16(v357, v358, v359, v360, v24, v33, v25, v34, v407, v408, v357, v358, v359, v360);
-      u32 v409, v410, v411, v412;
-      ldmatrix<21056>(v409, v410, v411, v412, key_row);
-      mma_f16(v365, v366, v367, v368, v24, v33, v25, v34, v409, v410, v365, v366, v367, v368);
-      mma_f16(v369, v370, v371, v372, v24, v33, v25, v34, v411, v412, v369, v370, v371, v372);
-      u32 v413, v414, v415, v416;
-      ldmatrix<23360>(v413, v414, v415, v416, key_row);
-      mma_f16(v377, v378, v379, v380, v24, v33, v25, v34, v413, v414, v377, v378, v379, v380);
-      mma_f16(v381, v382, v383, v384, v24, v33, v25, v34, v415, v416, v381, v382, v383, v384);
-      u32 v417, v418, v419, v420;
-      ldmatrix<16480>(v417, v418, v419, v420, key_row);
-      mma_f16(v341, v342, v343, v344, v26, v35, v27, v36, v417, v418, v341, v342, v343, v344);
-      mma_f16(v345, v346, v347, v348, v26, v35, v27, v36, v419, v420, v345, v346, v347, v348);
-      u32 v421, v422, v423, v424;
-      ldmatrix<18784>(v421, v422, v423, v424, key_row);
-      mma_f16(v353, v354, v355, v356, v26, v35, v27, v36, v421, v422, v353, v354, v355, v356);
-      mma_f16(v357, v358, v359, v360, v26, v35, v27, v36, v423, v424, v357, v358, v359, v360);
-      u32 v425, v426, v427, v428;
-      ldmatrix<21088>(v425, v426, v427, v428, key_row);
-      mma_f16(v365, v366, v367, v368, v26, v35, v27, v36, v425, v426, v365, v366, v367, v368);
-      mma_f16(v369, v370, v371, v372, v26, v35, v27, v36, v427, v428, v369, v370, v371, v372);
-      u32 v429, v430, v431, v432;
-      ldmatrix<23392>(v429, v430, v431, v432, key_row);
-      mma_f16(v377, v378, v379, v380, v26, v35, v27, v36, v429, v430, v377, v378, v379, v380);
-      mma_f16(v381, v382, v383, v384, v26, v35, v27, v36, v431, v432, v381, v382, v383, v384);
+      const u32 v390 = lane >> 4;
+      const u32 key_row = ((lane & 7) + v390 * 8) * 144 + ((lane >> 3) & 1) * 16;
+      u32 v391, v392, v393, v394;
+      ldmatrix<16384>(v391, v392, v393, v394, key_row);
+      float score0, score1, score2, score3;
+      mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v391, v392, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score4, score5, score6, score7;
+      mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v393, v394, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v395, v396, v397, v398;
+      ldmatrix<18688>(v395, v396, v397, v398, key_row);
+      float score8, score9, score10, score11;
+      mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v395, v396, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score12, score13, score14, score15;
+      mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v397, v398, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v399, v400, v401, v402;
+      ldmatrix<20992>(v399, v400, v401, v402, key_row);
+      float score16, score17, score18, score19;
+      mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v399, v400, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score20, score21, score22, score23;
+      mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v401, v402, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v403, v404, v405, v406;
+      ldmatrix<23296>(v403, v404, v405, v406, key_row);
+      float score24, score25, score26, score27;
+      mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v403, v404, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score28, score29, score30, score31;
+      mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v405, v406, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v407, v408, v409, v410;
+      ldmatrix<16416>(v407, v408, v409, v410, key_row);
+      mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v407, v408, score0, score1, score2, score3);
+      mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v409, v410, score4, score5, score6, score7);
+      u32 v411, v412, v413, v414;
+      ldmatrix<18720>(v411, v412, v413, v414, key_row);
+      mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v411, v412, score8, score9, score10, score11);
+      mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v413, v414, score12, score13, score14, score15);
+      u32 v415, v416, v417, v418;
+      ldmatrix<21024>(v415, v416, v417, v418, key_row);
+      mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v415, v416, score16, score17, score18, score19);
+      mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v417, v418, score20, score21, score22, score23);
+      u32 v419, v420, v421, v422;
+      ldmatrix<23328>(v419, v420, v421, v422, key_row);
+      mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v419, v420, score24, score25, score26, score27);
+      mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v421, v422, score28, score29, score30, score31);
+      u32 v423, v424, v425, v426;
+      ldmatrix<16448>(v423, v424, v425, v426, key_row);
+      mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v423, v424, score0, score1, score2, score3);
+      mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v425, v426, score4, score5, score6, score7);
+      u32 v427, v428, v429, v430;
+      ldmatrix<18752>(v427, v428, v429, v430, key_row);
+      mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v427, v428, score8, score9, score10, score11);
+      mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v429, v430, score12, score13, score14, score15);
+      u32 v431, v432, v433, v434;
+      ldmatrix<21056>(v431, v432, v433, v434, key_row);
+      mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v431, v432, score16, score17, score18, score19);
+      mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v433, v434, score20, score21, score22, score23);
+      u32 v435, v436, v437, v438;
+      ldmatrix<23360>(v435, v436, v437, v438, key_row);
+      mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v435, v436, score24, score25, score26, score27);
+      mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v437, v438, score28, score29, score30, score31);
+      u32 v439, v440, v441, v442;
+      ldmatrix<16480>(v439, v440, v441, v442, key_row);
+      mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v439, v440, score0, score1, score2, score3);
+      mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v441, v442, score4, score5, score6, score7);
+      u32 v443, v444, v445, v446;
+      ldmatrix<18784>(v443, v444, v445, v446, key_row);
+      mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v443, v444, score8, score9, score10, score11);
+      mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v445, v446, score12, score13, score14, score15);
+      u32 v447, v448, v449, v450;
+      ldmatrix<21088>(v447, v448, v449, v450, key_row);
+      mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v447, v448, score16, score17, score18, score19);
+      mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v449, v450, score20, score21, score22, score23);
+      u32 v451, v452, v453, v454;
+      ldmatrix<23392>(v451, v452, v453, v454, key_row);
+      mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v451, v452, score24, score25, score26, score27);
+      mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v453, v454, score28, score29, score30, score31);
+      if (0.0f < softcap) {
+        // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+        const float v455 = rcp(softcap) * 2.88539f;
+        const float v456 = softcap * -2.0f;
+        score0 = fmaf(rcp(ex2(score0 * v455) + 1.0f), v456, softcap);
+        score1 = fmaf(rcp(ex2(score1 * v455) + 1.0f), v456, softcap);
+        score2 = fmaf(rcp(ex2(score2 * v455) + 1.0f), v456, softcap);
+        score3 = fmaf(rcp(ex2(score3 * v455) + 1.0f), v456, softcap);
+        score4 = fmaf(rcp(ex2(score4 * v455) + 1.0f), v456, softcap);
+        score5 = fmaf(rcp(ex2(score5 * v455) + 1.0f), v456, softcap);
+        score6 = fmaf(rcp(ex2(score6 * v455) + 1.0f), v456, softcap);
+        score7 = fmaf(rcp(ex2(score7 * v455) + 1.0f), v456, softcap);
+        score8 = fmaf(rcp(ex2(score8 * v455) + 1.0f), v456, softcap);
+        score9 = fmaf(rcp(ex2(score9 * v455) + 1.0f), v456, softcap);
+        score10 = fmaf(rcp(ex2(score10 * v455) + 1.0f), v456, softcap);
+        score11 = fmaf(rcp(ex2(score11 * v455) + 1.0f), v456, softcap);
+        score12 = fmaf(rcp(ex2(score12 * v455) + 1.0f), v456, softcap);
+        score13 = fmaf(rcp(ex2(score13 * v455) + 1.0f), v456, softcap);
+        score14 = fmaf(rcp(ex2(score14 * v455) + 1.0f), v456, softcap);
+        score15 = fmaf(rcp(ex2(score15 * v455) + 1.0f), v456, softcap);
+        score16 = fmaf(rcp(ex2(score16 * v455) + 1.0f), v456, softcap);
+        score17 = fmaf(rcp(ex2(score17 * v455) + 1.0f), v456, softcap);
+        score18 = fmaf(rcp(ex2(score18 * v455) + 1.0f), v456, softcap);
+        score19 = fmaf(rcp(ex2(score19 * v455) + 1.0f), v456, softcap);
+        score20 = fmaf(rcp(ex2(score20 * v455) + 1.0f), v456, softcap);
+        score21 = fmaf(rcp(ex2(score21 * v455) + 1.0f), v456, softcap);
+        score22 = fmaf(rcp(ex2(score22 * v455) + 1.0f), v456, softcap);
+        score23 = fmaf(rcp(ex2(score23 * v455) + 1.0f), v456, softcap);
+        score24 = fmaf(rcp(ex2(score24 * v455) + 1.0f), v456, softcap);
+        score25 = fmaf(rcp(ex2(score25 * v455) + 1.0f), v456, softcap);
+        score26 = fmaf(rcp(ex2(score26 * v455) + 1.0f), v456, softcap);
+        score27 = fmaf(rcp(ex2(score27 * v455) + 1.0f), v456, softcap);
+        score28 = fmaf(rcp(ex2(score28 * v455) + 1.0f), v456, softcap);
+        score29 = fmaf(rcp(ex2(score29 * v455) + 1.0f), v456, softcap);
+        score30 = fmaf(rcp(ex2(score30 * v455) + 1.0f), v456, softcap);
+        score31 = fmaf(rcp(ex2(score31 * v455) + 1.0f), v456, softcap);
+      }
 
-      // Hide later tokens, and tiles that this warp reads from the other pool.
-      const u32 v433 = int(first) < int(sink_pages) ? first : first + skipped;
-      const bool v434 = int(first) < int(v314) && (int(v433) < int(sink_pages) || int(cold_end) <= int(v433));
-      const u32 v435 = t * 2;
-      const u32 v436 = v433 * 16 + v435;
-      const u32 v437 = v434 ? position0 - v436 : 0xffffffffu;
-      const float score = 0 <= int(v437) ? v341 : -INFINITY;
-      const float score_2 = 1 <= int(v437) ? v342 : -INFINITY;
-      const u32 v438 = v434 ? position1 - v436 : 0xffffffffu;
-      const float score_3 = 0 <= int(v438) ? v343 : -INFINITY;
-      const float score_4 = 1 <= int(v438) ? v344 : -INFINITY;
-      const float score_5 = 8 <= int(v437) ? v345 : -INFINITY;
-      const float score_6 = 9 <= int(v437) ? v346 : -INFINITY;
-      const float score_7 = 8 <= int(v438) ? v347 : -INFINITY;
-      const float score_8 = 9 <= int(v438) ? v348 : -INFINITY;
-      const u32 v439 = first + 1;
-      const u32 v440 = int(v439) < int(sink_pages) ? v439 : v439 + skipped;
-      const bool v441 = int(v439) < int(v314) && (int(v440) < int(sink_pages) || int(cold_end) <= int(v440));
-      const u32 v442 = v440 * 16 + v435;
-      const u32 v443 = v441 ? position0 - v442 : 0xffffffffu;
-      const float score_9 = 0 <= int(v443) ? v353 : -INFINITY;
-      const float score_10 = 1 <= int(v443) ? v354 : -INFINITY;
-      const u32 v444 = v441 ? position1 - v442 : 0xffffffffu;
-      const float score_11 = 0 <= int(v444) ? v355 : -INFINITY;
-      const float score_12 = 1 <= int(v444) ? v356 : -INFINITY;
-      const float score_13 = 8 <= int(v443) ? v357 : -INFINITY;
-      const float score_14 = 9 <= int(v443) ? v358 : -INFINITY;
-      const float score_15 = 8 <= int(v444) ? v359 : -INFINITY;
-      const float score_16 = 9 <= int(v444) ? v360 : -INFINITY;
-      const u32 v445 = first + 2;
-      const u32 v446 = int(v445) < int(sink_pages) ? v445 : v445 + skipped;
-      const bool v447 = int(v445) < int(v314) && (int(v446) < int(sink_pages) || int(cold_end) <= int(v446));
-      const u32 v448 = v446 * 16 + v435;
-      const u32 v449 = v447 ? position0 - v448 : 0xffffffffu;
-      const float score_17 = 0 <= int(v449) ? v365 : -INFINITY;
-      const float score_18 = 1 <= int(v449) ? v366 : -INFINITY;
-      const u32 v450 = v447 ? position1 - v448 : 0xffffffffu;
-      const float score_19 = 0 <= int(v450) ? v367 : -INFINITY;
-      const float score_20 = 1 <= int(v450) ? v368 : -INFINITY;
-      const float score_21 = 8 <= int(v449) ? v369 : -INFINITY;
-      const float score_22 = 9 <= int(v449) ? v370 : -INFINITY;
-      const float score_23 = 8 <= int(v450) ? v371 : -INFINITY;
-      const float score_24 = 9 <= int(v450) ? v372 : -INFINITY;
-      const u32 v451 = first + 3;
-      const u32 v452 = int(v451) < int(sink_pages) ? v451 : v451 + skipped;
-      const bool v453 = int(v451) < int(v314) && (int(v452) < int(sink_pages) || int(cold_end) <= int(v452));
-      const u32 v454 = v452 * 16 + v435;
-      const u32 v455 = v453 ? position0 - v454 : 0xffffffffu;
-      const float score_25 = 0 <= int(v455) ? v377 : -INFINITY;
-      const float score_26 = 1 <= int(v455) ? v378 : -INFINITY;
-      const u32 v456 = v453 ? position1 - v454 : 0xffffffffu;
-      const float score_27 = 0 <= int(v456) ? v379 : -INFINITY;
-      const float score_28 = 1 <= int(v456) ? v380 : -INFINITY;
-      const float score_29 = 8 <= int(v455) ? v381 : -INFINITY;
-      const float score_30 = 9 <= int(v455) ? v382 : -INFINITY;
-      const float score_31 = 8 <= int(v456) ? v383 : -INFINITY;
-      const float score_32 = 9 <= int(v456) ? v384 : -INFINITY;
+      // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
+      const u32 v457 = first + (int(first) < int(in_sink) ? oldest : v371);
+      const bool v458 = int(first) < int(exact_count) && (int(v457) < int(sink_pages) || int(v367) <= int(v457));
+      const bool v459 = v458 && int(v457) < int(own_tile) && int((own_tile - v457 + 1) * 16) <= int(reach);
+      float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
+      if (!v459) {
+        const u32 v460 = v457 * 16 + t * 2;
+        const u32 v461 = v458 ? position0 - v460 : 0xffffffffu;
+        seen0 = 0 <= int(v461) && int(v461) < int(reach) ? score0 : -INFINITY;
+        const u32 v462 = v461 - 1;
+        seen1 = 0 <= int(v462) && int(v462) < int(reach) ? score1 : -INFINITY;
+        const u32 v463 = v458 ? position1 - v460 : 0xffffffffu;
+        seen2 = 0 <= int(v463) && int(v463) < int(reach) ? score2 : -INFINITY;
+        const u32 v464 = v463 - 1;
+        seen3 = 0 <= int(v464) && int(v464) < int(reach) ? score3 : -INFINITY;
+        const u32 v465 = v461 - 8;
+        seen4 = 0 <= int(v465) && int(v465) < int(reach) ? score4 : -INFINITY;
+        const u32 v466 = v461 - 9;
+        seen5 = 0 <= int(v466) && int(v466) < int(reach) ? score5 : -INFINITY;
+        const u32 v467 = v463 - 8;
+        seen6 = 0 <= int(v467) && int(v467) < int(reach) ? score6 : -INFINITY;
+        const u32 v468 = v463 - 9;
+        seen7 = 0 <= int(v468) && int(v468) < int(reach) ? score7 : -INFINITY;
+      } else {
+        seen0 = score0;
+        seen1 = score1;
+        seen2 = score2;
+        seen3 = score3;
+        seen4 = score4;
+        seen5 = score5;
+        seen6 = score6;
+        seen7 = score7;
+      }
+      const u32 v469 = first + 1;
+      const u32 v470 = v469 + (int(v469) < int(in_sink) ? oldest : v371);
+      const bool v471 = int(v469) < int(exact_count) && (int(v470) < int(sink_pages) || int(v367) <= int(v470));
+      const bool v472 = v471 && int(v470) < int(own_tile) && int((own_tile - v470 + 1) * 16) <= int(reach);
+      float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
+      if (!v472) {
+        const u32 v473 = v470 * 16 + t * 2;
+        const u32 v474 = v471 ? position0 - v473 : 0xffffffffu;
+        seen8 = 0 <= int(v474) && int(v474) < int(reach) ? score8 : -INFINITY;
+        const u32 v475 = v474 - 1;
+        seen9 = 0 <= int(v475) && int(v475) < int(reach) ? score9 : -INFINITY;
+        const u32 v476 = v471 ? position1 - v473 : 0xffffffffu;
+        seen10 = 0 <= int(v476) && int(v476) < int(reach) ? score10 : -INFINITY;
+        const u32 v477 = v476 - 1;
+        seen11 = 0 <= int(v477) && int(v477) < int(reach) ? score11 : -INFINITY;
+        const u32 v478 = v474 - 8;
+        seen12 = 0 <= int(v478) && int(v478) < int(reach) ? score12 : -INFINITY;
+        const u32 v479 = v474 - 9;
+        seen13 = 0 <= int(v479) && int(v479) < int(reach) ? score13 : -INFINITY;
+        const u32 v480 = v476 - 8;
+        seen14 = 0 <= int(v480) && int(v480) < int(reach) ? score14 : -INFINITY;
+        const u32 v481 = v476 - 9;
+        seen15 = 0 <= int(v481) && int(v481) < int(reach) ? score15 : -INFINITY;
+      } else {
+        seen8 = score8;
+        seen9 = score9;
+        seen10 = score10;
+        seen11 = score11;
+        seen12 = score12;
+        seen13 = score13;
+        seen14 = score14;
+        seen15 = score15;
+      }
+      const u32 v482 = first + 2;
+      const u32 v483 = v482 + (int(v482) < int(in_sink) ? oldest : v371);
+      const bool v484 = int(v482) < int(exact_count) && (int(v483) < int(sink_pages) || int(v367) <= int(v483));
+      const bool v485 = v484 && int(v483) < int(own_tile) && int((own_tile - v483 + 1) * 16) <= int(reach);
+      float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
+      if (!v485) {
+        const u32 v486 = v483 * 16 + t * 2;
+        const u32 v487 = v484 ? position0 - v486 : 0xffffffffu;
+        seen16 = 0 <= int(v487) && int(v487) < int(reach) ? score16 : -INFINITY;
+        const u32 v488 = v487 - 1;
+        seen17 = 0 <= int(v488) && int(v488) < int(reach) ? score17 : -INFINITY;
+        const u32 v489 = v484 ? position1 - v486 : 0xffffffffu;
+        seen18 = 0 <= int(v489) && int(v489) < int(reach) ? score18 : -INFINITY;
+        const u32 v490 = v489 - 1;
+        seen19 = 0 <= int(v490) && int(v490) < int(reach) ? score19 : -INFINITY;
+        const u32 v491 = v487 - 8;
+        seen20 = 0 <= int(v491) && int(v491) < int(reach) ? score20 : -INFINITY;
+        const u32 v492 = v487 - 9;
+        seen21 = 0 <= int(v492) && int(v492) < int(reach) ? score21 : -INFINITY;
+        const u32 v493 = v489 - 8;
+        seen22 = 0 <= int(v493) && int(v493) < int(reach) ? score22 : -INFINITY;
+        const u32 v494 = v489 - 9;
+        seen23 = 0 <= int(v494) && int(v494) < int(reach) ? score23 : -INFINITY;
+      } else {
+        seen16 = score16;
+        seen17 = score17;
+        seen18 = score18;
+        seen19 = score19;
+        seen20 = score20;
+        seen21 = score21;
+        seen22 = score22;
+        seen23 = score23;
+      }
+      const u32 v495 = first + 3;
+      const u32 v496 = v495 + (int(v495) < int(in_sink) ? oldest : v371);
+      const bool v497 = int(v495) < int(exact_count) && (int(v496) < int(sink_pages) || int(v367) <= int(v496));
+      const bool v498 = v497 && int(v496) < int(own_tile) && int((own_tile - v496 + 1) * 16) <= int(reach);
+      float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
+      if (!v498) {
+        const u32 v499 = v496 * 16 + t * 2;
+        const u32 v500 = v497 ? position0 - v499 : 0xffffffffu;
+        seen24 = 0 <= int(v500) && int(v500) < int(reach) ? score24 : -INFINITY;
+        const u32 v501 = v500 - 1;
+        seen25 = 0 <= int(v501) && int(v501) < int(reach) ? score25 : -INFINITY;
+        const u32 v502 = v497 ? position1 - v499 : 0xffffffffu;
+        seen26 = 0 <= int(v502) && int(v502) < int(reach) ? score26 : -INFINITY;
+        const u32 v503 = v502 - 1;
+        seen27 = 0 <= int(v503) && int(v503) < int(reach) ? score27 : -INFINITY;
+        const u32 v504 = v500 - 8;
+        seen28 = 0 <= int(v504) && int(v504) < int(reach) ? score28 : -INFINITY;
+        const u32 v505 = v500 - 9;
+        seen29 = 0 <= int(v505) && int(v505) < int(reach) ? score29 : -INFINITY;
+        const u32 v506 = v502 - 8;
+        seen30 = 0 <= int(v506) && int(v506) < int(reach) ? score30 : -INFINITY;
+        const u32 v507 = v502 - 9;
+        seen31 = 0 <= int(v507) && int(v507) < int(reach) ? score31 : -INFINITY;
+      } else {
+        seen24 = score24;
+        seen25 = score25;
+        seen26 = score26;
+        seen27 = score27;
+        seen28 = score28;
+        seen29 = score29;
+        seen30 = score30;
+        seen31 = score31;
+      }
 
       // Update the softmax.
-      const float v457 = fmaxf(fmaxf(maximum0, fmaxf(score, score_2)), fmaxf(score_5, score_6));
-      const float v458 = fmaxf(fmaxf(v457, fmaxf(score_9, score_10)), fmaxf(score_13, score_14));
-      const float v459 = fmaxf(fmaxf(v458, fmaxf(score_17, score_18)), fmaxf(score_21, score_22));
-      const float v460 = fmaxf(fmaxf(v459, fmaxf(score_25, score_26)), fmaxf(score_29, score_30));
-      const u32 v461 = shfl_xor(as_int(v460), 1);
-      const float v462 = fmaxf(v460, as_float(v461));
-      const u32 v463 = shfl_xor(as_int(v462), 2);
-      const float raised = fmaxf(v462, as_float(v463));
+      const float v508 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
+      const float v509 = fmaxf(fmaxf(v508, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
+      const float v510 = fmaxf(fmaxf(v509, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
+      const float v511 = fmaxf(fmaxf(v510, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
+      const u32 v512 = shfl_xor(as_int(v511), 1);
+      const float v513 = fmaxf(v511, as_float(v512));
+      const u32 v514 = shfl_xor(as_int(v513), 2);
+      const float raised = fmaxf(v513, as_float(v514));
       const float factor = ex2(maximum0 - raised);
-      const float weight = ex2(score - raised);
-      const float weight_2 = ex2(score_2 - raised);
-      const float weight_3 = ex2(score_5 - raised);
-      const float weight_4 = ex2(score_6 - raised);
-      const float weight_5 = ex2(score_9 - raised);
+      const float weight = ex2(seen0 - raised);
+      const float weight_2 = ex2(seen1 - raised);
+      const float weight_3 = ex2(seen4 - raised);
+      const float weight_4 = ex2(seen5 - raised);
+      const float weight_5 = ex2(seen8 - raised);
       sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-      const float weight_6 = ex2(score_10 - raised);
-      const float weight_7 = ex2(score_13 - raised);
-      const float weight_8 = ex2(score_14 - raised);
-      const float weight_9 = ex2(score_17 - raised);
-      const float weight_10 = ex2(score_18 - raised);
-      const float weight_11 = ex2(score_21 - raised);
+      const float weight_6 = ex2(seen9 - raised);
+      const float weight_7 = ex2(seen12 - raised);
+      const float weight_8 = ex2(seen13 - raised);
+      const float weight_9 = ex2(seen16 - raised);
+      const float weight_10 = ex2(seen17 - raised);
+      const float weight_11 = ex2(seen20 - raised);
       sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-      const float weight_12 = ex2(score_22 - raised);
-      const float weight_13 = ex2(score_25 - raised);
-      const float weight_14 = ex2(score_26 - raised);
-      const float weight_15 = ex2(score_29 - raised);
-      const float weight_16 = ex2(score_30 - raised);
+      const float weight_12 = ex2(seen21 - raised);
+      const float weight_13 = ex2(seen24 - raised);
+      const float weight_14 = ex2(seen25 - raised);
+      const float weight_15 = ex2(seen28 - raised);
+      const float weight_16 = ex2(seen29 - raised);
       sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-      const float v464 = fmaxf(fmaxf(maximum1, fmaxf(score_3, score_4)), fmaxf(score_7, score_8));
-      const float v465 = fmaxf(fmaxf(v464, fmaxf(score_11, score_12)), fmaxf(score_15, score_16));
-      const float v466 = fmaxf(fmaxf(v465, fmaxf(score_19, score_20)), fmaxf(score_23, score_24));
-      const float v467 = fmaxf(fmaxf(v466, fmaxf(score_27, score_28)), fmaxf(score_31, score_32));
-      const u32 v468 = shfl_xor(as_int(v467), 1);
-      const float v469 = fmaxf(v467, as_float(v468));
-      const u32 v470 = shfl_xor(as_int(v469), 2);
-      const float raised_2 = fmaxf(v469, as_float(v470));
+      const float v515 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
+      const float v516 = fmaxf(fmaxf(v515, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
+      const float v517 = fmaxf(fmaxf(v516, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
+      const float v518 = fmaxf(fmaxf(v517, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
+      const u32 v519 = shfl_xor(as_int(v518), 1);
+      const float v520 = fmaxf(v518, as_float(v519));
+      const u32 v521 = shfl_xor(as_int(v520), 2);
+      const float raised_2 = fmaxf(v520, as_float(v521));
       const float factor_2 = ex2(maximum1 - raised_2);
-      const float weight_17 = ex2(score_3 - raised_2);
-      const float weight_18 = ex2(score_4 - raised_2);
-      const float weight_19 = ex2(score_7 - raised_2);
-      const float weight_20 = ex2(score_8 - raised_2);
-      const float weight_21 = ex2(score_11 - raised_2);
+      const float weight_17 = ex2(seen2 - raised_2);
+      const float weight_18 = ex2(seen3 - raised_2);
+      const float weight_19 = ex2(seen6 - raised_2);
+      const float weight_20 = ex2(seen7 - raised_2);
+      const float weight_21 = ex2(seen10 - raised_2);
       sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-      const float weight_22 = ex2(score_12 - raised_2);
-      const float weight_23 = ex2(score_15 - raised_2);
-      const float weight_24 = ex2(score_16 - raised_2);
-      const float weight_25 = ex2(score_19 - raised_2);
-      const float weight_26 = ex2(score_20 - raised_2);
-      const float weight_27 = ex2(score_23 - raised_2);
+      const float weight_22 = ex2(seen11 - raised_2);
+      const float weight_23 = ex2(seen14 - raised_2);
+      const float weight_24 = ex2(seen15 - raised_2);
+      const float weight_25 = ex2(seen18 - raised_2);
+      const float weight_26 = ex2(seen19 - raised_2);
+      const float weight_27 = ex2(seen22 - raised_2);
       sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-      const float weight_28 = ex2(score_24 - raised_2);
-      const float weight_29 = ex2(score_27 - raised_2);
-      const float weight_30 = ex2(score_28 - raised_2);
-      const float weight_31 = ex2(score_31 - raised_2);
-      const float weight_32 = ex2(score_32 - raised_2);
+      const float weight_28 = ex2(seen23 - raised_2);
+      const float weight_29 = ex2(seen26 - raised_2);
+      const float weight_30 = ex2(seen27 - raised_2);
+      const float weight_31 = ex2(seen30 - raised_2);
+      const float weight_32 = ex2(seen31 - raised_2);
       sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
 
       // Outputs: weights times values.
-      const u32 v471 = pack_f16(weight, weight_2);
-      const u32 v472 = pack_f16(weight_17, weight_18);
-      const u32 v473 = pack_f16(weight_3, weight_4);
-      const u32 v474 = pack_f16(weight_19, weight_20);
-      const u32 value_row = (lane & 15) * 144 + v336 * 16;
-      u32 v475, v476, v477, v478;
-      ldmatrix_trans<25856>(v475, v476, v477, v478, value_row);
-      mma_f16(out0_0, out0_1, out0_2, out0_3, v471, v472, v473, v474, v475, v476, out0_0 * factor, out0_1 * factor,
+      const u32 v522 = pack_f16(weight, weight_2);
+      const u32 v523 = pack_f16(weight_17, weight_18);
+      const u32 v524 = pack_f16(weight_3, weight_4);
+      const u32 v525 = pack_f16(weight_19, weight_20);
+      const u32 value_row = (lane & 15) * 144 + v390 * 16;
+      u32 v526, v527, v528, v529;
+      ldmatrix_trans<25600>(v526, v527, v528, v529, value_row);
+      mma_f16(out0_0, out0_1, out0_2, out0_3, v522, v523, v524, v525, v526, v527, out0_0 * factor, out0_1 * factor,
           out0_2 * factor_2, out0_3 * factor_2);
-      mma_f16(out1_0, out1_1, out1_2, out1_3, v471, v472, v473, v474, v477, v478, out1_0 * factor, out1_1 * factor,
+      mma_f16(out1_0, out1_1, out1_2, out1_3, v522, v523, v524, v525, v528, v529, out1_0 * factor, out1_1 * factor,
           out1_2 * factor_2, out1_3 * factor_2);
-      u32 v479, v480, v481, v482;
-      ldmatrix_trans<25888>(v479, v480, v481, v482, value_row);
-      mma_f16(out2_0, out2_1, out2_2, out2_3, v471, v472, v473, v474, v479, v480, out2_0 * factor, out2_1 * factor,
+      u32 v530, v531, v532, v533;
+      ldmatrix_trans<25632>(v530, v531, v532, v533, value_row);
+      mma_f16(out2_0, out2_1, out2_2, out2_3, v522, v523, v524, v525, v530, v531, out2_0 * factor, out2_1 * factor,
           out2_2 * factor_2, out2_3 * factor_2);
-      mma_f16(out3_0, out3_1, out3_2, out3_3, v471, v472, v473, v474, v481, v482, out3_0 * factor, out3_1 * factor,
+      mma_f16(out3_0, out3_1, out3_2, out3_3, v522, v523, v524, v525, v532, v533, out3_0 * factor, out3_1 * factor,
           out3_2 * factor_2, out3_3 * factor_2);
-      u32 v483, v484, v485, v486;
-      ldmatrix_trans<25920>(v483, v484, v485, v486, value_row);
-      mma_f16(out4_0, out4_1, out4_2, out4_3, v471, v472, v473, v474, v483, v484, out4_0 * factor, out4_1 * factor,
+      u32 v534, v535, v536, v537;
+      ldmatrix_trans<25664>(v534, v535, v536, v537, value_row);
+      mma_f16(out4_0, out4_1, out4_2, out4_3, v522, v523, v524, v525, v534, v535, out4_0 * factor, out4_1 * factor,
           out4_2 * factor_2, out4_3 * factor_2);
-      mma_f16(out5_0, out5_1, out5_2, out5_3, v471, v472, v473, v474, v485, v486, out5_0 * factor, out5_1 * factor,
+      mma_f16(out5_0, out5_1, out5_2, out5_3, v522, v523, v524, v525, v536, v537, out5_0 * factor, out5_1 * factor,
           out5_2 * factor_2, out5_3 * factor_2);
-      u32 v487, v488, v489, v490;
-      ldmatrix_trans<25952>(v487, v488, v489, v490, value_row);
-      mma_f16(out6_0, out6_1, out6_2, out6_3, v471, v472, v473, v474, v487, v488, out6_0 * factor, out6_1 * factor,
+      u32 v538, v539, v540, v541;
+      ldmatrix_trans<25696>(v538, v539, v540, v541, value_row);
+      mma_f16(out6_0, out6_1, out6_2, out6_3, v522, v523, v524, v525, v538, v539, out6_0 * factor, out6_1 * factor,
           out6_2 * factor_2, out6_3 * factor_2);
-      mma_f16(out7_0, out7_1, out7_2, out7_3, v471, v472, v473, v474, v489, v490, out7_0 * factor, out7_1 * factor,
+      mma_f16(out7_0, out7_1, out7_2, out7_3, v522, v523, v524, v525, v540, v541, out7_0 * factor, out7_1 * factor,
           out7_2 * factor_2, out7_3 * factor_2);
-      const u32 v491 = pack_f16(weight_5, weight_6);
-      const u32 v492 = pack_f16(weight_21, weight_22);
-      const u32 v493 = pack_f16(weight_7, weight_8);
-      const u32 v494 = pack_f16(weight_23, weight_24);
-      u32 v495, v496, v497, v498;
-      ldmatrix_trans<28160>(v495, v496, v497, v498, value_row);
-      mma_f16(out0_0, out0_1, out0_2, out0_3, v491, v492, v493, v494, v495, v496, out0_0, out0_1, out0_2, out0_3);
-      mma_f16(out1_0, out1_1, out1_2, out1_3, v491, v492, v493, v494, v497, v498, out1_0, out1_1, out1_2, out1_3);
-      u32 v499, v500, v501, v502;
-      ldmatrix_trans<28192>(v499, v500, v501, v502, value_row);
-      mma_f16(out2_0, out2_1, out2_2, out2_3, v491, v492, v493, v494, v499, v500, out2_0, out2_1, out2_2, out2_3);
-      mma_f16(out3_0, out3_1, out3_2, out3_3, v491, v492, v493, v494, v501, v502, out3_0, out3_1, out3_2, out3_3);
-      u32 v503, v504, v505, v506;
-      ldmatrix_trans<28224>(v503, v504, v505, v506, value_row);
-      mma_f16(out4_0, out4_1, out4_2, out4_3, v491, v492, v493, v494, v503, v504, out4_0, out4_1, out4_2, out4_3);
-      mma_f16(out5_0, out5_1, out5_2, out5_3, v491, v492, v493, v494, v505, v506, out5_0, out5_1, out5_2, out5_3);
-      u32 v507, v508, v509, v510;
-      ldmatrix_trans<28256>(v507, v508, v509, v510, value_row);
-      mma_f16(out6_0, out6_1, out6_2, out6_3, v491, v492, v493, v494, v507, v508, out6_0, out6_1, out6_2, out6_3);
-      mma_f16(out7_0, out7_1, out7_2, out7_3, v491, v492, v493, v494, v509, v510, out7_0, out7_1, out7_2, out7_3);
-      const u32 v511 = pack_f16(weight_9, weight_10);
-      const u32 v512 = pack_f16(weight_25, weight_26);
-      const u32 v513 = pack_f16(weight_11, weight_12);
-      const u32 v514 = pack_f16(weight_27, weight_28);
-      u32 v515, v516, v517, v518;
-      ldmatrix_trans<30464>(v515, v516, v517, v518, value_row);
-      mma_f16(out0_0, out0_1, out0_2, out0_3, v511, v512, v513, v514, v515, v516, out0_0, out0_1, out0_2, out0_3);
-      mma_f16(out1_0, out1_1, out1_2, out1_3, v511, v512, v513, v514, v517, v518, out1_0, out1_1, out1_2, out1_3);
-      u32 v519, v520, v521, v522;
-      ldmatrix_trans<30496>(v519, v520, v521, v522, value_row);
-      mma_f16(out2_0, out2_1, out2_2, out2_3, v511, v512, v513, v514, v519, v520, out2_0, out2_1, out2_2, out2_3);
-      mma_f16(out3_0, out3_1, out3_2, out3_3, v511, v512, v513, v514, v521, v522, out3_0, out3_1, out3_2, out3_3);
-      u32 v523, v524, v525, v526;
-      ldmatrix_trans<30528>(v523, v524, v525, v526, value_row);
-      mma_f16(out4_0, out4_1, out4_2, out4_3, v511, v512, v513, v514, v523, v524, out4_0, out4_1, out4_2, out4_3);
-      mma_f16(out5_0, out5_1, out5_2, out5_3, v511, v512, v513, v514, v525, v526, out5_0, out5_1, out5_2, out5_3);
-      u32 v527, v528, v529, v530;
-      ldmatrix_trans<30560>(v527, v528, v529, v530, value_row);
-      mma_f16(out6_0, out6_1, out6_2, out6_3, v511, v512, v513, v514, v527, v528, out6_0, out6_1, out6_2, out6_3);
-      mma_f16(out7_0, out7_1, out7_2, out7_3, v511, v512, v513, v514, v529, v530, out7_0, out7_1, out7_2, out7_3);
-      const u32 v531 = pack_f16(weight_13, weight_14);
-      const u32 v532 = pack_f16(weight_29, weight_30);
-      const u32 v533 = pack_f16(weight_15, weight_16);
-      const u32 v534 = pack_f16(weight_31, weight_32);
-      u32 v535, v536, v537, v538;
-      ldmatrix_trans<32768>(v535, v536, v537, v538, value_row);
-      mma_f16(out0_0, out0_1, out0_2, out0_3, v531, v532, v533, v534, v535, v536, out0_0, out0_1, out0_2, out0_3);
-      mma_f16(out1_0, out1_1, out1_2, out1_3, v531, v532, v533, v534, v537, v538, out1_0, out1_1, out1_2, out1_3);
-      u32 v539, v540, v541, v542;
-      ldmatrix_trans<32800>(v539, v540, v541, v542, value_row);
-      mma_f16(out2_0, out2_1, out2_2, out2_3, v531, v532, v533, v534, v539, v540, out2_0, out2_1, out2_2, out2_3);
-      mma_f16(out3_0, out3_1, out3_2, out3_3, v531, v532, v533, v534, v541, v542, out3_0, out3_1, out3_2, out3_3);
-      u32 v543, v544, v545, v546;
-      ldmatrix_trans<32832>(v543, v544, v545, v546, value_row);
-      mma_f16(out4_0, out4_1, out4_2, out4_3, v531, v532, v533, v534, v543, v544, out4_0, out4_1, out4_2, out4_3);
-      mma_f16(out5_0, out5_1, out5_2, out5_3, v531, v532, v533, v534, v545, v546, out5_0, out5_1, out5_2, out5_3);
-      u32 v547, v548, v549, v550;
-      ldmatrix_trans<32864>(v547, v548, v549, v550, value_row);
-      mma_f16(out6_0, out6_1, out6_2, out6_3, v531, v532, v533, v534, v547, v548, out6_0, out6_1, out6_2, out6_3);
-      mma_f16(out7_0, out7_1, out7_2, out7_3, v531, v532, v533, v534, v549, v550, out7_0, out7_1, out7_2, out7_3);
+      const u32 v542 = pack_f16(weight_5, weight_6);
+      const u32 v543 = pack_f16(weight_21, weight_22);
+      const u32 v544 = pack_f16(weight_7, weight_8);
+      const u32 v545 = pack_f16(weight_23, weight_24);
+      u32 v546, v547, v548, v549;
+      ldmatrix_trans<27904>(v546, v547, v548, v549, value_row);
+      mma_f16(out0_0, out0_1, out0_2, out0_3, v542, v543, v544, v545, v546, v547, out0_0, out0_1, out0_2, out0_3);
+      mma_f16(out1_0, out1_1, out1_2, out1_3, v542, v543, v544, v545, v548, v549, out1_0, out1_1, out1_2, out1_3);
+      u32 v550, v551, v552, v553;
+      ldmatrix_trans<27936>(v550, v551, v552, v553, value_row);
+      mma_f16(out2_0, out2_1, out2_2, out2_3, v542, v543, v544, v545, v550, v551, out2_0, out2_1, out2_2, out2_3);
+      mma_f16(out3_0, out3_1, out3_2, out3_3, v542, v543, v544, v545, v552, v553, out3_0, out3_1, out3_2, out3_3);
+      u32 v554, v555, v556, v557;
+      ldmatrix_trans<27968>(v554, v555, v556, v557, value_row);
+      mma_f16(out4_0, out4_1, out4_2, out4_3, v542, v543, v544, v545, v554, v555, out4_0, out4_1, out4_2, out4_3);
+      mma_f16(out5_0, out5_1, out5_2, out5_3, v542, v543, v544, v545, v556, v557, out5_0, out5_1, out5_2, out5_3);
+      u32 v558, v559, v560, v561;
+      ldmatrix_trans<28000>(v558, v559, v560, v561, value_row);
+      mma_f16(out6_0, out6_1, out6_2, out6_3, v542, v543, v544, v545, v558, v559, out6_0, out6_1, out6_2, out6_3);
+      mma_f16(out7_0, out7_1, out7_2, out7_3, v542, v543, v544, v545, v560, v561, out7_0, out7_1, out7_2, out7_3);
+      const u32 v562 = pack_f16(weight_9, weight_10);
+      const u32 v563 = pack_f16(weight_25, weight_26);
+      const u32 v564 = pack_f16(weight_11, weight_12);
+      const u32 v565 = pack_f16(weight_27, weight_28);
+      u32 v566, v567, v568, v569;
+      ldmatrix_trans<30208>(v566, v567, v568, v569, value_row);
+      mma_f16(out0_0, out0_1, out0_2, out0_3, v562, v563, v564, v565, v566, v567, out0_0, out0_1, out0_2, out0_3);
+      mma_f16(out1_0, out1_1, out1_2, out1_3, v562, v563, v564, v565, v568, v569, out1_0, out1_1, out1_2, out1_3);
+      u32 v570, v571, v572, v573;
+      ldmatrix_trans<30240>(v570, v571, v572, v573, value_row);
+      mma_f16(out2_0, out2_1, out2_2, out2_3, v562, v563, v564, v565, v570, v571, out2_0, out2_1, out2_2, out2_3);
+      mma_f16(out3_0, out3_1, out3_2, out3_3, v562, v563, v564, v565, v572, v573, out3_0, out3_1, out3_2, out3_3);
+      u32 v574, v575, v576, v577;
+      ldmatrix_trans<30272>(v574, v575, v576, v577, value_row);
+      mma_f16(out4_0, out4_1, out4_2, out4_3, v562, v563, v564, v565, v574, v575, out4_0, out4_1, out4_2, out4_3);
+      mma_f16(out5_0, out5_1, out5_2, out5_3, v562, v563, v564, v565, v576, v577, out5_0, out5_1, out5_2, out5_3);
+      u32 v578, v579, v580, v581;
+      ldmatrix_trans<30304>(v578, v579, v580, v581, value_row);
+      mma_f16(out6_0, out6_1, out6_2, out6_3, v562, v563, v564, v565, v578, v579, out6_0, out6_1, out6_2, out6_3);
+      mma_f16(out7_0, out7_1, out7_2, out7_3, v562, v563, v564, v565, v580, v581, out7_0, out7_1, out7_2, out7_3);
+      const u32 v582 = pack_f16(weight_13, weight_14);
+      const u32 v583 = pack_f16(weight_29, weight_30);
+      const u32 v584 = pack_f16(weight_15, weight_16);
+      const u32 v585 = pack_f16(weight_31, weight_32);
+      u32 v586, v587, v588, v589;
+      ldmatrix_trans<32512>(v586, v587, v588, v589, value_row);
+      mma_f16(out0_0, out0_1, out0_2, out0_3, v582, v583, v584, v585, v586, v587, out0_0, out0_1, out0_2, out0_3);
+      mma_f16(out1_0, out1_1, out1_2, out1_3, v582, v583, v584, v585, v588, v589, out1_0, out1_1, out1_2, out1_3);
+      u32 v590, v591, v592, v593;
+      ldmatrix_trans<32544>(v590, v591, v592, v593, value_row);
+      mma_f16(out2_0, out2_1, out2_2, out2_3, v582, v583, v584, v585, v590, v591, out2_0, out2_1, out2_2, out2_3);
+      mma_f16(out3_0, out3_1, out3_2, out3_3, v582, v583, v584, v585, v592, v593, out3_0, out3_1, out3_2, out3_3);
+      u32 v594, v595, v596, v597;
+      ldmatrix_trans<32576>(v594, v595, v596, v597, value_row);
+      mma_f16(out4_0, out4_1, out4_2, out4_3, v582, v583, v584, v585, v594, v595, out4_0, out4_1, out4_2, out4_3);
+      mma_f16(out5_0, out5_1, out5_2, out5_3, v582, v583, v584, v585, v596, v597, out5_0, out5_1, out5_2, out5_3);
+      u32 v598, v599, v600, v601;
+      ldmatrix_trans<32608>(v598, v599, v600, v601, value_row);
+      mma_f16(out6_0, out6_1, out6_2, out6_3, v582, v583, v584, v585, v598, v599, out6_0, out6_1, out6_2, out6_3);
+      mma_f16(out7_0, out7_1, out7_2, out7_3, v582, v583, v584, v585, v600, v601, out7_0, out7_1, out7_2, out7_3);
       maximum0 = raised;
       maximum1 = raised_2;
     }
   }
 
   // Leave the partial results.
-  const u32 v551 = shfl_xor(as_int(sum0), 1);
-  const float v552 = sum0 + as_float(v551);
-  const u32 v553 = shfl_xor(as_int(v552), 2);
-  const float v554 = v552 + as_float(v553);
+  const u32 v602 = shfl_xor(as_int(sum0), 1);
+  const float v603 = sum0 + as_float(v602);
+  const u32 v604 = shfl_xor(as_int(v603), 2);
+  const float v605 = v603 + as_float(v604);
   if (int(start) <= int(position0) && int(position0) < int(end)) {
-    const u32 result = (first_slot + v17) * v18 + head;
-    char* v555 = partials + u64(result) * 256 + u64(t) * 8;
-    store2(v555, as_int(out0_0), as_int(out0_1));
-    store2<32>(v555, as_int(out1_0), as_int(out1_1));
-    store2<64>(v555, as_int(out2_0), as_int(out2_1));
-    store2<96>(v555, as_int(out3_0), as_int(out3_1));
-    store2<128>(v555, as_int(out4_0), as_int(out4_1));
-    store2<160>(v555, as_int(out5_0), as_int(out5_1));
-    store2<192>(v555, as_int(out6_0), as_int(out6_1));
-    store2<224>(v555, as_int(out7_0), as_int(out7_1));
+    const u32 result = (first_slot + v17 * row_slots) * v18 + head;
+    char* v606 = partials + u64(result) * 256 + u64(t) * 8;
+    store2(v606, as_int(out0_0), as_int(out0_1));
+    store2<32>(v606, as_int(out1_0), as_int(out1_1));
+    store2<64>(v606, as_int(out2_0), as_int(out2_1));
+    store2<96>(v606, as_int(out3_0), as_int(out3_1));
+    store2<128>(v606, as_int(out4_0), as_int(out4_1));
+    store2<160>(v606, as_int(out5_0), as_int(out5_1));
+    store2<192>(v606, as_int(out6_0), as_int(out6_1));
+    store2<224>(v606, as_int(out7_0), as_int(out7_1));
     if (t == 0) {
-      store2(stats + u64(result) * 8, as_int(maximum0), as_int(v554));
+      store2(stats + u64(result) * 8, as_int(maximum0), as_int(v605));
     }
   }
-  const u32 v556 = shfl_xor(as_int(sum1), 1);
-  const float v557 = sum1 + as_float(v556);
-  const u32 v558 = shfl_xor(as_int(v557), 2);
-  const float v559 = v557 + as_float(v558);
+  const u32 v607 = shfl_xor(as_int(sum1), 1);
+  const float v608 = sum1 + as_float(v607);
+  const u32 v609 = shfl_xor(as_int(v608), 2);
+  const float v610 = v608 + as_float(v609);
   if (int(start) <= int(position1) && int(position1) < int(end)) {
-    const u32 result = (first_slot + v28) * v18 + head;
-    char* v560 = partials + u64(result) * 256 + u64(t) * 8;
-    store2(v560, as_int(out0_2), as_int(out0_3));
-    store2<32>(v560, as_int(out1_2), as_int(out1_3));
-    store2<64>(v560, as_int(out2_2), as_int(out2_3));
-    store2<96>(v560, as_int(out3_2), as_int(out3_3));
-    store2<128>(v560, as_int(out4_2), as_int(out4_3));
-    store2<160>(v560, as_int(out5_2), as_int(out5_3));
-    store2<192>(v560, as_int(out6_2), as_int(out6_3));
-    store2<224>(v560, as_int(out7_2), as_int(out7_3));
+    const u32 result = (first_slot + v20 * row_slots) * v18 + head;
+    char* v611 = partials + u64(result) * 256 + u64(t) * 8;
+    store2(v611, as_int(out0_2), as_int(out0_3));
+    store2<32>(v611, as_int(out1_2), as_int(out1_3));
+    store2<64>(v611, as_int(out2_2), as_int(out2_3));
+    store2<96>(v611, as_int(out3_2), as_int(out3_3));
+    store2<128>(v611, as_int(out4_2), as_int(out4_3));
+    store2<160>(v611, as_int(out5_2), as_int(out5_3));
+    store2<192>(v611, as_int(out6_2), as_int(out6_3));
+    store2<224>(v611, as_int(out7_2), as_int(out7_3));
     if (t == 0) {
-      store2(stats + u64(result) * 8, as_int(maximum1), as_int(v559));
+      store2(stats + u64(result) * 8, as_int(maximum1), as_int(v610));
     }
   }
 }

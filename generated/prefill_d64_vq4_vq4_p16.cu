@@ -31,6 +31,12 @@ KERF_OP float ex2(float x0) {
   return d0;
 }
 
+KERF_OP float rcp(float x0) {
+  float d0;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
+  return d0;
+}
+
 KERF_OP u32 pack_f16(float x0, float x1) {
   u32 d0;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
@@ -40,6 +46,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
 KERF_OP u32 pack_bf16(float x0, float x1) {
   u32 d0;
   asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  return d0;
+}
+
+KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
+  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
+      : "=f"(d0), "=f"(d1)
+      : "r"(x0));
+}
+
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
   return d0;
 }
 
@@ -103,15 +121,6 @@ KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = ma
 
 template <int Imm = 0>
 KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
-
-template <int Imm = 0>
-KERF_OP void load_shared2(u32& x, u32& y, u32 offset) {
-  const uint2 v = *(uint2*)(shared_memory + int(offset) + Imm);
-  x = v.x, y = v.y;
-}
-
-template <int Imm = 0>
-KERF_OP void store_shared1(u32 offset, u32 x) { *(u32*)(shared_memory + int(offset) + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store_shared2(u32 offset, u32 x, u32 y) {
@@ -257,10 +266,11 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
 // result for each row. Unit u of a sequence is tile u / group of its rows for head u % group, and a task is block_units
-// units. The grid is (KV heads × tasks).
+// units. The grid is (KV heads × tasks, slices).
 //
-// Launch it with blocks of 256 threads and 84480 bytes of dynamic shared memory.
+// Launch it with blocks of 256 threads and 83968 bytes of dynamic shared memory.
 //   block_units = 8
+//   slices = 1
 extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq4_vq4_p16(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
     char* queries,
@@ -285,11 +295,22 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq4_vq4_p16(
     u32 kv_heads,
     // group is the number of query heads for each KV head.
     u32 group,
-    // sink_pages is the number of pages at the start that are read exact.
+    // sink_pages is the number of pages at the start that stay exact.
     u32 sink_pages,
-    // recent_pages is the number of pages before a row's own that are read exact.
-    u32 recent_pages
+    // exact_age is the age below which pages are read exact; zero to read no exact page, even of the sink.
+    u32 exact_age,
+    // cold_age is the first age at which pages are read from cold.
+    u32 cold_age,
+    // cold_end_age is the first age at which they no longer are.
+    u32 cold_end_age,
+    // window is how many tokens a row sees, itself included; zero for all.
+    u32 window,
+    // softcap bounds the scores, in their units of log 2; zero for no bound.
+    float softcap,
+    // row_slots is the distance between the slots of adjacent rows.
+    u32 row_slots
 ) {
+  const u32 reach = 0 < int(window) ? window : 0x40000000u;
   const u32 thread = threadIdx.x;
   const u32 lane = thread & 31;
   const u32 column = (lane * 4) & 127;
@@ -354,61 +375,65 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq4_vq4_p16(
   load4<16>(first_unit, v36, v37, v38, v35);
   const u32 warp = thread >> 5;
   const u32 v39 = first_unit + warp;
-  const u32 own_tile = v39 / group;
   const u32 head = kv_head * group + v39 % group;
+  const u32 first_tile = first_unit / group;
+  const u32 own_tile = v39 / group;
+  const u32 v40 = end - 1;
+  const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
   const u32 g = lane >> 2;
   const u32 position0 = own_tile * 16 + g;
-  const u32 v40 = end - 1;
   const u32 v41 = imin(imax(position0, start), v40) - start;
   const u32 v42 = kv_heads * group;
   const u32 t = lane & 3;
   const u64 v43 = u64(t) * 4;
   char* query0 = queries + u64((first_row + v41) * v42 + head) * 128 + v43;
-  const u32 v44 = load1(query0);
-  const u32 v45 = load1<16>(query0);
-  const u32 v46 = load1<32>(query0);
-  const u32 v47 = load1<48>(query0);
-  const u32 v48 = load1<64>(query0);
-  const u32 v49 = load1<80>(query0);
-  const u32 v50 = load1<96>(query0);
-  const u32 v51 = load1<112>(query0);
   const u32 position1 = position0 + 8;
-  const u32 v52 = imin(imax(position1, start), v40) - start;
-  char* query1 = queries + u64((first_row + v52) * v42 + head) * 128 + v43;
-  const u32 v53 = load1(query1);
-  const u32 v54 = load1<16>(query1);
-  const u32 v55 = load1<32>(query1);
-  const u32 v56 = load1<48>(query1);
-  const u32 v57 = load1<64>(query1);
-  const u32 v58 = load1<80>(query1);
-  const u32 v59 = load1<96>(query1);
+  const u32 v44 = imin(imax(position1, start), v40) - start;
+  char* query1 = queries + u64((first_row + v44) * v42 + head) * 128 + v43;
+  const u32 v45 = load1(query0);
+  const u32 v46 = load1(query1);
+  const u32 v47 = load1<16>(query0);
+  const u32 v48 = load1<16>(query1);
+  const u32 v49 = load1<32>(query0);
+  const u32 v50 = load1<32>(query1);
+  const u32 v51 = load1<48>(query0);
+  const u32 v52 = load1<48>(query1);
+  const u32 v53 = load1<64>(query0);
+  const u32 v54 = load1<64>(query1);
+  const u32 v55 = load1<80>(query0);
+  const u32 v56 = load1<80>(query1);
+  const u32 v57 = load1<96>(query0);
+  const u32 v58 = load1<96>(query1);
+  const u32 v59 = load1<112>(query0);
   const u32 v60 = load1<112>(query1);
-  const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* v61 = tables + u64(v36) * 4;
-  const u32 cold_end = imax(own_tile - recent_pages, sink_pages);
   char* cold_first = cold + u64(kv_head) * cold_page_bytes;
   const u32 cold_stride = cold_page_bytes * kv_heads;
-  char* v62 = tables + u64(v37) * 4;
-  const u32 v63 = imax(last_tile - recent_pages, sink_pages) - sink_pages;
+  char* v61 = tables + u64(v37) * 4;
+  const u32 v62 = first_tile + 1;
+  const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
+  const u32 cold_from = imax(imax(v62 - cold_end_age, sink_pages), oldest);
+  const u32 v63 = own_tile + 1;
+  const u32 v64 = imax(v63 - cold_end_age, sink_pages);
+  const u32 v65 = imax(v63 - cold_age, sink_pages);
+  const u32 v66 = last_tile + 1;
+  const u32 cold_count = imax(v66 - cold_age, sink_pages) - cold_from;
   float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0, out3_1,
       out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2, out6_3,
       out7_0, out7_1, out7_2, out7_3, maximum0, maximum1, sum0, sum1;
-  if (0 < int(v63)) {
+  if (0 < int(cold_count)) {
     // The cold tiles.
-    const u32 v64 = warp >> 1;
-    const u32 v65 = v63 - 1;
-    const u32 v66 = load1(v62 + u64(imin(v64, v65) + sink_pages) * 4);
-    char* v67 = cold_first + u64(v66) * cold_stride;
-    const bool v68 = (warp & 1) == 0;
+    const u32 v67 = warp >> 1;
+    const u32 v68 = cold_count - 1;
+    const u32 v69 = load1(v61 + u64(cold_from + imin(v67, v68)) * 4);
+    char* page = cold_first + u64(v69) * cold_stride;
+    const bool v70 = (warp & 1) == 0;
     u32 packed0, packed1, packed2, packed3, packed4;
-    if (v68) {
-      stream4(packed0, packed1, packed2, packed3, v67 + u64(lane) * 16);
-      packed4 = stream1<1024>(v67 + u64(g) * 4);
+    if (v70) {
+      stream4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+      packed4 = stream1<1024>(page + u64(g) * 4);
     } else {
-      stream4<512>(packed0, packed1, packed2, packed3, v67 + u64(lane) * 16);
-      packed4 = stream1<1056>(v67 + u64(g) * 4);
+      stream4<512>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+      packed4 = stream1<1056>(page + u64(g) * 4);
     }
     out0_0 = 0.0f;
     out0_1 = 0.0f;
@@ -447,383 +472,560 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq4_vq4_p16(
     sum0 = 0.0f;
     sum1 = 0.0f;
     #pragma unroll 1
-    for (u32 first = 0; int(first) < int(v63); first += 4) {
-      const u32 v69 = first + 4;
-      const u32 v70 = load1(v62 + u64(imin(v69 + v64, v65) + sink_pages) * 4);
-      char* next = cold_first + u64(v70) * cold_stride;
+    for (u32 first = 0; int(first) < int(cold_count); first += 4) {
+      const u32 v71 = first + 4;
+      const u32 v72 = load1(v61 + u64(cold_from + imin(v71 + v67, v68)) * 4);
+      char* page_2 = cold_first + u64(v72) * cold_stride;
       barrier();
 
       // Each warp expands one side of one tile.
-      if (v68) {
-        const u32 v71 = v64 * 16 + g;
-        const u32 corner = v71 * 144 + t * 8 * 2;
-        const u32 v72 = load_shared1(prmt(packed0, column, 0x5504));
-        const u32 v73 = load_shared1(prmt(packed0, column, 0x5514));
-        const u32 v74 = load_shared1(prmt(packed0, column, 0x5524));
-        const u32 v75 = load_shared1(prmt(packed0, column, 0x5534));
-        store_shared4<65536>(corner, v72, v73, v74, v75);
-        const u32 v76 = load_shared1(prmt(packed1, column, 0x5504));
-        const u32 v77 = load_shared1(prmt(packed1, column, 0x5514));
-        const u32 v78 = load_shared1(prmt(packed1, column, 0x5524));
-        const u32 v79 = load_shared1(prmt(packed1, column, 0x5534));
-        store_shared4<65600>(corner, v76, v77, v78, v79);
-        const u32 v80 = load_shared1(prmt(packed2, column, 0x5504));
-        const u32 v81 = load_shared1(prmt(packed2, column, 0x5514));
-        const u32 v82 = load_shared1(prmt(packed2, column, 0x5524));
-        const u32 v83 = load_shared1(prmt(packed2, column, 0x5534));
-        store_shared4<66688>(corner, v80, v81, v82, v83);
-        const u32 v84 = load_shared1(prmt(packed3, column, 0x5504));
-        const u32 v85 = load_shared1(prmt(packed3, column, 0x5514));
-        const u32 v86 = load_shared1(prmt(packed3, column, 0x5524));
-        const u32 v87 = load_shared1(prmt(packed3, column, 0x5534));
-        store_shared4<66752>(corner, v84, v85, v86, v87);
-        if (t == 0) {
-          const u32 v88 = v71 * 4;
-          store_shared1<74752>(v88, packed4 << 16);
-          store_shared1<74784>(v88, packed4 & 0xffff0000);
-        }
+      if (v70) {
+        const u32 v73 = load_shared1(prmt(packed0, column, 0x5504));
+        const u32 v74 = load_shared1(prmt(packed0, column, 0x5514));
+        float v75, v76;
+        unpack_f16(v75, v76, v73);
+        float v77, v78;
+        unpack_f16(v77, v78, v74);
+        const float v79 = as_float(packed4 << 16);
+        const float v80 = as_float(packed4 & 0xffff0000);
+        const float v81 = fminf(fmaxf(v76 * v79, -65504.0f), 65504.0f);
+        const float v82 = fminf(fmaxf(v78 * v79, -65504.0f), 65504.0f);
+        const u32 v83 = load_shared1(prmt(packed0, column, 0x5524));
+        const u32 v84 = load_shared1(prmt(packed0, column, 0x5534));
+        float v85, v86;
+        unpack_f16(v85, v86, v83);
+        float v87, v88;
+        unpack_f16(v87, v88, v84);
+        const float v89 = fminf(fmaxf(v86 * v79, -65504.0f), 65504.0f);
+        const float v90 = fminf(fmaxf(v88 * v79, -65504.0f), 65504.0f);
+        const u32 v91 = load_shared1(prmt(packed1, column, 0x5504));
+        const u32 v92 = load_shared1(prmt(packed1, column, 0x5514));
+        float v93, v94;
+        unpack_f16(v93, v94, v91);
+        float v95, v96;
+        unpack_f16(v95, v96, v92);
+        const float v97 = fminf(fmaxf(v94 * v79, -65504.0f), 65504.0f);
+        const float v98 = fminf(fmaxf(v96 * v79, -65504.0f), 65504.0f);
+        const u32 v99 = load_shared1(prmt(packed1, column, 0x5524));
+        const u32 v100 = load_shared1(prmt(packed1, column, 0x5534));
+        float v101, v102;
+        unpack_f16(v101, v102, v99);
+        float v103, v104;
+        unpack_f16(v103, v104, v100);
+        const float v105 = fminf(fmaxf(v102 * v79, -65504.0f), 65504.0f);
+        const float v106 = fminf(fmaxf(v104 * v79, -65504.0f), 65504.0f);
+        const u32 v107 = load_shared1(prmt(packed2, column, 0x5504));
+        const u32 v108 = load_shared1(prmt(packed2, column, 0x5514));
+        float v109, v110;
+        unpack_f16(v109, v110, v107);
+        float v111, v112;
+        unpack_f16(v111, v112, v108);
+        const float v113 = fminf(fmaxf(v110 * v80, -65504.0f), 65504.0f);
+        const float v114 = fminf(fmaxf(v112 * v80, -65504.0f), 65504.0f);
+        const u32 v115 = load_shared1(prmt(packed2, column, 0x5524));
+        const u32 v116 = load_shared1(prmt(packed2, column, 0x5534));
+        float v117, v118;
+        unpack_f16(v117, v118, v115);
+        float v119, v120;
+        unpack_f16(v119, v120, v116);
+        const float v121 = fminf(fmaxf(v118 * v80, -65504.0f), 65504.0f);
+        const float v122 = fminf(fmaxf(v120 * v80, -65504.0f), 65504.0f);
+        const u32 v123 = load_shared1(prmt(packed3, column, 0x5504));
+        const u32 v124 = load_shared1(prmt(packed3, column, 0x5514));
+        float v125, v126;
+        unpack_f16(v125, v126, v123);
+        float v127, v128;
+        unpack_f16(v127, v128, v124);
+        const float v129 = fminf(fmaxf(v126 * v80, -65504.0f), 65504.0f);
+        const float v130 = fminf(fmaxf(v128 * v80, -65504.0f), 65504.0f);
+        const u32 v131 = load_shared1(prmt(packed3, column, 0x5524));
+        const u32 v132 = load_shared1(prmt(packed3, column, 0x5534));
+        float v133, v134;
+        unpack_f16(v133, v134, v131);
+        float v135, v136;
+        unpack_f16(v135, v136, v132);
+        const float v137 = fminf(fmaxf(v134 * v80, -65504.0f), 65504.0f);
+        const float v138 = fminf(fmaxf(v136 * v80, -65504.0f), 65504.0f);
+        const u32 corner = (v67 * 16 + g) * 144 + t * 4 * 2;
+        store_shared2<65536>(corner, pack_f16(fminf(fmaxf(v75 * v79, -65504.0f), 65504.0f), v81),
+            pack_f16(fminf(fmaxf(v77 * v79, -65504.0f), 65504.0f), v82));
+        store_shared2<65568>(corner, pack_f16(fminf(fmaxf(v85 * v79, -65504.0f), 65504.0f), v89),
+            pack_f16(fminf(fmaxf(v87 * v79, -65504.0f), 65504.0f), v90));
+        store_shared2<65600>(corner, pack_f16(fminf(fmaxf(v93 * v79, -65504.0f), 65504.0f), v97),
+            pack_f16(fminf(fmaxf(v95 * v79, -65504.0f), 65504.0f), v98));
+        store_shared2<65632>(corner, pack_f16(fminf(fmaxf(v101 * v79, -65504.0f), 65504.0f), v105),
+            pack_f16(fminf(fmaxf(v103 * v79, -65504.0f), 65504.0f), v106));
+        store_shared2<66688>(corner, pack_f16(fminf(fmaxf(v109 * v80, -65504.0f), 65504.0f), v113),
+            pack_f16(fminf(fmaxf(v111 * v80, -65504.0f), 65504.0f), v114));
+        store_shared2<66720>(corner, pack_f16(fminf(fmaxf(v117 * v80, -65504.0f), 65504.0f), v121),
+            pack_f16(fminf(fmaxf(v119 * v80, -65504.0f), 65504.0f), v122));
+        store_shared2<66752>(corner, pack_f16(fminf(fmaxf(v125 * v80, -65504.0f), 65504.0f), v129),
+            pack_f16(fminf(fmaxf(v127 * v80, -65504.0f), 65504.0f), v130));
+        store_shared2<66784>(corner, pack_f16(fminf(fmaxf(v133 * v80, -65504.0f), 65504.0f), v137),
+            pack_f16(fminf(fmaxf(v135 * v80, -65504.0f), 65504.0f), v138));
       } else {
-        const u32 v89 = v64 * 16;
-        const u32 corner = (v89 + t * 2) * 144 + g * 4 * 2;
-        const u32 v90 = load_shared1<128>(prmt(packed0, column, 0x5504));
-        const u32 v91 = load_shared1<128>(prmt(packed0, column, 0x5514));
-        const u32 v92 = load_shared1<128>(prmt(packed0, column, 0x5524));
-        const u32 v93 = load_shared1<128>(prmt(packed0, column, 0x5534));
-        store_shared2<75008>(corner, v90, v91);
-        store_shared2<75152>(corner, v92, v93);
-        const u32 v94 = load_shared1<128>(prmt(packed1, column, 0x5504));
-        const u32 v95 = load_shared1<128>(prmt(packed1, column, 0x5514));
-        const u32 v96 = load_shared1<128>(prmt(packed1, column, 0x5524));
-        const u32 v97 = load_shared1<128>(prmt(packed1, column, 0x5534));
-        store_shared2<75072>(corner, v94, v95);
-        store_shared2<75216>(corner, v96, v97);
-        const u32 v98 = load_shared1<128>(prmt(packed2, column, 0x5504));
-        const u32 v99 = load_shared1<128>(prmt(packed2, column, 0x5514));
-        const u32 v100 = load_shared1<128>(prmt(packed2, column, 0x5524));
-        const u32 v101 = load_shared1<128>(prmt(packed2, column, 0x5534));
-        store_shared2<76160>(corner, v98, v99);
-        store_shared2<76304>(corner, v100, v101);
-        const u32 v102 = load_shared1<128>(prmt(packed3, column, 0x5504));
-        const u32 v103 = load_shared1<128>(prmt(packed3, column, 0x5514));
-        const u32 v104 = load_shared1<128>(prmt(packed3, column, 0x5524));
-        const u32 v105 = load_shared1<128>(prmt(packed3, column, 0x5534));
-        store_shared2<76224>(corner, v102, v103);
-        store_shared2<76368>(corner, v104, v105);
-        if (t == 0) {
-          const u32 v106 = (v89 + g) * 4;
-          store_shared1<84224>(v106, packed4 << 16);
-          store_shared1<84256>(v106, packed4 & 0xffff0000);
-        }
+        const u32 v139 = load_shared1<128>(prmt(packed0, column, 0x5504));
+        const u32 v140 = load_shared1<128>(prmt(packed0, column, 0x5514));
+        const u32 v141 = t * 2;
+        const u32 v142 = shfl(packed4, (v141 & 7) * 4);
+        const float v143 = as_float(v142 << 16);
+        const float v144 = as_float(v142 & 0xffff0000);
+        const float v145 = as_float(v139 & 0xffff0000) * v143;
+        const float v146 = as_float(v140 & 0xffff0000) * v143;
+        const u32 v147 = load_shared1<128>(prmt(packed0, column, 0x5524));
+        const u32 v148 = load_shared1<128>(prmt(packed0, column, 0x5534));
+        const u32 v149 = shfl(packed4, ((v141 + 1) & 7) * 4);
+        const float v150 = as_float(v149 << 16);
+        const float v151 = as_float(v149 & 0xffff0000);
+        const float v152 = as_float(v147 & 0xffff0000) * v150;
+        const float v153 = as_float(v148 & 0xffff0000) * v150;
+        const u32 v154 = load_shared1<128>(prmt(packed1, column, 0x5504));
+        const u32 v155 = load_shared1<128>(prmt(packed1, column, 0x5514));
+        const float v156 = as_float(v154 & 0xffff0000) * v143;
+        const float v157 = as_float(v155 & 0xffff0000) * v143;
+        const u32 v158 = load_shared1<128>(prmt(packed1, column, 0x5524));
+        const u32 v159 = load_shared1<128>(prmt(packed1, column, 0x5534));
+        const float v160 = as_float(v158 & 0xffff0000) * v150;
+        const float v161 = as_float(v159 & 0xffff0000) * v150;
+        const u32 v162 = load_shared1<128>(prmt(packed2, column, 0x5504));
+        const u32 v163 = load_shared1<128>(prmt(packed2, column, 0x5514));
+        const float v164 = as_float(v162 & 0xffff0000) * v144;
+        const float v165 = as_float(v163 & 0xffff0000) * v144;
+        const u32 v166 = load_shared1<128>(prmt(packed2, column, 0x5524));
+        const u32 v167 = load_shared1<128>(prmt(packed2, column, 0x5534));
+        const float v168 = as_float(v166 & 0xffff0000) * v151;
+        const float v169 = as_float(v167 & 0xffff0000) * v151;
+        const u32 v170 = load_shared1<128>(prmt(packed3, column, 0x5504));
+        const u32 v171 = load_shared1<128>(prmt(packed3, column, 0x5514));
+        const float v172 = as_float(v170 & 0xffff0000) * v144;
+        const float v173 = as_float(v171 & 0xffff0000) * v144;
+        const u32 v174 = load_shared1<128>(prmt(packed3, column, 0x5524));
+        const u32 v175 = load_shared1<128>(prmt(packed3, column, 0x5534));
+        const float v176 = as_float(v174 & 0xffff0000) * v151;
+        const float v177 = as_float(v175 & 0xffff0000) * v151;
+        const u32 corner = (v67 * 16 + v141) * 144 + g * 4 * 2;
+        store_shared2<74752>(corner, pack_bf16(as_float(v139 << 16) * v143, v145),
+            pack_bf16(as_float(v140 << 16) * v143, v146));
+        store_shared2<74896>(corner, pack_bf16(as_float(v147 << 16) * v150, v152),
+            pack_bf16(as_float(v148 << 16) * v150, v153));
+        store_shared2<74816>(corner, pack_bf16(as_float(v154 << 16) * v143, v156),
+            pack_bf16(as_float(v155 << 16) * v143, v157));
+        store_shared2<74960>(corner, pack_bf16(as_float(v158 << 16) * v150, v160),
+            pack_bf16(as_float(v159 << 16) * v150, v161));
+        store_shared2<75904>(corner, pack_bf16(as_float(v162 << 16) * v144, v164),
+            pack_bf16(as_float(v163 << 16) * v144, v165));
+        store_shared2<76048>(corner, pack_bf16(as_float(v166 << 16) * v151, v168),
+            pack_bf16(as_float(v167 << 16) * v151, v169));
+        store_shared2<75968>(corner, pack_bf16(as_float(v170 << 16) * v144, v172),
+            pack_bf16(as_float(v171 << 16) * v144, v173));
+        store_shared2<76112>(corner, pack_bf16(as_float(v174 << 16) * v151, v176),
+            pack_bf16(as_float(v175 << 16) * v151, v177));
       }
       barrier();
-      if (int(v69) < int(v63)) {
-        if (v68) {
-          stream4(packed0, packed1, packed2, packed3, next + u64(lane) * 16);
-          packed4 = stream1<1024>(next + u64(g) * 4);
+      if (int(v71) < int(cold_count)) {
+        if (v70) {
+          stream4(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
+          packed4 = stream1<1024>(page_2 + u64(g) * 4);
         } else {
-          stream4<512>(packed0, packed1, packed2, packed3, next + u64(lane) * 16);
-          packed4 = stream1<1056>(next + u64(g) * 4);
+          stream4<512>(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
+          packed4 = stream1<1056>(page_2 + u64(g) * 4);
         }
       }
 
       // Scores: queries times keys.
-      const u32 v107 = lane >> 4;
-      const u32 key_row = ((lane & 7) + v107 * 8) * 144 + ((lane >> 3) & 1) * 16;
-      u32 v108, v109, v110, v111;
-      ldmatrix<65536>(v108, v109, v110, v111, key_row);
-      float v112, v113, v114, v115;
-      mma_f16(v112, v113, v114, v115, v44, v53, v45, v54, v108, v109, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v116, v117, v118, v119;
-      mma_f16(v116, v117, v118, v119, v44, v53, v45, v54, v110, v111, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v120, v121, v122, v123;
-      ldmatrix<67840>(v120, v121, v122, v123, key_row);
-      float v124, v125, v126, v127;
-      mma_f16(v124, v125, v126, v127, v44, v53, v45, v54, v120, v121, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v128, v129, v130, v131;
-      mma_f16(v128, v129, v130, v131, v44, v53, v45, v54, v122, v123, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v132, v133, v134, v135;
-      ldmatrix<70144>(v132, v133, v134, v135, key_row);
-      float v136, v137, v138, v139;
-      mma_f16(v136, v137, v138, v139, v44, v53, v45, v54, v132, v133, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v140, v141, v142, v143;
-      mma_f16(v140, v141, v142, v143, v44, v53, v45, v54, v134, v135, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v144, v145, v146, v147;
-      ldmatrix<72448>(v144, v145, v146, v147, key_row);
-      float v148, v149, v150, v151;
-      mma_f16(v148, v149, v150, v151, v44, v53, v45, v54, v144, v145, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v152, v153, v154, v155;
-      mma_f16(v152, v153, v154, v155, v44, v53, v45, v54, v146, v147, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v156, v157, v158, v159;
-      ldmatrix<65568>(v156, v157, v158, v159, key_row);
-      mma_f16(v112, v113, v114, v115, v46, v55, v47, v56, v156, v157, v112, v113, v114, v115);
-      mma_f16(v116, v117, v118, v119, v46, v55, v47, v56, v158, v159, v116, v117, v118, v119);
-      u32 v160, v161, v162, v163;
-      ldmatrix<67872>(v160, v161, v162, v163, key_row);
-      mma_f16(v124, v125, v126, v127, v46, v55, v47, v56, v160, v161, v124, v125, v126, v127);
-      mma_f16(v128, v129, v130, v131, v46, v55, v47, v56, v162, v163, v128, v129, v130, v131);
-      u32 v164, v165, v166, v167;
-      ldmatrix<70176>(v164, v165, v166, v167, key_row);
-      mma_f16(v136, v137, v138, v139, v46, v55, v47, v56, v164, v165, v136, v137, v138, v139);
-      mma_f16(v140, v141, v142, v143, v46, v55, v47, v56, v166, v167, v140, v141, v142, v143);
-      u32 v168, v169, v170, v171;
-      ldmatrix<72480>(v168, v169, v170, v171, key_row);
-      mma_f16(v148, v149, v150, v151, v46, v55, v47, v56, v168, v169, v148, v149, v150, v151);
-      mma_f16(v152, v153, v154, v155, v46, v55, v47, v56, v170, v171, v152, v153, v154, v155);
-      u32 v172, v173, v174, v175;
-      ldmatrix<65600>(v172, v173, v174, v175, key_row);
-      mma_f16(v112, v113, v114, v115, v48, v57, v49, v58, v172, v173, v112, v113, v114, v115);
-      mma_f16(v116, v117, v118, v119, v48, v57, v49, v58, v174, v175, v116, v117, v118, v119);
-      u32 v176, v177, v178, v179;
-      ldmatrix<67904>(v176, v177, v178, v179, key_row);
-      mma_f16(v124, v125, v126, v127, v48, v57, v49, v58, v176, v177, v124, v125, v126, v127);
-      mma_f16(v128, v129, v130, v131, v48, v57, v49, v58, v178, v179, v128, v129, v130, v131);
-      u32 v180, v181, v182, v183;
-      ldmatrix<70208>(v180, v181, v182, v183, key_row);
-      mma_f16(v136, v137, v138, v139, v48, v57, v49, v58, v180, v181, v136, v137, v138, v139);
-      mma_f16(v140, v141, v142, v143, v48, v57, v49, v58, v182, v183, v140, v141, v142, v143);
-      u32 v184, v185, v186, v187;
-      ldmatrix<72512>(v184, v185, v186, v187, key_row);
-      mma_f16(v148, v149, v150, v151, v48, v57, v49, v58, v184, v185, v148, v149, v150, v151);
-      mma_f16(v152, v153, v154, v155, v48, v57, v49, v58, v186, v187, v152, v153, v154, v155);
-      u32 v188, v189, v190, v191;
-      ldmatrix<65632>(v188, v189, v190, v191, key_row);
-      mma_f16(v112, v113, v114, v115, v50, v59, v51, v60, v188, v189, v112, v113, v114, v115);
-      mma_f16(v116, v117, v118, v119, v50, v59, v51, v60, v190, v191, v116, v117, v118, v119);
-      u32 v192, v193, v194, v195;
-      ldmatrix<67936>(v192, v193, v194, v195, key_row);
-      mma_f16(v124, v125, v126, v127, v50, v59, v51, v60, v192, v193, v124, v125, v126, v127);
-      mma_f16(v128, v129, v130, v131, v50, v59, v51, v60, v194, v195, v128, v129, v130, v131);
-      u32 v196, v197, v198, v199;
-      ldmatrix<70240>(v196, v197, v198, v199, key_row);
-      mma_f16(v136, v137, v138, v139, v50, v59, v51, v60, v196, v197, v136, v137, v138, v139);
-      mma_f16(v140, v141, v142, v143, v50, v59, v51, v60, v198, v199, v140, v141, v142, v143);
-      u32 v200, v201, v202, v203;
-      ldmatrix<72544>(v200, v201, v202, v203, key_row);
-      mma_f16(v148, v149, v150, v151, v50, v59, v51, v60, v200, v201, v148, v149, v150, v151);
-      mma_f16(v152, v153, v154, v155, v50, v59, v51, v60, v202, v203, v152, v153, v154, v155);
-      const u32 v204 = t * 8;
-      u32 v205, v206;
-      load_shared2<74752>(v205, v206, v204);
-      u32 v207, v208;
-      load_shared2<74784>(v207, v208, v204);
-      u32 v209, v210;
-      load_shared2<74816>(v209, v210, v204);
-      u32 v211, v212;
-      load_shared2<74848>(v211, v212, v204);
-      u32 v213, v214;
-      load_shared2<74880>(v213, v214, v204);
-      u32 v215, v216;
-      load_shared2<74912>(v215, v216, v204);
-      u32 v217, v218;
-      load_shared2<74944>(v217, v218, v204);
-      u32 v219, v220;
-      load_shared2<74976>(v219, v220, v204);
+      const u32 v178 = lane >> 4;
+      const u32 key_row = ((lane & 7) + v178 * 8) * 144 + ((lane >> 3) & 1) * 16;
+      u32 v179, v180, v181, v182;
+      ldmatrix<65536>(v179, v180, v181, v182, key_row);
+      float score0, score1, score2, score3;
+      mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v179, v180, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score4, score5, score6, score7;
+      mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v181, v182, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v183, v184, v185, v186;
+      ldmatrix<67840>(v183, v184, v185, v186, key_row);
+      float score8, score9, score10, score11;
+      mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v183, v184, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score12, score13, score14, score15;
+      mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v185, v186, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v187, v188, v189, v190;
+      ldmatrix<70144>(v187, v188, v189, v190, key_row);
+      float score16, score17, score18, score19;
+      mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v187, v188, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score20, score21, score22, score23;
+      mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v189, v190, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v191, v192, v193, v194;
+      ldmatrix<72448>(v191, v192, v193, v194, key_row);
+      float score24, score25, score26, score27;
+      mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v191, v192, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score28, score29, score30, score31;
+      mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v193, v194, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v195, v196, v197, v198;
+      ldmatrix<65568>(v195, v196, v197, v198, key_row);
+      mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v195, v196, score0, score1, score2, score3);
+      mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v197, v198, score4, score5, score6, score7);
+      u32 v199, v200, v201, v202;
+      ldmatrix<67872>(v199, v200, v201, v202, key_row);
+      mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v199, v200, score8, score9, score10, score11);
+      mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v201, v202, score12, score13, score14, score15);
+      u32 v203, v204, v205, v206;
+      ldmatrix<70176>(v203, v204, v205, v206, key_row);
+      mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v203, v204, score16, score17, score18, score19);
+      mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v205, v206, score20, score21, score22, score23);
+      u32 v207, v208, v209, v210;
+      ldmatrix<72480>(v207, v208, v209, v210, key_row);
+      mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v207, v208, score24, score25, score26, score27);
+      mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v209, v210, score28, score29, score30, score31);
+      u32 v211, v212, v213, v214;
+      ldmatrix<65600>(v211, v212, v213, v214, key_row);
+      mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v211, v212, score0, score1, score2, score3);
+      mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v213, v214, score4, score5, score6, score7);
+      u32 v215, v216, v217, v218;
+      ldmatrix<67904>(v215, v216, v217, v218, key_row);
+      mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v215, v216, score8, score9, score10, score11);
+      mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v217, v218, score12, score13, score14, score15);
+      u32 v219, v220, v221, v222;
+      ldmatrix<70208>(v219, v220, v221, v222, key_row);
+      mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v219, v220, score16, score17, score18, score19);
+      mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v221, v222, score20, score21, score22, score23);
+      u32 v223, v224, v225, v226;
+      ldmatrix<72512>(v223, v224, v225, v226, key_row);
+      mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v223, v224, score24, score25, score26, score27);
+      mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v225, v226, score28, score29, score30, score31);
+      u32 v227, v228, v229, v230;
+      ldmatrix<65632>(v227, v228, v229, v230, key_row);
+      mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v227, v228, score0, score1, score2, score3);
+      mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v229, v230, score4, score5, score6, score7);
+      u32 v231, v232, v233, v234;
+      ldmatrix<67936>(v231, v232, v233, v234, key_row);
+      mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v231, v232, score8, score9, score10, score11);
+      mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v233, v234, score12, score13, score14, score15);
+      u32 v235, v236, v237, v238;
+      ldmatrix<70240>(v235, v236, v237, v238, key_row);
+      mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v235, v236, score16, score17, score18, score19);
+      mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v237, v238, score20, score21, score22, score23);
+      u32 v239, v240, v241, v242;
+      ldmatrix<72544>(v239, v240, v241, v242, key_row);
+      mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v239, v240, score24, score25, score26, score27);
+      mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v241, v242, score28, score29, score30, score31);
+      if (0.0f < softcap) {
+        // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+        const float v243 = rcp(softcap) * 2.88539f;
+        const float v244 = softcap * -2.0f;
+        score0 = fmaf(rcp(ex2(score0 * v243) + 1.0f), v244, softcap);
+        score1 = fmaf(rcp(ex2(score1 * v243) + 1.0f), v244, softcap);
+        score2 = fmaf(rcp(ex2(score2 * v243) + 1.0f), v244, softcap);
+        score3 = fmaf(rcp(ex2(score3 * v243) + 1.0f), v244, softcap);
+        score4 = fmaf(rcp(ex2(score4 * v243) + 1.0f), v244, softcap);
+        score5 = fmaf(rcp(ex2(score5 * v243) + 1.0f), v244, softcap);
+        score6 = fmaf(rcp(ex2(score6 * v243) + 1.0f), v244, softcap);
+        score7 = fmaf(rcp(ex2(score7 * v243) + 1.0f), v244, softcap);
+        score8 = fmaf(rcp(ex2(score8 * v243) + 1.0f), v244, softcap);
+        score9 = fmaf(rcp(ex2(score9 * v243) + 1.0f), v244, softcap);
+        score10 = fmaf(rcp(ex2(score10 * v243) + 1.0f), v244, softcap);
+        score11 = fmaf(rcp(ex2(score11 * v243) + 1.0f), v244, softcap);
+        score12 = fmaf(rcp(ex2(score12 * v243) + 1.0f), v244, softcap);
+        score13 = fmaf(rcp(ex2(score13 * v243) + 1.0f), v244, softcap);
+        score14 = fmaf(rcp(ex2(score14 * v243) + 1.0f), v244, softcap);
+        score15 = fmaf(rcp(ex2(score15 * v243) + 1.0f), v244, softcap);
+        score16 = fmaf(rcp(ex2(score16 * v243) + 1.0f), v244, softcap);
+        score17 = fmaf(rcp(ex2(score17 * v243) + 1.0f), v244, softcap);
+        score18 = fmaf(rcp(ex2(score18 * v243) + 1.0f), v244, softcap);
+        score19 = fmaf(rcp(ex2(score19 * v243) + 1.0f), v244, softcap);
+        score20 = fmaf(rcp(ex2(score20 * v243) + 1.0f), v244, softcap);
+        score21 = fmaf(rcp(ex2(score21 * v243) + 1.0f), v244, softcap);
+        score22 = fmaf(rcp(ex2(score22 * v243) + 1.0f), v244, softcap);
+        score23 = fmaf(rcp(ex2(score23 * v243) + 1.0f), v244, softcap);
+        score24 = fmaf(rcp(ex2(score24 * v243) + 1.0f), v244, softcap);
+        score25 = fmaf(rcp(ex2(score25 * v243) + 1.0f), v244, softcap);
+        score26 = fmaf(rcp(ex2(score26 * v243) + 1.0f), v244, softcap);
+        score27 = fmaf(rcp(ex2(score27 * v243) + 1.0f), v244, softcap);
+        score28 = fmaf(rcp(ex2(score28 * v243) + 1.0f), v244, softcap);
+        score29 = fmaf(rcp(ex2(score29 * v243) + 1.0f), v244, softcap);
+        score30 = fmaf(rcp(ex2(score30 * v243) + 1.0f), v244, softcap);
+        score31 = fmaf(rcp(ex2(score31 * v243) + 1.0f), v244, softcap);
+      }
 
-      // Hide later tokens, and tiles that this warp reads from the other pool.
-      const bool v221 = int(first) < int(v63) && int(first + sink_pages) < int(cold_end);
-      const float score = v221 ? __fmul_rn(v112, as_float(v205)) : -INFINITY;
-      const float score_2 = v221 ? __fmul_rn(v113, as_float(v206)) : -INFINITY;
-      const float score_3 = v221 ? __fmul_rn(v114, as_float(v205)) : -INFINITY;
-      const float score_4 = v221 ? __fmul_rn(v115, as_float(v206)) : -INFINITY;
-      const float score_5 = v221 ? __fmul_rn(v116, as_float(v207)) : -INFINITY;
-      const float score_6 = v221 ? __fmul_rn(v117, as_float(v208)) : -INFINITY;
-      const float score_7 = v221 ? __fmul_rn(v118, as_float(v207)) : -INFINITY;
-      const float score_8 = v221 ? __fmul_rn(v119, as_float(v208)) : -INFINITY;
-      const u32 v222 = first + 1;
-      const bool v223 = int(v222) < int(v63) && int(v222 + sink_pages) < int(cold_end);
-      const float score_9 = v223 ? __fmul_rn(v124, as_float(v209)) : -INFINITY;
-      const float score_10 = v223 ? __fmul_rn(v125, as_float(v210)) : -INFINITY;
-      const float score_11 = v223 ? __fmul_rn(v126, as_float(v209)) : -INFINITY;
-      const float score_12 = v223 ? __fmul_rn(v127, as_float(v210)) : -INFINITY;
-      const float score_13 = v223 ? __fmul_rn(v128, as_float(v211)) : -INFINITY;
-      const float score_14 = v223 ? __fmul_rn(v129, as_float(v212)) : -INFINITY;
-      const float score_15 = v223 ? __fmul_rn(v130, as_float(v211)) : -INFINITY;
-      const float score_16 = v223 ? __fmul_rn(v131, as_float(v212)) : -INFINITY;
-      const u32 v224 = first + 2;
-      const bool v225 = int(v224) < int(v63) && int(v224 + sink_pages) < int(cold_end);
-      const float score_17 = v225 ? __fmul_rn(v136, as_float(v213)) : -INFINITY;
-      const float score_18 = v225 ? __fmul_rn(v137, as_float(v214)) : -INFINITY;
-      const float score_19 = v225 ? __fmul_rn(v138, as_float(v213)) : -INFINITY;
-      const float score_20 = v225 ? __fmul_rn(v139, as_float(v214)) : -INFINITY;
-      const float score_21 = v225 ? __fmul_rn(v140, as_float(v215)) : -INFINITY;
-      const float score_22 = v225 ? __fmul_rn(v141, as_float(v216)) : -INFINITY;
-      const float score_23 = v225 ? __fmul_rn(v142, as_float(v215)) : -INFINITY;
-      const float score_24 = v225 ? __fmul_rn(v143, as_float(v216)) : -INFINITY;
-      const u32 v226 = first + 3;
-      const bool v227 = int(v226) < int(v63) && int(v226 + sink_pages) < int(cold_end);
-      const float score_25 = v227 ? __fmul_rn(v148, as_float(v217)) : -INFINITY;
-      const float score_26 = v227 ? __fmul_rn(v149, as_float(v218)) : -INFINITY;
-      const float score_27 = v227 ? __fmul_rn(v150, as_float(v217)) : -INFINITY;
-      const float score_28 = v227 ? __fmul_rn(v151, as_float(v218)) : -INFINITY;
-      const float score_29 = v227 ? __fmul_rn(v152, as_float(v219)) : -INFINITY;
-      const float score_30 = v227 ? __fmul_rn(v153, as_float(v220)) : -INFINITY;
-      const float score_31 = v227 ? __fmul_rn(v154, as_float(v219)) : -INFINITY;
-      const float score_32 = v227 ? __fmul_rn(v155, as_float(v220)) : -INFINITY;
+      // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
+      const u32 v245 = cold_from + first;
+      const bool v246 = int(first) < int(cold_count) && (int(v64) <= int(v245) && int(v245) < int(v65));
+      const bool v247 = v246 && int(v245) < int(own_tile) && int((own_tile - v245 + 1) * 16) <= int(reach);
+      float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
+      if (!v247) {
+        const u32 v248 = v245 * 16 + t * 2;
+        const u32 v249 = v246 ? position0 - v248 : 0xffffffffu;
+        seen0 = 0 <= int(v249) && int(v249) < int(reach) ? score0 : -INFINITY;
+        const u32 v250 = v249 - 1;
+        seen1 = 0 <= int(v250) && int(v250) < int(reach) ? score1 : -INFINITY;
+        const u32 v251 = v246 ? position1 - v248 : 0xffffffffu;
+        seen2 = 0 <= int(v251) && int(v251) < int(reach) ? score2 : -INFINITY;
+        const u32 v252 = v251 - 1;
+        seen3 = 0 <= int(v252) && int(v252) < int(reach) ? score3 : -INFINITY;
+        const u32 v253 = v249 - 8;
+        seen4 = 0 <= int(v253) && int(v253) < int(reach) ? score4 : -INFINITY;
+        const u32 v254 = v249 - 9;
+        seen5 = 0 <= int(v254) && int(v254) < int(reach) ? score5 : -INFINITY;
+        const u32 v255 = v251 - 8;
+        seen6 = 0 <= int(v255) && int(v255) < int(reach) ? score6 : -INFINITY;
+        const u32 v256 = v251 - 9;
+        seen7 = 0 <= int(v256) && int(v256) < int(reach) ? score7 : -INFINITY;
+      } else {
+        seen0 = score0;
+        seen1 = score1;
+        seen2 = score2;
+        seen3 = score3;
+        seen4 = score4;
+        seen5 = score5;
+        seen6 = score6;
+        seen7 = score7;
+      }
+      const u32 v257 = first + 1;
+      const u32 v258 = cold_from + v257;
+      const bool v259 = int(v257) < int(cold_count) && (int(v64) <= int(v258) && int(v258) < int(v65));
+      const bool v260 = v259 && int(v258) < int(own_tile) && int((own_tile - v258 + 1) * 16) <= int(reach);
+      float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
+      if (!v260) {
+        const u32 v261 = v258 * 16 + t * 2;
+        const u32 v262 = v259 ? position0 - v261 : 0xffffffffu;
+        seen8 = 0 <= int(v262) && int(v262) < int(reach) ? score8 : -INFINITY;
+        const u32 v263 = v262 - 1;
+        seen9 = 0 <= int(v263) && int(v263) < int(reach) ? score9 : -INFINITY;
+        const u32 v264 = v259 ? position1 - v261 : 0xffffffffu;
+        seen10 = 0 <= int(v264) && int(v264) < int(reach) ? score10 : -INFINITY;
+        const u32 v265 = v264 - 1;
+        seen11 = 0 <= int(v265) && int(v265) < int(reach) ? score11 : -INFINITY;
+        const u32 v266 = v262 - 8;
+        seen12 = 0 <= int(v266) && int(v266) < int(reach) ? score12 : -INFINITY;
+        const u32 v267 = v262 - 9;
+        seen13 = 0 <= int(v267) && int(v267) < int(reach) ? score13 : -INFINITY;
+        const u32 v268 = v264 - 8;
+        seen14 = 0 <= int(v268) && int(v268) < int(reach) ? score14 : -INFINITY;
+        const u32 v269 = v264 - 9;
+        seen15 = 0 <= int(v269) && int(v269) < int(reach) ? score15 : -INFINITY;
+      } else {
+        seen8 = score8;
+        seen9 = score9;
+        seen10 = score10;
+        seen11 = score11;
+        seen12 = score12;
+        seen13 = score13;
+        seen14 = score14;
+        seen15 = score15;
+      }
+      const u32 v270 = first + 2;
+      const u32 v271 = cold_from + v270;
+      const bool v272 = int(v270) < int(cold_count) && (int(v64) <= int(v271) && int(v271) < int(v65));
+      const bool v273 = v272 && int(v271) < int(own_tile) && int((own_tile - v271 + 1) * 16) <= int(reach);
+      float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
+      if (!v273) {
+        const u32 v274 = v271 * 16 + t * 2;
+        const u32 v275 = v272 ? position0 - v274 : 0xffffffffu;
+        seen16 = 0 <= int(v275) && int(v275) < int(reach) ? score16 : -INFINITY;
+        const u32 v276 = v275 - 1;
+        seen17 = 0 <= int(v276) && int(v276) < int(reach) ? score17 : -INFINITY;
+        const u32 v277 = v272 ? position1 - v274 : 0xffffffffu;
+        seen18 = 0 <= int(v277) && int(v277) < int(reach) ? score18 : -INFINITY;
+        const u32 v278 = v277 - 1;
+        seen19 = 0 <= int(v278) && int(v278) < int(reach) ? score19 : -INFINITY;
+        const u32 v279 = v275 - 8;
+        seen20 = 0 <= int(v279) && int(v279) < int(reach) ? score20 : -INFINITY;
+        const u32 v280 = v275 - 9;
+        seen21 = 0 <= int(v280) && int(v280) < int(reach) ? score21 : -INFINITY;
+        const u32 v281 = v277 - 8;
+        seen22 = 0 <= int(v281) && int(v281) < int(reach) ? score22 : -INFINITY;
+        const u32 v282 = v277 - 9;
+        seen23 = 0 <= int(v282) && int(v282) < int(reach) ? score23 : -INFINITY;
+      } else {
+        seen16 = score16;
+        seen17 = score17;
+        seen18 = score18;
+        seen19 = score19;
+        seen20 = score20;
+        seen21 = score21;
+        seen22 = score22;
+        seen23 = score23;
+      }
+      const u32 v283 = first + 3;
+      const u32 v284 = cold_from + v283;
+      const bool v285 = int(v283) < int(cold_count) && (int(v64) <= int(v284) && int(v284) < int(v65));
+      const bool v286 = v285 && int(v284) < int(own_tile) && int((own_tile - v284 + 1) * 16) <= int(reach);
+      float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
+      if (!v286) {
+        const u32 v287 = v284 * 16 + t * 2;
+        const u32 v288 = v285 ? position0 - v287 : 0xffffffffu;
+        seen24 = 0 <= int(v288) && int(v288) < int(reach) ? score24 : -INFINITY;
+        const u32 v289 = v288 - 1;
+        seen25 = 0 <= int(v289) && int(v289) < int(reach) ? score25 : -INFINITY;
+        const u32 v290 = v285 ? position1 - v287 : 0xffffffffu;
+        seen26 = 0 <= int(v290) && int(v290) < int(reach) ? score26 : -INFINITY;
+        const u32 v291 = v290 - 1;
+        seen27 = 0 <= int(v291) && int(v291) < int(reach) ? score27 : -INFINITY;
+        const u32 v292 = v288 - 8;
+        seen28 = 0 <= int(v292) && int(v292) < int(reach) ? score28 : -INFINITY;
+        const u32 v293 = v288 - 9;
+        seen29 = 0 <= int(v293) && int(v293) < int(reach) ? score29 : -INFINITY;
+        const u32 v294 = v290 - 8;
+        seen30 = 0 <= int(v294) && int(v294) < int(reach) ? score30 : -INFINITY;
+        const u32 v295 = v290 - 9;
+        seen31 = 0 <= int(v295) && int(v295) < int(reach) ? score31 : -INFINITY;
+      } else {
+        seen24 = score24;
+        seen25 = score25;
+        seen26 = score26;
+        seen27 = score27;
+        seen28 = score28;
+        seen29 = score29;
+        seen30 = score30;
+        seen31 = score31;
+      }
 
       // Update the softmax.
-      const float v228 = fmaxf(fmaxf(maximum0, fmaxf(score, score_2)), fmaxf(score_5, score_6));
-      const float v229 = fmaxf(fmaxf(v228, fmaxf(score_9, score_10)), fmaxf(score_13, score_14));
-      const float v230 = fmaxf(fmaxf(v229, fmaxf(score_17, score_18)), fmaxf(score_21, score_22));
-      const float v231 = fmaxf(fmaxf(v230, fmaxf(score_25, score_26)), fmaxf(score_29, score_30));
-      const u32 v232 = shfl_xor(as_int(v231), 1);
-      const float v233 = fmaxf(v231, as_float(v232));
-      const u32 v234 = shfl_xor(as_int(v233), 2);
-      const float raised = fmaxf(v233, as_float(v234));
+      const float v296 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
+      const float v297 = fmaxf(fmaxf(v296, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
+      const float v298 = fmaxf(fmaxf(v297, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
+      const float v299 = fmaxf(fmaxf(v298, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
+      const u32 v300 = shfl_xor(as_int(v299), 1);
+      const float v301 = fmaxf(v299, as_float(v300));
+      const u32 v302 = shfl_xor(as_int(v301), 2);
+      const float raised = fmaxf(v301, as_float(v302));
       const float factor = ex2(maximum0 - raised);
-      const float weight = ex2(score - raised);
-      const float weight_2 = ex2(score_2 - raised);
-      const float weight_3 = ex2(score_5 - raised);
-      const float weight_4 = ex2(score_6 - raised);
-      const float weight_5 = ex2(score_9 - raised);
+      const float weight = ex2(seen0 - raised);
+      const float weight_2 = ex2(seen1 - raised);
+      const float weight_3 = ex2(seen4 - raised);
+      const float weight_4 = ex2(seen5 - raised);
+      const float weight_5 = ex2(seen8 - raised);
       sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-      const float weight_6 = ex2(score_10 - raised);
-      const float weight_7 = ex2(score_13 - raised);
-      const float weight_8 = ex2(score_14 - raised);
-      const float weight_9 = ex2(score_17 - raised);
-      const float weight_10 = ex2(score_18 - raised);
-      const float weight_11 = ex2(score_21 - raised);
+      const float weight_6 = ex2(seen9 - raised);
+      const float weight_7 = ex2(seen12 - raised);
+      const float weight_8 = ex2(seen13 - raised);
+      const float weight_9 = ex2(seen16 - raised);
+      const float weight_10 = ex2(seen17 - raised);
+      const float weight_11 = ex2(seen20 - raised);
       sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-      const float weight_12 = ex2(score_22 - raised);
-      const float weight_13 = ex2(score_25 - raised);
-      const float weight_14 = ex2(score_26 - raised);
-      const float weight_15 = ex2(score_29 - raised);
-      const float weight_16 = ex2(score_30 - raised);
+      const float weight_12 = ex2(seen21 - raised);
+      const float weight_13 = ex2(seen24 - raised);
+      const float weight_14 = ex2(seen25 - raised);
+      const float weight_15 = ex2(seen28 - raised);
+      const float weight_16 = ex2(seen29 - raised);
       sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-      const float v235 = fmaxf(fmaxf(maximum1, fmaxf(score_3, score_4)), fmaxf(score_7, score_8));
-      const float v236 = fmaxf(fmaxf(v235, fmaxf(score_11, score_12)), fmaxf(score_15, score_16));
-      const float v237 = fmaxf(fmaxf(v236, fmaxf(score_19, score_20)), fmaxf(score_23, score_24));
-      const float v238 = fmaxf(fmaxf(v237, fmaxf(score_27, score_28)), fmaxf(score_31, score_32));
-      const u32 v239 = shfl_xor(as_int(v238), 1);
-      const float v240 = fmaxf(v238, as_float(v239));
-      const u32 v241 = shfl_xor(as_int(v240), 2);
-      const float raised_2 = fmaxf(v240, as_float(v241));
+      const float v303 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
+      const float v304 = fmaxf(fmaxf(v303, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
+      const float v305 = fmaxf(fmaxf(v304, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
+      const float v306 = fmaxf(fmaxf(v305, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
+      const u32 v307 = shfl_xor(as_int(v306), 1);
+      const float v308 = fmaxf(v306, as_float(v307));
+      const u32 v309 = shfl_xor(as_int(v308), 2);
+      const float raised_2 = fmaxf(v308, as_float(v309));
       const float factor_2 = ex2(maximum1 - raised_2);
-      const float weight_17 = ex2(score_3 - raised_2);
-      const float weight_18 = ex2(score_4 - raised_2);
-      const float weight_19 = ex2(score_7 - raised_2);
-      const float weight_20 = ex2(score_8 - raised_2);
-      const float weight_21 = ex2(score_11 - raised_2);
+      const float weight_17 = ex2(seen2 - raised_2);
+      const float weight_18 = ex2(seen3 - raised_2);
+      const float weight_19 = ex2(seen6 - raised_2);
+      const float weight_20 = ex2(seen7 - raised_2);
+      const float weight_21 = ex2(seen10 - raised_2);
       sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-      const float weight_22 = ex2(score_12 - raised_2);
-      const float weight_23 = ex2(score_15 - raised_2);
-      const float weight_24 = ex2(score_16 - raised_2);
-      const float weight_25 = ex2(score_19 - raised_2);
-      const float weight_26 = ex2(score_20 - raised_2);
-      const float weight_27 = ex2(score_23 - raised_2);
+      const float weight_22 = ex2(seen11 - raised_2);
+      const float weight_23 = ex2(seen14 - raised_2);
+      const float weight_24 = ex2(seen15 - raised_2);
+      const float weight_25 = ex2(seen18 - raised_2);
+      const float weight_26 = ex2(seen19 - raised_2);
+      const float weight_27 = ex2(seen22 - raised_2);
       sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-      const float weight_28 = ex2(score_24 - raised_2);
-      const float weight_29 = ex2(score_27 - raised_2);
-      const float weight_30 = ex2(score_28 - raised_2);
-      const float weight_31 = ex2(score_31 - raised_2);
-      const float weight_32 = ex2(score_32 - raised_2);
+      const float weight_28 = ex2(seen23 - raised_2);
+      const float weight_29 = ex2(seen26 - raised_2);
+      const float weight_30 = ex2(seen27 - raised_2);
+      const float weight_31 = ex2(seen30 - raised_2);
+      const float weight_32 = ex2(seen31 - raised_2);
       sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
 
       // Outputs: weights times values.
-      u32 v242, v243;
-      load_shared2<84224>(v242, v243, v204);
-      u32 v244, v245;
-      load_shared2<84256>(v244, v245, v204);
-      const u32 v246 = pack_bf16(weight * as_float(v242), weight_2 * as_float(v243));
-      const u32 v247 = pack_bf16(weight_17 * as_float(v242), weight_18 * as_float(v243));
-      const u32 v248 = pack_bf16(weight_3 * as_float(v244), weight_4 * as_float(v245));
-      const u32 v249 = pack_bf16(weight_19 * as_float(v244), weight_20 * as_float(v245));
-      const u32 value_row = (lane & 15) * 144 + v107 * 16;
-      u32 v250, v251, v252, v253;
-      ldmatrix_trans<75008>(v250, v251, v252, v253, value_row);
-      mma_bf16(out0_0, out0_1, out0_2, out0_3, v246, v247, v248, v249, v250, v251, out0_0 * factor, out0_1 * factor,
+      const u32 v310 = pack_bf16(weight, weight_2);
+      const u32 v311 = pack_bf16(weight_17, weight_18);
+      const u32 v312 = pack_bf16(weight_3, weight_4);
+      const u32 v313 = pack_bf16(weight_19, weight_20);
+      const u32 value_row = (lane & 15) * 144 + v178 * 16;
+      u32 v314, v315, v316, v317;
+      ldmatrix_trans<74752>(v314, v315, v316, v317, value_row);
+      mma_bf16(out0_0, out0_1, out0_2, out0_3, v310, v311, v312, v313, v314, v315, out0_0 * factor, out0_1 * factor,
           out0_2 * factor_2, out0_3 * factor_2);
-      mma_bf16(out1_0, out1_1, out1_2, out1_3, v246, v247, v248, v249, v252, v253, out1_0 * factor, out1_1 * factor,
+      mma_bf16(out1_0, out1_1, out1_2, out1_3, v310, v311, v312, v313, v316, v317, out1_0 * factor, out1_1 * factor,
           out1_2 * factor_2, out1_3 * factor_2);
-      u32 v254, v255, v256, v257;
-      ldmatrix_trans<75040>(v254, v255, v256, v257, value_row);
-      mma_bf16(out2_0, out2_1, out2_2, out2_3, v246, v247, v248, v249, v254, v255, out2_0 * factor, out2_1 * factor,
+      u32 v318, v319, v320, v321;
+      ldmatrix_trans<74784>(v318, v319, v320, v321, value_row);
+      mma_bf16(out2_0, out2_1, out2_2, out2_3, v310, v311, v312, v313, v318, v319, out2_0 * factor, out2_1 * factor,
           out2_2 * factor_2, out2_3 * factor_2);
-      mma_bf16(out3_0, out3_1, out3_2, out3_3, v246, v247, v248, v249, v256, v257, out3_0 * factor, out3_1 * factor,
+      mma_bf16(out3_0, out3_1, out3_2, out3_3, v310, v311, v312, v313, v320, v321, out3_0 * factor, out3_1 * factor,
           out3_2 * factor_2, out3_3 * factor_2);
-      u32 v258, v259, v260, v261;
-      ldmatrix_trans<75072>(v258, v259, v260, v261, value_row);
-      mma_bf16(out4_0, out4_1, out4_2, out4_3, v246, v247, v248, v249, v258, v259, out4_0 * factor, out4_1 * factor,
-          out4_2 * factor_2, out4_3 * factor_2);
-      mma_bf16(out5_0, out5_1, out5_2, out5_3, v246, v247, v248, v249, v260, v261, out5_0 * factor, out5_1 * factor,
-          out5_2 * factor_2, out5_3 * factor_2);
-      u32 v262, v263, v264, v265;
-      ldmatrix_trans<75104>(v262, v263, v264, v265, value_row);
-      mma_bf16(out6_0, out6_1, out6_2, out6_3, v246, v247, v248, v249, v262, v263, out6_0 * factor, out6_1 * factor,
-          out6_2 * factor_2, out6_3 * factor_2);
-      mma_bf16(out7_0, out7_1, out7_2, out7_3, v246, v247, v248, v249, v264, v265, out7_0 * factor, out7_1 * factor,
-          out7_2 * factor_2, out7_3 * factor_2);
-      u32 v266, v267;
-      load_shared2<84288>(v266, v267, v204);
-      u32 v268, v269;
-      load_shared2<84320>(v268, v269, v204);
-      const u32 v270 = pack_bf16(weight_5 * as_float(v266), weight_6 * as_float(v267));
-      const u32 v271 = pack_bf16(weight_21 * as_float(v266), weight_22 * as_float(v267));
-      const u32 v272 = pack_bf16(weight_7 * as_float(v268), weight_8 * as_float(v269));
-      const u32 v273 = pack_bf16(weight_23 * as_float(v268), weight_24 * as_float(v269));
-      u32 v274, v275, v276, v277;
-      ldmatrix_trans<77312>(v274, v275, v276, v277, value_row);
-      mma_bf16(out0_0, out0_1, out0_2, out0_3, v270, v271, v272, v273, v274, v275, out0_0, out0_1, out0_2, out0_3);
-      mma_bf16(out1_0, out1_1, out1_2, out1_3, v270, v271, v272, v273, v276, v277, out1_0, out1_1, out1_2, out1_3);
-      u32 v278, v279, v280, v281;
-      ldmatrix_trans<77344>(v278, v279, v280, v281, value_row);
-      mma_bf16(out2_0, out2_1, out2_2, out2_3, v270, v271, v272, v273, v278, v279, out2_0, out2_1, out2_2, out2_3);
-      mma_bf16(out3_0, out3_1, out3_2, out3_3, v270, v271, v272, v273, v280, v281, out3_0, out3_1, out3_2, out3_3);
-      u32 v282, v283, v284, v285;
-      ldmatrix_trans<77376>(v282, v283, v284, v285, value_row);
-      mma_bf16(out4_0, out4_1, out4_2, out4_3, v270, v271, v272, v273, v282, v283, out4_0, out4_1, out4_2, out4_3);
-      mma_bf16(out5_0, out5_1, out5_2, out5_3, v270, v271, v272, v273, v284, v285, out5_0, out5_1, out5_2, out5_3);
-      u32 v286, v287, v288, v289;
-      ldmatrix_trans<77408>(v286, v287, v288, v289, value_row);
-      mma_bf16(out6_0, out6_1, out6_2, out6_3, v270, v271, v272, v273, v286, v287, out6_0, out6_1, out6_2, out6_3);
-      mma_bf16(out7_0, out7_1, out7_2, out7_3, v270, v271, v272, v273, v288, v289, out7_0, out7_1, out7_2, out7_3);
-      u32 v290, v291;
-      load_shared2<84352>(v290, v291, v204);
-      u32 v292, v293;
-      load_shared2<84384>(v292, v293, v204);
-      const u32 v294 = pack_bf16(weight_9 * as_float(v290), weight_10 * as_float(v291));
-      const u32 v295 = pack_bf16(weight_25 * as_float(v290), weight_26 * as_float(v291));
-      const u32 v296 = pack_bf16(weight_11 * as_float(v292), weight_12 * as_float(v293));
-      const u32 v297 = pack_bf16(weight_27 * as_float(v292), weight_28 * as_float(v293));
-      u32 v298, v299, v300, v301;
-      ldmatrix_trans<79616>(v298, v299, v300, v301, value_row);
-      mma_bf16(out0_0, out0_1, out0_2, out0_3, v294, v295, v296, v297, v298, v299, out0_0, out0_1, out0_2, out0_3);
-      mma_bf16(out1_0, out1_1, out1_2, out1_3, v294, v295, v296, v297, v300, v301, out1_0, out1_1, out1_2, out1_3);
-      u32 v302, v303, v304, v305;
-      ldmatrix_trans<79648>(v302, v303, v304, v305, value_row);
-      mma_bf16(out2_0, out2_1, out2_2, out2_3, v294, v295, v296, v297, v302, v303, out2_0, out2_1, out2_2, out2_3);
-      mma_bf16(out3_0, out3_1, out3_2, out3_3, v294, v295, v296, v297, v304, v305, out3_0, out3_1, out3_2, out3_3);
-      u32 v306, v307, v308, v309;
-      ldmatrix_trans<79680>(v306, v307, v308, v309, value_row);
-      mma_bf16(out4_0, out4_1, out4_2, out4_3, v294, v295, v296, v297, v306, v307, out4_0, out4_1, out4_2, out4_3);
-      mma_bf16(out5_0, out5_1, out5_2, out5_3, v294, v295, v296, v297, v308, v309, out5_0, out5_1, out5_2, out5_3);
-      u32 v310, v311, v312, v313;
-      ldmatrix_trans<79712>(v310, v311, v312, v313, value_row);
-      mma_bf16(out6_0, out6_1, out6_2, out6_3, v294, v295, v296, v297, v310, v311, out6_0, out6_1, out6_2, out6_3);
-      mma_bf16(out7_0, out7_1, out7_2, out7_3, v294, v295, v296, v297, v312, v313, out7_0, out7_1, out7_2, out7_3);
-      u32 v314, v315;
-      load_shared2<84416>(v314, v315, v204);
-      u32 v316, v317;
-      load_shared2<84448>(v316, v317, v204);
-      const u32 v318 = pack_bf16(weight_13 * as_float(v314), weight_14 * as_float(v315));
-      const u32 v319 = pack_bf16(weight_29 * as_float(v314), weight_30 * as_float(v315));
-      const u32 v320 = pack_bf16(weight_15 * as_float(v316), weight_16 * as_float(v317));
-      const u32 v321 = pack_bf16(weight_31 * as_float(v316), weight_32 * as_float(v317));
       u32 v322, v323, v324, v325;
-      ldmatrix_trans<81920>(v322, v323, v324, v325, value_row);
-      mma_bf16(out0_0, out0_1, out0_2, out0_3, v318, v319, v320, v321, v322, v323, out0_0, out0_1, out0_2, out0_3);
-      mma_bf16(out1_0, out1_1, out1_2, out1_3, v318, v319, v320, v321, v324, v325, out1_0, out1_1, out1_2, out1_3);
+      ldmatrix_trans<74816>(v322, v323, v324, v325, value_row);
+      mma_bf16(out4_0, out4_1, out4_2, out4_3, v310, v311, v312, v313, v322, v323, out4_0 * factor, out4_1 * factor,
+          out4_2 * factor_2, out4_3 * factor_2);
+      mma_bf16(out5_0, out5_1, out5_2, out5_3, v310, v311, v312, v313, v324, v325, out5_0 * factor, out5_1 * factor,
+          out5_2 * factor_2, out5_3 * factor_2);
       u32 v326, v327, v328, v329;
-      ldmatrix_trans<81952>(v326, v327, v328, v329, value_row);
-      mma_bf16(out2_0, out2_1, out2_2, out2_3, v318, v319, v320, v321, v326, v327, out2_0, out2_1, out2_2, out2_3);
-      mma_bf16(out3_0, out3_1, out3_2, out3_3, v318, v319, v320, v321, v328, v329, out3_0, out3_1, out3_2, out3_3);
-      u32 v330, v331, v332, v333;
-      ldmatrix_trans<81984>(v330, v331, v332, v333, value_row);
-      mma_bf16(out4_0, out4_1, out4_2, out4_3, v318, v319, v320, v321, v330, v331, out4_0, out4_1, out4_2, out4_3);
-      mma_bf16(out5_0, out5_1, out5_2, out5_3, v318, v319, v320, v321, v332, v333, out5_0, out5_1, out5_2, out5_3);
+      ldmatrix_trans<74848>(v326, v327, v328, v329, value_row);
+      mma_bf16(out6_0, out6_1, out6_2, out6_3, v310, v311, v312, v313, v326, v327, out6_0 * factor, out6_1 * factor,
+          out6_2 * factor_2, out6_3 * factor_2);
+      mma_bf16(out7_0, out7_1, out7_2, out7_3, v310, v311, v312, v313, v328, v329, out7_0 * factor, out7_1 * factor,
+          out7_2 * factor_2, out7_3 * factor_2);
+      const u32 v330 = pack_bf16(weight_5, weight_6);
+      const u32 v331 = pack_bf16(weight_21, weight_22);
+      const u32 v332 = pack_bf16(weight_7, weight_8);
+      const u32 v333 = pack_bf16(weight_23, weight_24);
       u32 v334, v335, v336, v337;
-      ldmatrix_trans<82016>(v334, v335, v336, v337, value_row);
-      mma_bf16(out6_0, out6_1, out6_2, out6_3, v318, v319, v320, v321, v334, v335, out6_0, out6_1, out6_2, out6_3);
-      mma_bf16(out7_0, out7_1, out7_2, out7_3, v318, v319, v320, v321, v336, v337, out7_0, out7_1, out7_2, out7_3);
+      ldmatrix_trans<77056>(v334, v335, v336, v337, value_row);
+      mma_bf16(out0_0, out0_1, out0_2, out0_3, v330, v331, v332, v333, v334, v335, out0_0, out0_1, out0_2, out0_3);
+      mma_bf16(out1_0, out1_1, out1_2, out1_3, v330, v331, v332, v333, v336, v337, out1_0, out1_1, out1_2, out1_3);
+      u32 v338, v339, v340, v341;
+      ldmatrix_trans<77088>(v338, v339, v340, v341, value_row);
+      mma_bf16(out2_0, out2_1, out2_2, out2_3, v330, v331, v332, v333, v338, v339, out2_0, out2_1, out2_2, out2_3);
+      mma_bf16(out3_0, out3_1, out3_2, out3_3, v330, v331, v332, v333, v340, v341, out3_0, out3_1, out3_2, out3_3);
+      u32 v342, v343, v344, v345;
+      ldmatrix_trans<77120>(v342, v343, v344, v345, value_row);
+      mma_bf16(out4_0, out4_1, out4_2, out4_3, v330, v331, v332, v333, v342, v343, out4_0, out4_1, out4_2, out4_3);
+      mma_bf16(out5_0, out5_1, out5_2, out5_3, v330, v331, v332, v333, v344, v345, out5_0, out5_1, out5_2, out5_3);
+      u32 v346, v347, v348, v349;
+      ldmatrix_trans<77152>(v346, v347, v348, v349, value_row);
+      mma_bf16(out6_0, out6_1, out6_2, out6_3, v330, v331, v332, v333, v346, v347, out6_0, out6_1, out6_2, out6_3);
+      mma_bf16(out7_0, out7_1, out7_2, out7_3, v330, v331, v332, v333, v348, v349, out7_0, out7_1, out7_2, out7_3);
+      const u32 v350 = pack_bf16(weight_9, weight_10);
+      const u32 v351 = pack_bf16(weight_25, weight_26);
+      const u32 v352 = pack_bf16(weight_11, weight_12);
+      const u32 v353 = pack_bf16(weight_27, weight_28);
+      u32 v354, v355, v356, v357;
+      ldmatrix_trans<79360>(v354, v355, v356, v357, value_row);
+      mma_bf16(out0_0, out0_1, out0_2, out0_3, v350, v351, v352, v353, v354, v355, out0_0, out0_1, out0_2, out0_3);
+      mma_bf16(out1_0, out1_1, out1_2, out1_3, v350, v351, v352, v353, v356, v357, out1_0, out1_1, out1_2, out1_3);
+      u32 v358, v359, v360, v361;
+      ldmatrix_trans<79392>(v358, v359, v360, v361, value_row);
+      mma_bf16(out2_0, out2_1, out2_2, out2_3, v350, v351, v352, v353, v358, v359, out2_0, out2_1, out2_2, out2_3);
+      mma_bf16(out3_0, out3_1, out3_2, out3_3, v350, v351, v352, v353, v360, v361, out3_0, out3_1, out3_2, out3_3);
+      u32 v362, v363, v364, v365;
+      ldmatrix_trans<79424>(v362, v363, v364, v365, value_row);
+      mma_bf16(out4_0, out4_1, out4_2, out4_3, v350, v351, v352, v353, v362, v363, out4_0, out4_1, out4_2, out4_3);
+      mma_bf16(out5_0, out5_1, out5_2, out5_3, v350, v351, v352, v353, v364, v365, out5_0, out5_1, out5_2, out5_3);
+      u32 v366, v367, v368, v369;
+      ldmatrix_trans<79456>(v366, v367, v368, v369, value_row);
+      mma_bf16(out6_0, out6_1, out6_2, out6_3, v350, v351, v352, v353, v366, v367, out6_0, out6_1, out6_2, out6_3);
+      mma_bf16(out7_0, out7_1, out7_2, out7_3, v350, v351, v352, v353, v368, v369, out7_0, out7_1, out7_2, out7_3);
+      const u32 v370 = pack_bf16(weight_13, weight_14);
+      const u32 v371 = pack_bf16(weight_29, weight_30);
+      const u32 v372 = pack_bf16(weight_15, weight_16);
+      const u32 v373 = pack_bf16(weight_31, weight_32);
+      u32 v374, v375, v376, v377;
+      ldmatrix_trans<81664>(v374, v375, v376, v377, value_row);
+      mma_bf16(out0_0, out0_1, out0_2, out0_3, v370, v371, v372, v373, v374, v375, out0_0, out0_1, out0_2, out0_3);
+      mma_bf16(out1_0, out1_1, out1_2, out1_3, v370, v371, v372, v373, v376, v377, out1_0, out1_1, out1_2, out1_3);
+      u32 v378, v379, v380, v381;
+      ldmatrix_trans<81696>(v378, v379, v380, v381, value_row);
+      mma_bf16(out2_0, out2_1, out2_2, out2_3, v370, v371, v372, v373, v378, v379, out2_0, out2_1, out2_2, out2_3);
+      mma_bf16(out3_0, out3_1, out3_2, out3_3, v370, v371, v372, v373, v380, v381, out3_0, out3_1, out3_2, out3_3);
+      u32 v382, v383, v384, v385;
+      ldmatrix_trans<81728>(v382, v383, v384, v385, value_row);
+      mma_bf16(out4_0, out4_1, out4_2, out4_3, v370, v371, v372, v373, v382, v383, out4_0, out4_1, out4_2, out4_3);
+      mma_bf16(out5_0, out5_1, out5_2, out5_3, v370, v371, v372, v373, v384, v385, out5_0, out5_1, out5_2, out5_3);
+      u32 v386, v387, v388, v389;
+      ldmatrix_trans<81760>(v386, v387, v388, v389, value_row);
+      mma_bf16(out6_0, out6_1, out6_2, out6_3, v370, v371, v372, v373, v386, v387, out6_0, out6_1, out6_2, out6_3);
+      mma_bf16(out7_0, out7_1, out7_2, out7_3, v370, v371, v372, v373, v388, v389, out7_0, out7_1, out7_2, out7_3);
       maximum0 = raised;
       maximum1 = raised_2;
     }
@@ -865,408 +1067,531 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq4_vq4_p16(
     sum0 = 0.0f;
     sum1 = 0.0f;
   }
-  const u32 skipped = imax(first_unit / group - recent_pages, sink_pages) - sink_pages;
-  const u32 v338 = last_tile + 1 - skipped;
-  if (0 < int(v338)) {
+  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+  const u32 exact_stride = exact_page_bytes * kv_heads;
+  char* v390 = tables + u64(v36) * 4;
+  const u32 in_sink = imax(imin(sink_pages, v66) - oldest, 0);
+  const u32 recent = imax(imax(v62 - exact_age, sink_pages), oldest);
+  const u32 v391 = imax(v63 - exact_age, sink_pages);
+  const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v66 - recent, 0) : 0;
+  if (0 < int(exact_count)) {
     // The exact tiles.
-    const u32 v339 = warp >> 1;
-    const u32 v340 = v338 - 1;
-    const u32 v341 = imin(v339, v340);
-    const u32 v342 = load1(v61 + u64(int(v341) < int(sink_pages) ? v341 : v341 + skipped) * 4);
-    char* v343 = exact_first + u64(v342) * exact_stride;
-    const bool v344 = (warp & 1) == 0;
+    const u32 v392 = warp >> 1;
+    const u32 v393 = exact_count - 1;
+    const u32 v394 = imin(v392, v393);
+    const u32 v395 = recent - in_sink;
+    const u32 v396 = load1(v390 + u64(v394 + (int(v394) < int(in_sink) ? oldest : v395)) * 4);
+    char* page = exact_first + u64(v396) * exact_stride;
+    const bool v397 = (warp & 1) == 0;
     u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
         packed12, packed13, packed14, packed15;
-    if (v344) {
-      char* v345 = v343 + u64(lane) * 16;
-      stream4(packed0, packed1, packed2, packed3, v345);
-      stream4<512>(packed4, packed5, packed6, packed7, v345);
-      stream4<1024>(packed8, packed9, packed10, packed11, v345);
-      stream4<1536>(packed12, packed13, packed14, packed15, v345);
+    if (v397) {
+      char* v398 = page + u64(lane) * 16;
+      stream4(packed0, packed1, packed2, packed3, v398);
+      stream4<512>(packed4, packed5, packed6, packed7, v398);
+      stream4<1024>(packed8, packed9, packed10, packed11, v398);
+      stream4<1536>(packed12, packed13, packed14, packed15, v398);
     } else {
-      char* v346 = v343 + u64(lane) * 16;
-      stream4<2048>(packed0, packed1, packed2, packed3, v346);
-      stream4<2560>(packed4, packed5, packed6, packed7, v346);
-      stream4<3072>(packed8, packed9, packed10, packed11, v346);
-      stream4<3584>(packed12, packed13, packed14, packed15, v346);
+      char* v399 = page + u64(lane) * 16;
+      stream4<2048>(packed0, packed1, packed2, packed3, v399);
+      stream4<2560>(packed4, packed5, packed6, packed7, v399);
+      stream4<3072>(packed8, packed9, packed10, packed11, v399);
+      stream4<3584>(packed12, packed13, packed14, packed15, v399);
     }
     #pragma unroll 1
-    for (u32 first = 0; int(first) < int(v338); first += 4) {
-      const u32 v347 = first + 4;
-      const u32 v348 = imin(v347 + v339, v340);
-      const u32 v349 = load1(v61 + u64(int(v348) < int(sink_pages) ? v348 : v348 + skipped) * 4);
-      char* next = exact_first + u64(v349) * exact_stride;
-      const u32 v350 = imin(first + v339, v340);
-      const u32 tokens = end - (int(v350) < int(sink_pages) ? v350 : v350 + skipped) * 16;
+    for (u32 first = 0; int(first) < int(exact_count); first += 4) {
+      const u32 v400 = first + 4;
+      const u32 v401 = imin(v400 + v392, v393);
+      const u32 v402 = load1(v390 + u64(v401 + (int(v401) < int(in_sink) ? oldest : v395)) * 4);
+      char* page_2 = exact_first + u64(v402) * exact_stride;
       barrier();
 
       // Each warp expands one side of one tile.
-      if (v344) {
-        const bool v351 = int(g) < int(tokens);
-        const bool v352 = int(g + 8) < int(tokens);
-        const u32 corner = (v339 * 16 + g) * 144 + t * 8 * 2;
-        store_shared4<65536>(corner, v351 ? packed0 : 0, v351 ? packed1 : 0, v351 ? packed2 : 0, v351 ? packed3 : 0);
-        store_shared4<65600>(corner, v351 ? packed4 : 0, v351 ? packed5 : 0, v351 ? packed6 : 0, v351 ? packed7 : 0);
-        store_shared4<66688>(corner, v352 ? packed8 : 0, v352 ? packed9 : 0, v352 ? packed10 : 0, v352 ? packed11 : 0);
-        store_shared4<66752>(corner, v352 ? packed12 : 0, v352 ? packed13 : 0, v352 ? packed14 : 0,
-            v352 ? packed15 : 0);
+      if (v397) {
+        const u32 v403 = imin(first + v392, v393);
+        const u32 tokens = end - (v403 + (int(v403) < int(in_sink) ? oldest : v395)) * 16;
+        const bool v404 = int(g) < int(tokens);
+        const bool v405 = int(g + 8) < int(tokens);
+        const u32 corner = (v392 * 16 + g) * 144 + t * 4 * 2;
+        store_shared2<65536>(corner, v404 ? packed0 : 0, v404 ? packed1 : 0);
+        store_shared2<65568>(corner, v404 ? packed2 : 0, v404 ? packed3 : 0);
+        store_shared2<65600>(corner, v404 ? packed4 : 0, v404 ? packed5 : 0);
+        store_shared2<65632>(corner, v404 ? packed6 : 0, v404 ? packed7 : 0);
+        store_shared2<66688>(corner, v405 ? packed8 : 0, v405 ? packed9 : 0);
+        store_shared2<66720>(corner, v405 ? packed10 : 0, v405 ? packed11 : 0);
+        store_shared2<66752>(corner, v405 ? packed12 : 0, v405 ? packed13 : 0);
+        store_shared2<66784>(corner, v405 ? packed14 : 0, v405 ? packed15 : 0);
       } else {
-        const u32 v353 = t * 2;
-        const bool v354 = int(v353) < int(tokens);
-        const bool v355 = int(v353 + 1) < int(tokens);
-        const bool v356 = int(v353 + 8) < int(tokens);
-        const bool v357 = int(v353 + 9) < int(tokens);
-        const u32 corner = (v339 * 16 + v353) * 144 + g * 4 * 2;
-        store_shared2<75008>(corner, v354 ? packed0 : 0, v354 ? packed1 : 0);
-        store_shared2<75152>(corner, v355 ? packed2 : 0, v355 ? packed3 : 0);
-        store_shared2<75072>(corner, v354 ? packed4 : 0, v354 ? packed5 : 0);
-        store_shared2<75216>(corner, v355 ? packed6 : 0, v355 ? packed7 : 0);
-        store_shared2<76160>(corner, v356 ? packed8 : 0, v356 ? packed9 : 0);
-        store_shared2<76304>(corner, v357 ? packed10 : 0, v357 ? packed11 : 0);
-        store_shared2<76224>(corner, v356 ? packed12 : 0, v356 ? packed13 : 0);
-        store_shared2<76368>(corner, v357 ? packed14 : 0, v357 ? packed15 : 0);
+        const u32 v406 = imin(first + v392, v393);
+        const u32 tokens = end - (v406 + (int(v406) < int(in_sink) ? oldest : v395)) * 16;
+        const u32 v407 = t * 2;
+        const bool v408 = int(v407) < int(tokens);
+        const bool v409 = int(v407 + 1) < int(tokens);
+        const bool v410 = int(v407 + 8) < int(tokens);
+        const bool v411 = int(v407 + 9) < int(tokens);
+        const u32 corner = (v392 * 16 + v407) * 144 + g * 4 * 2;
+        store_shared2<74752>(corner, v408 ? packed0 : 0, v408 ? packed1 : 0);
+        store_shared2<74896>(corner, v409 ? packed2 : 0, v409 ? packed3 : 0);
+        store_shared2<74816>(corner, v408 ? packed4 : 0, v408 ? packed5 : 0);
+        store_shared2<74960>(corner, v409 ? packed6 : 0, v409 ? packed7 : 0);
+        store_shared2<75904>(corner, v410 ? packed8 : 0, v410 ? packed9 : 0);
+        store_shared2<76048>(corner, v411 ? packed10 : 0, v411 ? packed11 : 0);
+        store_shared2<75968>(corner, v410 ? packed12 : 0, v410 ? packed13 : 0);
+        store_shared2<76112>(corner, v411 ? packed14 : 0, v411 ? packed15 : 0);
       }
       barrier();
-      if (int(v347) < int(v338)) {
-        if (v344) {
-          char* v358 = next + u64(lane) * 16;
-          stream4(packed0, packed1, packed2, packed3, v358);
-          stream4<512>(packed4, packed5, packed6, packed7, v358);
-          stream4<1024>(packed8, packed9, packed10, packed11, v358);
-          stream4<1536>(packed12, packed13, packed14, packed15, v358);
+      if (int(v400) < int(exact_count)) {
+        if (v397) {
+          char* v412 = page_2 + u64(lane) * 16;
+          stream4(packed0, packed1, packed2, packed3, v412);
+          stream4<512>(packed4, packed5, packed6, packed7, v412);
+          stream4<1024>(packed8, packed9, packed10, packed11, v412);
+          stream4<1536>(packed12, packed13, packed14, packed15, v412);
         } else {
-          char* v359 = next + u64(lane) * 16;
-          stream4<2048>(packed0, packed1, packed2, packed3, v359);
-          stream4<2560>(packed4, packed5, packed6, packed7, v359);
-          stream4<3072>(packed8, packed9, packed10, packed11, v359);
-          stream4<3584>(packed12, packed13, packed14, packed15, v359);
+          char* v413 = page_2 + u64(lane) * 16;
+          stream4<2048>(packed0, packed1, packed2, packed3, v413);
+          stream4<2560>(packed4, packed5, packed6, packed7, v413);
+          stream4<3072>(packed8, packed9, packed10, packed11, v413);
+          stream4<3584>(packed12, packed13, packed14, packed15, v413);
         }
       }
 
       // Scores: queries times keys.
-      const u32 v360 = lane >> 4;
-      const u32 key_row = ((lane & 7) + v360 * 8) * 144 + ((lane >> 3) & 1) * 16;
-      u32 v361, v362, v363, v364;
-      ldmatrix<65536>(v361, v362, v363, v364, key_row);
-      float v365, v366, v367, v368;
-      mma_f16(v365, v366, v367, v368, v44, v53, v45, v54, v361, v362, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v369, v370, v371, v372;
-      mma_f16(v369, v370, v371, v372, v44, v53, v45, v54, v363, v364, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v373, v374, v375, v376;
-      ldmatrix<67840>(v373, v374, v375, v376, key_row);
-      float v377, v378, v379, v380;
-      mma_f16(v377, v378, v379, v380, v44, v53, v45, v54, v373, v374, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v381, v382, v383, v384;
-      mma_f16(v381, v382, v383, v384, v44, v53, v45, v54, v375, v376, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v385, v386, v387, v388;
-      ldmatrix<70144>(v385, v386, v387, v388, key_row);
-      float v389, v390, v391, v392;
-      mma_f16(v389, v390, v391, v392, v44, v53, v45, v54, v385, v386, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v393, v394, v395, v396;
-      mma_f16(v393, v394, v395, v396, v44, v53, v45, v54, v387, v388, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v397, v398, v399, v400;
-      ldmatrix<72448>(v397, v398, v399, v400, key_row);
-      float v401, v402, v403, v404;
-      mma_f16(v401, v402, v403, v404, v44, v53, v45, v54, v397, v398, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v405, v406, v407, v408;
-      mma_f16(v405, v406, v407, v408, v44, v53, v45, v54, v399, v400, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v409, v410, v411, v412;
-      ldmatrix<65568>(v409, v410, v411, v412, key_row);
-      mma_f16(v365, v366, v367, v368, v46, v55, v47, v56, v409, v410, v365, v366, v367, v368);
-      mma_f16(v369, v370, v371, v372, v46, v55, v47, v56, v411, v412, v369, v370, v371, v372);
-      u32 v413, v414, v415, v416;
-      ldmatrix<67872>(v413, v414, v415, v416, key_row);
-      mma_f16(v377, v378, v379, v380, v46, v55, v47, v56, v413, v414, v377, v378, v379, v380);
-      mma_f16(v381, v382, v383, v384, v46, v55, v47, v56, v415, v416, v381, v382, v383, v384);
-      u32 v417, v418, v419, v420;
-      ldmatrix<70176>(v417, v418, v419, v420, key_row);
-      mma_f16(v389, v390, v391, v392, v46, v55, v47, v56, v417, v418, v389, v390, v391, v392);
-      mma_f16(v393, v394, v395, v396, v46, v55, v47, v56, v419, v420, v393, v394, v395, v396);
-      u32 v421, v422, v423, v424;
-      ldmatrix<72480>(v421, v422, v423, v424, key_row);
-      mma_f16(v401, v402, v403, v404, v46, v55, v47, v56, v421, v422, v401, v402, v403, v404);
-      mma_f16(v405, v406, v407, v408, v46, v55, v47, v56, v423, v424, v405, v406, v407, v408);
-      u32 v425, v426, v427, v428;
-      ldmatrix<65600>(v425, v426, v427, v428, key_row);
-      mma_f16(v365, v366, v367, v368, v48, v57, v49, v58, v425, v426, v365, v366, v367, v368);
-      mma_f16(v369, v370, v371, v372, v48, v57, v49, v58, v427, v428, v369, v370, v371, v372);
-      u32 v429, v430, v431, v432;
-      ldmatrix<67904>(v429, v430, v431, v432, key_row);
-      mma_f16(v377, v378, v379, v380, v48, v57, v49, v58, v429, v430, v377, v378, v379, v380);
-      mma_f16(v381, v382, v383, v384, v48, v57, v49, v58, v431, v432, v381, v382, v383, v384);
-      u32 v433, v434, v435, v436;
-      ldmatrix<70208>(v433, v434, v435, v436, key_row);
-      mma_f16(v389, v390, v391, v392, v48, v57, v49, v58, v433, v434, v389, v390, v391, v392);
-      mma_f16(v393, v394, v395, v396, v48, v57, v49, v58, v435, v436, v393, v394, v395, v396);
-      u32 v437, v438, v439, v440;
-      ldmatrix<72512>(v437, v438, v439, v440, key_row);
-      mma_f16(v401, v402, v403, v404, v48, v57, v49, v58, v437, v438, v401, v402, v403, v404);
-      mma_f16(v405, v406, v407, v408, v48, v57, v49, v58, v439, v440, v405, v406, v407, v408);
-      u32 v441, v442, v443, v444;
-      ldmatrix<65632>(v441, v442, v443, v444, key_row);
-      mma_f16(v365, v366, v367, v368, v50, v59, v51, v60, v441, v442, v365, v366, v367, v368);
-      mma_f16(v369, v370, v371, v372, v50, v59, v51, v60, v443, v444, v369, v370, v371, v372);
-      u32 v445, v446, v447, v448;
-      ldmatrix<67936>(v445, v446, v447, v448, key_row);
-      mma_f16(v377, v378, v379, v380, v50, v59, v51, v60, v445, v446, v377, v378, v379, v380);
-      mma_f16(v381, v382, v383, v384, v50, v59, v51, v60, v447, v448, v381, v382, v383, v384);
-      u32 v449, v450, v451, v452;
-      ldmatrix<70240>(v449, v450, v451, v452, key_row);
-      mma_f16(v389, v390, v391, v392, v50, v59, v51, v60, v449, v450, v389, v390, v391, v392);
-      mma_f16(v393, v394, v395, v396, v50, v59, v51, v60, v451, v452, v393, v394, v395, v396);
-      u32 v453, v454, v455, v456;
-      ldmatrix<72544>(v453, v454, v455, v456, key_row);
-      mma_f16(v401, v402, v403, v404, v50, v59, v51, v60, v453, v454, v401, v402, v403, v404);
-      mma_f16(v405, v406, v407, v408, v50, v59, v51, v60, v455, v456, v405, v406, v407, v408);
+      const u32 v414 = lane >> 4;
+      const u32 key_row = ((lane & 7) + v414 * 8) * 144 + ((lane >> 3) & 1) * 16;
+      u32 v415, v416, v417, v418;
+      ldmatrix<65536>(v415, v416, v417, v418, key_row);
+      float score0, score1, score2, score3;
+      mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v415, v416, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score4, score5, score6, score7;
+      mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v417, v418, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v419, v420, v421, v422;
+      ldmatrix<67840>(v419, v420, v421, v422, key_row);
+      float score8, score9, score10, score11;
+      mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v419, v420, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score12, score13, score14, score15;
+      mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v421, v422, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v423, v424, v425, v426;
+      ldmatrix<70144>(v423, v424, v425, v426, key_row);
+      float score16, score17, score18, score19;
+      mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v423, v424, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score20, score21, score22, score23;
+      mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v425, v426, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v427, v428, v429, v430;
+      ldmatrix<72448>(v427, v428, v429, v430, key_row);
+      float score24, score25, score26, score27;
+      mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v427, v428, 0.0f, 0.0f, 0.0f, 0.0f);
+      float score28, score29, score30, score31;
+      mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v429, v430, 0.0f, 0.0f, 0.0f, 0.0f);
+      u32 v431, v432, v433, v434;
+      ldmatrix<65568>(v431, v432, v433, v434, key_row);
+      mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v431, v432, score0, score1, score2, score3);
+      mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v433, v434, score4, score5, score6, score7);
+      u32 v435, v436, v437, v438;
+      ldmatrix<67872>(v435, v436, v437, v438, key_row);
+      mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v435, v436, score8, score9, score10, score11);
+      mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v437, v438, score12, score13, score14, score15);
+      u32 v439, v440, v441, v442;
+      ldmatrix<70176>(v439, v440, v441, v442, key_row);
+      mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v439, v440, score16, score17, score18, score19);
+      mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v441, v442, score20, score21, score22, score23);
+      u32 v443, v444, v445, v446;
+      ldmatrix<72480>(v443, v444, v445, v446, key_row);
+      mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v443, v444, score24, score25, score26, score27);
+      mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v445, v446, score28, score29, score30, score31);
+      u32 v447, v448, v449, v450;
+      ldmatrix<65600>(v447, v448, v449, v450, key_row);
+      mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v447, v448, score0, score1, score2, score3);
+      mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v449, v450, score4, score5, score6, score7);
+      u32 v451, v452, v453, v454;
+      ldmatrix<67904>(v451, v452, v453, v454, key_row);
+      mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v451, v452, score8, score9, score10, score11);
+      mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v453, v454, score12, score13, score14, score15);
+      u32 v455, v456, v457, v458;
+      ldmatrix<70208>(v455, v456, v457, v458, key_row);
+      mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v455, v456, score16, score17, score18, score19);
+      mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v457, v458, score20, score21, score22, score23);
+      u32 v459, v460, v461, v462;
+      ldmatrix<72512>(v459, v460, v461, v462, key_row);
+      mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v459, v460, score24, score25, score26, score27);
+      mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v461, v462, score28, score29, score30, score31);
+      u32 v463, v464, v465, v466;
+      ldmatrix<65632>(v463, v464, v465, v466, key_row);
+      mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v463, v464, score0, score1, score2, score3);
+      mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v465, v466, score4, score5, score6, score7);
+      u32 v467, v468, v469, v470;
+      ldmatrix<67936>(v467, v468, v469, v470, key_row);
+      mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v467, v468, score8, score9, score10, score11);
+      mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v469, v470, score12, score13, score14, score15);
+      u32 v471, v472, v473, v474;
+      ldmatrix<70240>(v471, v472, v473, v474, key_row);
+      mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v471, v472, score16, score17, score18, score19);
+      mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v473, v474, score20, score21, score22, score23);
+      u32 v475, v476, v477, v478;
+      ldmatrix<72544>(v475, v476, v477, v478, key_row);
+      mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v475, v476, score24, score25, score26, score27);
+      mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v477, v478, score28, score29, score30, score31);
+      if (0.0f < softcap) {
+        // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+        const float v479 = rcp(softcap) * 2.88539f;
+        const float v480 = softcap * -2.0f;
+        score0 = fmaf(rcp(ex2(score0 * v479) + 1.0f), v480, softcap);
+        score1 = fmaf(rcp(ex2(score1 * v479) + 1.0f), v480, softcap);
+        score2 = fmaf(rcp(ex2(score2 * v479) + 1.0f), v480, softcap);
+        score3 = fmaf(rcp(ex2(score3 * v479) + 1.0f), v480, softcap);
+        score4 = fmaf(rcp(ex2(score4 * v479) + 1.0f), v480, softcap);
+        score5 = fmaf(rcp(ex2(score5 * v479) + 1.0f), v480, softcap);
+        score6 = fmaf(rcp(ex2(score6 * v479) + 1.0f), v480, softcap);
+        score7 = fmaf(rcp(ex2(score7 * v479) + 1.0f), v480, softcap);
+        score8 = fmaf(rcp(ex2(score8 * v479) + 1.0f), v480, softcap);
+        score9 = fmaf(rcp(ex2(score9 * v479) + 1.0f), v480, softcap);
+        score10 = fmaf(rcp(ex2(score10 * v479) + 1.0f), v480, softcap);
+        score11 = fmaf(rcp(ex2(score11 * v479) + 1.0f), v480, softcap);
+        score12 = fmaf(rcp(ex2(score12 * v479) + 1.0f), v480, softcap);
+        score13 = fmaf(rcp(ex2(score13 * v479) + 1.0f), v480, softcap);
+        score14 = fmaf(rcp(ex2(score14 * v479) + 1.0f), v480, softcap);
+        score15 = fmaf(rcp(ex2(score15 * v479) + 1.0f), v480, softcap);
+        score16 = fmaf(rcp(ex2(score16 * v479) + 1.0f), v480, softcap);
+        score17 = fmaf(rcp(ex2(score17 * v479) + 1.0f), v480, softcap);
+        score18 = fmaf(rcp(ex2(score18 * v479) + 1.0f), v480, softcap);
+        score19 = fmaf(rcp(ex2(score19 * v479) + 1.0f), v480, softcap);
+        score20 = fmaf(rcp(ex2(score20 * v479) + 1.0f), v480, softcap);
+        score21 = fmaf(rcp(ex2(score21 * v479) + 1.0f), v480, softcap);
+        score22 = fmaf(rcp(ex2(score22 * v479) + 1.0f), v480, softcap);
+        score23 = fmaf(rcp(ex2(score23 * v479) + 1.0f), v480, softcap);
+        score24 = fmaf(rcp(ex2(score24 * v479) + 1.0f), v480, softcap);
+        score25 = fmaf(rcp(ex2(score25 * v479) + 1.0f), v480, softcap);
+        score26 = fmaf(rcp(ex2(score26 * v479) + 1.0f), v480, softcap);
+        score27 = fmaf(rcp(ex2(score27 * v479) + 1.0f), v480, softcap);
+        score28 = fmaf(rcp(ex2(score28 * v479) + 1.0f), v480, softcap);
+        score29 = fmaf(rcp(ex2(score29 * v479) + 1.0f), v480, softcap);
+        score30 = fmaf(rcp(ex2(score30 * v479) + 1.0f), v480, softcap);
+        score31 = fmaf(rcp(ex2(score31 * v479) + 1.0f), v480, softcap);
+      }
 
-      // Hide later tokens, and tiles that this warp reads from the other pool.
-      const u32 v457 = int(first) < int(sink_pages) ? first : first + skipped;
-      const bool v458 = int(first) < int(v338) && (int(v457) < int(sink_pages) || int(cold_end) <= int(v457));
-      const u32 v459 = t * 2;
-      const u32 v460 = v457 * 16 + v459;
-      const u32 v461 = v458 ? position0 - v460 : 0xffffffffu;
-      const float score = 0 <= int(v461) ? v365 : -INFINITY;
-      const float score_2 = 1 <= int(v461) ? v366 : -INFINITY;
-      const u32 v462 = v458 ? position1 - v460 : 0xffffffffu;
-      const float score_3 = 0 <= int(v462) ? v367 : -INFINITY;
-      const float score_4 = 1 <= int(v462) ? v368 : -INFINITY;
-      const float score_5 = 8 <= int(v461) ? v369 : -INFINITY;
-      const float score_6 = 9 <= int(v461) ? v370 : -INFINITY;
-      const float score_7 = 8 <= int(v462) ? v371 : -INFINITY;
-      const float score_8 = 9 <= int(v462) ? v372 : -INFINITY;
-      const u32 v463 = first + 1;
-      const u32 v464 = int(v463) < int(sink_pages) ? v463 : v463 + skipped;
-      const bool v465 = int(v463) < int(v338) && (int(v464) < int(sink_pages) || int(cold_end) <= int(v464));
-      const u32 v466 = v464 * 16 + v459;
-      const u32 v467 = v465 ? position0 - v466 : 0xffffffffu;
-      const float score_9 = 0 <= int(v467) ? v377 : -INFINITY;
-      const float score_10 = 1 <= int(v467) ? v378 : -INFINITY;
-      const u32 v468 = v465 ? position1 - v466 : 0xffffffffu;
-      const float score_11 = 0 <= int(v468) ? v379 : -INFINITY;
-      const float score_12 = 1 <= int(v468) ? v380 : -INFINITY;
-      const float score_13 = 8 <= int(v467) ? v381 : -INFINITY;
-      const float score_14 = 9 <= int(v467) ? v382 : -INFINITY;
-      const float score_15 = 8 <= int(v468) ? v383 : -INFINITY;
-      const float score_16 = 9 <= int(v468) ? v384 : -INFINITY;
-      const u32 v469 = first + 2;
-      const u32 v470 = int(v469) < int(sink_pages) ? v469 : v469 + skipped;
-      const bool v471 = int(v469) < int(v338) && (int(v470) < int(sink_pages) || int(cold_end) <= int(v470));
-      const u32 v472 = v470 * 16 + v459;
-      const u32 v473 = v471 ? position0 - v472 : 0xffffffffu;
-      const float score_17 = 0 <= int(v473) ? v389 : -INFINITY;
-      const float score_18 = 1 <= int(v473) ? v390 : -INFINITY;
-      const u32 v474 = v471 ? position1 - v472 : 0xffffffffu;
-      const float score_19 = 0 <= int(v474) ? v391 : -INFINITY;
-      const float score_20 = 1 <= int(v474) ? v392 : -INFINITY;
-      const float score_21 = 8 <= int(v473) ? v393 : -INFINITY;
-      const float score_22 = 9 <= int(v473) ? v394 : -INFINITY;
-      const float score_23 = 8 <= int(v474) ? v395 : -INFINITY;
-      const float score_24 = 9 <= int(v474) ? v396 : -INFINITY;
-      const u32 v475 = first + 3;
-      const u32 v476 = int(v475) < int(sink_pages) ? v475 : v475 + skipped;
-      const bool v477 = int(v475) < int(v338) && (int(v476) < int(sink_pages) || int(cold_end) <= int(v476));
-      const u32 v478 = v476 * 16 + v459;
-      const u32 v479 = v477 ? position0 - v478 : 0xffffffffu;
-      const float score_25 = 0 <= int(v479) ? v401 : -INFINITY;
-      const float score_26 = 1 <= int(v479) ? v402 : -INFINITY;
-      const u32 v480 = v477 ? position1 - v478 : 0xffffffffu;
-      const float score_27 = 0 <= int(v480) ? v403 : -INFINITY;
-      const float score_28 = 1 <= int(v480) ? v404 : -INFINITY;
-      const float score_29 = 8 <= int(v479) ? v405 : -INFINITY;
-      const float score_30 = 9 <= int(v479) ? v406 : -INFINITY;
-      const float score_31 = 8 <= int(v480) ? v407 : -INFINITY;
-      const float score_32 = 9 <= int(v480) ? v408 : -INFINITY;
+      // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
+      const u32 v481 = first + (int(first) < int(in_sink) ? oldest : v395);
+      const bool v482 = int(first) < int(exact_count) && (int(v481) < int(sink_pages) || int(v391) <= int(v481));
+      const bool v483 = v482 && int(v481) < int(own_tile) && int((own_tile - v481 + 1) * 16) <= int(reach);
+      float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
+      if (!v483) {
+        const u32 v484 = v481 * 16 + t * 2;
+        const u32 v485 = v482 ? position0 - v484 : 0xffffffffu;
+        seen0 = 0 <= int(v485) && int(v485) < int(reach) ? score0 : -INFINITY;
+        const u32 v486 = v485 - 1;
+        seen1 = 0 <= int(v486) && int(v486) < int(reach) ? score1 : -INFINITY;
+        const u32 v487 = v482 ? position1 - v484 : 0xffffffffu;
+        seen2 = 0 <= int(v487) && int(v487) < int(reach) ? score2 : -INFINITY;
+        const u32 v488 = v487 - 1;
+        seen3 = 0 <= int(v488) && int(v488) < int(reach) ? score3 : -INFINITY;
+        const u32 v489 = v485 - 8;
+        seen4 = 0 <= int(v489) && int(v489) < int(reach) ? score4 : -INFINITY;
+        const u32 v490 = v485 - 9;
+        seen5 = 0 <= int(v490) && int(v490) < int(reach) ? score5 : -INFINITY;
+        const u32 v491 = v487 - 8;
+        seen6 = 0 <= int(v491) && int(v491) < int(reach) ? score6 : -INFINITY;
+        const u32 v492 = v487 - 9;
+        seen7 = 0 <= int(v492) && int(v492) < int(reach) ? score7 : -INFINITY;
+      } else {
+        seen0 = score0;
+        seen1 = score1;
+        seen2 = score2;
+        seen3 = score3;
+        seen4 = score4;
+        seen5 = score5;
+        seen6 = score6;
+        seen7 = score7;
+      }
+      const u32 v493 = first + 1;
+      const u32 v494 = v493 + (int(v493) < int(in_sink) ? oldest : v395);
+      const bool v495 = int(v493) < int(exact_count) && (int(v494) < int(sink_pages) || int(v391) <= int(v494));
+      const bool v496 = v495 && int(v494) < int(own_tile) && int((own_tile - v494 + 1) * 16) <= int(reach);
+      float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
+      if (!v496) {
+        const u32 v497 = v494 * 16 + t * 2;
+        const u32 v498 = v495 ? position0 - v497 : 0xffffffffu;
+        seen8 = 0 <= int(v498) && int(v498) < int(reach) ? score8 : -INFINITY;
+        const u32 v499 = v498 - 1;
+        seen9 = 0 <= int(v499) && int(v499) < int(reach) ? score9 : -INFINITY;
+        const u32 v500 = v495 ? position1 - v497 : 0xffffffffu;
+        seen10 = 0 <= int(v500) && int(v500) < int(reach) ? score10 : -INFINITY;
+        const u32 v501 = v500 - 1;
+        seen11 = 0 <= int(v501) && int(v501) < int(reach) ? score11 : -INFINITY;
+        const u32 v502 = v498 - 8;
+        seen12 = 0 <= int(v502) && int(v502) < int(reach) ? score12 : -INFINITY;
+        const u32 v503 = v498 - 9;
+        seen13 = 0 <= int(v503) && int(v503) < int(reach) ? score13 : -INFINITY;
+        const u32 v504 = v500 - 8;
+        seen14 = 0 <= int(v504) && int(v504) < int(reach) ? score14 : -INFINITY;
+        const u32 v505 = v500 - 9;
+        seen15 = 0 <= int(v505) && int(v505) < int(reach) ? score15 : -INFINITY;
+      } else {
+        seen8 = score8;
+        seen9 = score9;
+        seen10 = score10;
+        seen11 = score11;
+        seen12 = score12;
+        seen13 = score13;
+        seen14 = score14;
+        seen15 = score15;
+      }
+      const u32 v506 = first + 2;
+      const u32 v507 = v506 + (int(v506) < int(in_sink) ? oldest : v395);
+      const bool v508 = int(v506) < int(exact_count) && (int(v507) < int(sink_pages) || int(v391) <= int(v507));
+      const bool v509 = v508 && int(v507) < int(own_tile) && int((own_tile - v507 + 1) * 16) <= int(reach);
+      float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
+      if (!v509) {
+        const u32 v510 = v507 * 16 + t * 2;
+        const u32 v511 = v508 ? position0 - v510 : 0xffffffffu;
+        seen16 = 0 <= int(v511) && int(v511) < int(reach) ? score16 : -INFINITY;
+        const u32 v512 = v511 - 1;
+        seen17 = 0 <= int(v512) && int(v512) < int(reach) ? score17 : -INFINITY;
+        const u32 v513 = v508 ? position1 - v510 : 0xffffffffu;
+        seen18 = 0 <= int(v513) && int(v513) < int(reach) ? score18 : -INFINITY;
+        const u32 v514 = v513 - 1;
+        seen19 = 0 <= int(v514) && int(v514) < int(reach) ? score19 : -INFINITY;
+        const u32 v515 = v511 - 8;
+        seen20 = 0 <= int(v515) && int(v515) < int(reach) ? score20 : -INFINITY;
+        const u32 v516 = v511 - 9;
+        seen21 = 0 <= int(v516) && int(v516) < int(reach) ? score21 : -INFINITY;
+        const u32 v517 = v513 - 8;
+        seen22 = 0 <= int(v517) && int(v517) < int(reach) ? score22 : -INFINITY;
+        const u32 v518 = v513 - 9;
+        seen23 = 0 <= int(v518) && int(v518) < int(reach) ? score23 : -INFINITY;
+      } else {
+        seen16 = score16;
+        seen17 = score17;
+        seen18 = score18;
+        seen19 = score19;
+        seen20 = score20;
+        seen21 = score21;
+        seen22 = score22;
+        seen23 = score23;
+      }
+      const u32 v519 = first + 3;
+      const u32 v520 = v519 + (int(v519) < int(in_sink) ? oldest : v395);
+      const bool v521 = int(v519) < int(exact_count) && (int(v520) < int(sink_pages) || int(v391) <= int(v520));
+      const bool v522 = v521 && int(v520) < int(own_tile) && int((own_tile - v520 + 1) * 16) <= int(reach);
+      float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
+      if (!v522) {
+        const u32 v523 = v520 * 16 + t * 2;
+        const u32 v524 = v521 ? position0 - v523 : 0xffffffffu;
+        seen24 = 0 <= int(v524) && int(v524) < int(reach) ? score24 : -INFINITY;
+        const u32 v525 = v524 - 1;
+        seen25 = 0 <= int(v525) && int(v525) < int(reach) ? score25 : -INFINITY;
+        const u32 v526 = v521 ? position1 - v523 : 0xffffffffu;
+        seen26 = 0 <= int(v526) && int(v526) < int(reach) ? score26 : -INFINITY;
+        const u32 v527 = v526 - 1;
+        seen27 = 0 <= int(v527) && int(v527) < int(reach) ? score27 : -INFINITY;
+        const u32 v528 = v524 - 8;
+        seen28 = 0 <= int(v528) && int(v528) < int(reach) ? score28 : -INFINITY;
+        const u32 v529 = v524 - 9;
+        seen29 = 0 <= int(v529) && int(v529) < int(reach) ? score29 : -INFINITY;
+        const u32 v530 = v526 - 8;
+        seen30 = 0 <= int(v530) && int(v530) < int(reach) ? score30 : -INFINITY;
+        const u32 v531 = v526 - 9;
+        seen31 = 0 <= int(v531) && int(v531) < int(reach) ? score31 : -INFINITY;
+      } else {
+        seen24 = score24;
+        seen25 = score25;
+        seen26 = score26;
+        seen27 = score27;
+        seen28 = score28;
+        seen29 = score29;
+        seen30 = score30;
+        seen31 = score31;
+      }
 
       // Update the softmax.
-      const float v481 = fmaxf(fmaxf(maximum0, fmaxf(score, score_2)), fmaxf(score_5, score_6));
-      const float v482 = fmaxf(fmaxf(v481, fmaxf(score_9, score_10)), fmaxf(score_13, score_14));
-      const float v483 = fmaxf(fmaxf(v482, fmaxf(score_17, score_18)), fmaxf(score_21, score_22));
-      const float v484 = fmaxf(fmaxf(v483, fmaxf(score_25, score_26)), fmaxf(score_29, score_30));
-      const u32 v485 = shfl_xor(as_int(v484), 1);
-      const float v486 = fmaxf(v484, as_float(v485));
-      const u32 v487 = shfl_xor(as_int(v486), 2);
-      const float raised = fmaxf(v486, as_float(v487));
+      const float v532 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
+      const float v533 = fmaxf(fmaxf(v532, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
+      const float v534 = fmaxf(fmaxf(v533, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
+      const float v535 = fmaxf(fmaxf(v534, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
+      const u32 v536 = shfl_xor(as_int(v535), 1);
+      const float v537 = fmaxf(v535, as_float(v536));
+      const u32 v538 = shfl_xor(as_int(v537), 2);
+      const float raised = fmaxf(v537, as_float(v538));
       const float factor = ex2(maximum0 - raised);
-      const float weight = ex2(score - raised);
-      const float weight_2 = ex2(score_2 - raised);
-      const float weight_3 = ex2(score_5 - raised);
-      const float weight_4 = ex2(score_6 - raised);
-      const float weight_5 = ex2(score_9 - raised);
+      const float weight = ex2(seen0 - raised);
+      const float weight_2 = ex2(seen1 - raised);
+      const float weight_3 = ex2(seen4 - raised);
+      const float weight_4 = ex2(seen5 - raised);
+      const float weight_5 = ex2(seen8 - raised);
       sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-      const float weight_6 = ex2(score_10 - raised);
-      const float weight_7 = ex2(score_13 - raised);
-      const float weight_8 = ex2(score_14 - raised);
-      const float weight_9 = ex2(score_17 - raised);
-      const float weight_10 = ex2(score_18 - raised);
-      const float weight_11 = ex2(score_21 - raised);
+      const float weight_6 = ex2(seen9 - raised);
+      const float weight_7 = ex2(seen12 - raised);
+      const float weight_8 = ex2(seen13 - raised);
+      const float weight_9 = ex2(seen16 - raised);
+      const float weight_10 = ex2(seen17 - raised);
+      const float weight_11 = ex2(seen20 - raised);
       sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-      const float weight_12 = ex2(score_22 - raised);
-      const float weight_13 = ex2(score_25 - raised);
-      const float weight_14 = ex2(score_26 - raised);
-      const float weight_15 = ex2(score_29 - raised);
-      const float weight_16 = ex2(score_30 - raised);
+      const float weight_12 = ex2(seen21 - raised);
+      const float weight_13 = ex2(seen24 - raised);
+      const float weight_14 = ex2(seen25 - raised);
+      const float weight_15 = ex2(seen28 - raised);
+      const float weight_16 = ex2(seen29 - raised);
       sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-      const float v488 = fmaxf(fmaxf(maximum1, fmaxf(score_3, score_4)), fmaxf(score_7, score_8));
-      const float v489 = fmaxf(fmaxf(v488, fmaxf(score_11, score_12)), fmaxf(score_15, score_16));
-      const float v490 = fmaxf(fmaxf(v489, fmaxf(score_19, score_20)), fmaxf(score_23, score_24));
-      const float v491 = fmaxf(fmaxf(v490, fmaxf(score_27, score_28)), fmaxf(score_31, score_32));
-      const u32 v492 = shfl_xor(as_int(v491), 1);
-      const float v493 = fmaxf(v491, as_float(v492));
-      const u32 v494 = shfl_xor(as_int(v493), 2);
-      const float raised_2 = fmaxf(v493, as_float(v494));
+      const float v539 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
+      const float v540 = fmaxf(fmaxf(v539, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
+      const float v541 = fmaxf(fmaxf(v540, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
+      const float v542 = fmaxf(fmaxf(v541, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
+      const u32 v543 = shfl_xor(as_int(v542), 1);
+      const float v544 = fmaxf(v542, as_float(v543));
+      const u32 v545 = shfl_xor(as_int(v544), 2);
+      const float raised_2 = fmaxf(v544, as_float(v545));
       const float factor_2 = ex2(maximum1 - raised_2);
-      const float weight_17 = ex2(score_3 - raised_2);
-      const float weight_18 = ex2(score_4 - raised_2);
-      const float weight_19 = ex2(score_7 - raised_2);
-      const float weight_20 = ex2(score_8 - raised_2);
-      const float weight_21 = ex2(score_11 - raised_2);
+      const float weight_17 = ex2(seen2 - raised_2);
+      const float weight_18 = ex2(seen3 - raised_2);
+      const float weight_19 = ex2(seen6 - raised_2);
+      const float weight_20 = ex2(seen7 - raised_2);
+      const float weight_21 = ex2(seen10 - raised_2);
       sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-      const float weight_22 = ex2(score_12 - raised_2);
-      const float weight_23 = ex2(score_15 - raised_2);
-      const float weight_24 = ex2(score_16 - raised_2);
-      const float weight_25 = ex2(score_19 - raised_2);
-      const float weight_26 = ex2(score_20 - raised_2);
-      const float weight_27 = ex2(score_23 - raised_2);
+      const float weight_22 = ex2(seen11 - raised_2);
+      const float weight_23 = ex2(seen14 - raised_2);
+      const float weight_24 = ex2(seen15 - raised_2);
+      const float weight_25 = ex2(seen18 - raised_2);
+      const float weight_26 = ex2(seen19 - raised_2);
+      const float weight_27 = ex2(seen22 - raised_2);
       sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-      const float weight_28 = ex2(score_24 - raised_2);
-      const float weight_29 = ex2(score_27 - raised_2);
-      const float weight_30 = ex2(score_28 - raised_2);
-      const float weight_31 = ex2(score_31 - raised_2);
-      const float weight_32 = ex2(score_32 - raised_2);
+      const float weight_28 = ex2(seen23 - raised_2);
+      const float weight_29 = ex2(seen26 - raised_2);
+      const float weight_30 = ex2(seen27 - raised_2);
+      const float weight_31 = ex2(seen30 - raised_2);
+      const float weight_32 = ex2(seen31 - raised_2);
       sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
 
       // Outputs: weights times values.
-      const u32 v495 = pack_f16(weight, weight_2);
-      const u32 v496 = pack_f16(weight_17, weight_18);
-      const u32 v497 = pack_f16(weight_3, weight_4);
-      const u32 v498 = pack_f16(weight_19, weight_20);
-      const u32 value_row = (lane & 15) * 144 + v360 * 16;
-      u32 v499, v500, v501, v502;
-      ldmatrix_trans<75008>(v499, v500, v501, v502, value_row);
-      mma_f16(out0_0, out0_1, out0_2, out0_3, v495, v496, v497, v498, v499, v500, out0_0 * factor, out0_1 * factor,
+      const u32 v546 = pack_f16(weight, weight_2);
+      const u32 v547 = pack_f16(weight_17, weight_18);
+      const u32 v548 = pack_f16(weight_3, weight_4);
+      const u32 v549 = pack_f16(weight_19, weight_20);
+      const u32 value_row = (lane & 15) * 144 + v414 * 16;
+      u32 v550, v551, v552, v553;
+      ldmatrix_trans<74752>(v550, v551, v552, v553, value_row);
+      mma_f16(out0_0, out0_1, out0_2, out0_3, v546, v547, v548, v549, v550, v551, out0_0 * factor, out0_1 * factor,
           out0_2 * factor_2, out0_3 * factor_2);
-      mma_f16(out1_0, out1_1, out1_2, out1_3, v495, v496, v497, v498, v501, v502, out1_0 * factor, out1_1 * factor,
+      mma_f16(out1_0, out1_1, out1_2, out1_3, v546, v547, v548, v549, v552, v553, out1_0 * factor, out1_1 * factor,
           out1_2 * factor_2, out1_3 * factor_2);
-      u32 v503, v504, v505, v506;
-      ldmatrix_trans<75040>(v503, v504, v505, v506, value_row);
-      mma_f16(out2_0, out2_1, out2_2, out2_3, v495, v496, v497, v498, v503, v504, out2_0 * factor, out2_1 * factor,
+      u32 v554, v555, v556, v557;
+      ldmatrix_trans<74784>(v554, v555, v556, v557, value_row);
+      mma_f16(out2_0, out2_1, out2_2, out2_3, v546, v547, v548, v549, v554, v555, out2_0 * factor, out2_1 * factor,
           out2_2 * factor_2, out2_3 * factor_2);
-      mma_f16(out3_0, out3_1, out3_2, out3_3, v495, v496, v497, v498, v505, v506, out3_0 * factor, out3_1 * factor,
+      mma_f16(out3_0, out3_1, out3_2, out3_3, v546, v547, v548, v549, v556, v557, out3_0 * factor, out3_1 * factor,
           out3_2 * factor_2, out3_3 * factor_2);
-      u32 v507, v508, v509, v510;
-      ldmatrix_trans<75072>(v507, v508, v509, v510, value_row);
-      mma_f16(out4_0, out4_1, out4_2, out4_3, v495, v496, v497, v498, v507, v508, out4_0 * factor, out4_1 * factor,
+      u32 v558, v559, v560, v561;
+      ldmatrix_trans<74816>(v558, v559, v560, v561, value_row);
+      mma_f16(out4_0, out4_1, out4_2, out4_3, v546, v547, v548, v549, v558, v559, out4_0 * factor, out4_1 * factor,
           out4_2 * factor_2, out4_3 * factor_2);
-      mma_f16(out5_0, out5_1, out5_2, out5_3, v495, v496, v497, v498, v509, v510, out5_0 * factor, out5_1 * factor,
+      mma_f16(out5_0, out5_1, out5_2, out5_3, v546, v547, v548, v549, v560, v561, out5_0 * factor, out5_1 * factor,
           out5_2 * factor_2, out5_3 * factor_2);
-      u32 v511, v512, v513, v514;
-      ldmatrix_trans<75104>(v511, v512, v513, v514, value_row);
-      mma_f16(out6_0, out6_1, out6_2, out6_3, v495, v496, v497, v498, v511, v512, out6_0 * factor, out6_1 * factor,
+      u32 v562, v563, v564, v565;
+      ldmatrix_trans<74848>(v562, v563, v564, v565, value_row);
+      mma_f16(out6_0, out6_1, out6_2, out6_3, v546, v547, v548, v549, v562, v563, out6_0 * factor, out6_1 * factor,
           out6_2 * factor_2, out6_3 * factor_2);
-      mma_f16(out7_0, out7_1, out7_2, out7_3, v495, v496, v497, v498, v513, v514, out7_0 * factor, out7_1 * factor,
+      mma_f16(out7_0, out7_1, out7_2, out7_3, v546, v547, v548, v549, v564, v565, out7_0 * factor, out7_1 * factor,
           out7_2 * factor_2, out7_3 * factor_2);
-      const u32 v515 = pack_f16(weight_5, weight_6);
-      const u32 v516 = pack_f16(weight_21, weight_22);
-      const u32 v517 = pack_f16(weight_7, weight_8);
-      const u32 v518 = pack_f16(weight_23, weight_24);
-      u32 v519, v520, v521, v522;
-      ldmatrix_trans<77312>(v519, v520, v521, v522, value_row);
-      mma_f16(out0_0, out0_1, out0_2, out0_3, v515, v516, v517, v518, v519, v520, out0_0, out0_1, out0_2, out0_3);
-      mma_f16(out1_0, out1_1, out1_2, out1_3, v515, v516, v517, v518, v521, v522, out1_0, out1_1, out1_2, out1_3);
-      u32 v523, v524, v525, v526;
-      ldmatrix_trans<77344>(v523, v524, v525, v526, value_row);
-      mma_f16(out2_0, out2_1, out2_2, out2_3, v515, v516, v517, v518, v523, v524, out2_0, out2_1, out2_2, out2_3);
-      mma_f16(out3_0, out3_1, out3_2, out3_3, v515, v516, v517, v518, v525, v526, out3_0, out3_1, out3_2, out3_3);
-      u32 v527, v528, v529, v530;
-      ldmatrix_trans<77376>(v527, v528, v529, v530, value_row);
-      mma_f16(out4_0, out4_1, out4_2, out4_3, v515, v516, v517, v518, v527, v528, out4_0, out4_1, out4_2, out4_3);
-      mma_f16(out5_0, out5_1, out5_2, out5_3, v515, v516, v517, v518, v529, v530, out5_0, out5_1, out5_2, out5_3);
-      u32 v531, v532, v533, v534;
-      ldmatrix_trans<77408>(v531, v532, v533, v534, value_row);
-      mma_f16(out6_0, out6_1, out6_2, out6_3, v515, v516, v517, v518, v531, v532, out6_0, out6_1, out6_2, out6_3);
-      mma_f16(out7_0, out7_1, out7_2, out7_3, v515, v516, v517, v518, v533, v534, out7_0, out7_1, out7_2, out7_3);
-      const u32 v535 = pack_f16(weight_9, weight_10);
-      const u32 v536 = pack_f16(weight_25, weight_26);
-      const u32 v537 = pack_f16(weight_11, weight_12);
-      const u32 v538 = pack_f16(weight_27, weight_28);
-      u32 v539, v540, v541, v542;
-      ldmatrix_trans<79616>(v539, v540, v541, v542, value_row);
-      mma_f16(out0_0, out0_1, out0_2, out0_3, v535, v536, v537, v538, v539, v540, out0_0, out0_1, out0_2, out0_3);
-      mma_f16(out1_0, out1_1, out1_2, out1_3, v535, v536, v537, v538, v541, v542, out1_0, out1_1, out1_2, out1_3);
-      u32 v543, v544, v545, v546;
-      ldmatrix_trans<79648>(v543, v544, v545, v546, value_row);
-      mma_f16(out2_0, out2_1, out2_2, out2_3, v535, v536, v537, v538, v543, v544, out2_0, out2_1, out2_2, out2_3);
-      mma_f16(out3_0, out3_1, out3_2, out3_3, v535, v536, v537, v538, v545, v546, out3_0, out3_1, out3_2, out3_3);
-      u32 v547, v548, v549, v550;
-      ldmatrix_trans<79680>(v547, v548, v549, v550, value_row);
-      mma_f16(out4_0, out4_1, out4_2, out4_3, v535, v536, v537, v538, v547, v548, out4_0, out4_1, out4_2, out4_3);
-      mma_f16(out5_0, out5_1, out5_2, out5_3, v535, v536, v537, v538, v549, v550, out5_0, out5_1, out5_2, out5_3);
-      u32 v551, v552, v553, v554;
-      ldmatrix_trans<79712>(v551, v552, v553, v554, value_row);
-      mma_f16(out6_0, out6_1, out6_2, out6_3, v535, v536, v537, v538, v551, v552, out6_0, out6_1, out6_2, out6_3);
-      mma_f16(out7_0, out7_1, out7_2, out7_3, v535, v536, v537, v538, v553, v554, out7_0, out7_1, out7_2, out7_3);
-      const u32 v555 = pack_f16(weight_13, weight_14);
-      const u32 v556 = pack_f16(weight_29, weight_30);
-      const u32 v557 = pack_f16(weight_15, weight_16);
-      const u32 v558 = pack_f16(weight_31, weight_32);
-      u32 v559, v560, v561, v562;
-      ldmatrix_trans<81920>(v559, v560, v561, v562, value_row);
-      mma_f16(out0_0, out0_1, out0_2, out0_3, v555, v556, v557, v558, v559, v560, out0_0, out0_1, out0_2, out0_3);
-      mma_f16(out1_0, out1_1, out1_2, out1_3, v555, v556, v557, v558, v561, v562, out1_0, out1_1, out1_2, out1_3);
-      u32 v563, v564, v565, v566;
-      ldmatrix_trans<81952>(v563, v564, v565, v566, value_row);
-      mma_f16(out2_0, out2_1, out2_2, out2_3, v555, v556, v557, v558, v563, v564, out2_0, out2_1, out2_2, out2_3);
-      mma_f16(out3_0, out3_1, out3_2, out3_3, v555, v556, v557, v558, v565, v566, out3_0, out3_1, out3_2, out3_3);
-      u32 v567, v568, v569, v570;
-      ldmatrix_trans<81984>(v567, v568, v569, v570, value_row);
-      mma_f16(out4_0, out4_1, out4_2, out4_3, v555, v556, v557, v558, v567, v568, out4_0, out4_1, out4_2, out4_3);
-      mma_f16(out5_0, out5_1, out5_2, out5_3, v555, v556, v557, v558, v569, v570, out5_0, out5_1, out5_2, out5_3);
-      u32 v571, v572, v573, v574;
-      ldmatrix_trans<82016>(v571, v572, v573, v574, value_row);
-      mma_f16(out6_0, out6_1, out6_2, out6_3, v555, v556, v557, v558, v571, v572, out6_0, out6_1, out6_2, out6_3);
-      mma_f16(out7_0, out7_1, out7_2, out7_3, v555, v556, v557, v558, v573, v574, out7_0, out7_1, out7_2, out7_3);
+      const u32 v566 = pack_f16(weight_5, weight_6);
+      const u32 v567 = pack_f16(weight_21, weight_22);
+      const u32 v568 = pack_f16(weight_7, weight_8);
+      const u32 v569 = pack_f16(weight_23, weight_24);
+      u32 v570, v571, v572, v573;
+      ldmatrix_trans<77056>(v570, v571, v572, v573, value_row);
+      mma_f16(out0_0, out0_1, out0_2, out0_3, v566, v567, v568, v569, v570, v571, out0_0, out0_1, out0_2, out0_3);
+      mma_f16(out1_0, out1_1, out1_2, out1_3, v566, v567, v568, v569, v572, v573, out1_0, out1_1, out1_2, out1_3);
+      u32 v574, v575, v576, v577;
+      ldmatrix_trans<77088>(v574, v575, v576, v577, value_row);
+      mma_f16(out2_0, out2_1, out2_2, out2_3, v566, v567, v568, v569, v574, v575, out2_0, out2_1, out2_2, out2_3);
+      mma_f16(out3_0, out3_1, out3_2, out3_3, v566, v567, v568, v569, v576, v577, out3_0, out3_1, out3_2, out3_3);
+      u32 v578, v579, v580, v581;
+      ldmatrix_trans<77120>(v578, v579, v580, v581, value_row);
+      mma_f16(out4_0, out4_1, out4_2, out4_3, v566, v567, v568, v569, v578, v579, out4_0, out4_1, out4_2, out4_3);
+      mma_f16(out5_0, out5_1, out5_2, out5_3, v566, v567, v568, v569, v580, v581, out5_0, out5_1, out5_2, out5_3);
+      u32 v582, v583, v584, v585;
+      ldmatrix_trans<77152>(v582, v583, v584, v585, value_row);
+      mma_f16(out6_0, out6_1, out6_2, out6_3, v566, v567, v568, v569, v582, v583, out6_0, out6_1, out6_2, out6_3);
+      mma_f16(out7_0, out7_1, out7_2, out7_3, v566, v567, v568, v569, v584, v585, out7_0, out7_1, out7_2, out7_3);
+      const u32 v586 = pack_f16(weight_9, weight_10);
+      const u32 v587 = pack_f16(weight_25, weight_26);
+      const u32 v588 = pack_f16(weight_11, weight_12);
+      const u32 v589 = pack_f16(weight_27, weight_28);
+      u32 v590, v591, v592, v593;
+      ldmatrix_trans<79360>(v590, v591, v592, v593, value_row);
+      mma_f16(out0_0, out0_1, out0_2, out0_3, v586, v587, v588, v589, v590, v591, out0_0, out0_1, out0_2, out0_3);
+      mma_f16(out1_0, out1_1, out1_2, out1_3, v586, v587, v588, v589, v592, v593, out1_0, out1_1, out1_2, out1_3);
+      u32 v594, v595, v596, v597;
+      ldmatrix_trans<79392>(v594, v595, v596, v597, value_row);
+      mma_f16(out2_0, out2_1, out2_2, out2_3, v586, v587, v588, v589, v594, v595, out2_0, out2_1, out2_2, out2_3);
+      mma_f16(out3_0, out3_1, out3_2, out3_3, v586, v587, v588, v589, v596, v597, out3_0, out3_1, out3_2, out3_3);
+      u32 v598, v599, v600, v601;
+      ldmatrix_trans<79424>(v598, v599, v600, v601, value_row);
+      mma_f16(out4_0, out4_1, out4_2, out4_3, v586, v587, v588, v589, v598, v599, out4_0, out4_1, out4_2, out4_3);
+      mma_f16(out5_0, out5_1, out5_2, out5_3, v586, v587, v588, v589, v600, v601, out5_0, out5_1, out5_2, out5_3);
+      u32 v602, v603, v604, v605;
+      ldmatrix_trans<79456>(v602, v603, v604, v605, value_row);
+      mma_f16(out6_0, out6_1, out6_2, out6_3, v586, v587, v588, v589, v602, v603, out6_0, out6_1, out6_2, out6_3);
+      mma_f16(out7_0, out7_1, out7_2, out7_3, v586, v587, v588, v589, v604, v605, out7_0, out7_1, out7_2, out7_3);
+      const u32 v606 = pack_f16(weight_13, weight_14);
+      const u32 v607 = pack_f16(weight_29, weight_30);
+      const u32 v608 = pack_f16(weight_15, weight_16);
+      const u32 v609 = pack_f16(weight_31, weight_32);
+      u32 v610, v611, v612, v613;
+      ldmatrix_trans<81664>(v610, v611, v612, v613, value_row);
+      mma_f16(out0_0, out0_1, out0_2, out0_3, v606, v607, v608, v609, v610, v611, out0_0, out0_1, out0_2, out0_3);
+      mma_f16(out1_0, out1_1, out1_2, out1_3, v606, v607, v608, v609, v612, v613, out1_0, out1_1, out1_2, out1_3);
+      u32 v614, v615, v616, v617;
+      ldmatrix_trans<81696>(v614, v615, v616, v617, value_row);
+      mma_f16(out2_0, out2_1, out2_2, out2_3, v606, v607, v608, v609, v614, v615, out2_0, out2_1, out2_2, out2_3);
+      mma_f16(out3_0, out3_1, out3_2, out3_3, v606, v607, v608, v609, v616, v617, out3_0, out3_1, out3_2, out3_3);
+      u32 v618, v619, v620, v621;
+      ldmatrix_trans<81728>(v618, v619, v620, v621, value_row);
+      mma_f16(out4_0, out4_1, out4_2, out4_3, v606, v607, v608, v609, v618, v619, out4_0, out4_1, out4_2, out4_3);
+      mma_f16(out5_0, out5_1, out5_2, out5_3, v606, v607, v608, v609, v620, v621, out5_0, out5_1, out5_2, out5_3);
+      u32 v622, v623, v624, v625;
+      ldmatrix_trans<81760>(v622, v623, v624, v625, value_row);
+      mma_f16(out6_0, out6_1, out6_2, out6_3, v606, v607, v608, v609, v622, v623, out6_0, out6_1, out6_2, out6_3);
+      mma_f16(out7_0, out7_1, out7_2, out7_3, v606, v607, v608, v609, v624, v625, out7_0, out7_1, out7_2, out7_3);
       maximum0 = raised;
       maximum1 = raised_2;
     }
   }
 
   // Leave the partial results.
-  const u32 v575 = shfl_xor(as_int(sum0), 1);
-  const float v576 = sum0 + as_float(v575);
-  const u32 v577 = shfl_xor(as_int(v576), 2);
-  const float v578 = v576 + as_float(v577);
+  const u32 v626 = shfl_xor(as_int(sum0), 1);
+  const float v627 = sum0 + as_float(v626);
+  const u32 v628 = shfl_xor(as_int(v627), 2);
+  const float v629 = v627 + as_float(v628);
   if (int(start) <= int(position0) && int(position0) < int(end)) {
-    const u32 result = (first_slot + v41) * v42 + head;
-    char* v579 = partials + u64(result) * 256 + u64(t) * 8;
-    store2(v579, as_int(out0_0), as_int(out0_1));
-    store2<32>(v579, as_int(out1_0), as_int(out1_1));
-    store2<64>(v579, as_int(out2_0), as_int(out2_1));
-    store2<96>(v579, as_int(out3_0), as_int(out3_1));
-    store2<128>(v579, as_int(out4_0), as_int(out4_1));
-    store2<160>(v579, as_int(out5_0), as_int(out5_1));
-    store2<192>(v579, as_int(out6_0), as_int(out6_1));
-    store2<224>(v579, as_int(out7_0), as_int(out7_1));
+    const u32 result = (first_slot + v41 * row_slots) * v42 + head;
+    char* v630 = partials + u64(result) * 256 + u64(t) * 8;
+    store2(v630, as_int(out0_0), as_int(out0_1));
+    store2<32>(v630, as_int(out1_0), as_int(out1_1));
+    store2<64>(v630, as_int(out2_0), as_int(out2_1));
+    store2<96>(v630, as_int(out3_0), as_int(out3_1));
+    store2<128>(v630, as_int(out4_0), as_int(out4_1));
+    store2<160>(v630, as_int(out5_0), as_int(out5_1));
+    store2<192>(v630, as_int(out6_0), as_int(out6_1));
+    store2<224>(v630, as_int(out7_0), as_int(out7_1));
     if (t == 0) {
-      store2(stats + u64(result) * 8, as_int(maximum0), as_int(v578));
+      store2(stats + u64(result) * 8, as_int(maximum0), as_int(v629));
     }
   }
-  const u32 v580 = shfl_xor(as_int(sum1), 1);
-  const float v581 = sum1 + as_float(v580);
-  const u32 v582 = shfl_xor(as_int(v581), 2);
-  const float v583 = v581 + as_float(v582);
+  const u32 v631 = shfl_xor(as_int(sum1), 1);
+  const float v632 = sum1 + as_float(v631);
+  const u32 v633 = shfl_xor(as_int(v632), 2);
+  const float v634 = v632 + as_float(v633);
   if (int(start) <= int(position1) && int(position1) < int(end)) {
-    const u32 result = (first_slot + v52) * v42 + head;
-    char* v584 = partials + u64(result) * 256 + u64(t) * 8;
-    store2(v584, as_int(out0_2), as_int(out0_3));
-    store2<32>(v584, as_int(out1_2), as_int(out1_3));
-    store2<64>(v584, as_int(out2_2), as_int(out2_3));
-    store2<96>(v584, as_int(out3_2), as_int(out3_3));
-    store2<128>(v584, as_int(out4_2), as_int(out4_3));
-    store2<160>(v584, as_int(out5_2), as_int(out5_3));
-    store2<192>(v584, as_int(out6_2), as_int(out6_3));
-    store2<224>(v584, as_int(out7_2), as_int(out7_3));
+    const u32 result = (first_slot + v44 * row_slots) * v42 + head;
+    char* v635 = partials + u64(result) * 256 + u64(t) * 8;
+    store2(v635, as_int(out0_2), as_int(out0_3));
+    store2<32>(v635, as_int(out1_2), as_int(out1_3));
+    store2<64>(v635, as_int(out2_2), as_int(out2_3));
+    store2<96>(v635, as_int(out3_2), as_int(out3_3));
+    store2<128>(v635, as_int(out4_2), as_int(out4_3));
+    store2<160>(v635, as_int(out5_2), as_int(out5_3));
+    store2<192>(v635, as_int(out6_2), as_int(out6_3));
+    store2<224>(v635, as_int(out7_2), as_int(out7_3));
     if (t == 0) {
-      store2(stats + u64(result) * 8, as_int(maximum1), as_int(v583));
+      store2(stats + u64(result) * 8, as_int(maximum1), as_int(v634));
     }
   }
 }
