@@ -42,7 +42,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a folder")
     parser.add_argument("--kerf", default="bin/kerf", help="the kerf binary")
-    parser.add_argument("--formats", default="f16,bf16,tq4,tq3,tq2,vq4,vq3,vq2")
+    parser.add_argument("--formats", default="f16,bf16,fp8,int8,int4,tq4,tq3,tq2,vq4,vq3.5,vq3,vq2.5,vq2")
     parser.add_argument("--tolerance", type=float, default=0.05, help="for the mean difference")
     args = parser.parse_args()
 

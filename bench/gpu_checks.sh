@@ -10,7 +10,7 @@
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
-known=(ptx nvcc sweep sweep-nvcc pool long devices memcheck racecheck initcheck synccheck memcheck-all memcheck-sweep)
+known=(ptx nvcc sweep sweep-nvcc pool long devices memcheck racecheck initcheck synccheck memcheck-sweep)
 all=(bin/kerfc check spec/kernels.yaml --device cuda)
 few=(bin/kerfc check bench/gpu_checks.yaml --device cuda)
 sweep=(bin/kerfc check bench/sweep.yaml --device cuda ${SWEEP:+--kernels "$SWEEP"})
@@ -24,11 +24,11 @@ check() {
     nvcc) limited "${all[@]}" --from cuda ;;
     sweep) limited "${sweep[@]}" ;;
     sweep-nvcc) limited "${sweep[@]}" --from cuda ;;
-    pool) limited "${few[@]}" --pool 5GiB ;;
+    pool) limited "${few[@]}" --pool 9GiB ;;
     long) limited "${few[@]}" --long ;;
     devices) limited python3 -u bench/devices.py "${MODEL:?set it to a checkpoint folder}" ;;
-    memcheck | racecheck | initcheck | synccheck) limited "${sanitize[@]}" "$1" "${few[@]}" ;;
-    memcheck-all) limited "${sanitize[@]}" memcheck "${all[@]}" ;;
+    memcheck | initcheck | synccheck) limited "${sanitize[@]}" "$1" "${all[@]}" ;;
+    racecheck) limited "${sanitize[@]}" racecheck "${few[@]}" ;;
     memcheck-sweep) limited "${sanitize[@]}" memcheck "${sweep[@]}" ;;
     *) echo "There is no such check; choose from: ${known[*]}" && return 2 ;;
   esac
