@@ -24,6 +24,7 @@ func gibberish(t *testing.T, seed uint64, tokens int) string {
 	for i := range text {
 		text[i] = letters[random.IntN(len(letters))]
 	}
+	text[tokens-1] = letters[0] // a last space would be dropped
 	return writeFile(t, t.TempDir(), "book.txt", string(text))
 }
 
@@ -88,7 +89,7 @@ func TestEvalOfManyCachesKeepsTheirOrder(t *testing.T) {
 func TestEvalMeasuresDecoding(t *testing.T) {
 	dir := tinyModel(t)
 	var answer result
-	for seed := 0; len(spell(answer.Tokens)) < 90; seed++ {
+	for seed := 0; len(strings.TrimRight(spell(answer.Tokens), " ")) < 90; seed++ {
 		answer = results(t, dir, "a", "--raw", "--kv", "vq2", "--max-tokens", "90", "--temperature", "0.3", "--seed", strconv.Itoa(seed))[0]
 	}
 	surprise := 0.0

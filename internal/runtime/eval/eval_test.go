@@ -98,7 +98,7 @@ func TestWindows(t *testing.T) {
 		{"a\nbcd", Cut{Context: 3, Most: 8}, [][]int32{{-1, 'a', '\n'}, {-1, 'b', 'c'}}},
 		{"\ufeffa\r\nbcd", Cut{Context: 3, Most: 8}, [][]int32{{-1, 'a', '\n'}, {-1, 'b', 'c'}}},
 		{"a" + strings.Repeat("é", 1000), Cut{Context: 3, Most: 1}, [][]int32{{-1, 'a', 'é'}}},
-		{"abc", Cut{DefaultContext: 100, Most: math.MaxInt}, [][]int32{{-1, 'a', 'b', 'c'}}},
+		{"abc\n \n", Cut{DefaultContext: 100, Most: math.MaxInt}, [][]int32{{-1, 'a', 'b', 'c'}}},
 	} {
 		if got, err := cutFile(t, c.content, c.cut); err != nil || !cmp.Equal(got, c.want) {
 			t.Errorf("%+v: got %v, %v", c, got, err)

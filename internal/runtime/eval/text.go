@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/kerf/kerf/internal/textfile"
 )
@@ -30,7 +31,8 @@ func ReadText(path string) (*Text, error) {
 		return nil, err
 	}
 	content := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
-	if strings.TrimSpace(content) == "" {
+	// How an editor ends a file must not change the result.
+	if content = strings.TrimRightFunc(content, unicode.IsSpace); content == "" {
 		return nil, fmt.Errorf("%s has no text", path)
 	}
 	return &Text{path, content}, nil
