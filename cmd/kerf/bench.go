@@ -137,8 +137,9 @@ func (b *benchAttention) entry(lib *kernel.Library, shape *model.Shape) (*kernel
 type benchStep struct {
 	benchFlags
 	modelFlags
-	Cases []benchCase `default:"1x512,32x8k" help:"Sequences x prompt tokens, separated by commas."`
-	Steps int         `default:"33" help:"Decode steps to take the median of."`
+	Cases  []benchCase `default:"1x512,32x8k" help:"Sequences x prompt tokens, separated by commas."`
+	Steps  int         `default:"33" help:"Decode steps to take the median of."`
+	WarmUp bool        `help:"Run each case once untimed first, so that its prefill pays for no page faults."`
 }
 
 func (b *benchStep) Run(ctx context.Context, c *console) error {
@@ -153,7 +154,7 @@ func (b *benchStep) Run(ctx context.Context, c *console) error {
 	for _, size := range b.Cases {
 		c.say("timing %s", size)
 		var result bench.StepResult
-		if result, report.Device, err = bench.Step(ctx, m, size.Case, b.Steps); err != nil {
+		if result, report.Device, err = bench.Step(ctx, m, size.Case, b.Steps, b.WarmUp); err != nil {
 			return err
 		}
 		report.Results = append(report.Results, result)

@@ -130,19 +130,22 @@ func TestAttentionServesOtherFormatsAndShapes(t *testing.T) {
 
 func TestStepNeedsTheWholeBatchToDecode(t *testing.T) {
 	options := engine.Options{Config: &model.Config{Shape: tinyShape()}, RandomWeights: true, Device: engine.CPU, KV: "vq4"}
-	run := func() (StepResult, error) {
+	run := func(warmUp bool) (StepResult, error) {
 		m, err := engine.Open(t.Context(), options)
 		if err != nil {
 			t.Fatal(err)
 		}
-		result, _, err := Step(t.Context(), m, Case{3, 80}, 5)
+		result, _, err := Step(t.Context(), m, Case{3, 80}, 5, warmUp)
 		return result, err
 	}
-	if result, err := run(); err != nil || result.Case != (Case{3, 80}) || result.Keys != "vq4" {
-		t.Errorf("got %+v, %v", result, err)
-	}
-	options.Limits.Sequences = 2
-	if result, err := run(); err == nil {
-		t.Errorf("a batch of 3 was timed two at a time: %+v", result)
+	for _, warmUp := range []bool{false, true} {
+		options.Limits.Sequences = 0
+		if result, err := run(warmUp); err != nil || result.Case != (Case{3, 80}) || result.Keys != "vq4" {
+			t.Errorf("warm-up %t: got %+v, %v", warmUp, result, err)
+		}
+		options.Limits.Sequences = 2
+		if result, err := run(warmUp); err == nil {
+			t.Errorf("warm-up %t: a batch of 3 was timed two at a time: %+v", warmUp, result)
+		}
 	}
 }

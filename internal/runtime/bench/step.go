@@ -26,6 +26,8 @@ type StepResult struct {
 	// next, with the whole batch decoding.
 	Milliseconds    float64 `json:"milliseconds"`
 	TokensPerSecond float64 `json:"tokens_per_second"`
+	// MeanMilliseconds is the mean of the same steps, for peers that report no median.
+	MeanMilliseconds float64 `json:"mean_milliseconds"`
 	// PrefillTokensPerSecond covers the steps that filled the cache.
 	PrefillTokensPerSecond float64 `json:"prefill_tokens_per_second"`
 }
@@ -38,14 +40,20 @@ func (r StepResult) String() string {
 var errEnough = errors.New("enough steps were timed")
 
 // Step starts the model, feeds it prompts of random tokens, and times that many
-// decode steps. It also returns the name of the device.
-func Step(ctx context.Context, m *engine.Model, c Case, steps int) (result StepResult, device string, err error) {
-	requests := randomRequests(m, c, steps)
+// decode steps. It also returns the name of the device. With warmUp it first does
+// the same untimed, on other prompts, so that the prefill pays for no page faults.
+func Step(ctx context.Context, m *engine.Model, c Case, steps int, warmUp bool) (result StepResult, device string, err error) {
+	requests := randomRequests(m, c, steps, 1)
 	e, err := m.Start(ctx, requests)
 	if err != nil {
 		return result, "", err
 	}
-	result, err = timeSteps(ctx, e, requests, c, steps)
+	if warmUp {
+		_, err = timeSteps(ctx, e, randomRequests(m, c, steps, 2), c, steps)
+	}
+	if err == nil {
+		result, err = timeSteps(ctx, e, requests, c, steps)
+	}
 	result.Keys, result.Values = formatNames(m.Plan)
 	return result, e.Device, errors.Join(err, e.Close())
 }
@@ -89,16 +97,17 @@ func timeSteps(ctx context.Context, e *engine.Engine, requests []batch.Request, 
 	seconds := median(times).Seconds()
 	return StepResult{
 		Case: c, Milliseconds: seconds * 1e3, TokensPerSecond: float64(c.Batch) / seconds,
+		MeanMilliseconds:       stamps[steps].Sub(stamps[0]).Seconds() * 1e3 / float64(steps),
 		PrefillTokensPerSecond: float64(stats.PromptTokens) / (stats.Prefill.Time + time.Nanosecond).Seconds(),
 	}, nil
 }
 
 // randomRequests leaves room for the earlier sequences to decode while the later
 // ones are still in prefill.
-func randomRequests(m *engine.Model, c Case, steps int) []batch.Request {
+func randomRequests(m *engine.Model, c Case, steps int, seed uint64) []batch.Request {
 	const leastPrefillRows = 256
 	maxTokens := (c.Batch-1)*(c.Context/leastPrefillRows+1) + warmSteps + steps + 2
-	random := rand.New(rand.NewPCG(1, 1))
+	random := rand.New(rand.NewPCG(seed, 1))
 	requests := make([]batch.Request, c.Batch)
 	for i := range requests {
 		requests[i].MaxTokens = maxTokens
