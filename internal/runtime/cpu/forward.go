@@ -36,13 +36,13 @@ func (b *Backend) forward() {
 func (w *worker) embed(row int) {
 	r, table := w.plan.rows[row], &w.weights.Embedding
 	token := int(r.chunk.Tokens[r.position-r.chunk.Start])
-	vec.Widen(w.residual.Row(row, table.Cols), table.Data[token*table.Cols*table.DType.Size():], dtypes[table.DType])
+	vec.Widen(w.residual.Row(row, table.Cols), table.Data[token*table.Cols*table.DType.Size():], table.DType)
 	clear(w.update.Row(row, table.Cols))
 	w.prepareRope(row)
 }
 
 func (b *Backend) normalizeRows(gains *model.Matrix) {
-	vec.Widen(b.gains, gains.Data, dtypes[gains.DType])
+	vec.Widen(b.gains, gains.Data, gains.DType)
 	b.pool.run(len(b.plan.rows), (*worker).normalize)
 }
 

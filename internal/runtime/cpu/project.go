@@ -9,8 +9,6 @@ import (
 // stay in a core's own cache while every row of the input passes over them.
 const bandBytes = 128 << 10
 
-var dtypes = [...]vec.DType{model.F32: vec.F32, model.F16: vec.F16, model.BF16: vec.BF16}
-
 // product is a matrix and the place for its results.
 type product struct {
 	weights model.Matrix
@@ -50,8 +48,7 @@ func (p *projection) multiply(ops vec.Ops, of *product, band int) (first, count 
 	first = band * p.band
 	weights.Rows = min(p.band, weights.Rows-first)
 	weights.Data = weights.Data[first*weights.Cols*weights.DType.Size():]
-	ops.Project(of.out.At(0, first), p.input, p.rows,
-		vec.Matrix{Rows: weights.Rows, Cols: weights.Cols, DType: dtypes[weights.DType], Data: weights.Data})
+	ops.Project(of.out.At(0, first), p.input, p.rows, weights)
 	return first, weights.Rows
 }
 

@@ -2,6 +2,8 @@
 // that the back ends run.
 package model
 
+import "github.com/kerf/kerf/internal/vec"
+
 // Shape is all that a back end needs to know of a decoder but its weights.
 type Shape struct {
 	Architecture string
@@ -69,27 +71,14 @@ type Layer struct {
 }
 
 // DType is the type of a matrix's elements.
-type DType uint8
+type DType = vec.DType
 
 // The element types.
 const (
-	F32 DType = iota + 1
-	F16
-	BF16
+	F32  = vec.F32
+	F16  = vec.F16
+	BF16 = vec.BF16
 )
 
-// Size returns the bytes in one element.
-func (t DType) Size() int {
-	if t == F32 {
-		return 4
-	}
-	return 2
-}
-
-// Matrix is row-major and little-endian, a row for each output. Data is
-// read-only, and may be a mapped file at any alignment.
-type Matrix struct {
-	Rows, Cols int
-	DType      DType
-	Data       []byte
-}
+// Matrix has a row for each output. Its data is read-only, and may be a mapped file.
+type Matrix = vec.Matrix
