@@ -32,6 +32,15 @@ type OpInfo struct {
 	// SharedArg is one more than the index of the argument that is an offset
 	// into shared memory, or zero. PTX needs the base of that memory added.
 	SharedArg int
+	// Tied is the number of leading arguments that share their registers with
+	// the leading results. PTX does not number them again.
+	Tied int
+	// Hopper marks an op that only sm_90a has.
+	Hopper bool
+	// Hint marks an op that chips before sm_90 do without.
+	Hint bool
+	// Group is the shape of a warpgroup's product, and nil for other ops.
+	Group *GroupShape
 }
 
 // Ops lists every op.
@@ -87,6 +96,8 @@ var (
 	// FunnelShr takes (low, high, count).
 	FunnelShr = row("funnel_shr", Pure, "iii>i", "shf.r.clamp.b32 %0, %1, %2, %3;")
 	Prmt      = row("prmt", Pure, "iii>i", "prmt.b32 %0, %1, %2, %3;")
+	// AndOr is x&y | z in one instruction, even when y and z are both constants.
+	AndOr = row("and_or", Pure, "iii>i", "lop3.b32 %0, %1, %2, %3, 0xea;")
 )
 
 // Predicates.
@@ -164,6 +175,8 @@ var (
 		"ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4+#];")
 	// Barrier waits for the whole block, and orders its memory accesses.
 	Barrier = row("barrier", Effect, ">", "")
+	// WarpBarrier does the same for one warp.
+	WarpBarrier = row("warp_barrier", Effect, ">", "bar.warp.sync -1;")
 )
 
 // Memory, in 1, 2 or 4 words, aligned to the size of the access. Stream ops
@@ -192,3 +205,29 @@ var (
 	// WaitAsync waits until at most Imm committed groups are pending.
 	WaitAsync = row("cp_async_wait", Effect, ">", "cp.async.wait_group #;")
 )
+
+// Atomics on words, which return the earlier value. AtomicAdd also releases the
+// thread's earlier writes to the launch's other blocks, and acquires theirs, which
+// only Fresh loads are sure to see. Fence orders a thread's accesses in the same way.
+var (
+	AtomicAdd       = row("atomic_add", Effect, "ai>i", "atom.acq_rel.gpu.global.add.u32 %0, [%1+#], %2;")
+	AtomicAddShared = row("atomic_add_shared", Effect, "si>i", "atom.shared.add.u32 %0, [%1+#], %2;")
+	Fence           = row("fence", Effect, ">", "fence.acq_rel.gpu;")
+	Fresh1          = row("fresh1", Read, "a>i", "ld.global.cg.b32 %0, [%1+#];")
+	Fresh2          = row("fresh2", Read, "a>ii", "ld.global.cg.v2.b32 {%0, %1}, [%2+#];")
+	Fresh4          = row("fresh4", Read, "a>iiii", "ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+#];")
+)
+
+// Overlapped launches. A kernel with AwaitEarlier may start while earlier kernels
+// run. Until a thread has passed that op, it may write no global memory, and read only
+// what no kernel writes. Some thread of each launch must pass it, or later kernels
+// could overtake. The next kernel starts once every block has ended or passed AdmitNext.
+var (
+	AwaitEarlier = hint(row("await_earlier", Effect, ">", "griddepcontrol.wait;"))
+	AdmitNext    = hint(row("admit_next", Effect, ">", "griddepcontrol.launch_dependents;"))
+)
+
+func hint(op Op) Op {
+	op.Hint = true
+	return op
+}

@@ -16,6 +16,8 @@ type Grid struct{ X, Y, Z int }
 type DeviceInfo struct {
 	Name            string
 	Multiprocessors int
+	// Capability is the compute capability, times ten: 90 for an H100.
+	Capability int
 	// SharedBytes is the most shared memory that one block can have.
 	SharedBytes int
 	FreeBytes   int64

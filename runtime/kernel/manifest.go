@@ -32,8 +32,21 @@ type Kernel struct {
 	Params      []Param `json:"params"`
 	Threads     int     `json:"threads"`
 	SharedBytes int     `json:"shared_bytes"`
+	// Arch is HopperArch, or empty for a kernel that runs on sm_80 and all later chips.
+	Arch string `json:"arch,omitempty"`
+	// Overlaps says that the kernel waits for earlier ones itself on sm_90 and
+	// later, and so may be launched before they end.
+	Overlaps bool `json:"overlaps,omitempty"`
 	// Constants are the tile sizes that a launcher needs to compute a grid.
 	Constants map[string]int `json:"constants,omitempty"`
+}
+
+// HopperArch is the Arch of kernels that run on compute capability 9.0 alone.
+const HopperArch = "sm_90a"
+
+// RunsOn reports whether a device has the instructions and the shared memory that the kernel needs.
+func (k *Kernel) RunsOn(device DeviceInfo) bool {
+	return k.SharedBytes <= device.SharedBytes && (k.Arch == "" || k.Arch == HopperArch && device.Capability == 90)
 }
 
 // Param is a kernel parameter. Type is "ptr", "i32", "i64" or "f32".

@@ -158,4 +158,13 @@ func (b *Builder) BlockZ() Val { return b.op(ir.BlockZ) }
 // Barrier waits for all threads of the block.
 func (b *Builder) Barrier() { b.Emit(ir.Barrier, 0) }
 
+// WarpBarrier waits for all lanes of the warp.
+func (b *Builder) WarpBarrier() { b.Emit(ir.WarpBarrier, 0) }
+
+// AwaitEarlier waits for the kernels before this one. ir.AwaitEarlier has the rules.
+func (b *Builder) AwaitEarlier() { b.Emit(ir.AwaitEarlier, 0) }
+
+// AdmitNext lets the next kernel start, once every block has done so.
+func (b *Builder) AdmitNext() { b.Emit(ir.AdmitNext, 0) }
+
 func (b *Builder) op(op ir.Op, operands ...any) Val { return b.Emit(op, 0, operands...)[0] }

@@ -6,6 +6,7 @@ import "github.com/kerf/kerf/internal/ir"
 var (
 	loads        = map[int]ir.Op{1: ir.Load1, 2: ir.Load2, 4: ir.Load4}
 	streams      = map[int]ir.Op{1: ir.Stream1, 2: ir.Stream2, 4: ir.Stream4}
+	freshLoads   = map[int]ir.Op{1: ir.Fresh1, 2: ir.Fresh2, 4: ir.Fresh4}
 	stores       = map[int]ir.Op{1: ir.Store1, 2: ir.Store2, 4: ir.Store4}
 	sharedLoads  = map[int]ir.Op{1: ir.LoadShared1, 2: ir.LoadShared2, 4: ir.LoadShared4}
 	sharedStores = map[int]ir.Op{1: ir.StoreShared1, 2: ir.StoreShared2, 4: ir.StoreShared4}
@@ -42,6 +43,9 @@ func (x Val) Word(index any) Val { return x.At(index, 4).Load(0, 1)[0] }
 
 // Stream is Load for global data that is read once.
 func (x Val) Stream(offset, words int) []Val { return x.b.Emit(streams[words], offset, x) }
+
+// Fresh is Load for global data that another block of this launch wrote.
+func (x Val) Fresh(offset, words int) []Val { return x.b.Emit(freshLoads[words], offset, x) }
 
 // Store writes 1, 2 or 4 words or floats where Load would read them.
 func (x Val) Store(offset int, vals ...Val) {

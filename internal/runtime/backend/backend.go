@@ -7,14 +7,18 @@ import (
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // Config is what a back end is opened with.
 type Config struct {
 	Shape   *model.Shape
 	Weights *model.Weights
-	Plan    *kvplan.Plan
-	Limits  batch.Limits
+	// WeightFormat is how the layers' matrices are stored, or nil for 16 bits. The
+	// embeddings and the output projection keep 16 bits.
+	WeightFormat *kernel.Format
+	Plan         *kvplan.Plan
+	Limits       batch.Limits
 	// Observe, if set, is shown each layer's projections during a step, before
 	// RoPE: [row][query, key and value heads][channel]. It must not keep them.
 	Observe func(layer int, qkv []float32)
