@@ -37,7 +37,7 @@ func (r *runCommand) check() error {
 	case r.MaxTokens < 1:
 		return fmt.Errorf("--max-tokens is %d; it must be at least 1", r.MaxTokens)
 	case r.Temperature != nil:
-		return batch.CheckTemperature(*r.Temperature)
+		return (&batch.Sampling{Temperature: *r.Temperature}).Check()
 	}
 	return nil
 }
@@ -100,9 +100,9 @@ func (r *runCommand) generate(ctx context.Context, c *console, prompts []engine.
 
 func (r *runCommand) requests(ctx context.Context, model *engine.Model, text *engine.Text, prompts []engine.Prompt) ([]batch.Request, error) {
 	first := batch.Request{
-		MaxTokens:   r.MaxTokens,
-		Temperature: valueOr(r.Temperature, model.Config.Temperature),
-		Seed:        valueOr(r.Seed, uint64(rand.Uint32())),
+		MaxTokens: r.MaxTokens,
+		Sampling:  batch.Sampling{Temperature: valueOr(r.Temperature, model.Config.Temperature)},
+		Seed:      valueOr(r.Seed, uint64(rand.Uint32())),
 	}
 	if !r.IgnoreEOS {
 		first.Stop = model.Config.Stop

@@ -61,5 +61,15 @@ func Run(dev kernel.Device, lib *kernel.Library, options Options) ([]Result, err
 			book.add(r)
 		}
 	}
+	if slices.ContainsFunc(lib.Sampler, options.wants) {
+		options.announce("the", "sampler")
+		results, err := Sampler(dev, lib)
+		if err != nil {
+			return nil, fmt.Errorf("checking the sampler: %w", err)
+		}
+		for _, r := range results {
+			book.add(r)
+		}
+	}
 	return book.results(lib.Kernels, options.wants), nil
 }

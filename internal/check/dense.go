@@ -30,7 +30,6 @@ func Dense(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder) ([]R
 	s.embeddings()
 	s.norms()
 	s.matmuls(dense.TileRows(lib, decoder))
-	s.samples()
 
 	var results []Result
 	for _, name := range slices.Sorted(maps.Values(decoder.Kernels)) {

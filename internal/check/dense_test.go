@@ -65,7 +65,6 @@ func TestDenseCatchesPlantedFaults(t *testing.T) {
 		"matmul32_gate_bf16":  {ir.Barrier, ir.Note, "race"},
 		"matmul128_add_bf16":  {ir.FAdd, ir.FSub, "differs"},
 		"matmul64_store_bf16": {ir.WaitAsync, ir.Note, ""},
-		"sample_parts_bf16":   {ir.Xor, ir.Or, "drew token"},
 	}
 	results := checkDense(t, func(kernel string, in *ir.Instr) {
 		if fault := faults[kernel]; in.Op == fault.from {

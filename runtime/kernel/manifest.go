@@ -13,7 +13,9 @@ type Manifest struct {
 	Formats   []Format    `json:"formats"`
 	Attention []Attention `json:"attention"`
 	Decoders  []Decoder   `json:"decoders"`
-	Kernels   []Kernel    `json:"kernels"`
+	// Sampler names the kernels that draw tokens. A folder with a decoder has them.
+	Sampler []string `json:"sampler,omitempty"`
+	Kernels []Kernel `json:"kernels"`
 }
 
 // Decoder names the kernels of a decoder step other than attention, for one

@@ -3,6 +3,7 @@ package build
 import (
 	"github.com/kerf/kerf/internal/gen/kernels/attention"
 	"github.com/kerf/kerf/internal/gen/kernels/dense"
+	"github.com/kerf/kerf/internal/gen/kernels/sample"
 	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/spec"
@@ -30,6 +31,13 @@ func Compile(s *spec.Spec) (*Unit, error) {
 			return nil, err
 		}
 		manifest.Decoders, all = append(manifest.Decoders, decoder), append(all, kernels...)
+	}
+	if len(s.Decoders) > 0 {
+		names, kernels, err := sample.Build()
+		if err != nil {
+			return nil, err
+		}
+		manifest.Sampler, all = names, append(all, kernels...)
 	}
 	return NewUnit(manifest, all)
 }

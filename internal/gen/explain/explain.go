@@ -12,6 +12,7 @@ import (
 type Report struct {
 	Attention []Attention `json:"attention"`
 	Decoders  []Decoder   `json:"decoders"`
+	Sampler   []Launch    `json:"sampler,omitempty"`
 }
 
 // Attention describes one shape of KV cache. Its figures are those of the cold page.
@@ -72,7 +73,7 @@ type Launch struct {
 
 // New describes a valid manifest.
 func New(m *kernel.Manifest) *Report {
-	report := &Report{Attention: []Attention{}, Decoders: []Decoder{}}
+	report := &Report{Attention: []Attention{}, Decoders: []Decoder{}, Sampler: launches(m, m.Sampler...)}
 	meter := meter{}
 	for i := range m.Attention {
 		a := &m.Attention[i]

@@ -17,6 +17,9 @@ func (r *Report) String() string {
 	for _, d := range r.Decoders {
 		blocks = append(blocks, fmt.Sprintf("decoder: %s weights\n%s", d.Weights, launchTable(d.Kernels)))
 	}
+	if len(r.Sampler) > 0 {
+		blocks = append(blocks, "sampler\n"+launchTable(r.Sampler))
+	}
 	return strings.Join(blocks, "\n")
 }
 

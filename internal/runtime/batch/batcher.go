@@ -126,7 +126,7 @@ func (b *Batcher) schedule(s *sequence) bool {
 	}
 	chunk := Chunk{Tokens: s.tokens[start : start+count], Start: start, Exact: s.table.Exact, Cold: s.table.Cold}
 	if count == pending && !s.PromptOnly {
-		chunk.Sample, chunk.Temperature, chunk.Seed = true, s.Temperature, s.drawSeed()
+		chunk.Sample, chunk.Sampling, chunk.Seed = true, s.Sampling, s.drawSeed()
 	}
 	b.step.Chunks = append(b.step.Chunks, chunk)
 	b.scheduled = append(b.scheduled, s)

@@ -51,7 +51,7 @@ func (x *trial) add(id int) {
 	context := x.device.limits.Context
 	r := Request{
 		Prompt: make([]int32, 1+x.random.IntN(context-1)), MaxTokens: x.random.IntN(60),
-		Temperature: float32(x.random.IntN(2)), Seed: x.random.Uint64(), Stop: []int32{x.random.Int32N(3 * fakeVocab)},
+		Sampling: Sampling{Temperature: float32(x.random.IntN(2))}, Seed: x.random.Uint64(), Stop: []int32{x.random.Int32N(3 * fakeVocab)},
 	}
 	for i := range r.Prompt {
 		r.Prompt[i] = x.random.Int32N(fakeVocab)
@@ -238,7 +238,7 @@ func TestRefusals(t *testing.T) {
 		t.Error("an id was taken twice")
 	}
 	for _, temperature := range []float64{-1, math.NaN(), math.Inf(1)} {
-		if b.Add(1, Request{Prompt: []int32{1}, Temperature: float32(temperature)}) == nil {
+		if b.Add(1, Request{Prompt: []int32{1}, Sampling: Sampling{Temperature: float32(temperature)}}) == nil {
 			t.Errorf("temperature %v was accepted", temperature)
 		}
 	}

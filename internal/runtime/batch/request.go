@@ -4,7 +4,6 @@ import (
 	"container/list"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/pages"
@@ -17,9 +16,9 @@ type Request struct {
 	// and the cache allow.
 	MaxTokens int
 	// Stop holds the tokens that end the sequence.
-	Stop        []int32
-	Temperature float32
-	Seed        uint64
+	Stop []int32
+	Sampling
+	Seed uint64
 	// PromptOnly computes the prompt, which may fill the context, and yields no event.
 	PromptOnly bool
 }
@@ -47,15 +46,7 @@ func (r *Request) Check(context int) error {
 	case r.MaxTokens < 0:
 		return fmt.Errorf("the token limit is %d; it must not be negative", r.MaxTokens)
 	}
-	return CheckTemperature(r.Temperature)
-}
-
-// CheckTemperature refuses a temperature that is negative or not finite.
-func CheckTemperature(temperature float32) error {
-	if temperature >= 0 && temperature <= math.MaxFloat32 {
-		return nil
-	}
-	return fmt.Errorf("the temperature is %v; it must be a finite number, zero or more", temperature)
+	return r.Sampling.Check()
 }
 
 // Longest returns the length at which the sequence ends, if nothing stops it.

@@ -21,16 +21,9 @@ type Chunk struct {
 	Cold  [pages.MaxTiers][]int32
 	// Sample asks for a token to be drawn after the last one.
 	Sample bool
-	// Temperature is zero for the likeliest token, the lowest id among equals.
-	Temperature float32
+	Sampling
 	// Seed is that of this one draw; see Noise.
 	Seed uint32
-}
-
-// Sampled is a drawn token. LogProb is taken before temperature.
-type Sampled struct {
-	Token   int32
-	LogProb float32
 }
 
 // Rows returns the number of tokens in the step.

@@ -22,8 +22,6 @@ type Kernels struct {
 	multiprocessors int
 	embed           generated.Embed
 	norm            generated.RMSNorm
-	sampleParts     generated.SampleParts
-	samplePick      generated.SamplePick
 	sums            [epilogues]generated.SumSplits
 	// tilings is ordered by rows.
 	tilings []tiling
@@ -46,8 +44,6 @@ func Load(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder, maxRo
 		multiprocessors: dev.Info().Multiprocessors,
 		embed:           load(l, generated.LoadEmbed, "embed", "tile_channels"),
 		norm:            load(l, generated.LoadRMSNorm, "norm"),
-		sampleParts:     load(l, generated.LoadSampleParts, "sample_parts", "part_tokens", "summary_bytes"),
-		samplePick:      load(l, generated.LoadSamplePick, "sample_pick"),
 		tilings:         loadTilings(l, maxRows),
 	}
 	for e := range epilogues {

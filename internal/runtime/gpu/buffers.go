@@ -3,6 +3,7 @@ package gpu
 import (
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/internal/runtime/sampler"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -21,7 +22,7 @@ type buffers struct {
 // for each sample, the row of each sample, and the token of each row.
 type stepSize struct{ rows, samples int }
 
-func (s stepSize) picksOffset() int64 { return int64(s.samples) * dense.DrawBytes }
+func (s stepSize) picksOffset() int64 { return int64(s.samples) * sampler.DrawBytes }
 
 func (s stepSize) tokensOffset() int64 { return s.picksOffset() + 4*int64(s.samples) }
 
@@ -42,12 +43,12 @@ func (b *Backend) bufferSizes() []bufferSize {
 		{&b.buffers.inputs, b.largestStep().inputBytes()},
 		{&b.buffers.residual, 4 * rows * int64(s.Hidden)},
 		{&b.buffers.qkv, 4 * rows * int64(b.qkvWidth())},
-		{&b.buffers.logits, 4 * int64(b.logitRows()) * int64(dense.LogitStride(s.Vocab))},
+		{&b.buffers.logits, 4 * int64(b.logitRows()) * int64(sampler.LogitStride(s.Vocab))},
 		{&b.buffers.normed, 2 * rows * int64(s.Hidden)},
 		{&b.buffers.attended, 2 * rows * int64(s.Heads*s.HeadDim)},
 		{&b.buffers.gated, 2 * rows * int64(dense.Padded(s.Intermediate))},
-		{&b.buffers.scratch, max(b.kernels.MatmulScratchBytes(), b.kernels.SampleScratchBytes(b.limits.Sequences, s.Vocab))},
-		{&b.buffers.results, samples * dense.SampledBytes},
+		{&b.buffers.scratch, max(b.kernels.MatmulScratchBytes(), b.sampler.ScratchBytes(b.limits.Sequences, s.Vocab))},
+		{&b.buffers.results, samples * sampler.ResultBytes},
 	}
 }
 
@@ -58,7 +59,7 @@ func (b *Backend) allocateBuffers() (err error) {
 		}
 	}
 	b.inputs = make([]byte, b.largestStep().inputBytes())
-	b.results = make([]byte, b.limits.Sequences*dense.SampledBytes)
+	b.results = make([]byte, b.limits.Sequences*sampler.ResultBytes)
 	b.sampled = make([]batch.Sampled, b.limits.Sequences)
 	if b.observe != nil {
 		b.observed = make([]float32, b.limits.Rows*b.qkvWidth())

@@ -69,6 +69,6 @@ func (p *pass) attend(layer int) {
 
 func (p *pass) sample() {
 	if m := &p.buffers; p.err == nil {
-		p.err = p.kernels.Sample(m.results, m.logits, m.inputs, p.rows, p.shape.Vocab, m.scratch)
+		p.err = p.sampler.Sample(m.results, m.logits, m.inputs, p.rows, p.shape.Vocab, m.scratch)
 	}
 }

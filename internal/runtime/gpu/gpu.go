@@ -15,6 +15,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/internal/runtime/sampler"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -24,6 +25,7 @@ type Backend struct {
 	shape   *model.Shape
 	limits  batch.Limits
 	kernels *dense.Kernels
+	sampler *sampler.Kernels
 	cache   *attend.Cache
 	memory  backend.Memory
 	observe func(layer int, qkv []float32)
@@ -63,6 +65,9 @@ func New(dev kernel.Device, lib *kernel.Library, config backend.Config) (*Backen
 	limits.Sequences = min(limits.Sequences, limits.Rows)
 	b := &Backend{dev: dev, shape: shape, limits: limits, observe: config.Observe, graphs: map[int]kernel.Graph{}}
 	if b.kernels, err = dense.Load(dev, lib, decoder, limits.Rows); err != nil {
+		return nil, err
+	}
+	if b.sampler, err = sampler.Load(dev, lib); err != nil {
 		return nil, err
 	}
 	if err := b.open(lib, config.Plan, config.Weights); err != nil {

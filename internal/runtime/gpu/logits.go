@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/internal/runtime/sampler"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -27,7 +28,7 @@ func (b *Backend) Logits(first int, dst []float32) error {
 		p.norm(m.residual.Add(4*int64(first)*int64(b.shape.Hidden)), b.weights.norm, 0)
 		p.matmul(dense.Store, m.logits, m.normed, b.weights.head)
 		for row := 0; row < p.rows && p.err == nil; row++ {
-			p.err = b.readFloats(dst[row*vocab:][:vocab], m.logits.Add(4*int64(row)*int64(dense.LogitStride(vocab))))
+			p.err = b.readFloats(dst[row*vocab:][:vocab], m.logits.Add(4*int64(row)*int64(sampler.LogitStride(vocab))))
 		}
 		if p.err != nil {
 			return p.err

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
-	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/internal/runtime/sampler"
 )
 
 // Step runs one forward pass. If every chunk has one token and nothing observes it,
@@ -87,7 +87,7 @@ func (b *Backend) writeInputs(step *batch.Step, size stepSize) error {
 			tokens = binary.LittleEndian.AppendUint32(tokens, uint32(token))
 		}
 		if chunk.Sample {
-			draws = dense.AppendDraw(draws, chunk.Temperature, chunk.Seed)
+			draws = sampler.AppendDraw(draws, chunk)
 			picks = binary.LittleEndian.AppendUint32(picks, uint32(len(tokens)/4-1))
 		}
 	}
@@ -110,11 +110,11 @@ func (b *Backend) readSamples(count int) ([]batch.Sampled, error) {
 	if count == 0 {
 		return nil, nil
 	}
-	if err := b.dev.Read(b.results[:count*dense.SampledBytes], b.buffers.results); err != nil {
+	if err := b.dev.Read(b.results[:count*sampler.ResultBytes], b.buffers.results); err != nil {
 		return nil, err
 	}
 	for i := range count {
-		b.sampled[i] = dense.SampledAt(b.results, i)
+		b.sampled[i] = sampler.SampledAt(b.results, i)
 	}
 	return b.sampled[:count], nil
 }

@@ -1,5 +1,5 @@
 // Package dense builds the kernels of a decoder step other than attention:
-// embedding, norm, matmul and sampling. Every size is a launch argument, so
+// embedding, norm and matmul. Every size is a launch argument, so
 // one set of kernels serves every model.
 package dense
 
@@ -23,7 +23,7 @@ func Build(weights string) (kernel.Decoder, []*ir.Kernel, error) {
 	if weights != "bf16" {
 		return kernel.Decoder{}, nil, fmt.Errorf("weight format %q is not supported; use bf16", weights)
 	}
-	programs := []program{embed(), norm(), sampleParts(), samplePick()}
+	programs := []program{embed(), norm()}
 	for _, e := range epilogues {
 		programs = append(programs, sumSplits(e))
 		for _, s := range streamShapes {

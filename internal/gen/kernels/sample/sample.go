@@ -1,4 +1,5 @@
-package dense
+// Package sample builds the kernels that draw a token from each row of logits.
+package sample
 
 import (
 	"math"
@@ -20,6 +21,34 @@ const (
 	logitsDoc = "is f32 [rows][stride]"
 	strideDoc = "is vocab, rounded up to a multiple of 4"
 )
+
+// program is a kernel before it is built.
+type program struct {
+	name string
+	head ir.Kernel
+	body func(*tile.Builder)
+}
+
+// Build returns the kernels' names and the kernels.
+func Build() (names []string, kernels []*ir.Kernel, err error) {
+	for _, p := range []program{sampleParts(), samplePick()} {
+		p.head.Name = p.name
+		k, err := tile.Build(p.head, p.body)
+		if err != nil {
+			return nil, nil, err
+		}
+		names, kernels = append(names, k.Name), append(kernels, k)
+	}
+	return names, kernels, nil
+}
+
+func ceilDiv(x tile.Val, y int) tile.Val { return x.Add(y - 1).Div(y) }
+
+func exp(x tile.Val) tile.Val { return x.Mul(math.Log2E).Apply(ir.Exp2) }
+
+func ln(x tile.Val) tile.Val { return x.Apply(ir.Log2).Mul(math.Ln2) }
+
+func loadFloats(at tile.Val, offset int) []tile.Val { return tile.Floats(at.Load(offset, 4)) }
 
 // summary is all that a draw needs to know of a set of tokens.
 type summary struct {

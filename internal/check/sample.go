@@ -6,8 +6,9 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
-	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/sampler"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 type denseDraw struct {
@@ -41,31 +42,42 @@ func denseDraws(c *denseCase, vocab int) []denseDraw {
 	return draws
 }
 
-func (s *denseSuite) samples() {
+// Sampler runs the kernels that draw tokens against a float64 reference.
+func Sampler(dev kernel.Device, lib *kernel.Library) ([]Result, error) {
+	kernels, err := sampler.Load(dev, lib)
+	if err != nil {
+		return nil, err
+	}
+	s := &denseSuite{dev: dev, results: map[string]*Result{}}
 	// The last has more parts than a warp has lanes.
 	for _, vocab := range []int{1, 7, 2048, 2049, 66001} {
-		s.run(fmt.Sprintf("%d tokens", vocab), []string{s.roles["sample_parts"], s.roles["sample_pick"]}, func(c *denseCase) {
+		s.run(fmt.Sprintf("%d tokens", vocab), lib.Sampler, func(c *denseCase) {
 			draws := denseDraws(c, vocab)
 			var logits [][]float64
 			var settings []byte
 			for _, d := range draws {
 				// The padding would win every draw.
-				logits = append(logits, slices.Concat(d.logits, slices.Repeat([]float64{math.MaxFloat32}, dense.LogitStride(vocab)-vocab)))
-				settings = dense.AppendDraw(settings, d.temperature, d.seed)
+				logits = append(logits, slices.Concat(d.logits, slices.Repeat([]float64{math.MaxFloat32}, sampler.LogitStride(vocab)-vocab)))
+				settings = sampler.AppendDraw(settings, &batch.Chunk{Sampling: batch.Sampling{Temperature: d.temperature}, Seed: d.seed})
 			}
 			source, drawn := c.input(denseEncode(logits, model.F32).Data), c.input(settings)
-			out, scratch := c.output(dense.SampledBytes*len(draws)), c.output(int(s.kernels.SampleScratchBytes(len(draws), vocab)))
-			c.do(func() error { return s.kernels.Sample(out.Ptr, source, drawn, len(draws), vocab, scratch.Ptr) })
+			out, scratch := c.output(sampler.ResultBytes*len(draws)), c.output(int(kernels.ScratchBytes(len(draws), vocab)))
+			c.do(func() error { return kernels.Sample(out.Ptr, source, drawn, len(draws), vocab, scratch.Ptr) })
 			c.read(scratch)
 			results := c.read(out)
 			for row, d := range draws {
-				c.do(func() error { return d.checkToken(row, int(dense.SampledAt(results, row).Token)) })
+				c.do(func() error { return d.checkToken(row, int(sampler.SampledAt(results, row).Token)) })
 				if c.err == nil {
-					d.checkLogProb(c, row, dense.SampledAt(results, row))
+					d.checkLogProb(c, row, sampler.SampledAt(results, row))
 				}
 			}
 		})
 	}
+	var results []Result
+	for _, name := range lib.Sampler {
+		results = append(results, *s.results[name])
+	}
+	return results, nil
 }
 
 func (d denseDraw) score(token int) float64 {

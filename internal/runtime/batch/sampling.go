@@ -1,0 +1,95 @@
+package batch
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+)
+
+// MaxTopLogProbs is the most alternatives that a draw reports.
+const MaxTopLogProbs = 20
+
+// Sampling says how tokens are drawn. Its zero value is greedy. The bias applies
+// first, then the penalties, the temperature, MinP, TopK and TopP. A filter keeps
+// all tokens that tie with one that it keeps.
+type Sampling struct {
+	// Bias is added to the logits of some tokens.
+	Bias map[int32]float32
+	// Repetition divides the positive logits of tokens in the prompt or the
+	// answer, and multiplies their negative ones. Zero is the same as one.
+	Repetition float32
+	// Presence is taken from the logit of each token in the answer, and
+	// Frequency once for each time that it is there.
+	Presence, Frequency float32
+	// Temperature is zero for the likeliest token, the lowest id among equals.
+	Temperature float32
+	// MinP drops the tokens that are less likely than this times the likeliest.
+	MinP float32
+	// TopK keeps so many of the likeliest tokens. Zero keeps all.
+	TopK int
+	// TopP keeps the fewest likeliest tokens that have this share of the
+	// probability that is left. Zero is the same as one.
+	TopP float32
+	// TopLogProbs is the number of likeliest tokens to report.
+	TopLogProbs int
+}
+
+// The limits of the settings. They keep every adjusted logit finite.
+const (
+	maxBias       = 100
+	maxPenalty    = 2
+	maxRepetition = 100
+)
+
+// Check refuses settings that are out of range.
+func (s *Sampling) Check() error {
+	within := func(x, low, high float32) bool { return x >= low && x <= high }
+	switch {
+	case !within(s.Temperature, 0, math.MaxFloat32):
+		return fmt.Errorf("the temperature is %v; it must be a finite number, zero or more", s.Temperature)
+	case s.TopK < 0:
+		return fmt.Errorf("top-k is %d; it must be at least 1, or 0 to keep every token", s.TopK)
+	case !within(s.TopP, 0, 1):
+		return fmt.Errorf("top-p is %v; it must be above 0 and at most 1", s.TopP)
+	case !within(s.MinP, 0, 1):
+		return fmt.Errorf("min-p is %v; it must be from 0 to 1", s.MinP)
+	case s.Repetition != 0 && !within(s.Repetition, 1.0/maxRepetition, maxRepetition):
+		return fmt.Errorf("the repetition penalty is %v; it must be from %v to %d, and 1 is none", s.Repetition, 1.0/maxRepetition, maxRepetition)
+	case !within(s.Presence, -maxPenalty, maxPenalty):
+		return fmt.Errorf("the presence penalty is %v; it must be from -%[2]d to %[2]d", s.Presence, maxPenalty)
+	case !within(s.Frequency, -maxPenalty, maxPenalty):
+		return fmt.Errorf("the frequency penalty is %v; it must be from -%[2]d to %[2]d", s.Frequency, maxPenalty)
+	case s.TopLogProbs < 0 || s.TopLogProbs > MaxTopLogProbs:
+		return fmt.Errorf("%d top log-probabilities are asked for; the number must be from 0 to %d", s.TopLogProbs, MaxTopLogProbs)
+	}
+	for _, token := range slices.Sorted(maps.Keys(s.Bias)) {
+		if bias := s.Bias[token]; !within(bias, -maxBias, maxBias) {
+			return fmt.Errorf("the bias of token %d is %v; it must be from -%[3]d to %[3]d", token, bias, maxBias)
+		}
+	}
+	return nil
+}
+
+// Sampled is a drawn token. Its log-probabilities are the model's own, before
+// the bias, penalties, temperature and filters.
+type Sampled struct {
+	Token   int32
+	LogProb float32
+	Top     TopTokens
+}
+
+// TopTokens is the likeliest tokens in order, the lower id first among equals.
+type TopTokens struct {
+	Count  int
+	Tokens [MaxTopLogProbs]Likely
+}
+
+// List returns the tokens that are there.
+func (t *TopTokens) List() []Likely { return t.Tokens[:t.Count] }
+
+// Likely is a token and its log-probability.
+type Likely struct {
+	Token   int32
+	LogProb float32
+}
