@@ -615,110 +615,6 @@ func (k RMSNorm) Launch(grid kernel.Grid, args RMSNormArgs) error {
 	return k.function.Launch(grid, k.words[:])
 }
 
-// SamplePartsArgs holds the arguments of the sample_parts kernels.
-type SamplePartsArgs struct {
-	// Summaries receives a summary for each row and part
-	Summaries kernel.Ptr
-	// Logits is f32 [rows][stride]
-	Logits kernel.Ptr
-	// Draws is an f32 temperature and a 32-bit seed for each row
-	Draws kernel.Ptr
-	// Vocab is the number of tokens
-	Vocab int32
-	// Stride is vocab, rounded up to a multiple of 4
-	Stride int32
-}
-
-// SampleParts is a loaded kernel of the sample_parts family.
-//
-// Finds the best token and the softmax mass in each part of the vocabulary. The grid is (rows,
-// parts).
-type SampleParts struct {
-	*kernel.Kernel
-	function kernel.Function
-	// words is reused, so that a launch allocates nothing.
-	words *[5]uint64
-}
-
-// LoadSampleParts prepares the named sample_parts kernel of lib on dev.
-func LoadSampleParts(dev kernel.Device, lib *kernel.Library, name string) (SampleParts, error) {
-	function, err := lib.Load(dev, name, []kernel.Param{
-		{Name: "summaries", Type: "ptr"},
-		{Name: "logits", Type: "ptr"},
-		{Name: "draws", Type: "ptr"},
-		{Name: "vocab", Type: "i32"},
-		{Name: "stride", Type: "i32"},
-	})
-	if err != nil {
-		return SampleParts{}, err
-	}
-	return SampleParts{lib.Kernel(name), function, new([5]uint64)}, nil
-}
-
-// Launch queues the kernel on its device.
-func (k SampleParts) Launch(grid kernel.Grid, args SamplePartsArgs) error {
-	*k.words = [5]uint64{
-		uint64(args.Summaries),
-		uint64(args.Logits),
-		uint64(args.Draws),
-		uint64(uint32(args.Vocab)),
-		uint64(uint32(args.Stride)),
-	}
-	return k.function.Launch(grid, k.words[:])
-}
-
-// SamplePickArgs holds the arguments of the sample_pick kernels.
-type SamplePickArgs struct {
-	// Out receives an i32 token and an f32 log-probability for each row
-	Out kernel.Ptr
-	// Summaries is a summary for each row and part
-	Summaries kernel.Ptr
-	// Logits is f32 [rows][stride]
-	Logits kernel.Ptr
-	// Parts is the number of parts in a row
-	Parts int32
-	// Stride is vocab, rounded up to a multiple of 4
-	Stride int32
-}
-
-// SamplePick is a loaded kernel of the sample_pick family.
-//
-// Joins the parts of each row into a token and its log-probability before temperature. The grid is
-// (rows).
-type SamplePick struct {
-	*kernel.Kernel
-	function kernel.Function
-	// words is reused, so that a launch allocates nothing.
-	words *[5]uint64
-}
-
-// LoadSamplePick prepares the named sample_pick kernel of lib on dev.
-func LoadSamplePick(dev kernel.Device, lib *kernel.Library, name string) (SamplePick, error) {
-	function, err := lib.Load(dev, name, []kernel.Param{
-		{Name: "out", Type: "ptr"},
-		{Name: "summaries", Type: "ptr"},
-		{Name: "logits", Type: "ptr"},
-		{Name: "parts", Type: "i32"},
-		{Name: "stride", Type: "i32"},
-	})
-	if err != nil {
-		return SamplePick{}, err
-	}
-	return SamplePick{lib.Kernel(name), function, new([5]uint64)}, nil
-}
-
-// Launch queues the kernel on its device.
-func (k SamplePick) Launch(grid kernel.Grid, args SamplePickArgs) error {
-	*k.words = [5]uint64{
-		uint64(args.Out),
-		uint64(args.Summaries),
-		uint64(args.Logits),
-		uint64(uint32(args.Parts)),
-		uint64(uint32(args.Stride)),
-	}
-	return k.function.Launch(grid, k.words[:])
-}
-
 // SumSplitsArgs holds the arguments of the sum_splits kernels.
 type SumSplitsArgs struct {
 	// Out is f32 [rows][outputs] to store or add to, or bf16 [rows][outputs/2] for a gate
@@ -823,6 +719,110 @@ func (k Matmul) Launch(grid kernel.Grid, args MatmulArgs) error {
 		uint64(uint32(args.Outputs)),
 		uint64(uint32(args.Inputs)),
 		uint64(uint32(args.SplitSlabs)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// SamplePartsArgs holds the arguments of the sample_parts kernels.
+type SamplePartsArgs struct {
+	// Summaries receives a summary for each row and part
+	Summaries kernel.Ptr
+	// Logits is f32 [rows][stride]
+	Logits kernel.Ptr
+	// Draws is an f32 temperature and a 32-bit seed for each row
+	Draws kernel.Ptr
+	// Vocab is the number of tokens
+	Vocab int32
+	// Stride is vocab, rounded up to a multiple of 4
+	Stride int32
+}
+
+// SampleParts is a loaded kernel of the sample_parts family.
+//
+// Finds the best token and the softmax mass in each part of the vocabulary. The grid is (rows,
+// parts).
+type SampleParts struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[5]uint64
+}
+
+// LoadSampleParts prepares the named sample_parts kernel of lib on dev.
+func LoadSampleParts(dev kernel.Device, lib *kernel.Library, name string) (SampleParts, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "summaries", Type: "ptr"},
+		{Name: "logits", Type: "ptr"},
+		{Name: "draws", Type: "ptr"},
+		{Name: "vocab", Type: "i32"},
+		{Name: "stride", Type: "i32"},
+	})
+	if err != nil {
+		return SampleParts{}, err
+	}
+	return SampleParts{lib.Kernel(name), function, new([5]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k SampleParts) Launch(grid kernel.Grid, args SamplePartsArgs) error {
+	*k.words = [5]uint64{
+		uint64(args.Summaries),
+		uint64(args.Logits),
+		uint64(args.Draws),
+		uint64(uint32(args.Vocab)),
+		uint64(uint32(args.Stride)),
+	}
+	return k.function.Launch(grid, k.words[:])
+}
+
+// SamplePickArgs holds the arguments of the sample_pick kernels.
+type SamplePickArgs struct {
+	// Out receives an i32 token and an f32 log-probability for each row
+	Out kernel.Ptr
+	// Summaries is a summary for each row and part
+	Summaries kernel.Ptr
+	// Logits is f32 [rows][stride]
+	Logits kernel.Ptr
+	// Parts is the number of parts in a row
+	Parts int32
+	// Stride is vocab, rounded up to a multiple of 4
+	Stride int32
+}
+
+// SamplePick is a loaded kernel of the sample_pick family.
+//
+// Joins the parts of each row into a token and its log-probability before temperature. The grid is
+// (rows).
+type SamplePick struct {
+	*kernel.Kernel
+	function kernel.Function
+	// words is reused, so that a launch allocates nothing.
+	words *[5]uint64
+}
+
+// LoadSamplePick prepares the named sample_pick kernel of lib on dev.
+func LoadSamplePick(dev kernel.Device, lib *kernel.Library, name string) (SamplePick, error) {
+	function, err := lib.Load(dev, name, []kernel.Param{
+		{Name: "out", Type: "ptr"},
+		{Name: "summaries", Type: "ptr"},
+		{Name: "logits", Type: "ptr"},
+		{Name: "parts", Type: "i32"},
+		{Name: "stride", Type: "i32"},
+	})
+	if err != nil {
+		return SamplePick{}, err
+	}
+	return SamplePick{lib.Kernel(name), function, new([5]uint64)}, nil
+}
+
+// Launch queues the kernel on its device.
+func (k SamplePick) Launch(grid kernel.Grid, args SamplePickArgs) error {
+	*k.words = [5]uint64{
+		uint64(args.Out),
+		uint64(args.Summaries),
+		uint64(args.Logits),
+		uint64(uint32(args.Parts)),
+		uint64(uint32(args.Stride)),
 	}
 	return k.function.Launch(grid, k.words[:])
 }
@@ -1009,8 +1009,6 @@ const (
 	NameMergeD256R1               = "merge_d256_r1"
 	NameEmbedBF16                 = "embed_bf16"
 	NameNormBF16                  = "norm_bf16"
-	NameSamplePartsBF16           = "sample_parts_bf16"
-	NameSamplePickBF16            = "sample_pick_bf16"
 	NameSumStoreBF16              = "sum_store_bf16"
 	NameMatmul8StoreBF16          = "matmul8_store_bf16"
 	NameMatmul16StoreBF16         = "matmul16_store_bf16"
@@ -1029,4 +1027,6 @@ const (
 	NameMatmul32GateBF16          = "matmul32_gate_bf16"
 	NameMatmul64GateBF16          = "matmul64_gate_bf16"
 	NameMatmul128GateBF16         = "matmul128_gate_bf16"
+	NameSampleParts               = "sample_parts"
+	NameSamplePick                = "sample_pick"
 )
