@@ -65,7 +65,9 @@ func (k *calibrateCommand) Run(ctx context.Context, c *console) error {
 	if err := k.check(); err != nil {
 		return err
 	}
-	model, err := calibrate.Open(ctx, k.apply(engine.Options{Model: k.Model, Kernels: k.Kernels, PageTokens: k.PageTokens, Progress: c.log}))
+	model, err := calibrate.Open(ctx, k.apply(engine.Options{
+		Model: k.Model, Kernels: k.Kernels, PageTokens: k.PageTokens, Weights: string(k.Weights), Progress: c.log,
+	}))
 	if err != nil {
 		return err
 	}

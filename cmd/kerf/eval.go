@@ -79,13 +79,13 @@ func (e *evalCommand) Run(ctx context.Context, c *console) error {
 	return e.print(c, lines)
 }
 
-// open returns the model with the exact cache, and with each --kv.
+// open returns the model with 16-bit weights and the exact cache, and with --weights and each --kv.
 func (e *evalCommand) open(ctx context.Context, c *console) (exact *engine.Model, others []*engine.Model, err error) {
 	options := e.apply(engine.Options{Model: e.Model, Kernels: e.Kernels, Progress: c.log})
 	if exact, err = engine.Open(ctx, options); err != nil {
 		return nil, nil, err
 	}
-	options.Config, options.Library, options.PageTokens = exact.Config, exact.Library, e.PageTokens
+	options.Config, options.Library, options.PageTokens, options.Weights = exact.Config, exact.Library, e.PageTokens, string(e.Weights)
 	for _, options.KV = range e.KV {
 		file, err := kvplan.Flags{KV: options.KV}.File(exact.Library)
 		if err != nil {
@@ -98,7 +98,7 @@ func (e *evalCommand) open(ctx context.Context, c *console) (exact *engine.Model
 		if err != nil {
 			return nil, nil, err
 		}
-		others = append(others, exact.With(planned.Plan))
+		others = append(others, exact.With(planned.Plan).WithWeights(planned.WeightFormat))
 	}
 	return exact, others, nil
 }

@@ -24,8 +24,9 @@ type cacheFlags struct {
 
 // kernelFlags say which kernels there are to choose from.
 type kernelFlags struct {
-	PageTokens int      `placeholder:"N" help:"Tokens in a page (default: the kernels', else 16, or 64 for a page basis)."`
-	Kernels    []string `sep:"none" placeholder:"DIR" help:"A folder from kerfc build, searched before the built-in kernels. May be repeated."`
+	Weights    formatName `default:"bf16" placeholder:"FORMAT" help:"Format of the layers' matrices: bf16, int8 or int4 (default: bf16, 16 bits)."`
+	PageTokens int        `placeholder:"N" help:"Tokens in a page (default: the kernels', else 16, or 64 for a page basis)."`
+	Kernels    []string   `sep:"none" placeholder:"DIR" help:"A folder from kerfc build, searched before the built-in kernels. May be repeated."`
 }
 
 // Validate refuses what an unset shell variable gives, which would run the exact cache.
@@ -38,7 +39,8 @@ func (f *cacheFlags) Validate() error {
 
 func (f *cacheFlags) options(model string, progress io.Writer) engine.Options {
 	return engine.Options{
-		Model: model, KV: f.KV, Calibration: f.Calibration, PageTokens: f.PageTokens, Kernels: f.Kernels, Progress: progress,
+		Model: model, KV: f.KV, Calibration: f.Calibration, PageTokens: f.PageTokens, Kernels: f.Kernels,
+		Weights: string(f.Weights), Progress: progress,
 	}
 }
 
@@ -97,6 +99,17 @@ var fileName kong.MapperFunc = func(ctx *kong.DecodeContext, target reflect.Valu
 		return errors.New("the file name is empty")
 	}
 	target.SetString(name)
+	return nil
+}
+
+// formatName refuses what an unset shell variable gives, which would pass for the default.
+type formatName string
+
+func (n *formatName) UnmarshalText(text []byte) error {
+	if len(text) == 0 {
+		return errors.New("the format's name is empty")
+	}
+	*n = formatName(text)
 	return nil
 }
 

@@ -18,30 +18,20 @@ const (
 	e4m3Bias  = (127 - 7) << 3
 )
 
-// up rounds a number that is not negative up to bf16.
-func up(v float64) float32 {
-	if math.IsNaN(v) {
-		return float32(v)
-	}
-	return math.Float32frombits((math.Float32bits(float32(v)) + 0xffff) &^ 0xffff)
-}
-
 func putNumber(dst []byte, v float32) { binary.LittleEndian.PutUint16(dst, half.BF16(v)) }
 
 func (p *part) encodeAffine(packed []byte, y vec.Grid, indices []uint8) {
 	h := float64(int(1) << (p.bits - 1))
 	for i := range p.spanCount() {
 		sp := p.spanOf(y, i)
-		low, high := float64(slices.Min(sp.y)), float64(slices.Max(sp.y))
-		offset := float64(half.FromBF16(half.BF16(float32(low + h*(high-low)/(2*h-1)))))
-		scale := up(max((offset-low)/h, (high-offset)/(h-1)))
+		scale, offset := vec.AffineNumbers(slices.Min(sp.y), slices.Max(sp.y), p.bits)
 		putNumber(packed[p.scales+sp.number:], scale)
-		putNumber(packed[p.offsets+sp.number:], float32(offset))
+		putNumber(packed[p.offsets+sp.number:], offset)
 		for d, v := range sp.y {
 			// The scale is rounded up, so no level is out of range.
 			level := 0.0
 			if scale > 0 {
-				level = math.RoundToEven((float64(v) - offset) / float64(scale))
+				level = math.RoundToEven((float64(v) - float64(offset)) / float64(scale))
 			}
 			indices[sp.first+d] = uint8(int(level + h))
 		}
@@ -65,7 +55,7 @@ func (p *part) encodeE4M3(packed []byte, y vec.Grid, indices []uint8) {
 	for i := range p.spanCount() {
 		sp, scale := p.spanOf(y, i), float32(1)
 		if p.Scale != kernel.NoScale {
-			scale = up(math.Abs(float64(max(slices.Max(sp.y), -slices.Min(sp.y)))) / maxE4M3)
+			scale = vec.UpToBF16(math.Abs(float64(max(slices.Max(sp.y), -slices.Min(sp.y)))) / maxE4M3)
 			putNumber(packed[p.scales+sp.number:], scale)
 		}
 		if scale == 0 {

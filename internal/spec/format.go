@@ -122,9 +122,11 @@ func refuseBF16(o *object, c Coding) {
 	}
 }
 
+var exampleFormats = map[string]string{"keys": "vq4", "values": "vq4", "weights": "bf16"}
+
 // format resolves the name at key.
 func (r *reader) format(o *object, key string) Format {
-	o.Require(key, fmt.Sprintf("name a format, such as `%s: vq4`", key))
+	o.Require(key, fmt.Sprintf("name a format, such as `%s: %s`", key, exampleFormats[key]))
 	n := o.Values[key]
 	if n == nil {
 		return Format{}

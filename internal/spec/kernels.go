@@ -77,8 +77,9 @@ func readPage(o *object, a *Attention) {
 func (r *reader) readDecoders(section *yamlfile.Node) {
 	for _, entry := range r.Entries(section, "decoder") {
 		o := r.object(entry, "a decoder entry", "weights")
-		o.Require("weights", "add `weights: bf16`")
-		r.spec.Decoders = appendOnce(r.spec.Decoders, Decoder{Weights: o.Choice("weights", "", "bf16")})
+		d := Decoder{Weights: r.format(o, "weights")}
+		o.misfit("weights", weightsMisfit(d.Weights))
+		r.spec.Decoders = appendOnce(r.spec.Decoders, d)
 	}
 }
 

@@ -29,8 +29,8 @@ func TestShippedCoversTheCommonFormats(t *testing.T) {
 			}
 		}
 	}
-	if diff := cmp.Diff([]spec.Decoder{{Weights: "bf16"}}, s.Decoders); diff != "" {
-		t.Error(diff)
+	if !slices.ContainsFunc(s.Decoders, func(d spec.Decoder) bool { return d.Weights.Code == "bf16" }) {
+		t.Error("there are no kernels for bf16 weights")
 	}
 }
 

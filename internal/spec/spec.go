@@ -9,7 +9,7 @@ type Spec struct {
 	Decoders  []Decoder
 }
 
-// Format says how key or value vectors are stored. kernel.Format has the mathematics.
+// Format says how keys, values or weights are stored. kernel.Format has the mathematics.
 type Format struct {
 	Name string
 	// Transform is "none" or "hadamard".
@@ -58,6 +58,6 @@ type Attention struct {
 
 // Decoder asks for the kernels of a decoder step other than attention.
 type Decoder struct {
-	// Weights is "bf16".
-	Weights string
+	// Weights is how the layers' matrices are stored.
+	Weights Format
 }

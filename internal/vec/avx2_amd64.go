@@ -84,6 +84,12 @@ func accumulateBF16x5(c *float32, cStride int, a *float32, aStride int, b *byte,
 func accumulateBF16x6(c *float32, cStride int, a *float32, aStride int, b *byte, next *byte, bStride int, depth int, blocks int)
 
 //go:noescape
+func extremes(out *float32, x *float32, groups int)
+
+//go:noescape
+func affineCodes(codes *uint8, x *float32, numbers *uint32, groups int, lowest float32, highest float32)
+
+//go:noescape
 func rescale(dst *float32, dstStride int, src *float32, srcStride int, blocks int, scales *byte, offsets *byte)
 
 //go:noescape

@@ -1739,6 +1739,134 @@ step:
 	VZEROUPPER
 	RET
 
+// func extremes(out *float32, x *float32, groups int)
+// Requires: AVX
+TEXT ·extremes(SB), NOSPLIT, $0-24
+	MOVQ out+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ groups+16(FP), DX
+
+group:
+	VMOVUPS      (CX), Y0
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      64(CX), Y2
+	VMOVUPS      96(CX), Y3
+	VCMPPS       $0x03, Y1, Y0, Y4
+	VCMPPS       $0x03, Y3, Y2, Y5
+	VORPS        Y5, Y4, Y4
+	VEXTRACTF128 $0x01, Y4, X5
+	VORPS        X5, X4, X4
+	VMOVHLPS     X4, X4, X5
+	VORPS        X5, X4, X4
+	VMOVSHDUP    X4, X5
+	VORPS        X5, X4, X4
+	VMINPS       Y1, Y0, Y5
+	VMINPS       Y3, Y2, Y6
+	VMINPS       Y6, Y5, Y5
+	VEXTRACTF128 $0x01, Y5, X6
+	VMINPS       X6, X5, X5
+	VMOVHLPS     X5, X5, X6
+	VMINPS       X6, X5, X5
+	VMOVSHDUP    X5, X6
+	VMINPS       X6, X5, X5
+	VORPS        X4, X5, X5
+	VMOVSS       X5, (AX)
+	VMAXPS       Y1, Y0, Y0
+	VMAXPS       Y3, Y2, Y1
+	VMAXPS       Y1, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X1
+	VMAXPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VMAXPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VMAXPS       X1, X0, X0
+	VORPS        X4, X0, X0
+	VMOVSS       X0, 4(AX)
+	ADDQ         $0x00000008, AX
+	ADDQ         $0x00000080, CX
+	DECQ         DX
+	JNZ          group
+	VZEROUPPER
+	RET
+
+DATA packedOrder<>+0(SB)/4, $0x00000000
+DATA packedOrder<>+4(SB)/4, $0x00000004
+DATA packedOrder<>+8(SB)/4, $0x00000001
+DATA packedOrder<>+12(SB)/4, $0x00000005
+DATA packedOrder<>+16(SB)/4, $0x00000002
+DATA packedOrder<>+20(SB)/4, $0x00000006
+DATA packedOrder<>+24(SB)/4, $0x00000003
+DATA packedOrder<>+28(SB)/4, $0x00000007
+GLOBL packedOrder<>(SB), RODATA|NOPTR, $32
+
+// func affineCodes(codes *uint8, x *float32, numbers *uint32, groups int, lowest float32, highest float32)
+// Requires: AVX, AVX2, SSE
+TEXT ·affineCodes(SB), NOSPLIT, $0-40
+	MOVQ         codes+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         numbers+16(FP), DX
+	MOVSS        lowest+32(FP), X0
+	VBROADCASTSS X0, Y0
+	MOVSS        highest+36(FP), X1
+	VBROADCASTSS X1, Y1
+	VMOVUPS      packedOrder<>+0(SB), Y3
+	VCVTPS2DQ    Y0, Y2
+	MOVQ         groups+24(FP), BX
+
+group:
+	VPBROADCASTW (DX), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VPBROADCASTW 2(DX), Y5
+	VPSLLD       $0x10, Y5, Y5
+	VMOVUPS      (CX), Y6
+	VMOVUPS      32(CX), Y7
+	VMOVUPS      64(CX), Y8
+	VMOVUPS      96(CX), Y9
+	VSUBPS       Y5, Y6, Y6
+	VDIVPS       Y4, Y6, Y6
+	VCMPPS       $0x07, Y6, Y6, Y10
+	VANDPS       Y10, Y6, Y6
+	VMAXPS       Y0, Y6, Y6
+	VMINPS       Y1, Y6, Y6
+	VCVTPS2DQ    Y6, Y6
+	VPSUBD       Y2, Y6, Y6
+	VSUBPS       Y5, Y7, Y7
+	VDIVPS       Y4, Y7, Y7
+	VCMPPS       $0x07, Y7, Y7, Y10
+	VANDPS       Y10, Y7, Y7
+	VMAXPS       Y0, Y7, Y7
+	VMINPS       Y1, Y7, Y7
+	VCVTPS2DQ    Y7, Y7
+	VPSUBD       Y2, Y7, Y7
+	VSUBPS       Y5, Y8, Y8
+	VDIVPS       Y4, Y8, Y8
+	VCMPPS       $0x07, Y8, Y8, Y10
+	VANDPS       Y10, Y8, Y8
+	VMAXPS       Y0, Y8, Y8
+	VMINPS       Y1, Y8, Y8
+	VCVTPS2DQ    Y8, Y8
+	VPSUBD       Y2, Y8, Y8
+	VSUBPS       Y5, Y9, Y9
+	VDIVPS       Y4, Y9, Y9
+	VCMPPS       $0x07, Y9, Y9, Y4
+	VANDPS       Y4, Y9, Y9
+	VMAXPS       Y0, Y9, Y9
+	VMINPS       Y1, Y9, Y9
+	VCVTPS2DQ    Y9, Y9
+	VPSUBD       Y2, Y9, Y9
+	VPACKSSDW    Y7, Y6, Y4
+	VPACKSSDW    Y9, Y8, Y5
+	VPACKUSWB    Y5, Y4, Y4
+	VPERMD       Y4, Y3, Y4
+	VMOVDQU      Y4, (AX)
+	ADDQ         $0x00000020, AX
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000004, DX
+	DECQ         BX
+	JNZ          group
+	VZEROUPPER
+	RET
+
 // func rescale(dst *float32, dstStride int, src *float32, srcStride int, blocks int, scales *byte, offsets *byte)
 // Requires: AVX, AVX2, FMA3
 TEXT ·rescale(SB), NOSPLIT, $0-56

@@ -20,6 +20,10 @@ func Pad(n int) int { return (n + Block - 1) / Block * Block }
 type Ops interface {
 	// Project sets out[t][n] to the product of x[t] and row n of w, for each t below rows.
 	Project(out, x Grid, rows int, w Matrix)
+	// Quantize rounds x to affine codes of that many bits, one to a byte. Each Group of
+	// values, the last of which may be short, gets a bf16 scale and offset in the low
+	// and high half of a number. The implementations agree exactly on finite values.
+	Quantize(codes []uint8, numbers []uint32, x []float32, bits int)
 	// Accumulate adds Σₖ a[r][k]·b[k][j] to c[r][j], for each r below rows. It
 	// may leave anything in the columns from b.Width to Pad(b.Width).
 	Accumulate(c, a Grid, rows int, b *Panel)

@@ -26,7 +26,7 @@ func Compile(s *spec.Spec) (*Unit, error) {
 		manifest.Attention, all = append(manifest.Attention, entry.Attention), append(all, kernels...)
 	}
 	for _, entry := range s.Decoders {
-		decoder, kernels, err := dense.Build(entry.Weights)
+		decoder, kernels, err := dense.Build(entry.Weights.Name)
 		if err != nil {
 			return nil, err
 		}

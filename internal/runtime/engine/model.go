@@ -19,6 +19,8 @@ type Model struct {
 	Config  *model.Config
 	Library *kernel.Library
 	Plan    *kvplan.Plan
+	// WeightFormat is as in backend.Config.
+	WeightFormat *kernel.Format
 
 	options Options
 	// source is the folder, or the name pinned to the commit of the config.
@@ -32,6 +34,9 @@ func Open(ctx context.Context, options Options) (*Model, error) {
 		return nil, err
 	}
 	m := &Model{Library: lib, options: options}
+	if m.WeightFormat, err = weightFormat(lib, options.Weights); err != nil {
+		return nil, err
+	}
 	if err := m.readConfig(ctx); err != nil {
 		return nil, err
 	}

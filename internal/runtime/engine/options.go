@@ -46,7 +46,9 @@ type Options struct {
 	Device          string
 	// Kernels lists folders that `kerfc build` wrote. They come before the
 	// built-in kernels.
-	Kernels       []string
+	Kernels []string
+	// Weights names the format of the layers' matrices.
+	Weights       string
 	RandomWeights bool
 	Threads       int
 	Limits        batch.Limits
@@ -83,6 +85,7 @@ func (o *Options) prepare() (lib *kernel.Library, file *kvplan.File, err error) 
 
 func (o *Options) setDefaults() {
 	o.KV, o.Device = cmp.Or(o.KV, DefaultKV), cmp.Or(o.Device, Auto)
+	o.Weights = cmp.Or(o.Weights, DefaultWeights)
 	if o.Progress == nil {
 		o.Progress = io.Discard
 	}

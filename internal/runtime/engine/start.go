@@ -109,7 +109,9 @@ func (e *Engine) openBackend(ctx context.Context, device kernel.Device) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	config := backend.Config{Shape: m.Config.Shape, Weights: weights, Plan: m.Plan, Limits: e.Limits, Observe: m.options.Observe}
+	config := backend.Config{
+		Shape: m.Config.Shape, Weights: weights, WeightFormat: m.WeightFormat, Plan: m.Plan, Limits: e.Limits, Observe: m.options.Observe,
+	}
 	if e.backend, err = m.newBackend(device, config); err != nil {
 		return err
 	}

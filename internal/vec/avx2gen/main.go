@@ -29,6 +29,8 @@ func main() {
 			accumulate(e, rows)
 		}
 	}
+	extremes()
+	affineCodes()
 	rescale()
 	unpackIntegers()
 	unpackEntries()

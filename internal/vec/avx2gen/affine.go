@@ -1,0 +1,96 @@
+package main
+
+import (
+	asm "github.com/mmcloughlin/avo/build"
+	op "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+const (
+	// group is vec.Group.
+	group        = 32
+	groupVectors = group / lanes
+	// unordered and ordered are VCMPPS's quiet tests for NaN.
+	unordered, ordered = op.U8(3), op.U8(7)
+)
+
+type operation func(ops ...op.Op)
+
+func apply(f operation, a, b op.Op) reg.VecVirtual {
+	v := asm.YMM()
+	f(b, a, v)
+	return v
+}
+
+func compare(predicate op.U8) operation {
+	return func(ops ...op.Op) { asm.VCMPPS(append([]op.Op{predicate}, ops...)...) }
+}
+
+// join folds the lanes of v with f, and uses v up.
+func join(f operation, v reg.VecVirtual) reg.Register {
+	fold(v, func(a, b, result op.Op) { f(a, b, result) })
+	return v.AsX()
+}
+
+func loadGroup(x reg.Register) (values [groupVectors]reg.VecVirtual) {
+	for i := range values {
+		values[i] = load(at(x, i*vectorBytes))
+	}
+	return values
+}
+
+// extremes writes each group's least and greatest value, or NaN if it has one.
+func extremes() {
+	begin("extremes", "(out, x *float32, groups int)")
+	out, x := argument("out"), argument("x")
+	repeat("group", argument("groups"), func() {
+		v := loadGroup(x)
+		nan := join(asm.VORPS, apply(asm.VORPS, apply(compare(unordered), v[0], v[1]), apply(compare(unordered), v[2], v[3])))
+		for i, f := range []operation{asm.VMINPS, asm.VMAXPS} {
+			extreme := join(f, apply(f, apply(f, v[0], v[1]), apply(f, v[2], v[3])))
+			asm.VORPS(nan, extreme, extreme)
+			asm.VMOVSS(extreme, at(out, 4*i))
+		}
+		advance(out, 8)
+		advance(x, 4*group)
+	})
+	end()
+}
+
+// affineCodes gives each value the nearest level of its group's numbers.
+func affineCodes() {
+	order := constant("packedOrder", func(i int) uint32 { return uint32(i/2 + i%2*4) })
+	begin("affineCodes", "(codes *uint8, x *float32, numbers *uint32, groups int, lowest, highest float32)")
+	codes, x, numbers := argument("codes"), argument("x"), argument("numbers")
+	lowest, highest := broadcast(asm.Load(asm.Param("lowest"), asm.XMM())), broadcast(asm.Load(asm.Param("highest"), asm.XMM()))
+	lowestLevel, unshuffle := asm.YMM(), load(order)
+	asm.VCVTPS2DQ(lowest, lowestLevel)
+	repeat("group", argument("groups"), func() {
+		scale, offset := widenBF16(at(numbers, 0)), widenBF16(at(numbers, 2))
+		v := loadGroup(x)
+		for _, level := range v {
+			asm.VSUBPS(offset, level, level)
+			asm.VDIVPS(scale, level, level)
+			asm.VANDPS(apply(compare(ordered), level, level), level, level)
+			asm.VMAXPS(lowest, level, level)
+			asm.VMINPS(highest, level, level)
+			asm.VCVTPS2DQ(level, level)
+			asm.VPSUBD(lowestLevel, level, level)
+		}
+		bytes := apply(asm.VPACKUSWB, apply(asm.VPACKSSDW, v[0], v[1]), apply(asm.VPACKSSDW, v[2], v[3]))
+		asm.VPERMD(bytes, unshuffle, bytes)
+		asm.VMOVDQU(bytes, at(codes, 0))
+		advance(codes, group)
+		advance(x, 4*group)
+		advance(numbers, 4)
+	})
+	end()
+}
+
+// widenBF16 broadcasts one bf16.
+func widenBF16(m op.Mem) reg.VecVirtual {
+	v := asm.YMM()
+	asm.VPBROADCASTW(m, v)
+	asm.VPSLLD(op.U8(16), v, v)
+	return v
+}
