@@ -51,14 +51,21 @@ def graph_seconds(work: Callable[[], object]) -> float:
     return float(statistics.median(times))
 
 
-def run_kerf(args: argparse.Namespace, benchmark: Callable[[str], list[str]]) -> dict[str, Report | None]:
-    """Return a report of `kerf bench` for each format, or None where it failed.
+def names(text: str) -> list[str]:
+    """Return the entries of a flag that separates them by commas."""
+    return text.replace(" ", "").split(",")
 
-    `benchmark` gives the subcommand and the flags for one format.
+
+def run_kerf(
+    args: argparse.Namespace, benchmark: Callable[[str], list[str]], entries: list[str] | None = None
+) -> dict[str, Report | None]:
+    """Return a report of `kerf bench` for each entry, by default of --formats, or None where it failed.
+
+    `benchmark` gives the subcommand and the flags for one entry.
     """
     common = ["--cases", args.cases, "--json", *(f"--kernels={folder}" for folder in args.kernels)]
     reports = {}
-    for kv in args.formats.replace(" ", "").split(","):
+    for kv in entries or names(args.formats):
         done = subprocess.run([args.kerf, "bench", *benchmark(kv), *common], check=False, stdout=subprocess.PIPE)
         print(f"{kv}: exit status {done.returncode}", file=sys.stderr, flush=True)
         reports[kv] = None if done.returncode else json.loads(done.stdout)
@@ -90,11 +97,11 @@ def print_ratios(reports: dict[str, Report], unit: str, peer: Callable[[int, int
 
     width = 2 + max(map(len, [unit, *reports]))
     print(f"{unit:<{width}}" + "".join(f"{f'{batch}x{context}':>19}" for batch, context in cases))
-    print(f"{'peer':<{width}}" + "".join(f"{time:>11.2f}{'':8}" for time in peer_times))
+    print(f"{'peer':<{width}}" + "".join(f"{time:>11.3f}{'':8}" for time in peer_times))
     for kv, report in reports.items():
         for result, time in zip(report["results"], peer_times, strict=True):
             result[f"peer_{unit}"], result["speedup"] = time, time / result[unit]
-        cells = "".join(f"{r[unit]:>11.2f} ({r['speedup']:.2f}x)" for r in report["results"])
+        cells = "".join(f"{r[unit]:>11.3f} ({r['speedup']:.2f}x)" for r in report["results"])
         mean = statistics.geometric_mean(r["speedup"] for r in report["results"])
         print(f"{kv:<{width}}{cells}  geometric mean {mean:.2f}x")
 

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/kerf/kerf/internal/runtime/attend"
@@ -24,13 +26,33 @@ type benchCommand struct {
 
 // benchFlags are shared by the benchmarks.
 type benchFlags struct {
-	Model string `arg:"" optional:"" help:"A folder, or a Hugging Face name (default: the Llama-3.1-8B shape, with seeded weights)."`
+	Model string `arg:"" optional:"" help:"A folder, or a Hugging Face name (default: --shape, with seeded weights)."`
+	Shape string `placeholder:"NAME" help:"Dimensions that need no files: llama-3.1-8b (the default) or qwen3-0.6b."`
 	JSON  bool   `name:"json" help:"Print the figures as a JSON object."`
 }
 
+const defaultShape = "llama-3.1-8b"
+
+// benchShapes is by --shape.
+var benchShapes = map[string]struct {
+	title string
+	shape func() *model.Shape
+}{
+	defaultShape: {"Llama-3.1-8B shape", model.Llama8B},
+	"qwen3-0.6b": {"Qwen3-0.6B shape", model.Qwen3Small},
+}
+
+func (f *benchFlags) shape() string { return cmp.Or(strings.ToLower(f.Shape), defaultShape) }
+
 func (f *benchFlags) open(ctx context.Context, options engine.Options) (*engine.Model, error) {
-	if f.Model == "" {
-		options.Config, options.RandomWeights = &model.Config{Shape: model.Llama8B()}, true
+	builtIn, known := benchShapes[f.shape()]
+	switch {
+	case f.Model != "" && f.Shape != "":
+		return nil, errors.New("give a MODEL or --shape, not both")
+	case !known:
+		return nil, fmt.Errorf("--shape is %q; it must be %s", f.Shape, strings.Join(slices.Sorted(maps.Keys(benchShapes)), " or "))
+	case f.Model == "":
+		options.Config, options.RandomWeights = &model.Config{Shape: builtIn.shape()}, true
 	}
 	options.Model = cmp.Or(f.Model, "MODEL")
 	return engine.Open(ctx, options)
@@ -54,7 +76,7 @@ type benchReport[Result fmt.Stringer] struct {
 }
 
 func (r benchReport[Result]) print(c *console, f benchFlags) error {
-	r.Go, r.Model = runtime.Version(), cmp.Or(f.Model, "Llama-3.1-8B shape")
+	r.Go, r.Model = runtime.Version(), cmp.Or(f.Model, benchShapes[f.shape()].title)
 	if f.JSON {
 		return c.printJSON(r)
 	}
@@ -151,13 +173,12 @@ func (b *benchStep) Run(ctx context.Context, c *console) error {
 		return err
 	}
 	var report benchReport[bench.StepResult]
-	for _, size := range b.Cases {
-		c.say("timing %s", size)
-		var result bench.StepResult
-		if result, report.Device, err = bench.Step(ctx, m, size.Case, b.Steps, b.WarmUp); err != nil {
-			return err
-		}
-		report.Results = append(report.Results, result)
+	cases := make([]bench.Case, len(b.Cases))
+	for i, size := range b.Cases {
+		cases[i] = size.Case
+	}
+	if report.Results, report.Device, err = bench.Step(ctx, m, cases, b.Steps, b.WarmUp); err != nil {
+		return err
 	}
 	return report.print(c, b.benchFlags)
 }

@@ -15,3 +15,9 @@ func TestBenchAttentionRefusesBeforeItNeedsAGPU(t *testing.T) {
 		expectFailure(t, kerf(t, "", append([]string{"bench", "attention"}, args...)...), want)
 	}
 }
+
+func TestBenchStepRefusesAnUnclearShape(t *testing.T) {
+	expectFailure(t, kerf(t, "", "bench", "step", "--shape", "qwen"), "it must be llama-3.1-8b or qwen3-0.6b")
+	expectFailure(t, kerf(t, "", "bench", "step", t.TempDir(), "--shape", "qwen3-0.6b"), "a MODEL or --shape, not both")
+	expectFailure(t, kerf(t, "", "bench", "step", "--shape", "Qwen3-0.6B", "--cases", "1x64k"), "a context of 40960")
+}

@@ -130,17 +130,17 @@ func TestAttentionServesOtherFormatsAndShapes(t *testing.T) {
 
 func TestStepNeedsTheWholeBatchToDecode(t *testing.T) {
 	options := engine.Options{Config: &model.Config{Shape: tinyShape()}, RandomWeights: true, Device: engine.CPU, KV: "vq4"}
-	run := func(warmUp bool) (StepResult, error) {
+	run := func(warmUp bool) ([]StepResult, error) {
 		m, err := engine.Open(t.Context(), options)
 		if err != nil {
 			t.Fatal(err)
 		}
-		result, _, err := Step(t.Context(), m, Case{3, 80}, 5, warmUp)
+		result, _, err := Step(t.Context(), m, []Case{{1, 20}, {3, 80}}, 5, warmUp)
 		return result, err
 	}
 	for _, warmUp := range []bool{false, true} {
 		options.Limits.Sequences = 0
-		if result, err := run(warmUp); err != nil || result.Case != (Case{3, 80}) || result.Keys != "vq4" {
+		if result, err := run(warmUp); err != nil || len(result) != 2 || result[1].Case != (Case{3, 80}) || result[0].Keys != "vq4" {
 			t.Errorf("warm-up %t: got %+v, %v", warmUp, result, err)
 		}
 		options.Limits.Sequences = 2

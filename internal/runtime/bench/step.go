@@ -33,29 +33,39 @@ type StepResult struct {
 }
 
 func (r StepResult) String() string {
-	return fmt.Sprintf("%-9s %s/%s  %8.2f ms a step  %7.0f tokens/s  prefill %7.0f tokens/s",
+	return fmt.Sprintf("%-9s %s/%s  %8.3f ms a step  %7.0f tokens/s  prefill %7.0f tokens/s",
 		r.Case, r.Keys, r.Values, r.Milliseconds, r.TokensPerSecond, r.PrefillTokensPerSecond)
 }
 
 var errEnough = errors.New("enough steps were timed")
 
-// Step starts the model, feeds it prompts of random tokens, and times that many
-// decode steps. It also returns the name of the device. With warmUp it first does
+// Step starts the model once. For each case it feeds it prompts of random tokens, and times
+// that many decode steps. It also returns the name of the device. With warmUp it first does
 // the same untimed, on other prompts, so that the prefill pays for no page faults.
-func Step(ctx context.Context, m *engine.Model, c Case, steps int, warmUp bool) (result StepResult, device string, err error) {
-	requests := randomRequests(m, c, steps, 1)
-	e, err := m.Start(ctx, requests)
+func Step(ctx context.Context, m *engine.Model, cases []Case, steps int, warmUp bool) (results []StepResult, device string, err error) {
+	requests := make([][]batch.Request, len(cases))
+	for i, c := range cases {
+		requests[i] = randomRequests(m, c, steps, 1)
+	}
+	e, err := m.Start(ctx, slices.Concat(requests...))
 	if err != nil {
-		return result, "", err
+		return nil, "", err
 	}
-	if warmUp {
-		_, err = timeSteps(ctx, e, randomRequests(m, c, steps, 2), c, steps)
+	defer func() { err = errors.Join(err, e.Close()) }()
+	for i, c := range cases {
+		if warmUp {
+			if _, err := timeSteps(ctx, e, randomRequests(m, c, steps, 2), c, steps); err != nil {
+				return nil, "", err
+			}
+		}
+		result, err := timeSteps(ctx, e, requests[i], c, steps)
+		if err != nil {
+			return nil, "", err
+		}
+		result.Keys, result.Values = formatNames(m.Plan)
+		results = append(results, result)
 	}
-	if err == nil {
-		result, err = timeSteps(ctx, e, requests, c, steps)
-	}
-	result.Keys, result.Values = formatNames(m.Plan)
-	return result, e.Device, errors.Join(err, e.Close())
+	return results, e.Device, nil
 }
 
 // formatNames lists the formats that a plan uses on each side, joined by "+".

@@ -67,3 +67,17 @@ func Llama8B() *Shape {
 		RopeFrequencies: scaling.frequencies(headDim),
 	}
 }
+
+// Qwen3Small returns a Llama with the dimensions of Qwen3-0.6B.
+func Qwen3Small() *Shape {
+	const headDim = 128
+	plain := rope{Theta: 1000000}
+	return &Shape{
+		Architecture: llamaName,
+		Layers:       28, Hidden: 1024, Intermediate: 3072,
+		Heads: 16, KVHeads: 8, HeadDim: headDim,
+		Vocab: 151936, Context: 40960, TiedHead: true,
+		NormEps: 1e-6, ScoreScale: scoreScale(headDim),
+		RopeFrequencies: plain.frequencies(headDim),
+	}
+}

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"math"
 	"math/rand/v2"
+	"slices"
+	"sync"
 
 	"github.com/kerf/kerf/internal/half"
 )
@@ -12,6 +14,8 @@ const (
 	windowAlign = 64
 	// windowSlack lets even the largest matrices start at different places.
 	windowSlack = 1 << 20
+	// streamBytes of a buffer come from one generator, so that cores can share the work.
+	streamBytes = 32 << 20
 )
 
 // Random returns seeded bf16 weights that keep activations near unit size. The
@@ -47,12 +51,22 @@ func gaussianBF16(source *rand.PCG, size int, mean, deviation float64) []byte {
 	four := func(bits uint64) uint64 {
 		return quantiles[byte(bits)] | quantiles[byte(bits>>8)]<<16 | quantiles[byte(bits>>16)]<<32 | quantiles[byte(bits>>24)]<<48
 	}
-	data := make([]byte, (size+15)&^15)
-	for rest := data; len(rest) >= 16; rest = rest[16:] {
-		bits := source.Uint64()
-		binary.LittleEndian.PutUint64(rest, four(bits))
-		binary.LittleEndian.PutUint64(rest[8:], four(bits>>32))
+	fill := func(rest []byte, source *rand.PCG) {
+		for ; len(rest) >= 16; rest = rest[16:] {
+			bits := source.Uint64()
+			binary.LittleEndian.PutUint64(rest, four(bits))
+			binary.LittleEndian.PutUint64(rest[8:], four(bits>>32))
+		}
 	}
+	data := make([]byte, (size+15)&^15)
+	first := min(len(data), streamBytes)
+	var filling sync.WaitGroup
+	for part := range slices.Chunk(data[first:], streamBytes) {
+		high, low := source.Uint64(), source.Uint64()
+		filling.Go(func() { fill(part, rand.NewPCG(high, low)) })
+	}
+	fill(data[:first], source)
+	filling.Wait()
 	return data[:size:size]
 }
 
