@@ -119,9 +119,12 @@ func verdict(results []check.Result) error {
 func resultTable(results []check.Result) string {
 	var table strings.Builder
 	for _, r := range results {
-		if r.OK {
+		switch {
+		case r.Skipped:
+			fmt.Fprintf(&table, "skip  %8s  %s: %s\n", "", r.Kernel, r.Detail)
+		case r.OK:
 			fmt.Fprintf(&table, "ok    %8.2e  %s\n", r.Error, r.Kernel)
-		} else {
+		default:
 			fmt.Fprintf(&table, "FAIL  %8.2e  %s: %s\n", r.Error, r.Kernel, r.Detail)
 		}
 	}

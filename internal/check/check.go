@@ -43,7 +43,7 @@ func Run(dev kernel.Device, lib *kernel.Library, options Options) ([]Result, err
 	if options.Only != "" && !slices.ContainsFunc(lib.Kernels, func(k kernel.Kernel) bool { return options.wants(k.Name) }) {
 		return nil, fmt.Errorf("no kernel has %q in its name", options.Only)
 	}
-	book := ledger{}
+	book, device := ledger{}, dev.Info()
 	if err := checkEntries(dev, lib, &options, book); err != nil {
 		return nil, err
 	}
@@ -71,5 +71,6 @@ func Run(dev kernel.Device, lib *kernel.Library, options Options) ([]Result, err
 			book.add(r)
 		}
 	}
+	book.skipUnfit(lib.Kernels, device)
 	return book.results(lib.Kernels, options.wants), nil
 }

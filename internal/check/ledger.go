@@ -29,6 +29,20 @@ func (l ledger) fail(name, detail string) {
 	l.add(Result{Kernel: name, Error: math.Inf(1), Detail: detail})
 }
 
+// skipUnfit replaces the results of the kernels that the device cannot run.
+func (l ledger) skipUnfit(kernels []kernel.Kernel, device kernel.DeviceInfo) {
+	for _, k := range kernels {
+		if k.RunsOn(device) {
+			continue
+		}
+		need := k.Arch
+		if k.SharedBytes > device.SharedBytes {
+			need = fmt.Sprint(k.SharedBytes, " bytes of shared memory")
+		}
+		l[k.Name] = Result{Kernel: k.Name, OK: true, Skipped: true, Detail: "it needs " + need}
+	}
+}
+
 func (l ledger) results(kernels []kernel.Kernel, wanted func(string) bool) []Result {
 	results, listed := []Result{}, map[string]bool{}
 	for _, k := range kernels {

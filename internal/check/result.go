@@ -12,7 +12,9 @@ type Result struct {
 	// infinite if an output was, or if the kernel could not run.
 	Error float64 `json:"error"`
 	OK    bool    `json:"ok"`
-	// Detail says where a kernel failed.
+	// Skipped says that the device cannot run the kernel, which is no failure.
+	Skipped bool `json:"skipped,omitempty"`
+	// Detail says where a kernel failed, or why it was skipped.
 	Detail string `json:"detail,omitempty"`
 }
 

@@ -2,6 +2,7 @@ package templates
 
 import (
 	_ "embed" // for the helpers
+	"fmt"
 	"regexp"
 	"strings"
 )
@@ -16,7 +17,9 @@ using u64 = unsigned long long;
 `
 
 // CUDAShared declares the block's dynamic shared memory.
-const CUDAShared = "extern __shared__ __align__(16) char shared_memory[];\n"
+func CUDAShared(align int) string {
+	return fmt.Sprintf("extern __shared__ __align__(%d) char shared_memory[];\n", align)
+}
 
 //go:embed helpers.cuh
 var helperSource string

@@ -63,3 +63,9 @@ template <int Imm = 0>
 KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
+
+template <typename... Floats>
+KERF_OP void settle(Floats&... sums) {
+  const auto pin = [](float& x) { asm volatile("" : "+f"(x) : : "memory"); };
+  (pin(sums), ...);
+}

@@ -18,6 +18,9 @@ func (m *Manifest) validate() error {
 		if k.Threads <= 0 || k.Threads%32 != 0 || k.SharedBytes < 0 {
 			return fmt.Errorf("kernel %q has an impossible launch shape", k.Name)
 		}
+		if k.Arch != "" && k.Arch != HopperArch {
+			return fmt.Errorf("kernel %q is for the unknown architecture %q", k.Name, k.Arch)
+		}
 	}
 	for i := range m.Attention {
 		if a := &m.Attention[i]; !m.serves(a) {

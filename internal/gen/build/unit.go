@@ -50,13 +50,21 @@ func NewUnit(m kernel.Manifest, kernels []*ir.Kernel) (*Unit, error) {
 }
 
 func (u *Unit) add(k *ir.Kernel) {
-	u.Kernels = append(u.Kernels, k)
-	u.Manifest.Kernels = append(u.Manifest.Kernels, kernel.Kernel{
+	u.Kernels, u.Manifest.Kernels = append(u.Kernels, k), append(u.Manifest.Kernels, describe(k))
+}
+
+func describe(k *ir.Kernel) kernel.Kernel {
+	entry := kernel.Kernel{
 		Name:        k.Name,
 		Family:      k.Family,
 		Params:      bind.Params(k),
 		Threads:     k.Threads,
 		SharedBytes: k.SharedBytes,
+		Overlaps:    k.Overlaps(),
 		Constants:   k.Constants,
-	})
+	}
+	if k.NeedsHopper() {
+		entry.Arch = kernel.HopperArch
+	}
+	return entry
 }

@@ -25,6 +25,8 @@ type printer struct {
 	tables    []string
 	// called holds the ops that need their function defined.
 	called map[ir.Op]bool
+	// lists names the macros that stand for long lists of variables.
+	lists  map[string]string
 	out    strings.Builder
 	indent string
 }
@@ -32,10 +34,10 @@ type printer struct {
 // Print returns a self-contained .cu file for a verified kernel.
 func Print(k *ir.Kernel) ([]byte, error) {
 	f := analyse(k)
-	p := &printer{flow: f, variables: coalesce(k, f), names: newNames(k.Name), called: map[ir.Op]bool{}}
+	p := &printer{flow: f, variables: coalesce(k, f), names: newNames(k.Name), called: map[ir.Op]bool{}, lists: map[string]string{}}
 	p.printTables(k)
 	p.printKernel(k)
-	functions, err := definitions(p.called)
+	functions, err := definitions(p.called, k.SharedAlign())
 	if err != nil {
 		return nil, fmt.Errorf("kernel %s: %w", k.Name, err)
 	}
@@ -62,6 +64,9 @@ func (p *printer) printKernel(k *ir.Kernel) {
 		strings.TrimSpace(k.Doc), k.Threads, k.SharedBytes)
 	for _, name := range slices.Sorted(maps.Keys(k.Constants)) {
 		doc += fmt.Sprintf("  %s = %d\n", name, k.Constants[name])
+	}
+	if k.NeedsHopper() {
+		doc += "Compile it with -gencode=arch=compute_90a,code=sm_90a.\n"
 	}
 	p.comment(doc)
 	p.line(`extern "C" __global__ void __launch_bounds__(%d, %d) %s(`, k.Threads, max(k.MinBlocks, 1), k.Name)

@@ -15,7 +15,7 @@ type site struct {
 	instr *ir.Instr
 }
 
-// move is an assignment that a loop or a branch implies.
+// move is an assignment that a loop, a branch or a tied argument implies.
 type move struct{ to, from *ir.Value }
 
 // flow is what the printer knows of how values travel.
@@ -75,17 +75,19 @@ func pair(to, from []*ir.Value) []move {
 	return moves
 }
 
-// operands returns the arguments that are printed as expressions: all but a loop's initial values.
+// operands returns the arguments that are printed as expressions: all but
+// a loop's initial values and the tied ones.
 func operands(in *ir.Instr) []*ir.Value {
 	if in.Op == ir.For {
 		return in.Args[:3]
 	}
-	return in.Args
+	return in.Args[in.Op.Tied:]
 }
 
+// entryMoves returns the moves into the variables that the instruction updates.
 func entryMoves(in *ir.Instr) []move {
 	if in.Op != ir.For {
-		return nil
+		return pair(in.Results[:in.Op.Tied], in.Args)
 	}
 	return pair(in.Body.Params[1:], in.Args[3:])
 }

@@ -64,6 +64,10 @@ func (l *liveness) block(b *ir.Block, after []*ir.Value) []*ir.Value {
 		if isExpression(in) && l.inlined[in.Results[0]] {
 			continue
 		}
+		if in.Op.Tied > 0 {
+			// The results are assigned before the other arguments are read.
+			l.read(slices.Concat(in.Results, operands(in)))
+		}
 		l.write(in.Results)
 		switch in.Op {
 		case ir.If:

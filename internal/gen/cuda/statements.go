@@ -14,8 +14,14 @@ const hangingIndent = "    "
 func (p *printer) block(b *ir.Block, results []*ir.Value) {
 	p.indent += indentStep
 	p.names.scope(func() {
-		for _, in := range b.Instrs {
-			p.statement(in)
+		for rest := b.Instrs; len(rest) > 0; {
+			count := 1
+			if rest[0].Op.Tied > 0 {
+				count = p.update(rest)
+			} else {
+				p.statement(rest[0])
+			}
+			rest = rest[count:]
 		}
 		p.assign(pair(results, b.Yield))
 	})
@@ -123,10 +129,10 @@ func (p *printer) assign(moves []move) {
 	}
 }
 
-// initialise declares the variables that start at this loop, and returns the other moves into it.
-func (p *printer) initialise(loop *ir.Instr) (rest []move) {
+// initialise declares the variables that start with these moves, and returns the other moves.
+func (p *printer) initialise(moves []move) (rest []move) {
 	fresh := map[ir.Type][]string{}
-	for _, m := range entryMoves(loop) {
+	for _, m := range moves {
 		switch v := p.variables.of(m.to); {
 		case v.name != "":
 			rest = append(rest, m)
@@ -144,7 +150,7 @@ func (p *printer) initialise(loop *ir.Instr) (rest []move) {
 }
 
 func (p *printer) loop(in *ir.Instr) {
-	p.assign(p.initialise(in))
+	p.assign(p.initialise(entryMoves(in)))
 	p.declareAt(in)
 	p.line("#pragma unroll 1")
 	p.names.scope(func() {

@@ -97,6 +97,9 @@ func (vs *variables) merge(a, b *variable) {
 
 // accumulations pairs the results of an op such as mma with the last arguments, which they update.
 func accumulations(in *ir.Instr) []move {
+	if in.Op.Tied > 0 {
+		return entryMoves(in)
+	}
 	kept := len(in.Op.In) - len(in.Op.Out)
 	if len(in.Op.Out) < 2 || kept < 0 || !slices.Equal(in.Op.In[kept:], in.Op.Out) {
 		return nil

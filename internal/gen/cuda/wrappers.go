@@ -12,7 +12,7 @@ import (
 var constraints = map[ir.Type]string{ir.I32: "r", ir.I64: "l", ir.F32: "f", ir.Ptr: "l"}
 
 // definitions returns the functions for the called ops, in the order of the op table.
-func definitions(called map[ir.Op]bool) ([]string, error) {
+func definitions(called map[ir.Op]bool, sharedAlign int) ([]string, error) {
 	var texts []string
 	shared := false
 	for _, op := range ir.Ops {
@@ -20,7 +20,7 @@ func definitions(called map[ir.Op]bool) ([]string, error) {
 			continue
 		}
 		text := templates.CUDAHelper(op.Name)
-		if op.PTX != "" && !slices.Contains(slices.Concat(op.In, op.Out), ir.Pred) {
+		if text == "" && op.PTX != "" && !slices.Contains(slices.Concat(op.In, op.Out), ir.Pred) {
 			text = wrapper(op)
 		}
 		if text == "" {
@@ -29,7 +29,7 @@ func definitions(called map[ir.Op]bool) ([]string, error) {
 		texts, shared = append(texts, text), shared || op.SharedArg != 0
 	}
 	if shared {
-		texts = slices.Insert(texts, 0, templates.CUDAShared)
+		texts = slices.Insert(texts, 0, templates.CUDAShared(sharedAlign))
 	}
 	return texts, nil
 }
@@ -37,16 +37,21 @@ func definitions(called map[ir.Op]bool) ([]string, error) {
 // wrapper returns a function around the op's PTX text.
 func wrapper(op ir.Op) string {
 	var params, outputs, inputs []string
+	returns := len(op.Out) == 1 && op.Tied == 0
 	for i, t := range op.Out {
-		outputs = append(outputs, fmt.Sprintf(`"=%s"(d%d)`, constraints[t], i))
-		if len(op.Out) > 1 {
+		access := "="
+		if i < op.Tied {
+			access = "+"
+		}
+		outputs = append(outputs, fmt.Sprintf(`"%s%s"(d%d)`, access, constraints[t], i))
+		if !returns {
 			params = append(params, fmt.Sprintf("%s& d%d", typeNames[t], i))
 		}
 	}
-	for i, t := range op.In {
+	for i, t := range op.In[op.Tied:] {
 		name := fmt.Sprintf("x%d", i)
 		params = append(params, typeNames[t]+" "+name)
-		if i == op.SharedArg-1 {
+		if op.Tied+i == op.SharedArg-1 {
 			name = "u32(__cvta_generic_to_shared(shared_memory)) + " + name
 		}
 		inputs = append(inputs, fmt.Sprintf(`"%s"(%s)`, constraints[t], name))
@@ -60,7 +65,10 @@ func wrapper(op ir.Op) string {
 		inputs = append(inputs, `"n"(Imm)`)
 	}
 	result, body := "void", assembly(op, text, outputs, inputs)
-	if len(op.Out) == 1 {
+	if op.Hint {
+		body = slices.Concat([]string{"#if __CUDA_ARCH__ >= 900"}, body, []string{"#else", `asm volatile("" : : : "memory");`, "#endif"})
+	}
+	if returns {
 		result = typeNames[op.Out[0]]
 		body = slices.Concat([]string{result + " d0;"}, body, []string{"return d0;"})
 	}
@@ -84,8 +92,12 @@ func assembly(op ir.Op, text string, outputs, inputs []string) []string {
 	}
 	lines := []string{fmt.Sprintf("%s(%q", keyword, text)}
 	if mnemonic, rest, _ := strings.Cut(text, " "); len(lines[0]) > width {
-		lines = []string{fmt.Sprintf("%s(%q", keyword, mnemonic+" "), fmt.Sprintf("%s%q", hangingIndent, rest)}
+		lines = []string{fmt.Sprintf("%s(%q", keyword, mnemonic+" ")}
+		for _, piece := range breakAtSpaces(rest, width-len(hangingIndent+`""`)) {
+			lines = append(lines, fmt.Sprintf("%s%q", hangingIndent, piece))
+		}
 	}
+	whole := len(lines) == 1
 	short := lines[0]
 	for _, section := range sections {
 		short += strings.TrimRight(" : "+strings.Join(section, ", "), " ")
@@ -93,9 +105,20 @@ func assembly(op ir.Op, text string, outputs, inputs []string) []string {
 			lines = append(lines, hangingIndent+strings.TrimRight(line, " "))
 		}
 	}
-	if len(short)+len(");") <= width {
+	if whole && len(short)+len(");") <= width {
 		return []string{short + ");"}
 	}
 	lines[len(lines)-1] += ");"
 	return lines
+}
+
+func breakAtSpaces(text string, width int) []string {
+	pieces := []string{""}
+	for word := range strings.SplitAfterSeq(text, " ") {
+		if len(pieces[len(pieces)-1])+len(word) > width {
+			pieces = append(pieces, "")
+		}
+		pieces[len(pieces)-1] += word
+	}
+	return pieces
 }

@@ -21,7 +21,8 @@ import (
 )
 
 // Library returns the unit as a library of cubins for an architecture such as
-// "sm_90". It runs the nvcc that KERF_NVCC names, or else the one on the PATH.
+// "sm_90", which kernels that need sm_90a ignore.
+// It runs the nvcc that KERF_NVCC names, or else the one on the PATH.
 func Library(u *build.Unit, arch string) (*kernel.Library, error) {
 	nvcc, err := exec.LookPath(cmp.Or(os.Getenv("KERF_NVCC"), "nvcc"))
 	if err != nil {
@@ -74,7 +75,11 @@ func compile(nvcc, arch, stem string, k *ir.Kernel) ([]byte, error) {
 	if err := os.WriteFile(stem+".cu", source, 0o600); err != nil {
 		return nil, err
 	}
-	if output, err := exec.Command(nvcc, "-cubin", "-arch="+arch, "-o", stem+".cubin", stem+".cu").CombinedOutput(); err != nil {
+	target := "-arch=" + arch
+	if k.NeedsHopper() {
+		target = "-gencode=arch=compute_90a,code=" + kernel.HopperArch
+	}
+	if output, err := exec.Command(nvcc, "-cubin", target, "-o", stem+".cubin", stem+".cu").CombinedOutput(); err != nil {
 		first, _, _ := bytes.Cut(output, []byte("\n"))
 		return nil, fmt.Errorf("kernel %s: %s failed (%w): %s", k.Name, nvcc, err, first)
 	}

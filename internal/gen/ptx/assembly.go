@@ -2,6 +2,7 @@ package ptx
 
 import (
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/llir/llvm/ir/value"
 
 	"github.com/kerf/kerf/internal/ir"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 var (
@@ -27,9 +29,12 @@ func (l *lowering) assembly(in *ir.Instr, args []value.Value) []value.Value {
 	}
 	// PTX writes a negative offset as [a+-4].
 	text := strings.ReplaceAll(operand.ReplaceAllString(op.PTX, "$$$1"), "#", strconv.Itoa(in.Imm))
+	if op.Hint && !l.hopper {
+		text = kernel.HintMark + text
+	}
 	asm := ll.NewInlineAsm(types.NewPointer(signature(op)), text, constraints(op))
 	asm.SideEffect = op.Class != ir.Pure
-	call := l.block.NewCall(asm, args...)
+	call := l.block.NewCall(asm, tiedLast(op, args)...)
 	call.FuncAttrs = attributes(op)
 
 	if len(op.Out) == 1 {
@@ -42,6 +47,9 @@ func (l *lowering) assembly(in *ir.Instr, args []value.Value) []value.Value {
 	return results
 }
 
+// tiedLast reorders an op's arguments so that the tied ones take no number that its text uses.
+func tiedLast[T any](op ir.Op, args []T) []T { return slices.Concat(args[op.Tied:], args[:op.Tied]) }
+
 func signature(op ir.Op) *types.FuncType {
 	convert := func(list []ir.Type) []types.Type {
 		converted := make([]types.Type, len(list))
@@ -50,7 +58,7 @@ func signature(op ir.Op) *types.FuncType {
 		}
 		return converted
 	}
-	in, out := convert(op.In), convert(op.Out)
+	in, out := convert(tiedLast(op, op.In)), convert(op.Out)
 	switch len(out) {
 	case 0:
 		return types.NewFunc(types.Void, in...)
@@ -65,8 +73,11 @@ func constraints(op ir.Op) string {
 	for _, t := range op.Out {
 		list = append(list, "="+registers[t])
 	}
-	for _, t := range op.In {
+	for _, t := range op.In[op.Tied:] {
 		list = append(list, registers[t])
+	}
+	for result := range op.Tied {
+		list = append(list, strconv.Itoa(result))
 	}
 	if op.TouchesMemory() {
 		list = append(list, "~{memory}")

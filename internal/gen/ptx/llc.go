@@ -21,8 +21,9 @@ const (
 
 var (
 	llvmVersion = regexp.MustCompile(`LLVM version (\d+)`)
-	// remark matches llc's comment lines, which name its version and bracket all inline assembly.
-	remark = regexp.MustCompile(`(?m)^[ \t]*//.*\n`)
+	// remark matches llc's comment lines, which name its version and bracket all inline
+	// assembly, and the lines of empty assembly. A hint has no space after its slashes.
+	remark = regexp.MustCompile(`(?m)^([ \t]*//([ \t].*)?|\t +)\n`)
 )
 
 // LLC is the path of an llc that can compile modules.

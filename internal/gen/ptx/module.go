@@ -13,6 +13,7 @@ import (
 	"github.com/llir/llvm/ir/value"
 
 	"github.com/kerf/kerf/internal/ir"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // Address spaces of the NVPTX target.
@@ -33,6 +34,7 @@ type Module struct {
 // Lower translates a verified kernel.
 func Lower(k *ir.Kernel) (*Module, error) {
 	l := &lowering{module: ll.NewModule(), values: make([]value.Value, k.Values), intrinsics: map[string]*ll.Func{}}
+	l.hopper, l.sharedAlign = k.NeedsHopper(), ll.Align(k.SharedAlign())
 	l.module.SourceFilename = k.Name
 	l.module.TargetTriple = "nvptx64-nvidia-cuda"
 	// The builder has unrolled what should be; this keeps ptxas from doing more.
@@ -45,7 +47,11 @@ func Lower(k *ir.Kernel) (*Module, error) {
 	if l.err != nil {
 		return nil, fmt.Errorf("kernel %s: %w", k.Name, l.err)
 	}
-	flags := []string{"-O3", "-mcpu=sm_80", fmt.Sprintf("-mattr=+ptx%d", isaVersion(k)), "-nvptx-short-ptr", "-asm-verbose=false"}
+	arch, version := "sm_80", isaVersion(k)
+	if l.hopper {
+		arch, version = kernel.HopperArch, max(version, hopperISA)
+	}
+	flags := []string{"-O3", "-mcpu=" + arch, fmt.Sprintf("-mattr=+ptx%d", version), "-nvptx-short-ptr", "-asm-verbose=false"}
 	text := fmt.Sprintf("; llc %s\n%s", strings.Join(flags, " "), l.module)
 	return &Module{Name: k.Name, Text: text, flags: flags}, nil
 }
@@ -53,6 +59,9 @@ func Lower(k *ir.Kernel) (*Module, error) {
 // baseISA is the first PTX version with sm_80, times ten. The lower the
 // version, the older the drivers that load the kernel.
 const baseISA = 70
+
+// hopperISA is the first with sm_90a.
+const hopperISA = 80
 
 // laterISA gives the PTX version of the syntax that sm_80 gained after baseISA.
 var laterISA = map[string]int{"L1::": 74, "L2::": 74, "movmatrix": 78}
@@ -70,15 +79,17 @@ func isaVersion(k *ir.Kernel) int {
 }
 
 type lowering struct {
-	module     *ll.Module
-	function   *ll.Func
-	block      *ll.Block // where instructions go
-	blocks     int
-	values     []value.Value // by ID
-	tables     []constant.Constant
-	shared     constant.Constant
-	intrinsics map[string]*ll.Func
-	err        error
+	module      *ll.Module
+	function    *ll.Func
+	block       *ll.Block // where instructions go
+	blocks      int
+	values      []value.Value // by ID
+	tables      []constant.Constant
+	shared      constant.Constant
+	intrinsics  map[string]*ll.Func
+	hopper      bool
+	sharedAlign ll.Align
+	err         error
 }
 
 func (l *lowering) declareTables(k *ir.Kernel) {
@@ -99,7 +110,7 @@ func (l *lowering) sharedBase() constant.Constant {
 	if l.shared == nil {
 		g := l.module.NewGlobal("shared_memory", types.NewArray(0, types.I8))
 		g.Linkage = enum.LinkageExternal
-		l.shared = place(g, sharedSpace, 16)
+		l.shared = place(g, sharedSpace, l.sharedAlign)
 	}
 	return l.shared
 }

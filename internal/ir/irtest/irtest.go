@@ -3,6 +3,7 @@ package irtest
 
 import (
 	"math"
+	"strings"
 	"testing"
 
 	"github.com/kerf/kerf/internal/ir"
@@ -19,8 +20,17 @@ func Kernel(t testing.TB, name string, body func(b *tile.Builder)) *ir.Kernel {
 	return k
 }
 
-// EveryOp returns a kernel that holds each row of ir.Ops. It is for compiling, not for running.
-func EveryOp(t testing.TB) *ir.Kernel {
+// EveryOp returns a kernel that holds each row of ir.Ops that sm_80 has. It is for compiling, not for running.
+func EveryOp(t testing.TB) *ir.Kernel { return withOps(t, func(op ir.Op) bool { return !op.Hopper }) }
+
+// EveryHopperOp is EveryOp for the other rows, with the products of two widths.
+func EveryHopperOp(t testing.TB) *ir.Kernel {
+	return withOps(t, func(op ir.Op) bool {
+		return op.Hint || op.Hopper && (op.Group == nil || op.Group.Columns == 16 || *op.Group == ir.GroupShape{Columns: 256})
+	})
+}
+
+func withOps(t testing.TB, wanted func(ir.Op) bool) *ir.Kernel {
 	return Kernel(t, "every_op", func(b *tile.Builder) {
 		out := b.Param("out", ir.Ptr, "receives the results.")
 		n := b.Param("n", ir.I32, "is an integer.")
@@ -38,7 +48,7 @@ func EveryOp(t testing.TB) *ir.Kernel {
 			out.Store(offset, asWord(b, out, x))
 		}
 		for _, op := range ir.Ops {
-			if op.Class == ir.Control || op == ir.Note || op == ir.TableAddr {
+			if op.Class == ir.Control || op == ir.Note || op == ir.TableAddr || !wanted(op) {
 				continue
 			}
 			operands := make([]any, len(op.In))
@@ -65,7 +75,10 @@ func EveryOp(t testing.TB) *ir.Kernel {
 
 // immediate gives memory ops a negative offset, which is the harder one to print.
 func immediate(op ir.Op) int {
-	if op.TouchesMemory() && len(op.In) > 0 {
+	if op == ir.GrowRegisters || op == ir.ShrinkRegisters {
+		return 232
+	}
+	if op.TouchesMemory() && len(op.In) > 0 && (op.PTX == "" || strings.Contains(op.PTX, "#")) {
 		return -16
 	}
 	return 0

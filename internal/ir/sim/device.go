@@ -17,6 +17,8 @@ import (
 // Options sizes the simulated device. Zero fields get small defaults.
 type Options struct {
 	Multiprocessors int
+	// Capability is 90 unless set. Kernels for sm_90a load on no other.
+	Capability int
 	// MemoryBytes bounds the allocations. Only the parts in use take host memory.
 	MemoryBytes int64
 }
@@ -48,6 +50,7 @@ var _ kernel.Device = (*Device)(nil)
 // New returns a device that can load the given kernels, which it never changes.
 func New(kernels []*ir.Kernel, options Options) *Device {
 	options.Multiprocessors = cmp.Or(options.Multiprocessors, 4)
+	options.Capability = cmp.Or(options.Capability, 90)
 	options.MemoryBytes = cmp.Or(options.MemoryBytes, 1<<30)
 	d := &Device{options: options, kernels: map[string]*ir.Kernel{}}
 	for _, k := range slices.Backward(kernels) {
@@ -61,6 +64,7 @@ func (d *Device) Info() kernel.DeviceInfo {
 	return kernel.DeviceInfo{
 		Name:            "simulator",
 		Multiprocessors: d.options.Multiprocessors,
+		Capability:      d.options.Capability,
 		SharedBytes:     maxSharedBytes,
 		FreeBytes:       d.options.MemoryBytes - d.memory.used,
 		TotalBytes:      d.options.MemoryBytes,
@@ -103,6 +107,7 @@ func (d *Device) span(verb string, p kernel.Ptr, bytes int64, use func(a *alloca
 	if err := d.idle(); err != nil || bytes == 0 {
 		return err
 	}
+	d.memory.hostAccesses++
 	a, offset := d.memory.find(uint64(p), bytes)
 	if a == nil {
 		return fmt.Errorf("sim: out-of-bounds %s of %d bytes %s", verb, bytes, d.memory.describe(uint64(p)))
@@ -150,6 +155,8 @@ func (d *Device) Load(k *kernel.Kernel, _ []byte) (kernel.Function, error) {
 	case source.SharedBytes > maxSharedBytes:
 		return nil, fmt.Errorf("sim: kernel %s needs %d bytes of shared memory, and a block can have %d",
 			k.Name, source.SharedBytes, maxSharedBytes)
+	case !k.RunsOn(d.Info()):
+		return nil, fmt.Errorf("sim: kernel %s is for %s alone, and the device is sm_%d", k.Name, k.Arch, d.options.Capability)
 	}
 	return d.Function(k.Name)
 }

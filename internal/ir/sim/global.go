@@ -19,6 +19,9 @@ func (w *warp) locate(lane int, verb string, address uint64, words int) (*alloca
 
 func (w *warp) readGlobal(lane int, address uint64, into []uint32) {
 	a, offset := w.locate(lane, "read", address, len(into))
+	if w.early>>lane&1 != 0 && a.busyUntil > w.memory.hostAccesses {
+		w.fail(lane, "read before AwaitEarlier %s, which a kernel writes", w.memory.describe(address))
+	}
 	c, at := a.chunks[uint64(offset)/chunkBytes], int(uint64(offset)%chunkBytes)
 	for i := range into {
 		if c == nil || binary.LittleEndian.Uint32(c.written[at+4*i:]) != wordWritten {
@@ -42,20 +45,45 @@ func load(words int) warpOp {
 	}
 }
 
+func (w *warp) writeGlobal(lane int, address uint64, words []uint32) {
+	a, offset := w.locate(lane, "write", address, len(words))
+	if a.readOnly {
+		w.fail(lane, "write to a read-only table")
+	}
+	if w.early>>lane&1 != 0 {
+		w.fail(lane, "write before AwaitEarlier %s", w.memory.describe(address))
+	}
+	a.busyUntil = w.memory.hostAccesses + 1
+	c, at := a.writable(offset), int(offset%chunkBytes)
+	for i, x := range words {
+		binary.LittleEndian.PutUint32(c.data[at+4*i:], x)
+		binary.LittleEndian.PutUint32(c.written[at+4*i:], wordWritten)
+	}
+}
+
 func store(words int) warpOp {
 	return func(w *warp, in *instr) {
+		var data [4]uint32
 		address := w.longIn(in, 0)
 		for m := w.mask; m != 0; m &= m - 1 {
 			lane := lowest(m)
-			a, offset := w.locate(lane, "write", address.get(lane)+uint64(in.imm), words)
-			if a.readOnly {
-				w.fail(lane, "write to a read-only table")
-			}
-			c, at := a.writable(offset), int(offset%chunkBytes)
 			for i := range words {
-				binary.LittleEndian.PutUint32(c.data[at+4*i:], w.in(in, 2+i)[lane])
-				binary.LittleEndian.PutUint32(c.written[at+4*i:], wordWritten)
+				data[i] = w.in(in, 2+i)[lane]
 			}
+			w.writeGlobal(lane, address.get(lane)+uint64(in.imm), data[:words])
 		}
 	}
 }
+
+func atomicAdd(w *warp, in *instr) {
+	var x [1]uint32
+	for m := w.mask; m != 0; m &= m - 1 {
+		lane := lowest(m)
+		address := w.longIn(in, 0).get(lane) + uint64(in.imm)
+		w.readGlobal(lane, address, x[:])
+		w.out(in, 0)[lane], x[0] = x[0], x[0]+w.in(in, 2)[lane]
+		w.writeGlobal(lane, address, x[:])
+	}
+}
+
+func awaitEarlier(w *warp, _ *instr) { w.early, w.awaited = w.early&^w.mask, true }

@@ -54,6 +54,11 @@ var lanewiseOps = map[ir.Op]lanewiseOp{
 	ir.FSelect:   choose,
 	ir.FunnelShr: funnelShift,
 	ir.Prmt:      permute,
+	ir.AndOr: func(d, a, b, c *vec) {
+		for i := range lanes {
+			d[i] = a[i]&b[i] | c[i]
+		}
+	},
 
 	ir.PAnd: func(d, a, b, _ *vec) { d[0] = a[0] & b[0] },
 	ir.POr:  func(d, a, b, _ *vec) { d[0] = a[0] | b[0] },

@@ -20,13 +20,17 @@ const (
 type memory struct {
 	slots []*allocation // nil once freed
 	used  int64
+	// hostAccesses counts the copies and fills, before which every kernel ends.
+	hostAccesses int
 }
 
 type allocation struct {
 	base     uint64
 	size     int64
 	readOnly bool
-	chunks   []*chunk // nil while never written
+	// busyUntil is the host access that ends the last kernel to write here.
+	busyUntil int
+	chunks    []*chunk // nil while never written
 }
 
 // chunk is a piece of an allocation, with a flag for each byte that was written.

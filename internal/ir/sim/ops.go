@@ -45,13 +45,18 @@ var warpOps = map[ir.Op]warpOp{
 	ir.Load1: load(1), ir.Load2: load(2), ir.Load4: load(4),
 	ir.Stream1: load(1), ir.Stream2: load(2), ir.Stream4: load(4),
 	ir.Store1: store(1), ir.Store2: store(2), ir.Store4: store(4),
-	ir.Prefetch: func(*warp, *instr) {},
+	ir.Fresh1: load(1), ir.Fresh2: load(2), ir.Fresh4: load(4),
+	ir.AtomicAdd: atomicAdd, ir.AwaitEarlier: awaitEarlier,
+	// Blocks and launches run one after another, so these have nothing to do.
+	ir.Prefetch: nothing, ir.Fence: nothing, ir.AdmitNext: nothing,
 
 	ir.LoadShared1: loadShared(1), ir.LoadShared2: loadShared(2), ir.LoadShared4: loadShared(4),
 	ir.StoreShared1: storeShared(1), ir.StoreShared2: storeShared(2), ir.StoreShared4: storeShared(4),
 
 	ir.CopyAsync: startCopy, ir.CommitAsync: commitCopies, ir.WaitAsync: awaitCopies,
 }
+
+func nothing(*warp, *instr) {}
 
 func (w *warp) divisors(in *instr) *vec {
 	y := w.in(in, 1)

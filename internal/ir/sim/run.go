@@ -33,9 +33,12 @@ type function struct {
 	source *ir.Kernel
 	tables []uint64
 	// program and warps are made at the first launch.
-	program *program
-	warps   []warp
-	block   [3]int
+	program          *program
+	warps            []warp
+	block            [3]int
+	overlaps, hopper bool
+	// awaited says that a thread of this launch has passed AwaitEarlier.
+	awaited bool
 }
 
 type warp struct {
@@ -48,6 +51,8 @@ type warp struct {
 	// next is the step to run, and mask has the lanes that run it.
 	next int
 	mask uint32
+	// early has the lanes that may be running beside earlier kernels.
+	early uint32
 	// barrier is where the warp waits; nil while it runs, and once it has ended.
 	barrier *instr
 	copies  copyQueue
@@ -91,7 +96,7 @@ func (f *function) Launch(grid kernel.Grid, args []uint64) error {
 
 func (f *function) prepare(args []uint64) {
 	if f.program == nil {
-		f.program = compile(f.source)
+		f.program, f.overlaps, f.hopper = compile(f.source), f.source.Overlaps(), f.source.NeedsHopper()
 		for first := 0; first < f.source.Threads; first += lanes {
 			f.warps = append(f.warps, warp{
 				function: f, memory: &f.device.memory, shared: &f.device.shared,
@@ -116,6 +121,7 @@ func (f *function) runGrid(grid kernel.Grid) (err error) {
 			panic(r)
 		}
 	}()
+	f.awaited = false
 	for z := range max(grid.Z, 1) {
 		for y := range max(grid.Y, 1) {
 			for x := range grid.X {
@@ -123,6 +129,9 @@ func (f *function) runGrid(grid kernel.Grid) (err error) {
 				f.runBlock()
 			}
 		}
+	}
+	if f.overlaps && !f.awaited {
+		return &Fault{Kernel: f.source.Name, Instruction: ir.AwaitEarlier.Name, Reason: "no thread of the launch passes it, so later kernels could overtake"}
 	}
 	return nil
 }
@@ -133,6 +142,9 @@ func (f *function) runBlock() {
 	for i := range f.warps {
 		w := &f.warps[i]
 		w.next, w.mask = 0, allLanes
+		if f.overlaps {
+			w.early = allLanes
+		}
 		w.copies.reset()
 	}
 	for {

@@ -114,7 +114,7 @@ func TestOpenTellsAbsenceFromFailure(t *testing.T) {
 func TestInfoAndOutOfMemory(t *testing.T) {
 	d := openMock(t)
 	must(d.Alloc(1 << 20))
-	want := kernel.DeviceInfo{Name: "Mock GPU", Multiprocessors: 84, SharedBytes: 99 << 10, FreeBytes: 6<<30 - 1<<20, TotalBytes: 6 << 30}
+	want := kernel.DeviceInfo{Name: "Mock GPU", Multiprocessors: 84, Capability: 86, SharedBytes: 99 << 10, FreeBytes: 6<<30 - 1<<20, TotalBytes: 6 << 30}
 	if got := d.Info(); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}

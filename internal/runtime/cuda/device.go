@@ -1,10 +1,14 @@
 // Package cuda runs kernels on an NVIDIA GPU. It opens the driver at run time,
 // and needs neither cgo nor a toolkit.
+//
+// On sm_90 and later, kernels that allow it start before earlier ones end. KERF_OVERLAP=0
+// in the environment turns that off, so that a profiler times each kernel alone.
 package cuda
 
 import (
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
 	"sync"
@@ -36,6 +40,8 @@ type Device struct {
 	cu                  *driver
 	info                kernel.DeviceInfo
 	version, capability Version
+	// overlaps says that kernels which allow it are launched early.
+	overlaps bool
 
 	// context is zero once the device is closed.
 	context, stream uintptr
@@ -114,7 +120,9 @@ func (d *Device) identify(handle uintptr) error {
 	d.capability = Version{attribute(attributeCapabilityMajor), attribute(attributeCapabilityMinor)}
 	d.info = kernel.DeviceInfo{
 		Name: beforeNUL(name), Multiprocessors: attribute(attributeMultiprocessors), SharedBytes: attribute(attributeSharedOptIn),
+		Capability: 10*d.capability.Major + d.capability.Minor,
 	}
+	d.overlaps = d.capability.Major >= overlapCapability && cu.launchEx.address != 0 && os.Getenv("KERF_OVERLAP") != "0"
 	if err == nil && d.capability.Major < oldestCapability {
 		return fmt.Errorf("%s has compute capability %s, and the kernels need %d.0 or later", d.info.Name, d.capability, oldestCapability)
 	}

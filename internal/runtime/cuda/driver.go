@@ -24,6 +24,8 @@ const (
 	attributeSharedOptIn     = 97
 
 	functionMaxDynamicShared = 8
+	functionCarveout         = 9
+	launchOverlapped         = 6
 	jitErrorLog              = 5
 	jitErrorLogSize          = 6
 	streamNonBlocking        = 1
@@ -50,6 +52,8 @@ type entries struct {
 	beginCapture, endCapture, instantiate                 entry
 	graphDestroy, execLaunch, execDestroy                 entry
 	eventCreate, eventDestroy, eventRecord, eventInterval entry
+	// launchEx came with CUDA 11.8, as did sm_90. Its address is zero in older drivers.
+	launchEx entry
 }
 
 func (e *entries) symbols() map[string]*entry {
@@ -114,6 +118,8 @@ func loadDriver(library string) (*driver, error) {
 			return nil, fmt.Errorf("the NVIDIA driver is too old, as it lacks %s; update it", symbol)
 		}
 	}
+	cu.launchEx.symbol = "cuLaunchKernelEx"
+	cu.launchEx.address, _ = find(cu.launchEx.symbol)
 	return cu, nil
 }
 

@@ -26,6 +26,8 @@ type function struct {
 	// parameter has. Hosts are little-endian, so those are the low ones.
 	values   []uint64
 	pointers []*uint64
+	// early is nil unless the kernel may start before earlier ones end.
+	early *launchConfig
 }
 
 // Load compiles PTX text, or loads a cubin.
@@ -34,12 +36,20 @@ func (d *Device) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
 		return nil, fmt.Errorf("it needs %d bytes of shared memory, and %s gives a block at most %d",
 			k.SharedBytes, d.info.Name, d.info.SharedBytes)
 	}
+	if !k.RunsOn(d.info) {
+		return nil, fmt.Errorf("it is for %s alone, and %s has compute capability %s", k.Arch, d.info.Name, d.capability)
+	}
 	f := &function{
 		device: d, name: k.Name, threads: uintptr(k.Threads), sharedBytes: uintptr(k.SharedBytes),
 		values: make([]uint64, len(k.Params)),
 	}
 	for i := range f.values {
 		f.pointers = append(f.pointers, &f.values[i])
+	}
+	if d.overlaps {
+		if image = kernel.EnableHints(image); k.Overlaps && awaitsEarlier(image) {
+			f.early = newLaunchConfig(k, d.stream)
+		}
 	}
 	// The driver's argument buffer and the list of resources are this call's own.
 	loader := &Device{cu: &driver{entries: d.cu.entries}, version: d.version, context: d.context, capturing: d.capturing}
@@ -51,6 +61,9 @@ func (d *Device) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
 		}
 		cu, name := loader.cu, append([]byte(k.Name), 0)
 		err = cu.query(cu.moduleFunction, uintptr(unsafe.Pointer(&f.handle)), module, uintptr(unsafe.Pointer(&name[0])))
+		if err == nil && f.early != nil {
+			err = cu.call(cu.functionAttribute, f.handle, functionCarveout, overlapCarveout())
+		}
 		if err != nil || k.SharedBytes <= defaultSharedBytes {
 			return err
 		}
@@ -104,8 +117,13 @@ func (f *function) Launch(grid kernel.Grid, args []uint64) error {
 	d := f.device
 	copy(f.values, args)
 	err := d.bound(func() error {
+		pointers := uintptr(unsafe.Pointer(unsafe.SliceData(f.pointers)))
+		if f.early != nil && d.overlapsNow() {
+			f.early.grid = [3]uint32{uint32(grid.X), uint32(max(grid.Y, 1)), uint32(max(grid.Z, 1))}
+			return d.cu.call(d.cu.launchEx, uintptr(unsafe.Pointer(f.early)), f.handle, pointers, 0)
+		}
 		return d.cu.call(d.cu.launch, f.handle, uintptr(grid.X), uintptr(max(grid.Y, 1)), uintptr(max(grid.Z, 1)),
-			f.threads, 1, 1, f.sharedBytes, d.stream, uintptr(unsafe.Pointer(unsafe.SliceData(f.pointers))), 0)
+			f.threads, 1, 1, f.sharedBytes, d.stream, pointers, 0)
 	})
 	if err != nil {
 		return fmt.Errorf("kernel %s: %w", f.name, err)
