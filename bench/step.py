@@ -92,7 +92,7 @@ def torch_milliseconds(shape: Shape, batch: int, context: int) -> float:
 def benchmark(shape: str, entry: str) -> list[str]:
     """Return the arguments of `kerf bench` for a cache format and a weight format."""
     kv, _, weight_format = entry.rpartition(" ")
-    return ["step", f"--shape={shape}", f"--kv={kv}", *([f"--weights={weight_format}"] * (weight_format != "bf16"))]
+    return ["step", f"--shape={shape}", f"--kv={kv}", f"--weights={weight_format}"]
 
 
 def main() -> None:

@@ -87,6 +87,10 @@ func (d *watchedDevice) Read(dst []byte, src kernel.Ptr) error {
 	return d.inTurn(func() error { return d.dev.Read(dst, src) })
 }
 
+func (d *watchedDevice) NewReader(int) (kernel.Reader, error) {
+	return nil, errors.New("a check must wait for what it reads")
+}
+
 func (d *watchedDevice) Close() error { return errors.New("a check cannot close the device") }
 
 func (d *watchedDevice) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {

@@ -37,6 +37,8 @@ type Device interface {
 	Write(dst Ptr, src []byte) error
 	// Read waits for earlier work, then copies from the device.
 	Read(dst []byte, src Ptr) error
+	// NewReader prepares for reads of up to bytes that do not wait for later work.
+	NewReader(bytes int) (Reader, error)
 	// Load prepares a kernel from its image: PTX text or a cubin.
 	Load(k *Kernel, image []byte) (Function, error)
 	// Capture records the launches that record makes, without running them.
@@ -44,6 +46,16 @@ type Device interface {
 	Capture(record func() error) (Graph, error)
 	// Close releases the device and all that was allocated or loaded on it.
 	Close() error
+}
+
+// Reader copies from a device in two halves, so that more work can be queued between
+// them. Closing the device releases it.
+type Reader interface {
+	// Start queues a copy, perhaps of no bytes.
+	Start(src Ptr, bytes int) error
+	// Wait returns the last copy's bytes once it and all earlier work are done.
+	// They are valid until the next Start.
+	Wait() ([]byte, error)
 }
 
 // Function is a loaded kernel.

@@ -47,3 +47,12 @@ type Backend interface {
 	Logits(first int, dst []float32) error
 	Close() error
 }
+
+// Queue is a Backend that can take a step while the one before still runs. Its steps
+// may hold a batch.Placeholder.
+type Queue interface {
+	// Submit starts a step, and does not keep it. Up to batch.MaxPlanned may be uncollected.
+	Submit(step *batch.Step) error
+	// Collect waits for the oldest submitted step, and for no later one. It returns what Step would.
+	Collect() ([]batch.Sampled, error)
+}

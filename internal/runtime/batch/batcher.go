@@ -8,7 +8,9 @@ import (
 	"github.com/kerf/kerf/internal/runtime/pages"
 )
 
-// Batcher is a continuous batcher. Call Next and Commit in turn.
+// Batcher is a continuous batcher. Next plans a step, and Commit takes the result of
+// the oldest planned one. Up to MaxPlanned steps may wait for theirs, provided that
+// the device runs them in order. Requests may be added or cancelled at any time.
 //
 // It serves in order of arrival, and admits a sequence only when every earlier
 // one has all its tokens in the step. So only the latest running sequence can be
@@ -26,9 +28,12 @@ type Batcher struct {
 	running []*sequence
 	waiting list.List
 
-	step        Step
-	scheduled   []*sequence // of each chunk
-	rows        int
+	// plans is a ring, with planned steps from oldest on.
+	plans           [MaxPlanned]plan
+	oldest, planned int
+	// open is the latest plan until its sequences have moved past it, and then nil.
+	open        *plan
+	useful      Step
 	events      []Event
 	preemptions int
 }
@@ -36,17 +41,20 @@ type Batcher struct {
 // New returns a batcher over empty pools. Every limit must be positive.
 func New(limits Limits, geometry pages.Geometry, pools pages.Counts) *Batcher {
 	limits.Sequences = min(limits.Sequences, limits.Rows)
-	return &Batcher{
+	b := &Batcher{
 		limits:    limits,
 		geometry:  geometry,
 		allocator: pages.NewAllocator(geometry, pools),
 		pools:     pools,
 		capacity:  geometry.Capacity(pools),
 		byID:      map[int]*sequence{},
-		step:      Step{Chunks: make([]Chunk, 0, limits.Sequences)},
-		scheduled: make([]*sequence, 0, limits.Sequences),
+		useful:    Step{Chunks: make([]Chunk, 0, limits.Sequences)},
 		events:    make([]Event, 0, limits.Sequences),
 	}
+	for i := range b.plans {
+		b.plans[i] = newPlan(limits.Sequences)
+	}
+	return b
 }
 
 // Add queues a request under an id of the caller's choice, or refuses one that
@@ -84,22 +92,43 @@ func (b *Batcher) Cancel(id int) {
 	}
 }
 
+// Clear drops every request, and the planned steps too.
+func (b *Batcher) Clear() {
+	for len(b.running) > 0 {
+		b.end(b.running[len(b.running)-1])
+	}
+	for _, s := range b.byID {
+		b.end(s)
+	}
+	b.planned, b.open = 0, nil
+}
+
 // Preemptions returns how often a sequence has lost its pages.
 func (b *Batcher) Preemptions() int { return b.preemptions }
 
-// Held returns the pages in use. Between Next and Commit, that is the step's peak.
+// Held returns the pages in use.
 func (b *Batcher) Held() pages.Counts { return b.pools.Minus(b.allocator.Free()) }
 
-// Next plans a step, valid until Commit. It returns nil when no request is left.
+// Next plans a step, valid until the next call of Next or Commit. It returns nil when
+// MaxPlanned steps wait, or no request has work left to plan.
 func (b *Batcher) Next() *Step {
-	b.step.Chunks, b.scheduled, b.rows = b.step.Chunks[:0], b.scheduled[:0], 0
+	if b.planned == MaxPlanned {
+		return nil
+	}
+	b.movePast()
+	p := &b.plans[(b.oldest+b.planned)%MaxPlanned]
+	p.reset()
+	b.open = p
 	for whole := b.continueRunning(); whole && b.admit(); {
 		whole = b.schedule(b.running[len(b.running)-1])
 	}
-	if len(b.scheduled) == 0 {
+	if len(p.step.Chunks) == 0 {
+		b.open = nil
 		return nil
 	}
-	return &b.step
+	p.held = b.Held()
+	b.planned++
+	return &p.step
 }
 
 // continueRunning reports whether all running sequences got all their tokens in.
@@ -120,7 +149,7 @@ func (b *Batcher) continueRunning() bool {
 // and reports whether that was all of them.
 func (b *Batcher) schedule(s *sequence) bool {
 	start, pending := s.table.Tokens(), s.pending()
-	count := min(pending, b.limits.Rows-b.rows, b.allocator.Room(&s.table))
+	count := min(pending, b.limits.Rows-b.open.rows, b.allocator.Room(&s.table))
 	if count == 0 || b.allocator.Grow(&s.table, count) != nil {
 		return false
 	}
@@ -128,9 +157,7 @@ func (b *Batcher) schedule(s *sequence) bool {
 	if count == pending && !s.PromptOnly {
 		chunk.Sample, chunk.Sampling, chunk.Seed = true, s.Sampling, s.drawSeed()
 	}
-	b.step.Chunks = append(b.step.Chunks, chunk)
-	b.scheduled = append(b.scheduled, s)
-	b.rows += count
+	b.open.add(s, &chunk)
 	return count == pending
 }
 
@@ -138,7 +165,7 @@ func (b *Batcher) schedule(s *sequence) bool {
 // pages. Starting on less would only feed the next preemption.
 func (b *Batcher) admit() bool {
 	first := b.waiting.Front()
-	if first == nil || len(b.running) == b.limits.Sequences || b.rows == b.limits.Rows {
+	if first == nil || len(b.running) == b.limits.Sequences || b.open.rows == b.limits.Rows {
 		return false
 	}
 	s := first.Value.(*sequence)
@@ -162,53 +189,19 @@ func (b *Batcher) preemptLatest() {
 	b.preemptions++
 }
 
-// Commit takes the step's result, a token for each chunk that samples. The
-// events are valid until the next Commit.
-func (b *Batcher) Commit(sampled []Sampled) ([]Event, error) {
-	if asked := b.draws(); len(sampled) != asked {
-		return nil, fmt.Errorf("the step asked for %d tokens, and the device drew %d", asked, len(sampled))
-	}
-	b.events = b.events[:0]
-	for i, s := range b.scheduled {
-		b.allocator.Trim(&s.table)
-		if s.PromptOnly && !s.ended && s.pending() == 0 {
-			b.end(s)
-		}
-		if !b.step.Chunks[i].Sample {
-			continue
-		}
-		drawn := sampled[0]
-		sampled = sampled[1:]
-		if s.ended {
-			continue
-		}
-		finish := s.accept(drawn.Token)
-		b.events = append(b.events, Event{ID: s.id, Sampled: drawn, Finish: finish})
-		if finish != "" {
-			b.end(s)
-		}
-	}
-	return b.events, nil
-}
-
-func (b *Batcher) draws() int {
-	count := 0
-	for i := range b.step.Chunks {
-		if b.step.Chunks[i].Sample {
-			count++
-		}
-	}
-	return count
-}
-
-func (b *Batcher) end(s *sequence) {
+// retire takes a sequence out of all later steps. Planned ones may still yield its events.
+func (b *Batcher) retire(s *sequence) {
 	if s.queued != nil {
 		b.waiting.Remove(s.queued)
-	} else {
-		i := slices.Index(b.running, s)
+		s.queued = nil
+	} else if i := slices.Index(b.running, s); i >= 0 {
 		b.running = slices.Delete(b.running, i, i+1)
 	}
 	b.allocator.Release(&s.table)
+}
+
+func (b *Batcher) end(s *sequence) {
+	b.retire(s)
 	s.ended = true
 	delete(b.byID, s.id)
 }

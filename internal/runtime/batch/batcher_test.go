@@ -2,6 +2,7 @@ package batch
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -45,6 +46,8 @@ type trial struct {
 	batcher   *Batcher
 	device    *fakeDevice
 	got, want map[int]outcome
+	// results are those of the steps that wait for Commit.
+	results [][]Sampled
 }
 
 func (x *trial) add(id int) {
@@ -52,13 +55,14 @@ func (x *trial) add(id int) {
 	r := Request{
 		Prompt: make([]int32, 1+x.random.IntN(context-1)), MaxTokens: x.random.IntN(60),
 		Sampling: Sampling{Temperature: float32(x.random.IntN(2))}, Seed: x.random.Uint64(), Stop: []int32{x.random.Int32N(3 * fakeVocab)},
+		PromptOnly: x.random.IntN(12) == 0,
 	}
 	for i := range r.Prompt {
 		r.Prompt[i] = x.random.Int32N(fakeVocab)
 	}
-	if err := x.batcher.Add(id, r); err == nil {
+	if err := x.batcher.Add(id, r); err == nil && !r.PromptOnly {
 		x.want[id] = alone(r, min(context, x.batcher.capacity+1))
-	} else if !errors.Is(err, ErrTooLarge) {
+	} else if err != nil && !errors.Is(err, ErrTooLarge) {
 		x.Fatal(err)
 	}
 }
@@ -71,6 +75,7 @@ func (x *trial) maybeCancel(ids int) {
 	}
 }
 
+// run commits a step before or after it plans the next, at random.
 func (x *trial) run(requests int) {
 	for added, steps := 0, 0; ; steps++ {
 		for added < requests && x.random.IntN(3) == 0 {
@@ -79,7 +84,7 @@ func (x *trial) run(requests int) {
 		}
 		x.maybeCancel(added)
 		step := x.batcher.Next()
-		if step == nil && added == requests {
+		if step == nil && added == requests && x.batcher.Planned() == 0 {
 			return
 		}
 		// The earliest request advances in every step, which bounds their number.
@@ -87,9 +92,12 @@ func (x *trial) run(requests int) {
 			x.Fatal("the batcher does not end")
 		}
 		if step != nil {
-			sampled := x.device.step(step)
+			x.results = append(x.results, x.device.step(step))
+		}
+		for len(x.results) > 0 && (step == nil || len(x.results) == MaxPlanned || x.random.IntN(5) == 0) {
 			x.maybeCancel(added)
-			x.commit(sampled)
+			x.commit(x.results[0])
+			x.results = x.results[1:]
 		}
 	}
 }
@@ -104,31 +112,36 @@ func (x *trial) commit(sampled []Sampled) {
 	}
 }
 
+func newTrial(t *testing.T, seed uint64) *trial {
+	random := rand.New(rand.NewPCG(seed, 0))
+	g := pages.Geometry{
+		PageTokens: []int{4, 4, 16, 32}[random.IntN(4)], Tiers: random.IntN(pages.MaxTiers + 1),
+		SinkPages: random.IntN(3), RecentPages: random.IntN(3), TierPages: [2]int{1 + random.IntN(3), 1 + random.IntN(3)},
+	}
+	limits := Limits{Rows: 1 + random.IntN(70), Sequences: 1 + random.IntN(6), Context: 2 + random.IntN(150)}
+	pools := g.Divide(pages.Budget{
+		Bytes: random.Int64N(int64(1600 / g.PageTokens)), ExactPageBytes: 4, ColdPageBytes: [3]int64{2, 1, 1},
+		Sequences: limits.Sequences, Context: limits.Context, Rows: limits.Rows,
+	})
+	if seed%2 == 0 {
+		pools = pages.Counts{Exact: random.IntN(300 / g.PageTokens)}
+		for tier := range g.Tiers {
+			pools.Cold[tier] = random.IntN(200 / g.PageTokens)
+		}
+	}
+	return &trial{t, random, New(limits, g, pools), newFakeDevice(t, limits, g, pools), map[int]outcome{}, map[int]outcome{}, nil}
+}
+
 func TestRandomWorkloadsGiveEachRequestItsOwnResult(t *testing.T) {
 	preemptions, finished := [pages.MaxTiers + 1]int{}, 0
 	for seed := range uint64(800) {
-		random := rand.New(rand.NewPCG(seed, 0))
-		g := pages.Geometry{
-			PageTokens: []int{4, 4, 16, 32}[random.IntN(4)], Tiers: random.IntN(pages.MaxTiers + 1),
-			SinkPages: random.IntN(3), RecentPages: random.IntN(3), TierPages: [2]int{1 + random.IntN(3), 1 + random.IntN(3)},
-		}
-		limits := Limits{Rows: 1 + random.IntN(70), Sequences: 1 + random.IntN(6), Context: 2 + random.IntN(150)}
-		pools := g.Divide(pages.Budget{
-			Bytes: random.Int64N(int64(1600 / g.PageTokens)), ExactPageBytes: 4, ColdPageBytes: [3]int64{2, 1, 1},
-			Sequences: limits.Sequences, Context: limits.Context, Rows: limits.Rows,
-		})
-		if seed%2 == 0 {
-			pools = pages.Counts{Exact: random.IntN(300 / g.PageTokens)}
-			for tier := range g.Tiers {
-				pools.Cold[tier] = random.IntN(200 / g.PageTokens)
-			}
-		}
-		x := trial{t, random, New(limits, g, pools), newFakeDevice(t, limits, g, pools), map[int]outcome{}, map[int]outcome{}}
+		x := newTrial(t, seed)
+		g, pools := x.batcher.geometry, x.batcher.pools
 		x.run(12)
 		if diff := cmp.Diff(x.want, x.got); diff != "" {
 			t.Fatalf("seed %d: %s", seed, diff)
 		}
-		if free := x.batcher.allocator.Free(); free != pools {
+		if free := x.batcher.allocator.Free(); free != pools || len(x.batcher.byID) > 0 {
 			t.Fatalf("seed %d: %+v of %+v are free at the end", seed, free, pools)
 		}
 		preemptions[g.Tiers] += x.batcher.Preemptions()
@@ -136,6 +149,66 @@ func TestRandomWorkloadsGiveEachRequestItsOwnResult(t *testing.T) {
 	}
 	if slices.Min(preemptions[:]) < 50 || finished < 2000 {
 		t.Errorf("the workloads are too easy: preemptions %v, %d requests finished", preemptions, finished)
+	}
+}
+
+// A device's rounding may depend on the batch, so the steps themselves must be the same.
+func TestPlanningAheadGivesTheSameStepsUntilAStopToken(t *testing.T) {
+	steps := func(seed uint64, depth int) (all []string) {
+		x := newTrial(t, seed)
+		for id := range 12 {
+			x.add(id)
+		}
+		for _, s := range x.batcher.byID {
+			s.Stop = nil
+		}
+		for len(x.batcher.byID) > 0 {
+			for x.batcher.Planned() < depth {
+				step := x.batcher.Next()
+				if step == nil {
+					break
+				}
+				for _, c := range step.Chunks {
+					all = append(all, fmt.Sprint(c.Start, len(c.Tokens), c.Exact, c.Cold, c.Sample, c.Seed))
+				}
+				all, x.results = append(all, fmt.Sprint(x.batcher.Held())), append(x.results, x.device.step(step))
+			}
+			x.commit(x.results[0])
+			x.results = x.results[1:]
+		}
+		return all
+	}
+	for seed := range uint64(100) {
+		if !slices.Equal(steps(seed, 1), steps(seed, MaxPlanned)) {
+			t.Fatalf("seed %d: the steps differ", seed)
+		}
+	}
+}
+
+func TestTheTokenAfterAStopTokenIsDropped(t *testing.T) {
+	b := New(Limits{Rows: 8, Sequences: 2, Context: 100}, pages.DefaultGeometry(16, false), pages.Counts{Exact: 2})
+	if err := b.Add(0, Request{Prompt: []int32{1}, Stop: []int32{7}}); err != nil {
+		t.Fatal(err)
+	}
+	mustAdd(t, b, 1, 2, 5)
+	b.Next()
+	if second := b.Next().Chunks; second[0].Tokens[0] != -1 || second[1].Tokens[0] != -2 || b.Next() != nil {
+		t.Fatalf("the second step has %+v, and must be the last", second)
+	}
+	if events, _ := b.Commit([]Sampled{{Token: 7}, {Token: 3}}); len(events) != 2 || events[0].Finish != Stopped {
+		t.Fatalf("the first step gave %+v", events)
+	}
+	mustAdd(t, b, 0, 1, 5) // takes the id, and the page
+	if useful, held := b.Oldest(); len(useful.Chunks) != 1 || held.Exact != 2 {
+		t.Errorf("%d chunks count, with %+v held", len(useful.Chunks), held)
+	}
+	if events, _ := b.Commit([]Sampled{{Token: 7}, {Token: 4}}); len(events) != 1 || events[0].ID != 1 || events[0].Token != 4 {
+		t.Fatalf("the second step gave %+v", events)
+	}
+	b.Next()
+	b.Clear()
+	if _, err := b.Commit(nil); err == nil || b.Next() != nil || b.Held() != (pages.Counts{}) {
+		t.Errorf("after Clear, Commit gave %v and %+v are held", err, b.Held())
 	}
 }
 
@@ -152,7 +225,7 @@ func advance(t *testing.T, b *Batcher) (chunks [][2]int) {
 	for _, c := range b.Next().Chunks {
 		chunks = append(chunks, [2]int{c.Start, len(c.Tokens)})
 	}
-	if _, err := b.Commit(make([]Sampled, b.draws())); err != nil {
+	if _, err := b.Commit(make([]Sampled, b.open.draws)); err != nil {
 		t.Fatal(err)
 	}
 	return chunks

@@ -16,6 +16,8 @@ type fakeDevice struct {
 	geometry pages.Geometry
 	exact    [][]slot
 	cold     [pages.MaxTiers][][]slot
+	// drawn is the result of the last step.
+	drawn []Sampled
 }
 
 type slot struct {
@@ -68,6 +70,7 @@ func (d *fakeDevice) step(step *Step) []Sampled {
 			sampled = append(sampled, Sampled{Token: draw(hash, c.Temperature, c.Seed)})
 		}
 	}
+	d.drawn = sampled
 	return sampled
 }
 
@@ -101,6 +104,9 @@ func (d *fakeDevice) write(c *Chunk) {
 		hash = d.seen(c, c.Start, c.Start-1).hash
 	}
 	for row, token := range c.Tokens {
+		if token < 0 {
+			token = d.drawn[-1-token].Token
+		}
 		hash = chain(hash, token)
 		*at(c.Start + row) = slot{position: c.Start + row, token: token, hash: hash}
 	}

@@ -90,7 +90,8 @@ type Event struct {
 type sequence struct {
 	Request
 	id int
-	// tokens is the prompt and all that was drawn; table covers the computed ones.
+	// tokens is the prompt and all that was drawn, the last perhaps as a placeholder.
+	// table covers those that planned steps compute.
 	tokens []int32
 	table  pages.Table
 	// limit is the length at which the sequence ends.
@@ -107,13 +108,13 @@ func (s *sequence) drawSeed() uint32 {
 	return mix(mix(mix(uint32(s.Seed>>32))+uint32(s.Seed)) + uint32(len(s.tokens)))
 }
 
-// accept appends a drawn token and says whether it ends the sequence.
-func (s *sequence) accept(token int32) Reason {
-	s.tokens = append(s.tokens, token)
+// accept puts a drawn token in its placeholder's stead, and says whether it ends the sequence.
+func (s *sequence) accept(position int, token int32) Reason {
+	s.tokens[position] = token
 	switch {
 	case slices.Contains(s.Stop, token):
 		return Stopped
-	case len(s.tokens) == s.limit:
+	case position+1 == s.limit:
 		return Length
 	}
 	return ""

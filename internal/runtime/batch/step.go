@@ -11,6 +11,7 @@ type Step struct {
 
 // Chunk is a run of consecutive tokens of one sequence.
 type Chunk struct {
+	// Tokens may end in a Placeholder, if the step before was not yet committed.
 	Tokens []int32
 	// Start is the position of the first token.
 	Start int
@@ -25,6 +26,9 @@ type Chunk struct {
 	// Seed is that of this one draw; see Noise.
 	Seed uint32
 }
+
+// Placeholder stands for the token that the step before draws, counting its draws from 0.
+func Placeholder(draw int) int32 { return int32(-1 - draw) }
 
 // Rows returns the number of tokens in the step.
 func (s *Step) Rows() int {

@@ -127,7 +127,7 @@ func TestInfoAndOutOfMemory(t *testing.T) {
 // The mock copies late, so this fails if staging memory is reused too early.
 func TestCopiesKeepTheirOrder(t *testing.T) {
 	d, rng := openMock(t), rand.New(rand.NewPCG(1, 2))
-	want, scratch := make([]byte, 2*stagingBytes+999), make([]byte, 2*stagingBytes+999)
+	want, scratch := make([]byte, stagingParts*stagingBytes+999), make([]byte, stagingParts*stagingBytes+999)
 	p, noise := must(d.Alloc(int64(len(want)))), rand.NewChaCha8([32]byte{})
 	for round := range 40 {
 		size := len(want) >> (round % 10 * 2)

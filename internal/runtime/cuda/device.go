@@ -143,12 +143,9 @@ func (d *Device) start(handle uintptr) error {
 		return err
 	}
 	d.own(cu.streamDestroy, d.stream)
-	var pinned *byte
-	if err := cu.query(cu.hostAlloc, uintptr(unsafe.Pointer(&pinned)), stagingBytes, 0); err != nil {
+	if err := d.pinStaging(); err != nil {
 		return err
 	}
-	d.own(cu.hostFree, uintptr(unsafe.Pointer(pinned)))
-	d.staging.buffer = unsafe.Slice(pinned, stagingBytes)
 	return d.measureMemory()
 }
 

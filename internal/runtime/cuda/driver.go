@@ -30,6 +30,7 @@ const (
 	jitErrorLogSize          = 6
 	streamNonBlocking        = 1
 	captureRelaxed           = 2
+	eventUntimed             = 2
 )
 
 // entry is a function of the driver.
@@ -52,6 +53,7 @@ type entries struct {
 	beginCapture, endCapture, instantiate                 entry
 	graphDestroy, execLaunch, execDestroy                 entry
 	eventCreate, eventDestroy, eventRecord, eventInterval entry
+	eventWait                                             entry
 	// launchEx came with CUDA 11.8, as did sm_90. Its address is zero in older drivers.
 	launchEx entry
 }
@@ -96,6 +98,7 @@ func (e *entries) symbols() map[string]*entry {
 		"cuEventDestroy_v2":            &e.eventDestroy,
 		"cuEventRecord":                &e.eventRecord,
 		"cuEventElapsedTime":           &e.eventInterval,
+		"cuEventSynchronize":           &e.eventWait,
 	}
 }
 

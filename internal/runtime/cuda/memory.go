@@ -9,33 +9,6 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-const (
-	stagingBytes = 8 << 20
-	stagingAlign = 256
-)
-
-// staging is pinned host memory that all copies pass through. So a write need
-// not wait for the stream, and the driver never sees the caller's memory.
-type staging struct {
-	buffer []byte
-	// used is how much of it queued copies may still need.
-	used int
-}
-
-// stage returns room for size bytes, or for as many as the buffer can ever hold.
-func (d *Device) stage(size int) ([]byte, error) {
-	s := &d.staging
-	size = min(size, len(s.buffer))
-	if s.used+size > len(s.buffer) {
-		if err := d.wait(); err != nil {
-			return nil, err
-		}
-	}
-	room := s.buffer[s.used:][:size]
-	s.used += (size + stagingAlign - 1) &^ (stagingAlign - 1)
-	return room, nil
-}
-
 // wait returns when the stream is idle.
 func (d *Device) wait() error {
 	d.staging.used = 0

@@ -2,8 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
-	"math"
 	"time"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
@@ -33,11 +31,7 @@ func (e *Engine) Generate(ctx context.Context, requests []batch.Request, emit fu
 	if err := e.model.check(requests); err != nil {
 		return stats, err
 	}
-	defer func() {
-		for id := range requests {
-			e.batcher.Cancel(id)
-		}
-	}()
+	defer e.pipeline.clear()
 	for id, request := range requests {
 		if err := e.batcher.Add(id, request); err != nil {
 			return stats, &RequestError{Index: id, Err: err}
@@ -45,11 +39,14 @@ func (e *Engine) Generate(ctx context.Context, requests []batch.Request, emit fu
 		stats.PromptTokens += len(request.Prompt)
 	}
 	before := e.batcher.Preemptions()
-	for step := e.batcher.Next(); step != nil; step = e.batcher.Next() {
+	for {
 		if err := ctx.Err(); err != nil {
 			return stats, err
 		}
-		events, err := e.run(step, &stats)
+		if !e.pipeline.fill() {
+			break
+		}
+		events, err := e.pipeline.collect(&stats)
 		if err != nil {
 			return stats, err
 		}
@@ -61,35 +58,4 @@ func (e *Engine) Generate(ctx context.Context, requests []batch.Request, emit fu
 	}
 	stats.Preemptions = e.batcher.Preemptions() - before
 	return stats, nil
-}
-
-// ErrNotFinite reports logits that are NaN or infinite.
-var ErrNotFinite = errors.New("the model's output is not finite; its weights may be damaged")
-
-func (e *Engine) run(step *batch.Step, stats *Stats) ([]batch.Event, error) {
-	began := time.Now()
-	sampled, err := e.backend.Step(step)
-	if err != nil {
-		return nil, err
-	}
-	work, rows := &stats.Prefill, step.Rows()
-	if rows == len(sampled) {
-		work = &stats.Decode
-	}
-	work.Rows += rows
-	work.Time += time.Since(began)
-	stats.Tokens += len(sampled)
-
-	for _, drawn := range sampled {
-		finite := math.Abs(float64(drawn.LogProb)) <= math.MaxFloat32
-		if !finite || drawn.Token < 0 || int(drawn.Token) >= e.model.Config.Shape.Vocab {
-			return nil, ErrNotFinite
-		}
-	}
-	if e.afterStep != nil {
-		if err := e.afterStep(step); err != nil {
-			return nil, err
-		}
-	}
-	return e.batcher.Commit(sampled)
 }

@@ -38,14 +38,15 @@ func (e *Engine) Score(ctx context.Context, tokens []int32, emit func(position i
 	if err := e.batcher.Add(id, request); err != nil {
 		return Usage{}, err
 	}
-	defer e.batcher.Cancel(id)
+	defer e.pipeline.clear()
 
 	logits := make([]float32, min(logitRows, len(tokens))*e.model.Config.Shape.Vocab)
-	for step := e.batcher.Next(); step != nil; step = e.batcher.Next() {
+	// One step at a time, since the back end has the logits of its last alone.
+	for step := e.pipeline.submit(); step != nil; step = e.pipeline.submit() {
 		if err := ctx.Err(); err != nil {
 			return Usage{}, err
 		}
-		if _, err := e.run(step, &Stats{}); err != nil {
+		if _, err := e.pipeline.collect(&Stats{}); err != nil {
 			return Usage{}, err
 		}
 		if err := e.emitLogits(&step.Chunks[0], logits, emit); err != nil {

@@ -33,11 +33,10 @@ type Engine struct {
 	Device string
 	Limits batch.Limits
 
-	model   *Model
-	backend backend.Backend
-	batcher *batch.Batcher
-	// afterStep is nil unless the engine is traced.
-	afterStep func(*batch.Step) error
+	model    *Model
+	backend  backend.Backend
+	batcher  *batch.Batcher
+	pipeline *pipeline
 	// resources are closed in reverse order.
 	resources []io.Closer
 }
@@ -165,6 +164,8 @@ func (e *Engine) reserve(requests []batch.Request) error {
 		return err
 	}
 	e.batcher = batch.New(e.Limits, geometry, pools)
+	// An observer must not be shown the rows that run past a stop token.
+	e.pipeline = newPipeline(e.batcher, e.backend, e.model.Config.Shape.Vocab, e.model.options.Observe == nil)
 	return nil
 }
 

@@ -30,11 +30,11 @@ type Traffic struct {
 // Trace has record called after every later step. An error from it ends the run.
 func (e *Engine) Trace(record func(StepTrace) error) {
 	f, steps := e.model.footprint(), 0
-	e.afterStep = func(step *batch.Step) error {
+	e.pipeline.afterStep = func(step *batch.Step, held pages.Counts) error {
 		steps++
 		return record(StepTrace{
 			Version: TraceVersion, Step: steps - 1, Sequences: len(step.Chunks), Rows: step.Rows(),
-			Formats: f.traffic(step, e.batcher.Held()),
+			Formats: f.traffic(step, held),
 		})
 	}
 }

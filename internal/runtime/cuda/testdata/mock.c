@@ -1,5 +1,5 @@
 // A stand-in for libcuda. Device memory is host memory, work is put off until
-// the stream is synchronised, and every kernel writes its launch into its first
+// the stream or an event is synchronised, and every kernel writes its launch into its first
 // argument. -D options choose what kind of machine it is.
 //
 // If cuda.h is on CPATH, the compiler holds these definitions to its prototypes
@@ -26,6 +26,7 @@ enum {
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8, CU_JIT_ERROR_LOG_BUFFER = 5,
   CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6, CU_STREAM_NON_BLOCKING = 1, CU_STREAM_CAPTURE_MODE_RELAXED = 2,
+  CU_EVENT_DISABLE_TIMING = 2,
 };
 #endif
 
@@ -63,16 +64,22 @@ int mockLive(void) { return live; }
 static void *make(size_t bytes) { live++; return calloc(1, bytes); }
 static CUresult drop(void *p) { live--; free(p); return fault; }
 
-static CUresult drain(void) {
-  for (job *j = queue.jobs; j < queue.jobs + queue.count; j++) {
+// run does the oldest jobs.
+static CUresult run(int count) {
+  if (count <= 0) return fault;
+  for (job *j = queue.jobs; j < queue.jobs + count; j++) {
     if (!j->to) fault = CUDA_ERROR_ILLEGAL_ADDRESS;
     else if (j->record[0]) memcpy(j->to, j->record, sizeof j->record);
     else if (j->from) memcpy(j->to, j->from, j->bytes);
     else memset(j->to, j->value, j->bytes);
   }
-  queue.count = 0;
+  queue.count -= count;
+  memmove(queue.jobs, queue.jobs + count, queue.count * sizeof(job));
   return fault;
 }
+
+static CUresult drain(void) { return run(queue.count); }
+int mockQueued(void) { return queue.count; }
 
 static CUresult push(CUstream s, job j) {
   CURRENT;
@@ -80,7 +87,7 @@ static CUresult push(CUstream s, job j) {
   if (queue.count == 4096) drain();
   list *to = capture ? capture : &queue;
   to->jobs[to->count++] = j;
-  ticks++;
+  ticks += !capture;
   return fault;
 }
 
@@ -195,9 +202,10 @@ CUresult cuGraphLaunch(CUgraphExec e, CUstream s) {
 }
 
 // Every job takes a quarter of a millisecond.
-CUresult cuEventCreate(CUevent *e, unsigned flags) { IDLE; REQUIRE(!flags); *e = make(sizeof ticks); return 0; }
+CUresult cuEventCreate(CUevent *e, unsigned flags) { IDLE; REQUIRE(!(flags & ~CU_EVENT_DISABLE_TIMING)); *e = make(sizeof ticks); return 0; }
 CUresult cuEventDestroy_v2(CUevent e) { return drop(e); }
 CUresult cuEventRecord(CUevent e, CUstream s) { IDLE; REQUIRE(s == stream); *(int *)e = ticks; return 0; }
+CUresult cuEventSynchronize(CUevent e) { IDLE; return run(queue.count - (ticks - *(int *)e)); }
 CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) {
   *ms = (*(int *)end - *(int *)start) / 4.0f;
   return queue.count ? CUDA_ERROR_NOT_READY : 0;

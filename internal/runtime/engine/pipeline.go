@@ -1,0 +1,135 @@
+package engine
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"github.com/kerf/kerf/internal/runtime/backend"
+	"github.com/kerf/kerf/internal/runtime/batch"
+	"github.com/kerf/kerf/internal/runtime/pages"
+)
+
+// ErrNotFinite reports logits that are NaN or infinite.
+var ErrNotFinite = errors.New("the model's output is not finite; its weights may be damaged")
+
+// pipeline takes steps from the batcher to the back end, and their tokens back. Requests
+// may be added to the batcher, or cancelled, between any two calls.
+type pipeline struct {
+	batcher *batch.Batcher
+	queue   backend.Queue
+	// depth is the most steps in the queue.
+	depth int
+	vocab int
+	// afterStep is nil unless the engine is traced.
+	afterStep func(step *batch.Step, held pages.Counts) error
+
+	queued int
+	// refusal is why the step after the queued ones was not submitted. Their tokens come first.
+	refusal error
+	// began is when the device turned to the oldest step.
+	began time.Time
+}
+
+// newPipeline keeps a step ahead if the back end can, and if ahead is set.
+func newPipeline(batcher *batch.Batcher, b backend.Backend, vocab int, ahead bool) *pipeline {
+	if queue, ok := b.(backend.Queue); ok && ahead {
+		return &pipeline{batcher: batcher, queue: queue, depth: batch.MaxPlanned, vocab: vocab}
+	}
+	return &pipeline{batcher: batcher, queue: &inTurn{backend: b}, depth: 1, vocab: vocab}
+}
+
+// inTurn is a queue of one step, which runs as it is submitted.
+type inTurn struct {
+	backend backend.Backend
+	sampled []batch.Sampled
+}
+
+func (q *inTurn) Submit(step *batch.Step) (err error) {
+	q.sampled, err = q.backend.Step(step)
+	return err
+}
+
+func (q *inTurn) Collect() ([]batch.Sampled, error) { return q.sampled, nil }
+
+// fill submits as many steps as it can, and reports whether there is one to collect.
+func (p *pipeline) fill() bool {
+	for p.queued < p.depth && p.submit() != nil {
+	}
+	return p.batcher.Planned() > 0
+}
+
+// submit returns the step that it planned, if any.
+func (p *pipeline) submit() *batch.Step {
+	if p.refusal != nil {
+		return nil
+	}
+	step := p.batcher.Next()
+	if step == nil {
+		return nil
+	}
+	if p.queued == 0 {
+		p.began = time.Now()
+	}
+	if p.refusal = p.queue.Submit(step); p.refusal == nil {
+		p.queued++
+	}
+	return step
+}
+
+// collect waits for the oldest step. After an error, call clear.
+func (p *pipeline) collect(stats *Stats) ([]batch.Event, error) {
+	if p.queued == 0 {
+		return nil, p.refusal
+	}
+	p.queued--
+	sampled, err := p.queue.Collect()
+	if err != nil {
+		return nil, err
+	}
+	if err := p.account(stats); err != nil {
+		return nil, err
+	}
+	events, err := p.batcher.Commit(sampled)
+	for i := range events {
+		drawn := &events[i].Sampled
+		finite := math.Abs(float64(drawn.LogProb)) <= math.MaxFloat32
+		if !finite || drawn.Token < 0 || int(drawn.Token) >= p.vocab {
+			return nil, ErrNotFinite
+		}
+	}
+	stats.Tokens += len(events)
+	return events, err
+}
+
+// account counts the oldest step, less any rows that it ran past a request's end.
+func (p *pipeline) account(stats *Stats) error {
+	now := time.Now()
+	took := now.Sub(p.began)
+	p.began = now
+	step, held := p.batcher.Oldest()
+	if len(step.Chunks) == 0 {
+		return nil
+	}
+	work := &stats.Decode
+	for i := range step.Chunks {
+		if c := &step.Chunks[i]; len(c.Tokens) > 1 || !c.Sample {
+			work = &stats.Prefill
+		}
+	}
+	work.Rows += step.Rows()
+	work.Time += took
+	if p.afterStep == nil {
+		return nil
+	}
+	return p.afterStep(step, held)
+}
+
+// clear waits for the queued steps, and drops them and every request.
+func (p *pipeline) clear() {
+	for ; p.queued > 0; p.queued-- {
+		_, _ = p.queue.Collect() // a device that failed says so again at its next call
+	}
+	p.refusal = nil
+	p.batcher.Clear()
+}
