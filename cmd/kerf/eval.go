@@ -37,6 +37,7 @@ type evalCommand struct {
 // evaluation is the line that --json prints.
 type evaluation struct {
 	KV      string `json:"kv"`
+	Weights string `json:"weights"`
 	Context int    `json:"context"`
 	Windows int    `json:"windows"`
 	eval.Result
@@ -74,7 +75,7 @@ func (e *evalCommand) Run(ctx context.Context, c *console) error {
 	}
 	lines := make([]evaluation, len(results))
 	for i, result := range results {
-		lines[i] = evaluation{e.KV[i], len(windows[0]), len(windows), result}
+		lines[i] = evaluation{e.KV[i], string(e.Weights), len(windows[0]), len(windows), result}
 	}
 	return e.print(c, lines)
 }
@@ -118,6 +119,9 @@ func (e *evalCommand) print(c *console, lines []evaluation) error {
 			100*l.CompressedShare, l.KL, 100*l.Top1, l.Perplexity, l.ExactPerplexity, 100*l.Rise, 100*l.RiseError)
 	}
 	var out strings.Builder
+	if l := lines[0]; l.Weights != engine.DefaultWeights {
+		fmt.Fprintf(&out, "%s weights, at %.2f bits in the layers' matrices, against 16-bit weights with the exact cache\n", l.Weights, l.WeightBits)
+	}
 	aligned := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	_, _ = aligned.Write([]byte(table)) // a builder takes any write
 	_ = aligned.Flush()

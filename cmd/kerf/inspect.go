@@ -66,6 +66,9 @@ func (t *rows) model(r *engine.Report) {
 	t.add("hidden size", "%d, MLP %d", r.Hidden, r.Intermediate)
 	t.add("vocabulary", "%d", r.Vocab)
 	t.add("parameters", "%s (%s at 16 bits)", humanize.Comma(r.Parameters), humanize.IBytes(uint64(2*r.Parameters)))
+	if r.Weights != engine.DefaultWeights {
+		t.add("weights", "%s, at %.2f bits in the layers' matrices; %s in all", r.Weights, r.WeightBits, humanize.IBytes(uint64(r.WeightBytes)))
+	}
 }
 
 func (t *rows) cache(r *engine.Report) {

@@ -3,9 +3,11 @@ package spec_test
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 	"testing/fstest"
 
+	"github.com/kerf/kerf/internal/runtime/quant"
 	"github.com/kerf/kerf/internal/spec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -84,5 +86,37 @@ func TestDefaultScales(t *testing.T) {
 		if got := parse(t, "version: 1\nformats: {x: {"+format+"}}").Formats[builtInFormats]; got.Scale != want || got.Dims != 1 {
 			t.Errorf("%s: got %+v, want scale %s", format, got.Coding, want)
 		}
+	}
+}
+
+func TestWeightsAreRefusedJustWhenTheRuntimeCannotHoldThem(t *testing.T) {
+	const formats = `version: 1
+formats:
+  mine: {code: affine, bits: 4}
+  odd: {code: affine, bits: 6}
+  coarse: {code: affine, bits: 8, scale: token}
+  turned: {code: affine, bits: 4, transform: hadamard}
+  wide: {code: bf16, transform: hadamard}
+  split: {code: affine, bits: 4, outliers: {channels: 16, code: f16}}
+`
+	var accepted []string
+	for _, f := range parse(t, formats).Formats {
+		k := kernel.Format{Name: f.Name, Coding: coding(f.Coding), Basis: kernel.Basis(f.Basis)}
+		if f.Transform != "none" {
+			k.Signs = "+"
+		}
+		if f.Outliers.Channels > 0 {
+			k.Outliers = &kernel.Outliers{}
+		}
+		s, err := spec.Parse("s.yaml", []byte(formats+"decoder:\n  - weights: "+f.Name))
+		switch reason := quant.Supported(&k); {
+		case err == nil && reason == nil && s.Decoders[0].Weights == f:
+			accepted = append(accepted, f.Name)
+		case err == nil || reason == nil || !strings.Contains(err.Error(), "s.yaml:10:14: "+reason.Error()):
+			t.Errorf("%s: the spec says %v, and the runtime %v", f.Name, err, reason)
+		}
+	}
+	if got, want := fmt.Sprint(accepted), "[bf16 int8 int4 mine]"; got != want {
+		t.Errorf("accepted %s, want %s", got, want)
 	}
 }

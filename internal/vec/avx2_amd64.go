@@ -84,6 +84,33 @@ func accumulateBF16x5(c *float32, cStride int, a *float32, aStride int, b *byte,
 func accumulateBF16x6(c *float32, cStride int, a *float32, aStride int, b *byte, next *byte, bStride int, depth int, blocks int)
 
 //go:noescape
+func fix(dst *int16, x *float32, groups int)
+
+//go:noescape
+func projectAffine4x1(sums *float32, x *int16, xStride int, w *byte, groups int)
+
+//go:noescape
+func projectAffine4x2(sums *float32, x *int16, xStride int, w *byte, groups int)
+
+//go:noescape
+func projectAffine4x3(sums *float32, x *int16, xStride int, w *byte, groups int)
+
+//go:noescape
+func projectAffine4x4(sums *float32, x *int16, xStride int, w *byte, groups int)
+
+//go:noescape
+func projectAffine8x1(sums *float32, x *int16, xStride int, w *byte, groups int)
+
+//go:noescape
+func projectAffine8x2(sums *float32, x *int16, xStride int, w *byte, groups int)
+
+//go:noescape
+func projectAffine8x3(sums *float32, x *int16, xStride int, w *byte, groups int)
+
+//go:noescape
+func projectAffine8x4(sums *float32, x *int16, xStride int, w *byte, groups int)
+
+//go:noescape
 func extremes(out *float32, x *float32, groups int)
 
 //go:noescape

@@ -1739,6 +1739,1189 @@ step:
 	VZEROUPPER
 	RET
 
+DATA magnitude<>+0(SB)/4, $0x7fffffff
+DATA magnitude<>+4(SB)/4, $0x7fffffff
+DATA magnitude<>+8(SB)/4, $0x7fffffff
+DATA magnitude<>+12(SB)/4, $0x7fffffff
+DATA magnitude<>+16(SB)/4, $0x7fffffff
+DATA magnitude<>+20(SB)/4, $0x7fffffff
+DATA magnitude<>+24(SB)/4, $0x7fffffff
+DATA magnitude<>+28(SB)/4, $0x7fffffff
+GLOBL magnitude<>(SB), RODATA|NOPTR, $32
+
+DATA fixedLimit<>+0(SB)/4, $0x46fffe00
+DATA fixedLimit<>+4(SB)/4, $0x46fffe00
+DATA fixedLimit<>+8(SB)/4, $0x46fffe00
+DATA fixedLimit<>+12(SB)/4, $0x46fffe00
+DATA fixedLimit<>+16(SB)/4, $0x46fffe00
+DATA fixedLimit<>+20(SB)/4, $0x46fffe00
+DATA fixedLimit<>+24(SB)/4, $0x46fffe00
+DATA fixedLimit<>+28(SB)/4, $0x46fffe00
+GLOBL fixedLimit<>(SB), RODATA|NOPTR, $32
+
+DATA wordOnes<>+0(SB)/4, $0x00010001
+DATA wordOnes<>+4(SB)/4, $0x00010001
+DATA wordOnes<>+8(SB)/4, $0x00010001
+DATA wordOnes<>+12(SB)/4, $0x00010001
+DATA wordOnes<>+16(SB)/4, $0x00010001
+DATA wordOnes<>+20(SB)/4, $0x00010001
+DATA wordOnes<>+24(SB)/4, $0x00010001
+DATA wordOnes<>+28(SB)/4, $0x00010001
+GLOBL wordOnes<>(SB), RODATA|NOPTR, $32
+
+DATA pairOrder<>+0(SB)/4, $0x05040100
+DATA pairOrder<>+4(SB)/4, $0x07060302
+DATA pairOrder<>+8(SB)/4, $0x0d0c0908
+DATA pairOrder<>+12(SB)/4, $0x0f0e0b0a
+DATA pairOrder<>+16(SB)/4, $0x05040100
+DATA pairOrder<>+20(SB)/4, $0x07060302
+DATA pairOrder<>+24(SB)/4, $0x0d0c0908
+DATA pairOrder<>+28(SB)/4, $0x0f0e0b0a
+GLOBL pairOrder<>(SB), RODATA|NOPTR, $32
+
+// func fix(dst *int16, x *float32, groups int)
+// Requires: AVX, AVX2
+TEXT ·fix(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ groups+16(FP), DX
+
+group:
+	VMOVUPS      (CX), Y0
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      64(CX), Y2
+	VMOVUPS      96(CX), Y3
+	VXORPS       Y4, Y4, Y4
+	VANDPS       magnitude<>+0(SB), Y0, Y5
+	VPMAXSD      Y5, Y4, Y4
+	VANDPS       magnitude<>+0(SB), Y1, Y5
+	VPMAXSD      Y5, Y4, Y4
+	VANDPS       magnitude<>+0(SB), Y2, Y5
+	VPMAXSD      Y5, Y4, Y4
+	VANDPS       magnitude<>+0(SB), Y3, Y5
+	VPMAXSD      Y5, Y4, Y4
+	VEXTRACTF128 $0x01, Y4, X5
+	VPMAXSD      X5, X4, X4
+	VMOVHLPS     X4, X4, X5
+	VPMAXSD      X5, X4, X4
+	VMOVSHDUP    X4, X5
+	VPMAXSD      X5, X4, X4
+	VBROADCASTSS X4, Y4
+	VXORPS       Y5, Y5, Y5
+	VDIVPS       fixedLimit<>+0(SB), Y4, Y6
+	VMOVSS       X6, 72(AX)
+	VDIVPS       Y4, Y0, Y0
+	VMULPS       fixedLimit<>+0(SB), Y0, Y0
+	VCMPPS       $0x07, Y0, Y0, Y6
+	VANDPS       Y6, Y0, Y0
+	VCVTPS2DQ    Y0, Y0
+	VDIVPS       Y4, Y1, Y1
+	VMULPS       fixedLimit<>+0(SB), Y1, Y1
+	VCMPPS       $0x07, Y1, Y1, Y6
+	VANDPS       Y6, Y1, Y1
+	VCVTPS2DQ    Y1, Y1
+	VDIVPS       Y4, Y2, Y2
+	VMULPS       fixedLimit<>+0(SB), Y2, Y2
+	VCMPPS       $0x07, Y2, Y2, Y6
+	VANDPS       Y6, Y2, Y2
+	VCVTPS2DQ    Y2, Y2
+	VDIVPS       Y4, Y3, Y3
+	VMULPS       fixedLimit<>+0(SB), Y3, Y3
+	VCMPPS       $0x07, Y3, Y3, Y4
+	VANDPS       Y4, Y3, Y3
+	VCVTPS2DQ    Y3, Y3
+	VPACKSSDW    Y1, Y0, Y0
+	VPERMQ       $0xd8, Y0, Y0
+	VPSHUFB      pairOrder<>+0(SB), Y0, Y1
+	VMOVDQU      Y1, (AX)
+	VPMADDWD     wordOnes<>+0(SB), Y0, Y0
+	VPADDD       Y0, Y5, Y5
+	VPACKSSDW    Y3, Y2, Y0
+	VPERMQ       $0xd8, Y0, Y0
+	VPSHUFB      pairOrder<>+0(SB), Y0, Y1
+	VMOVDQU      Y1, 32(AX)
+	VPMADDWD     wordOnes<>+0(SB), Y0, Y0
+	VPADDD       Y0, Y5, Y5
+	VEXTRACTF128 $0x01, Y5, X0
+	VPADDD       X0, X5, X5
+	VMOVHLPS     X5, X5, X0
+	VPADDD       X0, X5, X5
+	VMOVSHDUP    X5, X0
+	VPADDD       X0, X5, X5
+	VXORPS       Y0, Y0, Y0
+	VPSUBD       Y5, Y0, Y0
+	VMOVSS       X0, 64(AX)
+	VCVTDQ2PS    Y5, Y5
+	VMOVSS       X5, 68(AX)
+	ADDQ         $0x0000004c, AX
+	ADDQ         $0x00000080, CX
+	DECQ         DX
+	JNZ          group
+	VZEROUPPER
+	RET
+
+DATA highHalf<>+0(SB)/4, $0xffff0000
+DATA highHalf<>+4(SB)/4, $0xffff0000
+DATA highHalf<>+8(SB)/4, $0xffff0000
+DATA highHalf<>+12(SB)/4, $0xffff0000
+DATA highHalf<>+16(SB)/4, $0xffff0000
+DATA highHalf<>+20(SB)/4, $0xffff0000
+DATA highHalf<>+24(SB)/4, $0xffff0000
+DATA highHalf<>+28(SB)/4, $0xffff0000
+GLOBL highHalf<>(SB), RODATA|NOPTR, $32
+
+DATA codeMask4<>+0(SB)/4, $0x000f000f
+DATA codeMask4<>+4(SB)/4, $0x000f000f
+DATA codeMask4<>+8(SB)/4, $0x000f000f
+DATA codeMask4<>+12(SB)/4, $0x000f000f
+DATA codeMask4<>+16(SB)/4, $0x000f000f
+DATA codeMask4<>+20(SB)/4, $0x000f000f
+DATA codeMask4<>+24(SB)/4, $0x000f000f
+DATA codeMask4<>+28(SB)/4, $0x000f000f
+GLOBL codeMask4<>(SB), RODATA|NOPTR, $32
+
+// func projectAffine4x1(sums *float32, x *int16, xStride int, w *byte, groups int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·projectAffine4x1(SB), NOSPLIT, $0-40
+	MOVQ    sums+0(FP), AX
+	MOVQ    w+24(FP), CX
+	VMOVUPS codeMask4<>+0(SB), Y0
+	MOVQ    x+8(FP), DX
+	MOVQ    xStride+16(FP), BX
+	MOVQ    groups+32(FP), BX
+
+tile:
+	VBROADCASTSS 64(DX), Y1
+	VPSLLD       $0x03, Y1, Y2
+	VPSLLD       $0x03, Y1, Y1
+	MOVQ         CX, SI
+	MOVQ         $0x00000004, DI
+	PREFETCHT0   2048(CX)
+
+line:
+	ADDQ         $0x00000040, CX
+	PREFETCHT0   2048(CX)
+	VMOVUPS      (CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(CX), Y4
+	VPAND        Y0, Y4, Y4
+	VBROADCASTSS (DX), Y5
+	VPMADDWD     Y5, Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	VPMADDWD     Y5, Y4, Y3
+	VPADDD       Y3, Y1, Y1
+	VMOVUPS      (CX), Y3
+	VPSRLW       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(CX), Y4
+	VPSRLW       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VBROADCASTSS 8(DX), Y5
+	VPMADDWD     Y5, Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	VPMADDWD     Y5, Y4, Y3
+	VPADDD       Y3, Y1, Y1
+	VMOVUPS      (CX), Y3
+	VPSRLW       $0x08, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(CX), Y4
+	VPSRLW       $0x08, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VBROADCASTSS 4(DX), Y5
+	VPMADDWD     Y5, Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	VPMADDWD     Y5, Y4, Y3
+	VPADDD       Y3, Y1, Y1
+	VMOVUPS      (CX), Y3
+	VPSRLW       $0x0c, Y3, Y3
+	VMOVUPS      32(CX), Y4
+	VPSRLW       $0x0c, Y4, Y4
+	VBROADCASTSS 12(DX), Y5
+	VPMADDWD     Y5, Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	VPMADDWD     Y5, Y4, Y3
+	VPADDD       Y3, Y1, Y1
+	ADDQ         $0x00000010, DX
+	DECQ         DI
+	JNZ          line
+	VMOVUPS      (SI), Y3
+	VPSLLD       $0x10, Y3, Y4
+	VANDPS       highHalf<>+0(SB), Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y4, Y2, Y2
+	VBROADCASTSS 4(DX), Y4
+	VFMADD231PS  Y3, Y4, Y2
+	VBROADCASTSS 8(DX), Y3
+	VFMADD213PS  (AX), Y3, Y2
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      32(SI), Y2
+	VPSLLD       $0x10, Y2, Y3
+	VANDPS       highHalf<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y3, Y1, Y1
+	VBROADCASTSS 4(DX), Y3
+	VFMADD231PS  Y2, Y3, Y1
+	VBROADCASTSS 8(DX), Y2
+	VFMADD213PS  32(AX), Y2, Y1
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x0000000c, DX
+	DECQ         BX
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func projectAffine4x2(sums *float32, x *int16, xStride int, w *byte, groups int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·projectAffine4x2(SB), NOSPLIT, $0-40
+	MOVQ    sums+0(FP), AX
+	MOVQ    w+24(FP), CX
+	VMOVUPS codeMask4<>+0(SB), Y0
+	MOVQ    x+8(FP), DX
+	MOVQ    xStride+16(FP), BX
+	MOVQ    groups+32(FP), SI
+
+tile:
+	VBROADCASTSS 64(DX), Y1
+	VPSLLD       $0x03, Y1, Y2
+	VPSLLD       $0x03, Y1, Y1
+	VBROADCASTSS 64(DX)(BX*1), Y3
+	VPSLLD       $0x03, Y3, Y4
+	VPSLLD       $0x03, Y3, Y3
+	MOVQ         CX, DI
+	MOVQ         $0x00000004, R8
+	PREFETCHT0   2048(CX)
+
+line:
+	ADDQ         $0x00000040, CX
+	PREFETCHT0   2048(CX)
+	VMOVUPS      (CX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVUPS      32(CX), Y6
+	VPAND        Y0, Y6, Y6
+	VBROADCASTSS (DX), Y7
+	VPMADDWD     Y7, Y5, Y8
+	VPADDD       Y8, Y2, Y2
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (DX)(BX*1), Y7
+	VPMADDWD     Y7, Y5, Y5
+	VPADDD       Y5, Y4, Y4
+	VPMADDWD     Y7, Y6, Y5
+	VPADDD       Y5, Y3, Y3
+	VMOVUPS      (CX), Y5
+	VPSRLW       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VMOVUPS      32(CX), Y6
+	VPSRLW       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VBROADCASTSS 8(DX), Y7
+	VPMADDWD     Y7, Y5, Y8
+	VPADDD       Y8, Y2, Y2
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y7
+	VPMADDWD     Y7, Y5, Y5
+	VPADDD       Y5, Y4, Y4
+	VPMADDWD     Y7, Y6, Y5
+	VPADDD       Y5, Y3, Y3
+	VMOVUPS      (CX), Y5
+	VPSRLW       $0x08, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VMOVUPS      32(CX), Y6
+	VPSRLW       $0x08, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VBROADCASTSS 4(DX), Y7
+	VPMADDWD     Y7, Y5, Y8
+	VPADDD       Y8, Y2, Y2
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y7
+	VPMADDWD     Y7, Y5, Y5
+	VPADDD       Y5, Y4, Y4
+	VPMADDWD     Y7, Y6, Y5
+	VPADDD       Y5, Y3, Y3
+	VMOVUPS      (CX), Y5
+	VPSRLW       $0x0c, Y5, Y5
+	VMOVUPS      32(CX), Y6
+	VPSRLW       $0x0c, Y6, Y6
+	VBROADCASTSS 12(DX), Y7
+	VPMADDWD     Y7, Y5, Y8
+	VPADDD       Y8, Y2, Y2
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y7
+	VPMADDWD     Y7, Y5, Y5
+	VPADDD       Y5, Y4, Y4
+	VPMADDWD     Y7, Y6, Y5
+	VPADDD       Y5, Y3, Y3
+	ADDQ         $0x00000010, DX
+	DECQ         R8
+	JNZ          line
+	VMOVUPS      (DI), Y5
+	VPSLLD       $0x10, Y5, Y6
+	VANDPS       highHalf<>+0(SB), Y5, Y5
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y6, Y2, Y2
+	VBROADCASTSS 4(DX), Y7
+	VFMADD231PS  Y5, Y7, Y2
+	VBROADCASTSS 8(DX), Y7
+	VFMADD213PS  (AX), Y7, Y2
+	VMOVUPS      Y2, (AX)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS 4(DX)(BX*1), Y2
+	VFMADD231PS  Y5, Y2, Y4
+	VBROADCASTSS 8(DX)(BX*1), Y2
+	VFMADD213PS  64(AX), Y2, Y4
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      32(DI), Y2
+	VPSLLD       $0x10, Y2, Y4
+	VANDPS       highHalf<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y4, Y1, Y1
+	VBROADCASTSS 4(DX), Y5
+	VFMADD231PS  Y2, Y5, Y1
+	VBROADCASTSS 8(DX), Y5
+	VFMADD213PS  32(AX), Y5, Y1
+	VMOVUPS      Y1, 32(AX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y4, Y3, Y3
+	VBROADCASTSS 4(DX)(BX*1), Y1
+	VFMADD231PS  Y2, Y1, Y3
+	VBROADCASTSS 8(DX)(BX*1), Y1
+	VFMADD213PS  96(AX), Y1, Y3
+	VMOVUPS      Y3, 96(AX)
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x0000000c, DX
+	DECQ         SI
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func projectAffine4x3(sums *float32, x *int16, xStride int, w *byte, groups int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·projectAffine4x3(SB), NOSPLIT, $0-40
+	MOVQ    sums+0(FP), AX
+	MOVQ    w+24(FP), CX
+	VMOVUPS codeMask4<>+0(SB), Y0
+	MOVQ    x+8(FP), DX
+	MOVQ    xStride+16(FP), BX
+	MOVQ    groups+32(FP), SI
+
+tile:
+	VBROADCASTSS 64(DX), Y1
+	VPSLLD       $0x03, Y1, Y2
+	VPSLLD       $0x03, Y1, Y1
+	VBROADCASTSS 64(DX)(BX*1), Y3
+	VPSLLD       $0x03, Y3, Y4
+	VPSLLD       $0x03, Y3, Y3
+	VBROADCASTSS 64(DX)(BX*2), Y5
+	VPSLLD       $0x03, Y5, Y6
+	VPSLLD       $0x03, Y5, Y5
+	MOVQ         CX, DI
+	MOVQ         $0x00000004, R8
+	PREFETCHT0   2048(CX)
+
+line:
+	ADDQ         $0x00000040, CX
+	PREFETCHT0   2048(CX)
+	VMOVUPS      (CX), Y7
+	VPAND        Y0, Y7, Y7
+	VMOVUPS      32(CX), Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS (DX), Y9
+	VPMADDWD     Y9, Y7, Y10
+	VPADDD       Y10, Y2, Y2
+	VPMADDWD     Y9, Y8, Y9
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS (DX)(BX*1), Y9
+	VPMADDWD     Y9, Y7, Y10
+	VPADDD       Y10, Y4, Y4
+	VPMADDWD     Y9, Y8, Y9
+	VPADDD       Y9, Y3, Y3
+	VBROADCASTSS (DX)(BX*2), Y9
+	VPMADDWD     Y9, Y7, Y7
+	VPADDD       Y7, Y6, Y6
+	VPMADDWD     Y9, Y8, Y7
+	VPADDD       Y7, Y5, Y5
+	VMOVUPS      (CX), Y7
+	VPSRLW       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VMOVUPS      32(CX), Y8
+	VPSRLW       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 8(DX), Y9
+	VPMADDWD     Y9, Y7, Y10
+	VPADDD       Y10, Y2, Y2
+	VPMADDWD     Y9, Y8, Y9
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y9
+	VPMADDWD     Y9, Y7, Y10
+	VPADDD       Y10, Y4, Y4
+	VPMADDWD     Y9, Y8, Y9
+	VPADDD       Y9, Y3, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y9
+	VPMADDWD     Y9, Y7, Y7
+	VPADDD       Y7, Y6, Y6
+	VPMADDWD     Y9, Y8, Y7
+	VPADDD       Y7, Y5, Y5
+	VMOVUPS      (CX), Y7
+	VPSRLW       $0x08, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VMOVUPS      32(CX), Y8
+	VPSRLW       $0x08, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 4(DX), Y9
+	VPMADDWD     Y9, Y7, Y10
+	VPADDD       Y10, Y2, Y2
+	VPMADDWD     Y9, Y8, Y9
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y9
+	VPMADDWD     Y9, Y7, Y10
+	VPADDD       Y10, Y4, Y4
+	VPMADDWD     Y9, Y8, Y9
+	VPADDD       Y9, Y3, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y9
+	VPMADDWD     Y9, Y7, Y7
+	VPADDD       Y7, Y6, Y6
+	VPMADDWD     Y9, Y8, Y7
+	VPADDD       Y7, Y5, Y5
+	VMOVUPS      (CX), Y7
+	VPSRLW       $0x0c, Y7, Y7
+	VMOVUPS      32(CX), Y8
+	VPSRLW       $0x0c, Y8, Y8
+	VBROADCASTSS 12(DX), Y9
+	VPMADDWD     Y9, Y7, Y10
+	VPADDD       Y10, Y2, Y2
+	VPMADDWD     Y9, Y8, Y9
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y9
+	VPMADDWD     Y9, Y7, Y10
+	VPADDD       Y10, Y4, Y4
+	VPMADDWD     Y9, Y8, Y9
+	VPADDD       Y9, Y3, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y9
+	VPMADDWD     Y9, Y7, Y7
+	VPADDD       Y7, Y6, Y6
+	VPMADDWD     Y9, Y8, Y7
+	VPADDD       Y7, Y5, Y5
+	ADDQ         $0x00000010, DX
+	DECQ         R8
+	JNZ          line
+	VMOVUPS      (DI), Y7
+	VPSLLD       $0x10, Y7, Y8
+	VANDPS       highHalf<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y8, Y2, Y2
+	VBROADCASTSS 4(DX), Y9
+	VFMADD231PS  Y7, Y9, Y2
+	VBROADCASTSS 8(DX), Y9
+	VFMADD213PS  (AX), Y9, Y2
+	VMOVUPS      Y2, (AX)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y8, Y4, Y4
+	VBROADCASTSS 4(DX)(BX*1), Y2
+	VFMADD231PS  Y7, Y2, Y4
+	VBROADCASTSS 8(DX)(BX*1), Y2
+	VFMADD213PS  64(AX), Y2, Y4
+	VMOVUPS      Y4, 64(AX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y8, Y6, Y6
+	VBROADCASTSS 4(DX)(BX*2), Y2
+	VFMADD231PS  Y7, Y2, Y6
+	VBROADCASTSS 8(DX)(BX*2), Y2
+	VFMADD213PS  128(AX), Y2, Y6
+	VMOVUPS      Y6, 128(AX)
+	VMOVUPS      32(DI), Y2
+	VPSLLD       $0x10, Y2, Y4
+	VANDPS       highHalf<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y4, Y1, Y1
+	VBROADCASTSS 4(DX), Y6
+	VFMADD231PS  Y2, Y6, Y1
+	VBROADCASTSS 8(DX), Y6
+	VFMADD213PS  32(AX), Y6, Y1
+	VMOVUPS      Y1, 32(AX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y4, Y3, Y3
+	VBROADCASTSS 4(DX)(BX*1), Y1
+	VFMADD231PS  Y2, Y1, Y3
+	VBROADCASTSS 8(DX)(BX*1), Y1
+	VFMADD213PS  96(AX), Y1, Y3
+	VMOVUPS      Y3, 96(AX)
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VBROADCASTSS 4(DX)(BX*2), Y1
+	VFMADD231PS  Y2, Y1, Y5
+	VBROADCASTSS 8(DX)(BX*2), Y1
+	VFMADD213PS  160(AX), Y1, Y5
+	VMOVUPS      Y5, 160(AX)
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x0000000c, DX
+	DECQ         SI
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func projectAffine4x4(sums *float32, x *int16, xStride int, w *byte, groups int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·projectAffine4x4(SB), NOSPLIT, $0-40
+	MOVQ    sums+0(FP), AX
+	MOVQ    w+24(FP), CX
+	VMOVUPS codeMask4<>+0(SB), Y0
+	MOVQ    x+8(FP), DX
+	MOVQ    xStride+16(FP), BX
+	LEAQ    (DX)(BX*2), SI
+	ADDQ    BX, SI
+	MOVQ    groups+32(FP), DI
+
+tile:
+	VBROADCASTSS 64(DX), Y1
+	VPSLLD       $0x03, Y1, Y2
+	VPSLLD       $0x03, Y1, Y1
+	VBROADCASTSS 64(DX)(BX*1), Y3
+	VPSLLD       $0x03, Y3, Y4
+	VPSLLD       $0x03, Y3, Y3
+	VBROADCASTSS 64(DX)(BX*2), Y5
+	VPSLLD       $0x03, Y5, Y6
+	VPSLLD       $0x03, Y5, Y5
+	VBROADCASTSS 64(SI), Y7
+	VPSLLD       $0x03, Y7, Y8
+	VPSLLD       $0x03, Y7, Y7
+	MOVQ         CX, R8
+	MOVQ         $0x00000004, R9
+	PREFETCHT0   2048(CX)
+
+line:
+	ADDQ         $0x00000040, CX
+	PREFETCHT0   2048(CX)
+	VMOVUPS      (CX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVUPS      32(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VBROADCASTSS (DX), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS (DX)(BX*1), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y4, Y4
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS (DX)(BX*2), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y6, Y6
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS (SI), Y11
+	VPMADDWD     Y11, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPMADDWD     Y11, Y10, Y9
+	VPADDD       Y9, Y7, Y7
+	VMOVUPS      (CX), Y9
+	VPSRLW       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	VMOVUPS      32(CX), Y10
+	VPSRLW       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VBROADCASTSS 8(DX), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y4, Y4
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y6, Y6
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS 8(SI), Y11
+	VPMADDWD     Y11, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPMADDWD     Y11, Y10, Y9
+	VPADDD       Y9, Y7, Y7
+	VMOVUPS      (CX), Y9
+	VPSRLW       $0x08, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	VMOVUPS      32(CX), Y10
+	VPSRLW       $0x08, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VBROADCASTSS 4(DX), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y4, Y4
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y6, Y6
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS 4(SI), Y11
+	VPMADDWD     Y11, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPMADDWD     Y11, Y10, Y9
+	VPADDD       Y9, Y7, Y7
+	VMOVUPS      (CX), Y9
+	VPSRLW       $0x0c, Y9, Y9
+	VMOVUPS      32(CX), Y10
+	VPSRLW       $0x0c, Y10, Y10
+	VBROADCASTSS 12(DX), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y4, Y4
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y6, Y6
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS 12(SI), Y11
+	VPMADDWD     Y11, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPMADDWD     Y11, Y10, Y9
+	VPADDD       Y9, Y7, Y7
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	DECQ         R9
+	JNZ          line
+	VMOVUPS      (R8), Y9
+	VPSLLD       $0x10, Y9, Y10
+	VANDPS       highHalf<>+0(SB), Y9, Y9
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y10, Y2, Y2
+	VBROADCASTSS 4(DX), Y11
+	VFMADD231PS  Y9, Y11, Y2
+	VBROADCASTSS 8(DX), Y11
+	VFMADD213PS  (AX), Y11, Y2
+	VMOVUPS      Y2, (AX)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y10, Y4, Y4
+	VBROADCASTSS 4(DX)(BX*1), Y2
+	VFMADD231PS  Y9, Y2, Y4
+	VBROADCASTSS 8(DX)(BX*1), Y2
+	VFMADD213PS  64(AX), Y2, Y4
+	VMOVUPS      Y4, 64(AX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VBROADCASTSS 4(DX)(BX*2), Y2
+	VFMADD231PS  Y9, Y2, Y6
+	VBROADCASTSS 8(DX)(BX*2), Y2
+	VFMADD213PS  128(AX), Y2, Y6
+	VMOVUPS      Y6, 128(AX)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VBROADCASTSS 4(SI), Y2
+	VFMADD231PS  Y9, Y2, Y8
+	VBROADCASTSS 8(SI), Y2
+	VFMADD213PS  192(AX), Y2, Y8
+	VMOVUPS      Y8, 192(AX)
+	VMOVUPS      32(R8), Y2
+	VPSLLD       $0x10, Y2, Y4
+	VANDPS       highHalf<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y4, Y1, Y1
+	VBROADCASTSS 4(DX), Y6
+	VFMADD231PS  Y2, Y6, Y1
+	VBROADCASTSS 8(DX), Y6
+	VFMADD213PS  32(AX), Y6, Y1
+	VMOVUPS      Y1, 32(AX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y4, Y3, Y3
+	VBROADCASTSS 4(DX)(BX*1), Y1
+	VFMADD231PS  Y2, Y1, Y3
+	VBROADCASTSS 8(DX)(BX*1), Y1
+	VFMADD213PS  96(AX), Y1, Y3
+	VMOVUPS      Y3, 96(AX)
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VBROADCASTSS 4(DX)(BX*2), Y1
+	VFMADD231PS  Y2, Y1, Y5
+	VBROADCASTSS 8(DX)(BX*2), Y1
+	VFMADD213PS  160(AX), Y1, Y5
+	VMOVUPS      Y5, 160(AX)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y4, Y7, Y7
+	VBROADCASTSS 4(SI), Y1
+	VFMADD231PS  Y2, Y1, Y7
+	VBROADCASTSS 8(SI), Y1
+	VFMADD213PS  224(AX), Y1, Y7
+	VMOVUPS      Y7, 224(AX)
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x0000000c, DX
+	ADDQ         $0x0000000c, SI
+	DECQ         DI
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+DATA codeMask8<>+0(SB)/4, $0x00ff00ff
+DATA codeMask8<>+4(SB)/4, $0x00ff00ff
+DATA codeMask8<>+8(SB)/4, $0x00ff00ff
+DATA codeMask8<>+12(SB)/4, $0x00ff00ff
+DATA codeMask8<>+16(SB)/4, $0x00ff00ff
+DATA codeMask8<>+20(SB)/4, $0x00ff00ff
+DATA codeMask8<>+24(SB)/4, $0x00ff00ff
+DATA codeMask8<>+28(SB)/4, $0x00ff00ff
+GLOBL codeMask8<>(SB), RODATA|NOPTR, $32
+
+// func projectAffine8x1(sums *float32, x *int16, xStride int, w *byte, groups int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·projectAffine8x1(SB), NOSPLIT, $0-40
+	MOVQ    sums+0(FP), AX
+	MOVQ    w+24(FP), CX
+	VMOVUPS codeMask8<>+0(SB), Y0
+	MOVQ    x+8(FP), DX
+	MOVQ    xStride+16(FP), BX
+	MOVQ    groups+32(FP), BX
+
+tile:
+	VBROADCASTSS 64(DX), Y1
+	VPSLLD       $0x07, Y1, Y2
+	VPSLLD       $0x07, Y1, Y1
+	MOVQ         CX, SI
+	MOVQ         $0x00000008, DI
+	PREFETCHT0   2048(CX)
+
+line:
+	ADDQ         $0x00000040, CX
+	PREFETCHT0   2048(CX)
+	VMOVUPS      (CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(CX), Y4
+	VPAND        Y0, Y4, Y4
+	VBROADCASTSS (DX), Y5
+	VPMADDWD     Y5, Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	VPMADDWD     Y5, Y4, Y3
+	VPADDD       Y3, Y1, Y1
+	VMOVUPS      (CX), Y3
+	VPSRLW       $0x08, Y3, Y3
+	VMOVUPS      32(CX), Y4
+	VPSRLW       $0x08, Y4, Y4
+	VBROADCASTSS 4(DX), Y5
+	VPMADDWD     Y5, Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	VPMADDWD     Y5, Y4, Y3
+	VPADDD       Y3, Y1, Y1
+	ADDQ         $0x00000008, DX
+	DECQ         DI
+	JNZ          line
+	VMOVUPS      (SI), Y3
+	VPSLLD       $0x10, Y3, Y4
+	VANDPS       highHalf<>+0(SB), Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y4, Y2, Y2
+	VBROADCASTSS 4(DX), Y4
+	VFMADD231PS  Y3, Y4, Y2
+	VBROADCASTSS 8(DX), Y3
+	VFMADD213PS  (AX), Y3, Y2
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      32(SI), Y2
+	VPSLLD       $0x10, Y2, Y3
+	VANDPS       highHalf<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y3, Y1, Y1
+	VBROADCASTSS 4(DX), Y3
+	VFMADD231PS  Y2, Y3, Y1
+	VBROADCASTSS 8(DX), Y2
+	VFMADD213PS  32(AX), Y2, Y1
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x0000000c, DX
+	DECQ         BX
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func projectAffine8x2(sums *float32, x *int16, xStride int, w *byte, groups int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·projectAffine8x2(SB), NOSPLIT, $0-40
+	MOVQ    sums+0(FP), AX
+	MOVQ    w+24(FP), CX
+	VMOVUPS codeMask8<>+0(SB), Y0
+	MOVQ    x+8(FP), DX
+	MOVQ    xStride+16(FP), BX
+	MOVQ    groups+32(FP), SI
+
+tile:
+	VBROADCASTSS 64(DX), Y1
+	VPSLLD       $0x07, Y1, Y2
+	VPSLLD       $0x07, Y1, Y1
+	VBROADCASTSS 64(DX)(BX*1), Y3
+	VPSLLD       $0x07, Y3, Y4
+	VPSLLD       $0x07, Y3, Y3
+	MOVQ         CX, DI
+	MOVQ         $0x00000008, R8
+	PREFETCHT0   2048(CX)
+
+line:
+	ADDQ         $0x00000040, CX
+	PREFETCHT0   2048(CX)
+	VMOVUPS      (CX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVUPS      32(CX), Y6
+	VPAND        Y0, Y6, Y6
+	VBROADCASTSS (DX), Y7
+	VPMADDWD     Y7, Y5, Y8
+	VPADDD       Y8, Y2, Y2
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (DX)(BX*1), Y7
+	VPMADDWD     Y7, Y5, Y5
+	VPADDD       Y5, Y4, Y4
+	VPMADDWD     Y7, Y6, Y5
+	VPADDD       Y5, Y3, Y3
+	VMOVUPS      (CX), Y5
+	VPSRLW       $0x08, Y5, Y5
+	VMOVUPS      32(CX), Y6
+	VPSRLW       $0x08, Y6, Y6
+	VBROADCASTSS 4(DX), Y7
+	VPMADDWD     Y7, Y5, Y8
+	VPADDD       Y8, Y2, Y2
+	VPMADDWD     Y7, Y6, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y7
+	VPMADDWD     Y7, Y5, Y5
+	VPADDD       Y5, Y4, Y4
+	VPMADDWD     Y7, Y6, Y5
+	VPADDD       Y5, Y3, Y3
+	ADDQ         $0x00000008, DX
+	DECQ         R8
+	JNZ          line
+	VMOVUPS      (DI), Y5
+	VPSLLD       $0x10, Y5, Y6
+	VANDPS       highHalf<>+0(SB), Y5, Y5
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y6, Y2, Y2
+	VBROADCASTSS 4(DX), Y7
+	VFMADD231PS  Y5, Y7, Y2
+	VBROADCASTSS 8(DX), Y7
+	VFMADD213PS  (AX), Y7, Y2
+	VMOVUPS      Y2, (AX)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS 4(DX)(BX*1), Y2
+	VFMADD231PS  Y5, Y2, Y4
+	VBROADCASTSS 8(DX)(BX*1), Y2
+	VFMADD213PS  64(AX), Y2, Y4
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      32(DI), Y2
+	VPSLLD       $0x10, Y2, Y4
+	VANDPS       highHalf<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y4, Y1, Y1
+	VBROADCASTSS 4(DX), Y5
+	VFMADD231PS  Y2, Y5, Y1
+	VBROADCASTSS 8(DX), Y5
+	VFMADD213PS  32(AX), Y5, Y1
+	VMOVUPS      Y1, 32(AX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y4, Y3, Y3
+	VBROADCASTSS 4(DX)(BX*1), Y1
+	VFMADD231PS  Y2, Y1, Y3
+	VBROADCASTSS 8(DX)(BX*1), Y1
+	VFMADD213PS  96(AX), Y1, Y3
+	VMOVUPS      Y3, 96(AX)
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x0000000c, DX
+	DECQ         SI
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func projectAffine8x3(sums *float32, x *int16, xStride int, w *byte, groups int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·projectAffine8x3(SB), NOSPLIT, $0-40
+	MOVQ    sums+0(FP), AX
+	MOVQ    w+24(FP), CX
+	VMOVUPS codeMask8<>+0(SB), Y0
+	MOVQ    x+8(FP), DX
+	MOVQ    xStride+16(FP), BX
+	MOVQ    groups+32(FP), SI
+
+tile:
+	VBROADCASTSS 64(DX), Y1
+	VPSLLD       $0x07, Y1, Y2
+	VPSLLD       $0x07, Y1, Y1
+	VBROADCASTSS 64(DX)(BX*1), Y3
+	VPSLLD       $0x07, Y3, Y4
+	VPSLLD       $0x07, Y3, Y3
+	VBROADCASTSS 64(DX)(BX*2), Y5
+	VPSLLD       $0x07, Y5, Y6
+	VPSLLD       $0x07, Y5, Y5
+	MOVQ         CX, DI
+	MOVQ         $0x00000008, R8
+	PREFETCHT0   2048(CX)
+
+line:
+	ADDQ         $0x00000040, CX
+	PREFETCHT0   2048(CX)
+	VMOVUPS      (CX), Y7
+	VPAND        Y0, Y7, Y7
+	VMOVUPS      32(CX), Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS (DX), Y9
+	VPMADDWD     Y9, Y7, Y10
+	VPADDD       Y10, Y2, Y2
+	VPMADDWD     Y9, Y8, Y9
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS (DX)(BX*1), Y9
+	VPMADDWD     Y9, Y7, Y10
+	VPADDD       Y10, Y4, Y4
+	VPMADDWD     Y9, Y8, Y9
+	VPADDD       Y9, Y3, Y3
+	VBROADCASTSS (DX)(BX*2), Y9
+	VPMADDWD     Y9, Y7, Y7
+	VPADDD       Y7, Y6, Y6
+	VPMADDWD     Y9, Y8, Y7
+	VPADDD       Y7, Y5, Y5
+	VMOVUPS      (CX), Y7
+	VPSRLW       $0x08, Y7, Y7
+	VMOVUPS      32(CX), Y8
+	VPSRLW       $0x08, Y8, Y8
+	VBROADCASTSS 4(DX), Y9
+	VPMADDWD     Y9, Y7, Y10
+	VPADDD       Y10, Y2, Y2
+	VPMADDWD     Y9, Y8, Y9
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y9
+	VPMADDWD     Y9, Y7, Y10
+	VPADDD       Y10, Y4, Y4
+	VPMADDWD     Y9, Y8, Y9
+	VPADDD       Y9, Y3, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y9
+	VPMADDWD     Y9, Y7, Y7
+	VPADDD       Y7, Y6, Y6
+	VPMADDWD     Y9, Y8, Y7
+	VPADDD       Y7, Y5, Y5
+	ADDQ         $0x00000008, DX
+	DECQ         R8
+	JNZ          line
+	VMOVUPS      (DI), Y7
+	VPSLLD       $0x10, Y7, Y8
+	VANDPS       highHalf<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y8, Y2, Y2
+	VBROADCASTSS 4(DX), Y9
+	VFMADD231PS  Y7, Y9, Y2
+	VBROADCASTSS 8(DX), Y9
+	VFMADD213PS  (AX), Y9, Y2
+	VMOVUPS      Y2, (AX)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y8, Y4, Y4
+	VBROADCASTSS 4(DX)(BX*1), Y2
+	VFMADD231PS  Y7, Y2, Y4
+	VBROADCASTSS 8(DX)(BX*1), Y2
+	VFMADD213PS  64(AX), Y2, Y4
+	VMOVUPS      Y4, 64(AX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y8, Y6, Y6
+	VBROADCASTSS 4(DX)(BX*2), Y2
+	VFMADD231PS  Y7, Y2, Y6
+	VBROADCASTSS 8(DX)(BX*2), Y2
+	VFMADD213PS  128(AX), Y2, Y6
+	VMOVUPS      Y6, 128(AX)
+	VMOVUPS      32(DI), Y2
+	VPSLLD       $0x10, Y2, Y4
+	VANDPS       highHalf<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y4, Y1, Y1
+	VBROADCASTSS 4(DX), Y6
+	VFMADD231PS  Y2, Y6, Y1
+	VBROADCASTSS 8(DX), Y6
+	VFMADD213PS  32(AX), Y6, Y1
+	VMOVUPS      Y1, 32(AX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y4, Y3, Y3
+	VBROADCASTSS 4(DX)(BX*1), Y1
+	VFMADD231PS  Y2, Y1, Y3
+	VBROADCASTSS 8(DX)(BX*1), Y1
+	VFMADD213PS  96(AX), Y1, Y3
+	VMOVUPS      Y3, 96(AX)
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VBROADCASTSS 4(DX)(BX*2), Y1
+	VFMADD231PS  Y2, Y1, Y5
+	VBROADCASTSS 8(DX)(BX*2), Y1
+	VFMADD213PS  160(AX), Y1, Y5
+	VMOVUPS      Y5, 160(AX)
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x0000000c, DX
+	DECQ         SI
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func projectAffine8x4(sums *float32, x *int16, xStride int, w *byte, groups int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·projectAffine8x4(SB), NOSPLIT, $0-40
+	MOVQ    sums+0(FP), AX
+	MOVQ    w+24(FP), CX
+	VMOVUPS codeMask8<>+0(SB), Y0
+	MOVQ    x+8(FP), DX
+	MOVQ    xStride+16(FP), BX
+	LEAQ    (DX)(BX*2), SI
+	ADDQ    BX, SI
+	MOVQ    groups+32(FP), DI
+
+tile:
+	VBROADCASTSS 64(DX), Y1
+	VPSLLD       $0x07, Y1, Y2
+	VPSLLD       $0x07, Y1, Y1
+	VBROADCASTSS 64(DX)(BX*1), Y3
+	VPSLLD       $0x07, Y3, Y4
+	VPSLLD       $0x07, Y3, Y3
+	VBROADCASTSS 64(DX)(BX*2), Y5
+	VPSLLD       $0x07, Y5, Y6
+	VPSLLD       $0x07, Y5, Y5
+	VBROADCASTSS 64(SI), Y7
+	VPSLLD       $0x07, Y7, Y8
+	VPSLLD       $0x07, Y7, Y7
+	MOVQ         CX, R8
+	MOVQ         $0x00000008, R9
+	PREFETCHT0   2048(CX)
+
+line:
+	ADDQ         $0x00000040, CX
+	PREFETCHT0   2048(CX)
+	VMOVUPS      (CX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVUPS      32(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VBROADCASTSS (DX), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS (DX)(BX*1), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y4, Y4
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS (DX)(BX*2), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y6, Y6
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS (SI), Y11
+	VPMADDWD     Y11, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPMADDWD     Y11, Y10, Y9
+	VPADDD       Y9, Y7, Y7
+	VMOVUPS      (CX), Y9
+	VPSRLW       $0x08, Y9, Y9
+	VMOVUPS      32(CX), Y10
+	VPSRLW       $0x08, Y10, Y10
+	VBROADCASTSS 4(DX), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y4, Y4
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y11
+	VPMADDWD     Y11, Y9, Y12
+	VPADDD       Y12, Y6, Y6
+	VPMADDWD     Y11, Y10, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS 4(SI), Y11
+	VPMADDWD     Y11, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPMADDWD     Y11, Y10, Y9
+	VPADDD       Y9, Y7, Y7
+	ADDQ         $0x00000008, DX
+	ADDQ         $0x00000008, SI
+	DECQ         R9
+	JNZ          line
+	VMOVUPS      (R8), Y9
+	VPSLLD       $0x10, Y9, Y10
+	VANDPS       highHalf<>+0(SB), Y9, Y9
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y10, Y2, Y2
+	VBROADCASTSS 4(DX), Y11
+	VFMADD231PS  Y9, Y11, Y2
+	VBROADCASTSS 8(DX), Y11
+	VFMADD213PS  (AX), Y11, Y2
+	VMOVUPS      Y2, (AX)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y10, Y4, Y4
+	VBROADCASTSS 4(DX)(BX*1), Y2
+	VFMADD231PS  Y9, Y2, Y4
+	VBROADCASTSS 8(DX)(BX*1), Y2
+	VFMADD213PS  64(AX), Y2, Y4
+	VMOVUPS      Y4, 64(AX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y10, Y6, Y6
+	VBROADCASTSS 4(DX)(BX*2), Y2
+	VFMADD231PS  Y9, Y2, Y6
+	VBROADCASTSS 8(DX)(BX*2), Y2
+	VFMADD213PS  128(AX), Y2, Y6
+	VMOVUPS      Y6, 128(AX)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y10, Y8, Y8
+	VBROADCASTSS 4(SI), Y2
+	VFMADD231PS  Y9, Y2, Y8
+	VBROADCASTSS 8(SI), Y2
+	VFMADD213PS  192(AX), Y2, Y8
+	VMOVUPS      Y8, 192(AX)
+	VMOVUPS      32(R8), Y2
+	VPSLLD       $0x10, Y2, Y4
+	VANDPS       highHalf<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y4, Y1, Y1
+	VBROADCASTSS 4(DX), Y6
+	VFMADD231PS  Y2, Y6, Y1
+	VBROADCASTSS 8(DX), Y6
+	VFMADD213PS  32(AX), Y6, Y1
+	VMOVUPS      Y1, 32(AX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y4, Y3, Y3
+	VBROADCASTSS 4(DX)(BX*1), Y1
+	VFMADD231PS  Y2, Y1, Y3
+	VBROADCASTSS 8(DX)(BX*1), Y1
+	VFMADD213PS  96(AX), Y1, Y3
+	VMOVUPS      Y3, 96(AX)
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VBROADCASTSS 4(DX)(BX*2), Y1
+	VFMADD231PS  Y2, Y1, Y5
+	VBROADCASTSS 8(DX)(BX*2), Y1
+	VFMADD213PS  160(AX), Y1, Y5
+	VMOVUPS      Y5, 160(AX)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y4, Y7, Y7
+	VBROADCASTSS 4(SI), Y1
+	VFMADD231PS  Y2, Y1, Y7
+	VBROADCASTSS 8(SI), Y1
+	VFMADD213PS  224(AX), Y1, Y7
+	VMOVUPS      Y7, 224(AX)
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x0000000c, DX
+	ADDQ         $0x0000000c, SI
+	DECQ         DI
+	JNZ          tile
+	VZEROUPPER
+	RET
+
 // func extremes(out *float32, x *float32, groups int)
 // Requires: AVX
 TEXT ·extremes(SB), NOSPLIT, $0-24

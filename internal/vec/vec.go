@@ -20,6 +20,11 @@ func Pad(n int) int { return (n + Block - 1) / Block * Block }
 type Ops interface {
 	// Project sets out[t][n] to the product of x[t] and row n of w, for each t below rows.
 	Project(out, x Grid, rows int, w Matrix)
+	// ProjectPacked is Project for a packed matrix. Each row of x is Groups(w.Cols) long.
+	ProjectPacked(out Grid, x []Fixed, rows int, w Matrix)
+	// Fix rounds each Group of x, the last of which may be short, to within 2⁻¹⁵ of its
+	// greatest magnitude. A value that is not finite spoils every product with it.
+	Fix(dst []Fixed, x []float32)
 	// Quantize rounds x to affine codes of that many bits, one to a byte. Each Group of
 	// values, the last of which may be short, gets a bf16 scale and offset in the low
 	// and high half of a number. The implementations agree exactly on finite values.
@@ -60,9 +65,12 @@ const (
 	F32 DType = iota + 1
 	F16
 	BF16
+	// Affine4 and Affine8 are codes with a scale and an offset for each Group.
+	Affine4
+	Affine8
 )
 
-// Size returns the bytes in one element.
+// Size returns the bytes in one float.
 func (t DType) Size() int {
 	if t == F32 {
 		return 4
@@ -70,7 +78,7 @@ func (t DType) Size() int {
 	return 2
 }
 
-// Matrix is row-major and little-endian, at any alignment.
+// Matrix is little-endian, at any alignment, and row-major unless it is packed.
 type Matrix struct {
 	Rows, Cols int
 	DType      DType

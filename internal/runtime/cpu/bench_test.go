@@ -11,18 +11,21 @@ import (
 )
 
 // startSmolLM2 opens the shape of SmolLM2-135M on all cores.
-func startSmolLM2(b *testing.B, format string, limits batch.Limits) *rig {
+func startSmolLM2(b *testing.B, weightFormat, format string, limits batch.Limits) *rig {
 	b.Helper()
 	shape := newShape(30, 576, 1536, 9, 3, 64, 49152)
 	weights := model.Random(shape, 1)
 	// Random's matrices overlap, and would be read from the processor's cache.
 	for i := range weights.Layers {
-		l := &weights.Layers[i]
-		for _, m := range []*model.Matrix{&l.Query, &l.Key, &l.Value, &l.Output, &l.Gate, &l.Up, &l.Down} {
+		for _, m := range weights.Layers[i].Matrices() {
 			m.Data = slices.Clone(m.Data)
 		}
 	}
-	return setup{shape, weights, uniform(shape, pairOf(format, format))}.start(b, vec.Native(), 0, limits, seeded(1))
+	s := setup{shape, weights, uniform(shape, pairOf(format, format)), nil}
+	if weightFormat != "bf16" {
+		s.format = named(weightFormat)
+	}
+	return s.start(b, vec.Native(), 0, limits, seeded(1))
 }
 
 func measure(b *testing.B, r *rig, chunks ...batch.Chunk) {
@@ -42,7 +45,7 @@ func BenchmarkPrefill(b *testing.B) {
 	const chunk, length = 512, 2048
 	for _, format := range []string{"f16", "fp8", "int8", "int4", "vq4", "tq3", "lut4"} {
 		b.Run(format, func(b *testing.B) {
-			r := startSmolLM2(b, format, batch.Limits{Rows: chunk, Sequences: 1, Context: length})
+			r := startSmolLM2(b, "bf16", format, batch.Limits{Rows: chunk, Sequences: 1, Context: length})
 			seq := &sequence{tokens: randomTokens(seeded(1), length, r.shape.Vocab)}
 			for seq.done < length-chunk {
 				r.step(r.next(seq, chunk))
@@ -54,12 +57,15 @@ func BenchmarkPrefill(b *testing.B) {
 
 func BenchmarkDecode(b *testing.B) {
 	for _, c := range []struct {
-		format             string
+		weights, format    string
 		sequences, context int
-	}{{"f16", 1, 128}, {"f16", 8, 128}, {"f16", 1, 2048}, {"vq4", 1, 2048}} {
-		b.Run(fmt.Sprintf("%s/%dx%d", c.format, c.sequences, c.context), func(b *testing.B) {
+	}{
+		{"bf16", "f16", 1, 128}, {"int8", "f16", 1, 128}, {"int4", "f16", 1, 128},
+		{"bf16", "f16", 8, 128}, {"bf16", "f16", 1, 2048}, {"bf16", "vq4", 1, 2048},
+	} {
+		b.Run(fmt.Sprintf("%s/%s/%dx%d", c.weights, c.format, c.sequences, c.context), func(b *testing.B) {
 			const chunk = 128
-			r := startSmolLM2(b, c.format, batch.Limits{Rows: chunk, Sequences: c.sequences, Context: c.context + 1})
+			r := startSmolLM2(b, c.weights, c.format, batch.Limits{Rows: chunk, Sequences: c.sequences, Context: c.context + 1})
 			random := seeded(1)
 			var chunks []batch.Chunk
 			for range c.sequences {

@@ -42,9 +42,12 @@ func newBuffers(s *model.Shape, limits batch.Limits, splits int) buffers {
 	}
 }
 
+// widestInput returns the most columns in a layer's matrices.
+func widestInput(s *model.Shape) int { return max(s.Hidden, s.Intermediate, s.Heads*s.HeadDim) }
+
 // bufferBytes estimates what newBuffers takes, as a float so that no limit overflows it.
 func bufferBytes(s *model.Shape, limits batch.Limits) float64 {
-	perRow := 3*s.Hidden + (2*s.Heads+2*s.KVHeads+1)*s.HeadDim + 2*s.Intermediate
+	perRow := 3*s.Hidden + (2*s.Heads+2*s.KVHeads+1)*s.HeadDim + 2*s.Intermediate + widestInput(s)
 	return 4 * (float64(limits.Rows)*float64(perRow) + float64(min(logitRows, limits.Sequences)*s.Vocab))
 }
 

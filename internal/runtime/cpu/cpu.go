@@ -1,5 +1,5 @@
 // Package cpu runs a model on the processor, in float32, on weights as they lie
-// in the checkpoint.
+// in the checkpoint or quantised at load.
 //
 // Every value has one fixed order of summation. So on a given machine, results
 // are the same bit for bit whatever the batch, the chunk size, the number of
@@ -13,6 +13,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/edsrzf/mmap-go"
+
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/model"
@@ -24,7 +26,9 @@ import (
 type Backend struct {
 	shape   *model.Shape
 	weights *model.Weights
-	limits  batch.Limits
+	// packed holds the layers' matrices if they are quantised.
+	packed mmap.MMap
+	limits batch.Limits
 	// group is the number of query heads for each KV head.
 	group     int
 	threads   int
@@ -73,12 +77,14 @@ func open(config backend.Config, threads int, ops vec.Ops) (*Backend, error) {
 	if needed > float64(available) {
 		return nil, fmt.Errorf("steps of %d tokens need %.0f MiB of memory, and %d MiB are free", config.Limits.Rows, needed/(1<<20), available>>20)
 	}
+	if packed := packedBytes(config.Weights, config.WeightFormat); float64(packed)+needed > float64(available) {
+		return nil, fmt.Errorf("%s weights need %d MiB of memory, and %d MiB are free", config.WeightFormat.Name, packed>>20, (available-int64(needed))>>20)
+	}
 	b := &Backend{
 		shape: shape, weights: config.Weights, limits: config.Limits, observe: config.Observe,
 		group: shape.Heads / shape.KVHeads, threads: threads, ops: ops,
-		freeBytes: poolBudget(available, weightBytes(shape, config.Weights), int64(needed)),
-		cache:     newCache(config.Plan, shape.HeadDim),
-		plan:      newPlan(shape, config.Limits, threads),
+		cache: newCache(config.Plan, shape.HeadDim),
+		plan:  newPlan(shape, config.Limits, threads),
 	}
 	b.buffers = newBuffers(shape, config.Limits, b.plan.maxSplits)
 	workers := make([]*worker, threads)
@@ -86,6 +92,13 @@ func open(config backend.Config, threads int, ops vec.Ops) (*Backend, error) {
 		workers[i] = newWorker(b)
 	}
 	b.pool = newPool(workers)
+	if config.WeightFormat != nil {
+		b.projection.fixed = make([]vec.Fixed, config.Limits.Rows*vec.Groups(widestInput(shape)))
+		if err := b.pack(config.WeightFormat); err != nil {
+			return nil, errors.Join(err, b.Close())
+		}
+	}
+	b.freeBytes = poolBudget(available, weightBytes(shape, b.weights), int64(needed))
 	return b, nil
 }
 
@@ -126,8 +139,11 @@ func (b *Backend) Step(step *batch.Step) ([]batch.Sampled, error) {
 	return b.sample()
 }
 
-// Close stops the threads and frees the pools.
+// Close stops the threads and frees the pools and the quantised weights.
 func (b *Backend) Close() error {
 	b.pool.close()
-	return b.cache.release()
+	if b.packed == nil {
+		return b.cache.release()
+	}
+	return errors.Join(b.cache.release(), b.packed.Unmap())
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/internal/vec"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 var implementations = map[string]vec.Ops{"native": vec.Native(), "portable": vec.Portable{}}
@@ -77,14 +78,16 @@ type setup struct {
 	shape   *model.Shape
 	weights *model.Weights
 	plan    *kvplan.Plan
+	// format is that of the layers' matrices, or nil.
+	format *kernel.Format
 }
 
 func newSetup(shape *model.Shape, random *rand.Rand, tiers ...kvplan.Pair) setup {
-	return setup{shape, mixedWeights(shape, random), uniform(shape, tiers...)}
+	return setup{shape, mixedWeights(shape, random), uniform(shape, tiers...), nil}
 }
 
 func (s setup) config(limits batch.Limits) backend.Config {
-	return backend.Config{Shape: s.shape, Weights: s.weights, Plan: s.plan, Limits: limits}
+	return backend.Config{Shape: s.shape, Weights: s.weights, WeightFormat: s.format, Plan: s.plan, Limits: limits}
 }
 
 // rig is a back end whose pools start full of NaN, and hand pages out in a random order.

@@ -15,11 +15,13 @@ type product struct {
 	out     vec.Grid
 }
 
-// projection multiplies one input by up to three matrices of equal width, each
+// projection multiplies one input by up to three matrices of one width and kind, each
 // cut into bands of rows.
 type projection struct {
-	input    vec.Grid
-	rows     int
+	input vec.Grid
+	rows  int
+	// fixed is the input as packed matrices take it.
+	fixed    []vec.Fixed
 	products [3]product
 	band     int
 }
@@ -32,7 +34,7 @@ func (p *projection) prepare(threads int, input vec.Grid, rows int, products ...
 	for i := range products {
 		outputs += products[i].weights.Rows
 	}
-	rowBytes := products[0].weights.Cols * products[0].weights.DType.Size()
+	rowBytes := vec.MatrixBytes(vec.Block, products[0].weights.Cols, products[0].weights.DType) / vec.Block
 	perThread := max(tasksPerThread, ceilDiv(outputs, threads*max(1, bandBytes/rowBytes)))
 	p.band = vec.Pad(ceilDiv(outputs, threads*perThread))
 	bands := 0
@@ -44,16 +46,33 @@ func (p *projection) prepare(threads int, input vec.Grid, rows int, products ...
 
 // multiply computes one band of a product, and returns the columns that it wrote.
 func (p *projection) multiply(ops vec.Ops, of *product, band int) (first, count int) {
-	weights := of.weights
 	first = band * p.band
-	weights.Rows = min(p.band, weights.Rows-first)
-	weights.Data = weights.Data[first*weights.Cols*weights.DType.Size():]
-	ops.Project(of.out.At(0, first), p.input, p.rows, weights)
+	weights := of.weights.Band(first, p.band)
+	if weights.DType.Packed() {
+		ops.ProjectPacked(of.out.At(0, first), p.fixed, p.rows, weights)
+	} else {
+		ops.Project(of.out.At(0, first), p.input, p.rows, weights)
+	}
 	return first, weights.Rows
 }
 
+// prepareProjection returns the number of bands in all.
+func (b *Backend) prepareProjection(input vec.Grid, rows int, products ...product) int {
+	bands := b.projection.prepare(b.threads, input, rows, products...)
+	if products[0].weights.DType.Packed() {
+		b.pool.run(rows, (*worker).fixRow)
+	}
+	return bands
+}
+
+func (w *worker) fixRow(row int) {
+	p := &w.projection
+	width := p.products[0].weights.Cols
+	w.ops.Fix(p.fixed[row*vec.Groups(width):], p.input.Row(row, width))
+}
+
 func (b *Backend) project(input vec.Grid, rows int, products ...product) {
-	b.pool.run(b.projection.prepare(b.threads, input, rows, products...), (*worker).projectBand)
+	b.pool.run(b.prepareProjection(input, rows, products...), (*worker).projectBand)
 }
 
 func (w *worker) projectBand(band int) {
@@ -70,7 +89,7 @@ func (w *worker) projectBand(band int) {
 
 // projectGated leaves SiLU(gate)·up in gate's results.
 func (b *Backend) projectGated(input vec.Grid, rows int, gate, up product) {
-	b.pool.run(b.projection.prepare(b.threads, input, rows, gate, up)/2, (*worker).projectGatedBand)
+	b.pool.run(b.prepareProjection(input, rows, gate, up)/2, (*worker).projectGatedBand)
 }
 
 func (w *worker) projectGatedBand(band int) {

@@ -13,6 +13,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/internal/runtime/quant"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -33,6 +34,9 @@ func checkConfig(config backend.Config) error {
 		return fmt.Errorf("the sliding windows %v do not suit %d layers", s.Windows, s.Layers)
 	case min(limits.Rows, limits.Sequences, limits.Context) <= 0:
 		return fmt.Errorf("the limits %+v are not all positive", limits)
+	}
+	if f := config.WeightFormat; f != nil && (f.Float() || quant.Supported(f) != nil) {
+		return fmt.Errorf("the weights cannot be quantised to format %s", f.Name)
 	}
 	for _, t := range tensors(s, config.Weights) {
 		if t.Rows != t.rows || t.Cols != t.cols || t.DType < model.F32 || t.DType > model.BF16 ||

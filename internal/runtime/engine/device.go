@@ -10,7 +10,6 @@ import (
 	"github.com/kerf/kerf/internal/runtime/cpu"
 	"github.com/kerf/kerf/internal/runtime/cuda"
 	"github.com/kerf/kerf/internal/runtime/gpu"
-	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -40,7 +39,7 @@ func (m *Model) checkGPU(device kernel.Device) error {
 		return err
 	}
 	info := device.Info()
-	if weights := m.Config.Shape.Parameters() * int64(model.BF16.Size()); weights > info.FreeBytes {
+	if weights := m.WeightSize().Bytes; weights > info.FreeBytes {
 		return fmt.Errorf("too little memory: the weights take %s, and %s has %s free", size(weights), info.Name, size(info.FreeBytes))
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/hub"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/quant"
 )
 
 // Report is a model's shape and memory, from its config alone.
@@ -23,11 +24,15 @@ type Report struct {
 	Heads
 	Attention []LayerKind `json:"attention"`
 
-	// CannotRun says why Kerf only describes the model. The next three are then zero.
+	// CannotRun says why Kerf only describes the model. The next five are then zero.
 	CannotRun    string `json:"cannot_run,omitempty"`
 	Intermediate int    `json:"intermediate_size,omitempty"`
 	Vocab        int    `json:"vocab_size,omitempty"`
 	Parameters   int64  `json:"parameters,omitempty"`
+	// WeightBytes covers all weights, and WeightBits is for each in the layers' matrices.
+	WeightBytes int64   `json:"weight_bytes,omitempty"`
+	WeightBits  float64 `json:"weight_bits,omitempty"`
+	Weights     string  `json:"weights"`
 
 	// Keys and Values are "mixed" if the last tier has several formats for them.
 	Keys         string `json:"keys"`
@@ -75,6 +80,10 @@ func Inspect(ctx context.Context, options Options) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
+	format, err := weightFormat(lib, options.Weights)
+	if err != nil {
+		return nil, err
+	}
 	dir, err := hub.Resolve(ctx, options.Model, hub.Config, options.Progress)
 	if err != nil {
 		return nil, err
@@ -91,12 +100,15 @@ func Inspect(ctx context.Context, options Options) (*Report, error) {
 		return nil, err
 	}
 	r := newReport(description)
+	r.Weights = options.Weights
 	r.addCache(plan, newFootprint(lib, description.KV, plan))
 	r.GPUKernels = attend.Missing(lib, description.KV, plan) == nil
 	if config, err := model.ReadConfig(dir); err != nil {
 		r.CannotRun = err.Error()
 	} else {
 		r.Intermediate, r.Vocab, r.Parameters = config.Shape.Intermediate, config.Shape.Vocab, config.Shape.Parameters()
+		weights := quant.SizeOf(config.Shape, format)
+		r.WeightBytes, r.WeightBits = weights.Bytes, weights.Bits
 	}
 	return r, nil
 }

@@ -18,6 +18,9 @@ func (m *Model) WithWeights(f *kernel.Format) *Model {
 	return &other
 }
 
+// WeightSize returns what the weights take.
+func (m *Model) WeightSize() quant.Size { return quant.SizeOf(m.Config.Shape, m.WeightFormat) }
+
 // weightFormat resolves --weights. It returns nil for 16 bits.
 func weightFormat(lib *kernel.Library, name string) (*kernel.Format, error) {
 	if name == DefaultWeights {

@@ -1,4 +1,4 @@
-// Package eval measures what a compressed cache does to a model's predictions.
+// Package eval measures what a compressed cache and quantised weights do to a model's predictions.
 package eval
 
 import (
@@ -25,6 +25,8 @@ type Result struct {
 	// at the end of a window. Both include scales and padding.
 	Bits         float64 `json:"bits"`
 	ResidentBits float64 `json:"resident_bits"`
+	// WeightBits is for each weight of the layers' matrices, with scales and offsets.
+	WeightBits float64 `json:"weight_bits"`
 	// CompressedShare is the share of attended tokens that were read from compressed pages.
 	CompressedShare float64 `json:"compressed_share"`
 	// SecondHalf covers the predictions from the middle of each window on.
@@ -98,8 +100,8 @@ func compareFirst(ctx context.Context, exact *engine.Model, others []*engine.Mod
 			return nil, err
 		}
 		runners = append(runners, &runner{engine: started})
-		// On a GPU each engine has its own copy of the weights, and a run is cheap.
-		if len(runners) > 1 && started.Device != engine.CPUName {
+		// On a GPU, or when it quantises them, each engine has its own copy of the weights.
+		if len(runners) > 1 && (started.Device != engine.CPUName || m.WeightFormat != nil) {
 			break
 		}
 	}
@@ -108,10 +110,11 @@ func compareFirst(ctx context.Context, exact *engine.Model, others []*engine.Mod
 			return nil, err
 		}
 	}
-	for _, r := range runners[1:] {
+	for i, r := range runners[1:] {
 		results = append(results, Result{
 			Quality: r.all.quality(), SecondHalf: r.secondHalf.quality(),
 			Bits: r.usage.Bits, ResidentBits: r.usage.ResidentBits, CompressedShare: r.usage.Compressed,
+			WeightBits: others[i].WeightSize().Bits,
 		})
 	}
 	return results, nil

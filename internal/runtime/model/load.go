@@ -34,6 +34,7 @@ func Load(shape *Shape, checkpoint *safetensors.Checkpoint) (*Weights, error) {
 	if l.err != nil {
 		return nil, fmt.Errorf("the checkpoint does not match %s: %w", ConfigFile, l.err)
 	}
+	weights.checkpoint = checkpoint
 	return weights, nil
 }
 

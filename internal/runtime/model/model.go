@@ -2,7 +2,10 @@
 // that the back ends run.
 package model
 
-import "github.com/kerf/kerf/internal/vec"
+import (
+	"github.com/kerf/kerf/internal/runtime/safetensors"
+	"github.com/kerf/kerf/internal/vec"
+)
 
 // Shape is all that a back end needs to know of a decoder but its weights.
 type Shape struct {
@@ -62,12 +65,28 @@ type Weights struct {
 	Layers    []Layer
 	Norm      Matrix
 	Head      Matrix
+
+	// checkpoint is nil unless the data is mapped from files.
+	checkpoint *safetensors.Checkpoint
+}
+
+// Evict takes mapped data out of resident memory, for a back end that has made its
+// own copy of some. The matrices stay valid.
+func (w *Weights) Evict() {
+	if w.checkpoint != nil {
+		w.checkpoint.Evict()
+	}
 }
 
 // Layer is one pre-norm block: attention, then a SiLU-gated MLP.
 type Layer struct {
 	AttentionNorm, Query, Key, Value, Output Matrix
 	MLPNorm, Gate, Up, Down                  Matrix
+}
+
+// Matrices returns the layer's projections.
+func (l *Layer) Matrices() []*Matrix {
+	return []*Matrix{&l.Query, &l.Key, &l.Value, &l.Output, &l.Gate, &l.Up, &l.Down}
 }
 
 // DType is the type of a matrix's elements.

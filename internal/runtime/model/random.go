@@ -70,6 +70,11 @@ func gaussianBF16(source *rand.PCG, size int, mean, deviation float64) []byte {
 	return data[:size:size]
 }
 
+// Outline returns weights that have their sizes and no data.
+func (s *Shape) Outline() *Weights {
+	return llamaWeights(s, func(_ string, dims ...int) Matrix { return newMatrix(dims, BF16, nil) })
+}
+
 // Parameters returns the number of weights, a tied head counted once.
 func (s *Shape) Parameters() int64 {
 	var total int64

@@ -29,6 +29,7 @@ func main() {
 			accumulate(e, rows)
 		}
 	}
+	packedLeaves()
 	extremes()
 	affineCodes()
 	rescale()
