@@ -149,14 +149,14 @@ func TestOpRowsAreConsistent(t *testing.T) {
 			t.Errorf("two ops are named %s", op.Name)
 		}
 		names[op.Name] = true
-		if op.PTX == "" {
+		if op.PTX == "" || op == Settle {
 			continue
 		}
 		got, want := map[string]bool{}, map[string]bool{}
 		for _, operand := range regexp.MustCompile(`%\d+`).FindAllString(op.PTX, -1) {
 			got[operand] = true
 		}
-		for i := range len(op.In) + len(op.Out) {
+		for i := range len(op.In) + len(op.Out) - op.Tied {
 			want[fmt.Sprint("%", i)] = true
 		}
 		if diff := cmp.Diff(want, got); diff != "" {

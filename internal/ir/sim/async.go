@@ -12,6 +12,9 @@ type copyQueue struct {
 type asyncCopy struct {
 	cells       []cell
 	lane, group int
+	// signal is the first that waits for the copy, since the time arrived.
+	signal  *signal
+	arrived uint32
 }
 
 func (q *copyQueue) reset() { *q = copyQueue{pending: q.pending[:0]} }
@@ -28,12 +31,13 @@ func startCopy(w *warp, in *instr) {
 		default:
 			w.fail(lane, "a copy reads 0 or 16 bytes, not %d", sizes[lane])
 		}
-		cells := w.sharedCells(lane, offsets[lane], in.imm, len(data))
+		first := w.sharedCells(lane, offsets[lane], in.imm, len(data))
+		cells := w.shared.cells[first:][:len(data)]
 		for i, x := range data {
-			w.writeCell(&cells[i], lane, x)
+			w.writeCell(first+i, lane, x)
 			cells[i].writer |= copyInFlight
 		}
-		w.copies.pending = append(w.copies.pending, asyncCopy{cells, lane, w.copies.committed[lane]})
+		w.copies.pending = append(w.copies.pending, asyncCopy{cells: cells, lane: lane, group: w.copies.committed[lane]})
 	}
 }
 
@@ -44,17 +48,29 @@ func commitCopies(w *warp, _ *instr) {
 }
 
 func awaitCopies(w *warp, in *instr) {
+	w.landCopies(func(c *asyncCopy) bool { return w.mask>>c.lane&1 != 0 && c.group < w.copies.committed[c.lane]-in.imm })
+}
+
+// landCopies ends the copies that are due. One with a signal counts as written before
+// its thread arrived there, so that the signal orders it.
+func (w *warp) landCopies(due func(*asyncCopy) bool) {
 	q := &w.copies
 	rest := q.pending[:0]
-	for _, c := range q.pending {
-		if w.mask>>c.lane&1 == 0 || c.group >= q.committed[c.lane]-in.imm {
-			rest = append(rest, c)
-			continue
-		}
-		for i := range c.cells {
-			c.cells[i].written = w.shared.phase
-			c.cells[i].writer &^= copyInFlight
+	for i := range q.pending {
+		switch c := &q.pending[i]; {
+		case !due(c):
+			rest = append(rest, *c)
+		case c.signal != nil:
+			land(c.cells, c.arrived)
+		default:
+			land(c.cells, w.shared.now)
 		}
 	}
 	q.pending = rest
+}
+
+func land(cells []cell, at uint32) {
+	for i := range cells {
+		cells[i].written, cells[i].writer = at, cells[i].writer&^copyInFlight
+	}
 }

@@ -102,9 +102,9 @@ func rowProducts(row *[16]float64, b *panel) [8]float64 {
 func loadMatrices(w *warp, in *instr) {
 	w.requireAllLanes("collective")
 	for lane, offset := range w.in(in, 0) {
-		d, cells := w.out(in, lane/8), w.sharedCells(lane, offset, in.imm, 4)
-		for i := range cells {
-			d[lane%8*4+i] = w.readCell(&cells[i], lane, severalThreads)
+		d, first := w.out(in, lane/8), w.sharedCells(lane, offset, in.imm, vectorCells)
+		for i := range vectorCells {
+			d[lane%8*4+i] = w.readCell(first+i, lane, w.whole())
 		}
 	}
 }

@@ -22,8 +22,9 @@ type instr struct {
 	out      [4]reg
 	arg      [10]reg
 	// imm is the IR's immediate, or the target of a jump.
-	imm    int
-	source *ir.Instr
+	imm     int
+	source  *ir.Instr
+	product *productOperands
 }
 
 type program struct {
@@ -40,10 +41,12 @@ type compiler struct {
 	homes  [][]reg // by value ID
 	consts map[ir.Value][]reg
 	spare  []reg
+	// unsettled has the values that may be a product's result.
+	unsettled map[*ir.Value]bool
 }
 
 func compile(k *ir.Kernel) *program {
-	c := &compiler{homes: make([][]reg, k.Values), consts: map[ir.Value][]reg{}}
+	c := &compiler{homes: make([][]reg, k.Values), consts: map[ir.Value][]reg{}, unsettled: productResults(k.Body)}
 	c.fresh() // stands for the operands that an op lacks
 	for _, p := range k.Params {
 		c.params = append(c.params, c.define(p.Value))
@@ -170,24 +173,37 @@ func lastUses(b *ir.Block) [][]*ir.Value {
 
 func (c *compiler) plain(in *ir.Instr) {
 	var out, args []reg
-	for _, v := range in.Args {
+	for i, v := range in.Args {
 		args = append(args, c.home(v)...)
+		if c.unsettled[v] && i >= in.Op.Tied {
+			c.emit(in, requireSettled, nil, c.home(v)...)
+		}
 	}
 	for _, v := range in.Results {
 		out = append(out, c.define(v)...)
 	}
 	step := &c.code[c.emit(in, warpOps[in.Op], out, args...)]
 	step.lanewise, step.imm = lanewiseOps[in.Op], in.Imm
+	if shape, rest := in.Op.Group, len(args)-3; shape != nil {
+		step.product = &productOperands{
+			GroupShape: *shape, results: out, sums: args[:len(out)], a: args[len(out):rest], b: args[rest:][:2], accumulate: args[rest+2],
+		}
+	}
 	if step.run == nil && step.lanewise == nil {
 		step.run = func(w *warp, _ *instr) { w.fail(0, "the simulator has no meaning for this op") }
 	}
 }
 
-// move copies a value in the active lanes.
-func (c *compiler) move(source *ir.Instr, t ir.Type, to, from []reg) {
+// move copies v in the active lanes.
+func (c *compiler) move(source *ir.Instr, v *ir.Value, to, from []reg) {
 	run := moveWords
-	if t == ir.Pred {
+	switch {
+	case v.Type == ir.Pred:
 		run = movePredicate
+	case c.unsettled[v]:
+		run = moveSum
+	case len(c.unsettled) > 0:
+		run = moveSettled
 	}
 	for i := range to {
 		if to[i] != from[i] {
@@ -205,7 +221,7 @@ func (c *compiler) branch(in *ir.Instr) {
 		skip := c.emit(in, enter, frame, c.home(in.Args[0])...)
 		c.block(b, func() {
 			for i, v := range in.Results {
-				c.move(in, v.Type, c.home(v), c.home(b.Yield[i]))
+				c.move(in, b.Yield[i], c.home(v), c.home(b.Yield[i]))
 			}
 		})
 		c.code[skip].imm = len(c.code)
@@ -221,10 +237,10 @@ func (c *compiler) branch(in *ir.Instr) {
 func (c *compiler) loop(in *ir.Instr) {
 	frame, params := []reg{c.take()}, in.Body.Params
 	index := c.define(params[0])
-	c.move(in, ir.I32, index, c.home(in.Args[0]))
+	c.move(in, in.Args[0], index, c.home(in.Args[0]))
 	for i, v := range in.Results {
 		c.homes[params[i+1].ID] = c.define(v)
-		c.move(in, v.Type, c.home(v), c.home(in.Args[i+3]))
+		c.move(in, in.Args[i+3], c.home(v), c.home(in.Args[i+3]))
 	}
 	c.emit(in, saveMask, frame)
 	head := c.emit(in, testLoop, nil, index[0], c.home(in.Args[1])[0])
@@ -244,11 +260,11 @@ func (c *compiler) carry(in *ir.Instr) {
 		if slices.Contains(in.Body.Params[1:i+1], v) {
 			from[i] = registersFor(v.Type, c.take)
 			copies = append(copies, from[i]...)
-			c.move(in, v.Type, from[i], c.home(v))
+			c.move(in, v, from[i], c.home(v))
 		}
 	}
 	for i, v := range in.Results {
-		c.move(in, v.Type, c.home(v), from[i])
+		c.move(in, in.Body.Yield[i], c.home(v), from[i])
 	}
 	c.release(copies...)
 }

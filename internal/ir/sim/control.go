@@ -54,5 +54,5 @@ func movePredicate(w *warp, in *instr) {
 
 func barrier(w *warp, in *instr) {
 	w.requireAllLanes("barrier")
-	w.barrier = in
+	w.barrier, w.running = in, false
 }

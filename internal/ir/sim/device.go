@@ -1,7 +1,8 @@
 // Package sim runs lane IR on the CPU, warp by warp, behind the interface of a
 // GPU. It refuses what a GPU would let pass with an undefined result: stray,
-// misaligned and uninitialised accesses, races on shared memory, and
-// collectives or barriers that some threads miss.
+// misaligned and uninitialised accesses, races on shared memory,
+// collectives or barriers that some threads miss, deadlocks, and accesses that
+// come before a product or an earlier kernel has ended.
 package sim
 
 import (

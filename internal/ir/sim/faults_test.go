@@ -94,6 +94,41 @@ var faults = []struct {
 		dst.Store(0, b.Int(0).Load(0, 1)...)
 		b.If(b.Thread().Eq(63), func() { b.Int(0).Store(0, b.Int(2)) })
 	}},
+	{"warp barrier between warps", "write after a read by thread 0", 32, func(b builder, _, dst val) {
+		slot(b).Store(0, b.Int(1))
+		b.Barrier()
+		b.If(b.Warp().Eq(0), func() { dst.Store(0, slot(b).Load(32*16, 1)...) })
+		b.WarpBarrier()
+		slot(b).Store(0, b.Int(2))
+	}},
+	{"warp barrier in part of a warp", "divergent warp barrier", 0, func(b builder, _, _ val) { b.If(b.Thread().Ne(5), b.WarpBarrier) }},
+	{"addition before the clearing", "atomic addition after a write by thread 0", 1, func(b builder, _, _ val) {
+		slot(b).Store(0, b.Int(0))
+		b.Emit(ir.AtomicAddShared, 0, 0, 1)
+	}},
+	{"read among additions", "read after an atomic addition", 0, func(b builder, _, dst val) {
+		slot(b).Store(0, b.Int(0))
+		b.Barrier()
+		b.Emit(ir.AtomicAddShared, 0, 0, 1)
+		dst.Store(0, b.Int(0).Load(0, 1)...)
+	}},
+	{"write before earlier kernels end", "write before AwaitEarlier", 9, func(b builder, _, dst val) {
+		b.If(b.Thread().Ne(9), b.AwaitEarlier)
+		dst.Store(0, b.Int(1))
+	}},
+	{"no thread waits for earlier kernels", "no thread of the launch", 0, func(b builder, _, _ val) {
+		b.If(b.BlockX().Eq(2), b.AwaitEarlier)
+	}},
+	{"warpgroup op in half a group", "ends within this warpgroup", 0, func(b builder, _, _ val) { b.Emit(ir.BeginProducts, 0) }},
+	{"data as a signal", "no signal at offset 0", 0, func(b builder, src, _ val) {
+		slot(b).Store(0, src.Load(0, 2)...)
+		b.Emit(ir.Arrive, 0, slot(b))
+	}},
+	{"bulk copy left in flight", "ends before a wait for a bulk copy", 0, func(b builder, src, _ val) {
+		b.Emit(ir.InitSignal, 0, slot(b), 1)
+		b.Emit(ir.BulkCopy, 64*16, slot(b), src, 16, slot(b).Apply(ir.SharedAddress))
+		b.Shared(64 * 16)
+	}},
 	{"copy not waited for", "waited for its cp.async", 0, func(b builder, src, dst val) {
 		copyIn(b, src)
 		b.Emit(ir.WaitAsync, 1)

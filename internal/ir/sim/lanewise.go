@@ -60,6 +60,8 @@ var lanewiseOps = map[ir.Op]lanewiseOp{
 		}
 	},
 
+	ir.SharedAddress: func(d, a, b, _ *vec) { each(d, a, b, func(x, _ uint32) uint32 { return x + sharedBase }) },
+
 	ir.PAnd: func(d, a, b, _ *vec) { d[0] = a[0] & b[0] },
 	ir.POr:  func(d, a, b, _ *vec) { d[0] = a[0] | b[0] },
 	ir.PNot: func(d, a, _, _ *vec) { d[0] = ^a[0] },

@@ -7,7 +7,7 @@ import (
 // warpOp is an op that can fail, has several results, or needs more than its operands.
 type warpOp func(w *warp, in *instr)
 
-var warpOps = map[ir.Op]warpOp{
+var warpOps = withProducts(map[ir.Op]warpOp{
 	ir.UDiv: func(w *warp, in *instr) {
 		each(w.out(in, 0), w.in(in, 0), w.divisors(in), func(x, y uint32) uint32 { return x / max(y, 1) })
 	},
@@ -54,6 +54,20 @@ var warpOps = map[ir.Op]warpOp{
 	ir.StoreShared1: storeShared(1), ir.StoreShared2: storeShared(2), ir.StoreShared4: storeShared(4),
 
 	ir.CopyAsync: startCopy, ir.CommitAsync: commitCopies, ir.WaitAsync: awaitCopies,
+
+	ir.WarpBarrier: warpBarrier, ir.AtomicAddShared: atomicAddShared,
+
+	ir.InitSignal: initSignal, ir.AwaitSignal: awaitSignal, ir.BulkCopy: bulkCopy, ir.ProxyFence: proxyFence,
+	ir.Arrive: arrive(false), ir.ArriveExpecting: arrive(true), ir.ArriveAfterCopies: arriveAfterCopies,
+	ir.GrowRegisters: setRegisters(true), ir.ShrinkRegisters: setRegisters(false),
+	ir.BeginProducts: beginProducts, ir.CommitProducts: commitProducts, ir.AwaitProducts: awaitProducts, ir.Settle: settle,
+})
+
+func withProducts(ops map[ir.Op]warpOp) map[ir.Op]warpOp {
+	for _, op := range ir.GroupMma {
+		ops[op] = startProduct
+	}
+	return ops
 }
 
 func nothing(*warp, *instr) {}

@@ -39,6 +39,11 @@ type function struct {
 	overlaps, hopper bool
 	// awaited says that a thread of this launch has passed AwaitEarlier.
 	awaited bool
+	// progress counts the events that can end a stall.
+	progress int
+	// spareRegisters is what warps have given up, for each of their threads.
+	spareRegisters int
+	room           *productRoom
 }
 
 type warp struct {
@@ -55,7 +60,17 @@ type warp struct {
 	early uint32
 	// barrier is where the warp waits; nil while it runs, and once it has ended.
 	barrier *instr
+	running bool
+	// stalled says why the warp cannot pass its step for now, or is nil.
+	stalled *stall
 	copies  copyQueue
+	// lastWarpBarrier and clocks tell which accesses each lane follows.
+	lastWarpBarrier uint32
+	clocks          [lanes]*clock
+	products        productQueue
+	batches         []int32 // by register
+	groupTrace      uint64
+	registers       int
 	// panels is room for the operands of an mma.
 	panels [2]panel
 }
@@ -97,10 +112,13 @@ func (f *function) Launch(grid kernel.Grid, args []uint64) error {
 func (f *function) prepare(args []uint64) {
 	if f.program == nil {
 		f.program, f.overlaps, f.hopper = compile(f.source), f.source.Overlaps(), f.source.NeedsHopper()
+		if f.hopper {
+			f.room = &productRoom{}
+		}
 		for first := 0; first < f.source.Threads; first += lanes {
 			f.warps = append(f.warps, warp{
 				function: f, memory: &f.device.memory, shared: &f.device.shared,
-				regs: slices.Clone(f.program.initial), first: first,
+				regs: slices.Clone(f.program.initial), batches: make([]int32, len(f.program.initial)), first: first,
 			})
 		}
 	}
@@ -136,40 +154,12 @@ func (f *function) runGrid(grid kernel.Grid) (err error) {
 	return nil
 }
 
-// runBlock runs each warp in turn as far as the next barrier, until all end.
-func (f *function) runBlock() {
-	f.device.shared.startBlock(f.source.SharedBytes)
-	for i := range f.warps {
-		w := &f.warps[i]
-		w.next, w.mask = 0, allLanes
-		if f.overlaps {
-			w.early = allLanes
-		}
-		w.copies.reset()
-	}
-	for {
-		for i := range f.warps {
-			f.warps[i].run()
-		}
-		lead := &f.warps[0]
-		for i := range f.warps {
-			if w := &f.warps[i]; w.barrier != lead.barrier {
-				if w.barrier == nil {
-					w, lead = lead, w
-				}
-				w.fail(0, "divergent barrier: thread %d does not come to it", lead.first)
-			}
-		}
-		if lead.barrier == nil {
-			return
-		}
-		f.device.shared.phase++
-	}
-}
-
 func (w *warp) run() {
 	code, regs := w.program.code, w.regs
-	for w.barrier = nil; w.barrier == nil && w.next < len(code); {
+	if w.stalled != nil {
+		w.next, w.stalled = w.next-1, nil
+	}
+	for w.running = true; w.running && w.next < len(code); {
 		in := &code[w.next]
 		w.next++
 		if in.lanewise != nil {
