@@ -3,6 +3,9 @@
 package vec
 
 //go:noescape
+func widenF32(dst *float32, src *byte, steps int)
+
+//go:noescape
 func projectF32x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 
 //go:noescape
@@ -30,6 +33,9 @@ func accumulateF32x5(c *float32, cStride int, a *float32, aStride int, b *byte, 
 func accumulateF32x6(c *float32, cStride int, a *float32, aStride int, b *byte, next *byte, bStride int, depth int, blocks int)
 
 //go:noescape
+func widenF16(dst *float32, src *byte, steps int)
+
+//go:noescape
 func projectF16x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 
 //go:noescape
@@ -55,6 +61,9 @@ func accumulateF16x5(c *float32, cStride int, a *float32, aStride int, b *byte, 
 
 //go:noescape
 func accumulateF16x6(c *float32, cStride int, a *float32, aStride int, b *byte, next *byte, bStride int, depth int, blocks int)
+
+//go:noescape
+func widenBF16(dst *float32, src *byte, steps int)
 
 //go:noescape
 func projectBF16x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
@@ -112,6 +121,9 @@ func projectAffine8x4(sums *float32, x *int16, xStride int, w *byte, groups int)
 
 //go:noescape
 func extremes(out *float32, x *float32, groups int)
+
+//go:noescape
+func refitLanes(numbers *uint32, x *float32, lowest float32, highest float32)
 
 //go:noescape
 func affineCodes(codes *uint8, x *float32, numbers *uint32, groups int, lowest float32, highest float32)

@@ -12,6 +12,23 @@ DATA bf16Shuffle<>+24(SB)/4, $0x0d0c8080
 DATA bf16Shuffle<>+28(SB)/4, $0x0f0e8080
 GLOBL bf16Shuffle<>(SB), RODATA|NOPTR, $32
 
+// func widenF32(dst *float32, src *byte, steps int)
+// Requires: AVX
+TEXT ·widenF32(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ steps+16(FP), DX
+
+step:
+	VMOVUPS (CX), Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    $0x00000020, AX
+	ADDQ    $0x00000020, CX
+	DECQ    DX
+	JNZ     step
+	VZEROUPPER
+	RET
+
 // func projectF32x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 // Requires: AVX, FMA3, MMX+
 TEXT ·projectF32x1(SB), NOSPLIT, $0-80
@@ -579,6 +596,23 @@ step:
 	VZEROUPPER
 	RET
 
+// func widenF16(dst *float32, src *byte, steps int)
+// Requires: AVX, F16C
+TEXT ·widenF16(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ steps+16(FP), DX
+
+step:
+	VCVTPH2PS (CX), Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $0x00000020, AX
+	ADDQ      $0x00000010, CX
+	DECQ      DX
+	JNZ       step
+	VZEROUPPER
+	RET
+
 // func projectF16x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 // Requires: AVX, F16C, FMA3, MMX+
 TEXT ·projectF16x1(SB), NOSPLIT, $0-80
@@ -1140,6 +1174,25 @@ step:
 	ADDQ         $0x00000020, BX
 	DECQ         R9
 	JNZ          block
+	VZEROUPPER
+	RET
+
+// func widenBF16(dst *float32, src *byte, steps int)
+// Requires: AVX, AVX2
+TEXT ·widenBF16(SB), NOSPLIT, $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    src+8(FP), CX
+	VMOVUPS bf16Shuffle<>+0(SB), Y0
+	MOVQ    steps+16(FP), DX
+
+step:
+	VBROADCASTI128 (CX), Y1
+	VPSHUFB        Y0, Y1, Y1
+	VMOVUPS        Y1, (AX)
+	ADDQ           $0x00000020, AX
+	ADDQ           $0x00000010, CX
+	DECQ           DX
+	JNZ            step
 	VZEROUPPER
 	RET
 
@@ -2969,6 +3022,137 @@ group:
 	ADDQ         $0x00000080, CX
 	DECQ         DX
 	JNZ          group
+	VZEROUPPER
+	RET
+
+DATA refitOne<>+0(SB)/4, $0x3f800000
+DATA refitOne<>+4(SB)/4, $0x3f800000
+DATA refitOne<>+8(SB)/4, $0x3f800000
+DATA refitOne<>+12(SB)/4, $0x3f800000
+DATA refitOne<>+16(SB)/4, $0x3f800000
+DATA refitOne<>+20(SB)/4, $0x3f800000
+DATA refitOne<>+24(SB)/4, $0x3f800000
+DATA refitOne<>+28(SB)/4, $0x3f800000
+GLOBL refitOne<>(SB), RODATA|NOPTR, $32
+
+DATA refitCount<>+0(SB)/4, $0x42000000
+DATA refitCount<>+4(SB)/4, $0x42000000
+DATA refitCount<>+8(SB)/4, $0x42000000
+DATA refitCount<>+12(SB)/4, $0x42000000
+DATA refitCount<>+16(SB)/4, $0x42000000
+DATA refitCount<>+20(SB)/4, $0x42000000
+DATA refitCount<>+24(SB)/4, $0x42000000
+DATA refitCount<>+28(SB)/4, $0x42000000
+GLOBL refitCount<>(SB), RODATA|NOPTR, $32
+
+DATA refitMost<>+0(SB)/4, $0x7f000000
+DATA refitMost<>+4(SB)/4, $0x7f000000
+DATA refitMost<>+8(SB)/4, $0x7f000000
+DATA refitMost<>+12(SB)/4, $0x7f000000
+DATA refitMost<>+16(SB)/4, $0x7f000000
+DATA refitMost<>+20(SB)/4, $0x7f000000
+DATA refitMost<>+24(SB)/4, $0x7f000000
+DATA refitMost<>+28(SB)/4, $0x7f000000
+GLOBL refitMost<>(SB), RODATA|NOPTR, $32
+
+DATA bf16Bits<>+0(SB)/4, $0xffff0000
+DATA bf16Bits<>+4(SB)/4, $0xffff0000
+DATA bf16Bits<>+8(SB)/4, $0xffff0000
+DATA bf16Bits<>+12(SB)/4, $0xffff0000
+DATA bf16Bits<>+16(SB)/4, $0xffff0000
+DATA bf16Bits<>+20(SB)/4, $0xffff0000
+DATA bf16Bits<>+24(SB)/4, $0xffff0000
+DATA bf16Bits<>+28(SB)/4, $0xffff0000
+GLOBL bf16Bits<>(SB), RODATA|NOPTR, $32
+
+DATA belowHalfway<>+0(SB)/4, $0x00007fff
+DATA belowHalfway<>+4(SB)/4, $0x00007fff
+DATA belowHalfway<>+8(SB)/4, $0x00007fff
+DATA belowHalfway<>+12(SB)/4, $0x00007fff
+DATA belowHalfway<>+16(SB)/4, $0x00007fff
+DATA belowHalfway<>+20(SB)/4, $0x00007fff
+DATA belowHalfway<>+24(SB)/4, $0x00007fff
+DATA belowHalfway<>+28(SB)/4, $0x00007fff
+GLOBL belowHalfway<>(SB), RODATA|NOPTR, $32
+
+DATA lowestBit<>+0(SB)/4, $0x00000001
+DATA lowestBit<>+4(SB)/4, $0x00000001
+DATA lowestBit<>+8(SB)/4, $0x00000001
+DATA lowestBit<>+12(SB)/4, $0x00000001
+DATA lowestBit<>+16(SB)/4, $0x00000001
+DATA lowestBit<>+20(SB)/4, $0x00000001
+DATA lowestBit<>+24(SB)/4, $0x00000001
+DATA lowestBit<>+28(SB)/4, $0x00000001
+GLOBL lowestBit<>(SB), RODATA|NOPTR, $32
+
+// func refitLanes(numbers *uint32, x *float32, lowest float32, highest float32)
+// Requires: AVX, AVX2, FMA3, SSE
+TEXT ·refitLanes(SB), NOSPLIT, $0-24
+	MOVQ         numbers+0(FP), AX
+	VMOVUPS      (AX), Y0
+	VANDPS       bf16Bits<>+0(SB), Y0, Y1
+	VMOVUPS      refitOne<>+0(SB), Y2
+	VPSLLD       $0x10, Y0, Y3
+	VDIVPS       Y3, Y2, Y2
+	MOVSS        lowest+16(FP), X3
+	VBROADCASTSS X3, Y3
+	MOVSS        highest+20(FP), X4
+	VBROADCASTSS X4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	VXORPS       Y8, Y8, Y8
+	MOVQ         x+8(FP), CX
+	MOVQ         $0x00000020, DX
+
+value:
+	VMOVUPS     (CX), Y9
+	VSUBPS      Y1, Y9, Y9
+	VMULPS      Y2, Y9, Y10
+	VMAXPS      Y10, Y3, Y10
+	VMINPS      Y10, Y4, Y10
+	VROUNDPS    $0x08, Y10, Y10
+	VADDPS      Y10, Y5, Y5
+	VFMADD231PS Y10, Y10, Y6
+	VADDPS      Y9, Y7, Y7
+	VMULPS      Y10, Y9, Y9
+	VADDPS      Y9, Y8, Y8
+	ADDQ        $0x00000040, CX
+	DECQ        DX
+	JNZ         value
+	VMULPS      refitCount<>+0(SB), Y8, Y2
+	VMULPS      Y7, Y5, Y3
+	VSUBPS      Y3, Y2, Y2
+	VMULPS      refitCount<>+0(SB), Y6, Y3
+	VMULPS      Y5, Y5, Y4
+	VSUBPS      Y4, Y3, Y3
+	VDIVPS      Y3, Y2, Y2
+	VMULPS      Y5, Y2, Y2
+	VSUBPS      Y2, Y7, Y2
+	VDIVPS      refitCount<>+0(SB), Y2, Y2
+	VADDPS      Y2, Y1, Y2
+	VPSRLD      $0x10, Y2, Y3
+	VANDPS      lowestBit<>+0(SB), Y3, Y3
+	VPADDD      belowHalfway<>+0(SB), Y2, Y2
+	VPADDD      Y3, Y2, Y2
+	VANDPS      bf16Bits<>+0(SB), Y2, Y2
+	VSUBPS      Y1, Y2, Y1
+	VMULPS      Y5, Y1, Y1
+	VSUBPS      Y1, Y8, Y1
+	VDIVPS      Y6, Y1, Y1
+	VXORPS      Y3, Y3, Y3
+	VCMPPS      $0x11, Y1, Y3, Y3
+	VCMPPS      $0x11, refitMost<>+0(SB), Y1, Y4
+	VANDPS      Y4, Y3, Y3
+	VPSRLD      $0x10, Y1, Y4
+	VANDPS      lowestBit<>+0(SB), Y4, Y4
+	VPADDD      belowHalfway<>+0(SB), Y1, Y1
+	VPADDD      Y4, Y1, Y1
+	VANDPS      bf16Bits<>+0(SB), Y1, Y1
+	VPSRLD      $0x10, Y1, Y1
+	VORPS       Y1, Y2, Y1
+	VBLENDVPS   Y3, Y1, Y0, Y0
+	VMOVUPS     Y0, (AX)
 	VZEROUPPER
 	RET
 

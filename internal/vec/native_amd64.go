@@ -150,6 +150,16 @@ func (avx2) Accumulate(c, a Grid, rows int, b *Panel) {
 	}
 }
 
+var widenLeaves = [...]func(dst *float32, src *byte, steps int){F32: widenF32, F16: widenF16, BF16: widenBF16}
+
+func (avx2) Widen(dst []float32, src []byte, dtype DType) {
+	whole := len(dst) / lanes * lanes
+	if whole > 0 {
+		widenLeaves[dtype](&dst[0], &src[:whole*dtype.Size()][0], whole/lanes)
+	}
+	Widen(dst[whole:], src[whole*dtype.Size():], dtype)
+}
+
 func (avx2) Rescale(dst, src Grid, width int, scales, offsets []byte) {
 	rescale(dst.corner(Block, width), 4*dst.Stride, src.corner(Block, width), 4*src.Stride,
 		width/Block, &scales[:2*Block][0], &offsets[:2*Block][0])

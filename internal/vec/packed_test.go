@@ -14,7 +14,7 @@ func randomPacked(random *rand.Rand, rows, cols int) (Matrix, []float64) {
 	var values []float64
 	for row := range rows {
 		codes, numbers := make([]uint8, Groups(cols)*Group), make([]uint32, Groups(cols))
-		Portable{}.Quantize(codes, numbers, randomGrid(random, 1, cols).Row(0, cols), bits)
+		Portable{}.Quantize(codes, numbers, randomGrid(random, 1, cols).Row(0, cols), bits, 0)
 		m.SetRow(row, codes, numbers)
 		for i, code := range codes[:cols] {
 			scale, offset := SplitNumbers(numbers[i/Group])

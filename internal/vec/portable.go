@@ -29,6 +29,9 @@ func Widen(dst []float32, src []byte, dtype DType) {
 	}
 }
 
+// Widen implements Ops.
+func (Portable) Widen(dst []float32, src []byte, dtype DType) { Widen(dst, src, dtype) }
+
 // Project implements Ops. Each stretch of weights is widened once for all rows.
 func (Portable) Project(out, x Grid, rows int, w Matrix) {
 	var buffer [256]float32

@@ -27,11 +27,14 @@ type Ops interface {
 	Fix(dst []Fixed, x []float32)
 	// Quantize rounds x to affine codes of that many bits, one to a byte. Each Group of
 	// values, the last of which may be short, gets a bf16 scale and offset in the low
-	// and high half of a number. The implementations agree exactly on finite values.
-	Quantize(codes []uint8, numbers []uint32, x []float32, bits int)
+	// and high half of a number. They start as AffineNumbers, and are fitted to their
+	// levels so many times. The implementations agree exactly on finite values.
+	Quantize(codes []uint8, numbers []uint32, x []float32, bits, refits int)
 	// Accumulate adds Σₖ a[r][k]·b[k][j] to c[r][j], for each r below rows. It
 	// may leave anything in the columns from b.Width to Pad(b.Width).
 	Accumulate(c, a Grid, rows int, b *Panel)
+	// Widen fills dst with the first floats of src.
+	Widen(dst []float32, src []byte, dtype DType)
 	// Rescale sets dst[r][j] to src[r][j]·scales[r] + offsets[r], for Block rows of
 	// width values, whole blocks. The scales and offsets are bf16.
 	Rescale(dst, src Grid, width int, scales, offsets []byte)

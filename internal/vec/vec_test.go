@@ -286,3 +286,15 @@ func BenchmarkProject(b *testing.B) {
 		})
 	}
 }
+
+func TestWiden(t *testing.T) {
+	eachImplementation(t, func(t *testing.T, ops Ops, random *rand.Rand) {
+		for count := range 60 {
+			m, want := randomMatrix(random, 1, count)
+			got := make([]float32, count)
+			if ops.Widen(got, m.Data, m.DType); !slices.Equal(got, want) {
+				t.Fatalf("type %d: got %v, want %v", m.DType, got, want)
+			}
+		}
+	})
+}

@@ -41,18 +41,18 @@ func (b *Backend) pack(format *kernel.Format) (err error) {
 				bands = append(bands, [2]model.Matrix{m.Band(first, packRows), source.Band(first, packRows)})
 			}
 		}
-		b.pool.run(len(bands), func(_ *worker, band int) { packBand(bands[band][0], bands[band][1], bits) })
+		b.pool.run(len(bands), func(w *worker, band int) { w.packBand(bands[band][0], bands[band][1], bits) })
 		weights.Evict()
 	}
 	b.weights = &weights
 	return nil
 }
 
-func packBand(dst, src model.Matrix, bits int) {
+func (w *worker) packBand(dst, src model.Matrix, bits int) {
 	groups := vec.Groups(src.Cols)
 	values, codes, numbers := make([]float32, src.Cols), make([]uint8, groups*vec.Group), make([]uint32, groups)
 	for row := range src.Rows {
-		vec.Widen(values, src.Band(row, 1).Data, src.DType)
+		w.ops.Widen(values, src.Band(row, 1).Data, src.DType)
 		quant.Row(bits, values, codes, numbers)
 		dst.SetRow(row, codes, numbers)
 	}

@@ -32,10 +32,21 @@ func Supported(f *kernel.Format) error {
 	return fmt.Errorf("format %q cannot hold weights: %s", f.Name, reason)
 }
 
-// Row encodes values as kernel.Affine defines, in groups of kernel.GroupChannels of
+// Row encodes values in kernel.Affine's code, in groups of kernel.GroupChannels of
 // which the last may be short. Each code, level + 2^(bits-1), takes a byte. numbers[g] has
 // group g's bf16 scale in its low half and its bf16 offset in its high half; they are
 // not finite if one of its values is not.
+//
+// With 8 bits the numbers are those of a page. With 4 they go on from there by
+// least squares, which may clip a group's extremes.
 func Row(bits int, values []float32, codes []uint8, numbers []uint32) {
-	ops.Quantize(codes, numbers, values, bits)
+	ops.Quantize(codes, numbers, values, bits, refits(bits))
+}
+
+// refits is how often numbers are fitted to their levels. At 8 bits there is little error to save.
+func refits(bits int) int {
+	if bits == 4 {
+		return 3
+	}
+	return 0
 }

@@ -1,4 +1,4 @@
-package quant_test
+package quant
 
 import (
 	"fmt"
@@ -7,7 +7,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kerf/kerf/internal/runtime/quant"
 	"github.com/kerf/kerf/internal/vec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -22,7 +21,7 @@ func gaussian(n int, deviation float64) []float32 {
 
 func encode(bits int, values []float32) (codes []uint8, numbers []uint32) {
 	codes, numbers = make([]uint8, len(values)), make([]uint32, (len(values)+kernel.GroupChannels-1)/kernel.GroupChannels)
-	quant.Row(bits, values, codes, numbers)
+	Row(bits, values, codes, numbers)
 	return codes, numbers
 }
 
@@ -33,7 +32,7 @@ func TestRowIsTheSameOnEveryProcessor(t *testing.T) {
 				values := gaussian(n, deviation)
 				codes, numbers := encode(bits, values)
 				wantCodes, wantNumbers := make([]uint8, len(codes)), make([]uint32, len(numbers))
-				vec.Portable{}.Quantize(wantCodes, wantNumbers, values, bits)
+				vec.Portable{}.Quantize(wantCodes, wantNumbers, values, bits, refits(bits))
 				if !slices.Equal(codes, wantCodes) || !slices.Equal(numbers, wantNumbers) {
 					t.Errorf("%d values of deviation %g at %d bits differ", n, deviation, bits)
 				}
@@ -55,6 +54,47 @@ func TestRowTakesTheNearestLevel(t *testing.T) {
 					t.Fatalf("value %d at %d bits has code %d, and %d is nearer", i, bits, codes[i], code)
 				}
 			}
+		}
+	}
+}
+
+func squaredError(values []float32, codes []uint8, numbers uint32) (sum float64) {
+	scale, offset := vec.SplitNumbers(numbers)
+	for i, v := range values {
+		gap := float64(scale)*float64(int(codes[i])-8) + float64(offset) - float64(v)
+		sum += gap * gap
+	}
+	return sum
+}
+
+func TestFittingLowersTheError(t *testing.T) {
+	// Far from zero, the rounding of the offset is most of the error.
+	for mean, most := range map[float32]float64{0: 0.9, 30: 0.95, 3000: 1} {
+		var fitted, plain float64
+		for values := range slices.Chunk(gaussian(4090, 1), kernel.GroupChannels) {
+			for i := range values {
+				values[i] += mean
+			}
+			codes, numbers := encode(4, values)
+			got := squaredError(values, codes, numbers[0])
+			ops.Quantize(codes, numbers, values, 4, 0)
+			before := squaredError(values, codes, numbers[0])
+			// Rounding the scale can undo a very small gain.
+			if fitted, plain = fitted+got, plain+before; got > 1.01*before {
+				t.Errorf("around %g, a group's error rises from %g to %g", mean, before, got)
+			}
+		}
+		if fitted > most*plain {
+			t.Errorf("around %g, the error goes from %g to %g", mean, plain, fitted)
+		}
+	}
+}
+
+func TestEqualValuesStayExact(t *testing.T) {
+	for _, v := range []float32{0, -0.375} {
+		values := slices.Repeat([]float32{v}, kernel.GroupChannels)
+		if codes, numbers := encode(4, values); squaredError(values, codes, numbers[0]) != 0 {
+			t.Errorf("%g has codes %v and numbers %#x", v, codes, numbers)
 		}
 	}
 }
@@ -84,7 +124,7 @@ func BenchmarkRow(b *testing.B) {
 		b.Run(fmt.Sprint(bits), func(b *testing.B) {
 			codes, numbers := encode(bits, values)
 			for b.Loop() {
-				quant.Row(bits, values, codes, numbers)
+				Row(bits, values, codes, numbers)
 			}
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*len(values)), "ns/weight")
 		})

@@ -22,6 +22,7 @@ const (
 
 func main() {
 	for _, e := range elements() {
+		widenRun(e)
 		for rows := 1; rows <= 3; rows++ {
 			project(e, rows)
 		}
@@ -31,6 +32,7 @@ func main() {
 	}
 	packedLeaves()
 	extremes()
+	refitLanes()
 	affineCodes()
 	rescale()
 	unpackIntegers()

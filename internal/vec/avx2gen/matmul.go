@@ -46,6 +46,18 @@ func (e element) widener(spare bool) func(op.Mem) reg.VecVirtual {
 	}
 }
 
+// widenRun converts values to float32, eight a step.
+func widenRun(e element) {
+	begin("widen"+e.name, "(dst *float32, src *byte, steps int)")
+	dst, src, widen := argument("dst"), argument("src"), e.widener(true)
+	repeat("step", argument("steps"), func() {
+		asm.VMOVUPS(widen(at(src, 0)), at(dst, 0))
+		advance(dst, vectorBytes)
+		advance(src, lanes*e.size)
+	})
+	end()
+}
+
 const (
 	quad      = 4
 	cacheLine = 64
