@@ -3086,7 +3086,7 @@ DATA lowestBit<>+28(SB)/4, $0x00000001
 GLOBL lowestBit<>(SB), RODATA|NOPTR, $32
 
 // func refitLanes(numbers *uint32, x *float32, lowest float32, highest float32)
-// Requires: AVX, AVX2, FMA3, SSE
+// Requires: AVX, AVX2, FMA3
 TEXT ·refitLanes(SB), NOSPLIT, $0-24
 	MOVQ         numbers+0(FP), AX
 	VMOVUPS      (AX), Y0
@@ -3094,10 +3094,8 @@ TEXT ·refitLanes(SB), NOSPLIT, $0-24
 	VMOVUPS      refitOne<>+0(SB), Y2
 	VPSLLD       $0x10, Y0, Y3
 	VDIVPS       Y3, Y2, Y2
-	MOVSS        lowest+16(FP), X3
-	VBROADCASTSS X3, Y3
-	MOVSS        highest+20(FP), X4
-	VBROADCASTSS X4, Y4
+	VBROADCASTSS lowest+16(FP), Y3
+	VBROADCASTSS highest+20(FP), Y4
 	VXORPS       Y5, Y5, Y5
 	VXORPS       Y6, Y6, Y6
 	VXORPS       Y7, Y7, Y7
@@ -3167,15 +3165,13 @@ DATA packedOrder<>+28(SB)/4, $0x00000007
 GLOBL packedOrder<>(SB), RODATA|NOPTR, $32
 
 // func affineCodes(codes *uint8, x *float32, numbers *uint32, groups int, lowest float32, highest float32)
-// Requires: AVX, AVX2, SSE
+// Requires: AVX, AVX2
 TEXT ·affineCodes(SB), NOSPLIT, $0-40
 	MOVQ         codes+0(FP), AX
 	MOVQ         x+8(FP), CX
 	MOVQ         numbers+16(FP), DX
-	MOVSS        lowest+32(FP), X0
-	VBROADCASTSS X0, Y0
-	MOVSS        highest+36(FP), X1
-	VBROADCASTSS X1, Y1
+	VBROADCASTSS lowest+32(FP), Y0
+	VBROADCASTSS highest+36(FP), Y1
 	VMOVUPS      packedOrder<>+0(SB), Y3
 	VCVTPS2DQ    Y0, Y2
 	MOVQ         groups+24(FP), BX
@@ -3717,14 +3713,12 @@ step:
 	RET
 
 // func softCap(x *float32, steps int, limit float32, twiceInverse float32)
-// Requires: AVX, AVX2, FMA3, SSE
+// Requires: AVX, AVX2, FMA3
 TEXT ·softCap(SB), NOSPLIT, $0-24
 	MOVQ         x+0(FP), AX
 	VMOVUPS      one<>+0(SB), Y0
-	MOVSS        limit+16(FP), X1
-	VBROADCASTSS X1, Y1
-	MOVSS        twiceInverse+20(FP), X2
-	VBROADCASTSS X2, Y2
+	VBROADCASTSS limit+16(FP), Y1
+	VBROADCASTSS twiceInverse+20(FP), Y2
 	MOVQ         steps+8(FP), CX
 
 step:

@@ -4,7 +4,10 @@ import (
 	"encoding/binary"
 	"math"
 	"math/rand/v2"
+	"os"
+	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/kerf/kerf/internal/half"
@@ -297,4 +300,17 @@ func TestWiden(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestLeavesDoNotMixSSEWithAVX(t *testing.T) {
+	source, err := os.ReadFile("avx2_amd64.s")
+	if err != nil {
+		t.Fatal(err)
+	}
+	sse := regexp.MustCompile(`(?m)^\t[^V].*\bX\d.*`)
+	for _, leaf := range strings.Split(string(source), "\nTEXT ")[1:] {
+		if wide, _, _ := strings.Cut(leaf, "VZEROUPPER"); sse.MatchString(wide) {
+			t.Errorf("%s has %s", strings.Fields(leaf)[0], sse.FindString(wide))
+		}
+	}
 }

@@ -62,7 +62,7 @@ func affineCodes() {
 	order := constant("packedOrder", func(i int) uint32 { return uint32(i/2 + i%2*4) })
 	begin("affineCodes", "(codes *uint8, x *float32, numbers *uint32, groups int, lowest, highest float32)")
 	codes, x, numbers := argument("codes"), argument("x"), argument("numbers")
-	lowest, highest := broadcast(asm.Load(asm.Param("lowest"), asm.XMM())), broadcast(asm.Load(asm.Param("highest"), asm.XMM()))
+	lowest, highest := floatArgument("lowest"), floatArgument("highest")
 	lowestLevel, unshuffle := asm.YMM(), load(order)
 	asm.VCVTPS2DQ(lowest, lowestLevel)
 	repeat("group", argument("groups"), func() {

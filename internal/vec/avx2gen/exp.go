@@ -122,7 +122,7 @@ func gateSiLU(exp *exponential) {
 func softCap(exp *exponential) {
 	begin("softCap", "(x *float32, steps int, limit, twiceInverse float32)")
 	x, one := argument("x"), load(exp.one)
-	limit, rate := broadcast(asm.Load(asm.Param("limit"), asm.XMM())), broadcast(asm.Load(asm.Param("twiceInverse"), asm.XMM()))
+	limit, rate := floatArgument("limit"), floatArgument("twiceInverse")
 	repeat("step", argument("steps"), func() {
 		v, sign, y := load(at(x, 0)), asm.YMM(), asm.YMM()
 		asm.VMULPS(rate, v, v)

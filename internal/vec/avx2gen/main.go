@@ -74,6 +74,16 @@ func end() {
 
 func argument(name string) reg.Register { return asm.Load(asm.Param(name), asm.GP64()) }
 
+// floatArgument broadcasts a float32. asm.Load would use an SSE move, which
+// stalls for hundreds of cycles among AVX instructions.
+func floatArgument(name string) reg.VecVirtual {
+	param, err := asm.Param(name).Resolve()
+	if err != nil {
+		panic(err)
+	}
+	return broadcast(param.Addr)
+}
+
 func clone(r reg.Register) reg.Register {
 	c := asm.GP64()
 	asm.MOVQ(r, c)

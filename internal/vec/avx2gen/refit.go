@@ -37,7 +37,7 @@ func refitLanes() {
 
 func sumLevels(inverse, offset reg.VecVirtual) levelSums {
 	const toNearest = op.U8(8)
-	lowest, highest := broadcast(asm.Load(asm.Param("lowest"), asm.XMM())), broadcast(asm.Load(asm.Param("highest"), asm.XMM()))
+	lowest, highest := floatArgument("lowest"), floatArgument("highest")
 	s, x, left := levelSums{zero(), zero(), zero(), zero()}, argument("x"), asm.GP64()
 	asm.MOVQ(op.U32(group), left)
 	repeat("value", left, func() {
