@@ -66,6 +66,14 @@ func (b *benchCase) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
+// benchMix is a flag's spelling of a batch that may be ragged.
+type benchMix struct{ bench.Mix }
+
+func (b *benchMix) UnmarshalText(text []byte) (err error) {
+	b.Mix, err = bench.ParseMix(string(text))
+	return err
+}
+
 // benchReport is what --json prints.
 type benchReport[Result fmt.Stringer] struct {
 	Device  string   `json:"device"`
@@ -89,13 +97,14 @@ func (r benchReport[Result]) print(c *console, f benchFlags) error {
 
 type benchAttention struct {
 	benchFlags
-	KV         string      `name:"kv" default:"f16" placeholder:"KV" help:"Cache format, or KEYS/VALUES (default: f16). Keys that need calibration are timed with an identity key map."`
-	Kernels    []string    `sep:"none" placeholder:"DIR" help:"A folder from kerfc build, searched before the built-in kernels. May be repeated."`
-	HeadDim    int         `placeholder:"N" help:"Channels in a head (default: the model's)."`
-	PageTokens int         `placeholder:"N" help:"Tokens in a page (default: the kernels')."`
-	Cases      []benchCase `default:"8x32k,32x8k,128x4k" help:"Sequences x tokens, separated by commas."`
-	Pool       byteSize    `default:"20GiB" placeholder:"SIZE" help:"Most memory for the cache; layers are left out to fit (default: 20GiB)."`
-	Repeats    int         `default:"9" help:"Measurements to take the median of."`
+	KV         string     `name:"kv" default:"f16" placeholder:"KV" help:"Cache format, or KEYS/VALUES (default: f16). Keys that need calibration are timed with an identity key map."`
+	Kernels    []string   `sep:"none" placeholder:"DIR" help:"A folder from kerfc build, searched before the built-in kernels. May be repeated."`
+	HeadDim    int        `placeholder:"N" help:"Channels in a head (default: the model's)."`
+	Heads      int        `placeholder:"N" help:"Query heads, a multiple of the KV heads (default: the model's)."`
+	PageTokens int        `placeholder:"N" help:"Tokens in a page (default: the kernels')."`
+	Cases      []benchMix `default:"8x32k,32x8k,128x4k" help:"Sequences x tokens, separated by commas. A ragged batch is a sum: 1x128k+63x1k."`
+	Pool       byteSize   `default:"20GiB" placeholder:"SIZE" help:"Most memory for the cache; layers are left out to fit (default: 20GiB)."`
+	Repeats    int        `default:"9" help:"Measurements to take the median of."`
 }
 
 func (b *benchAttention) Run(ctx context.Context, c *console) (err error) {
@@ -106,7 +115,13 @@ func (b *benchAttention) Run(ctx context.Context, c *console) (err error) {
 	if err != nil {
 		return err
 	}
-	entry, err := b.entry(m.Library, m.Config.Shape)
+	const mostHeads = 1024
+	shape := *m.Config.Shape
+	if b.Heads < 0 || b.Heads > mostHeads || b.Heads%shape.KVHeads != 0 {
+		return fmt.Errorf("--heads is %d; it must be a multiple of the %d KV heads, up to %d", b.Heads, shape.KVHeads, mostHeads)
+	}
+	shape.Heads = cmp.Or(b.Heads, shape.Heads)
+	entry, err := b.entry(m.Library, &shape)
 	if err != nil {
 		return err
 	}
@@ -116,11 +131,11 @@ func (b *benchAttention) Run(ctx context.Context, c *console) (err error) {
 	}
 	defer func() { err = errors.Join(err, device.Close()) }()
 	attention := bench.Attention{
-		Device: device, Library: m.Library, Entry: entry, Shape: *m.Config.Shape, PoolBytes: int64(b.Pool), Repeats: b.Repeats,
+		Device: device, Library: m.Library, Entry: entry, Shape: shape, PoolBytes: int64(b.Pool), Repeats: b.Repeats,
 	}
-	var cases []bench.Case
+	var cases []bench.Mix
 	for _, size := range b.Cases {
-		cases = append(cases, size.Case)
+		cases = append(cases, size.Mix)
 	}
 	report := benchReport[bench.AttentionResult]{Device: device.Info().Name, Driver: device.DriverVersion().String()}
 	if report.Results, err = attention.Run(ctx, cases); err != nil {

@@ -89,7 +89,10 @@ type trial struct {
 	risingPages map[phaseKey][]byte
 }
 
-type graphKey struct{ layer, rows int }
+type graphKey struct {
+	layer, rows int
+	mixed       bool
+}
 
 func (t *trial) describe(format string, args ...any) string {
 	return fmt.Sprintf("%s, %s, step %d: ", t.entry.Name, t.name, t.step) + fmt.Sprintf(format, args...)

@@ -19,6 +19,9 @@ func (t *trial) keepRestored(grid kernel.Grid, args []uint64) error {
 	jobs := make([]byte, jobBytes*named["job_count"])
 	errs := []error{t.dev.Read(jobs, kernel.Ptr(named["jobs"]))}
 	for job := range slices.Chunk(jobs, jobBytes) {
+		if int32(binary.LittleEndian.Uint32(job)) < 0 {
+			continue
+		}
 		for i := range int64(max(grid.Z, 1)) * named["kv_heads"] {
 			layer, kvHead := i/named["kv_heads"], i%named["kv_heads"]
 			address := func(pool string, index []byte) kernel.Ptr {

@@ -28,7 +28,7 @@ type scenario struct {
 	steps [][]int
 	// padding is the number of rows that a step has beyond its tokens.
 	padding int
-	// replay runs steps of single tokens from graphs, captured once for each row count.
+	// replay runs steps from graphs, captured once for each row count, with prefill and without.
 	replay bool
 	// ropeSpeed multiplies the frequencies, to reach the angles of far positions.
 	ropeSpeed float64
@@ -83,6 +83,9 @@ func lengthScenarios(p int) []scenario {
 	}, {
 		name: "long contexts", kvHeads: 2, sink: 1, recent: 2,
 		history: []int{900, 2, 333}, steps: [][]int{singles(3), {1, 0, 0}, {0, 1, 5}},
+	}, {
+		name: "one graph serves unlike steps with prefill", kvHeads: 2, sink: 1, padding: 1, replay: true,
+		history: []int{600, p - 1, 2*p + 3}, steps: [][]int{{1, 2, 3}, {0, 0, 6}, {1, 4, 1}},
 	}}
 }
 

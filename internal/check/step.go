@@ -35,7 +35,7 @@ func (t *trial) runStep(counts []int) error {
 	var all []row
 	for layer := range t.layers {
 		rows := slices.Clone(layout)
-		if err := t.runLayer(layer, rows, t.replay && slices.Max(counts) == 1); err != nil {
+		if err := t.runLayer(layer, rows); err != nil {
 			return err
 		}
 		all = append(all, rows...)
@@ -81,7 +81,7 @@ func (t *trial) plan(counts []int) (*batch.Step, []row) {
 
 // runLayer draws the rows' inputs and runs one layer. The inputs of padding
 // rows are poison, and so are all outputs beforehand.
-func (t *trial) runLayer(layer int, rows []row, replay bool) error {
+func (t *trial) runLayer(layer int, rows []row) error {
 	padded, heads := len(rows)+t.padding, t.shape.Heads
 	var qkv []float32
 	for i := range rows {
@@ -100,7 +100,7 @@ func (t *trial) runLayer(layer int, rows []row, replay bool) error {
 	if err != nil {
 		return err
 	}
-	if err := t.attend(graphKey{layer, padded}, replay); err != nil {
+	if err := t.attend(graphKey{layer, padded, t.cache.Mixed()}); err != nil {
 		return err
 	}
 	queries, err := t.readHeads(t.cache.Queries(), t.formats[keySide].ExactCode(), len(rows))
@@ -115,14 +115,14 @@ func (t *trial) runLayer(layer int, rows []row, replay bool) error {
 		rows[i].queries, rows[i].outputs = queries[i*heads:][:heads], outputs[i*heads:][:heads]
 	}
 	if magnitude(slices.Concat(outputs[len(rows)*heads:]...)) != 0 {
-		t.book.fail(t.entry.Merge, t.describe("a padding row is not zero"))
+		t.book.fail(t.entry.Append, t.describe("a padding row is not zero"))
 	}
 	return nil
 }
 
-func (t *trial) attend(key graphKey, replay bool) error {
+func (t *trial) attend(key graphKey) error {
 	launch := func() error { return t.cache.Attend(key.layer, t.qkv, t.out) }
-	if !replay {
+	if !t.replay {
 		return launch()
 	}
 	if t.graphs[key] == nil {

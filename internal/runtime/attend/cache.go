@@ -23,7 +23,7 @@ type Cache struct {
 	work   *work
 
 	// Runs take turns with these buffers.
-	queries, partials, stats, lists kernel.Ptr
+	queries, partials, stats, arrivals, lists kernel.Ptr
 	// scratch holds exact pages on their way from one tier to the next.
 	scratch      kernel.Ptr
 	scratchBytes int64
@@ -68,27 +68,30 @@ func New(dev kernel.Device, lib *kernel.Library, layers []model.Attention, plan 
 }
 
 func (c *Cache) allocateBuffers() (err error) {
-	var queries, partials, stats int64
+	var queries, partials, results int64
 	for _, r := range slices.Concat(c.runs...) {
 		heads, headDim, slots := int64(r.heads()), int64(r.layer.HeadDim), int64(c.work.maxSlots(r.schedule))
 		queries = max(queries, 2*int64(c.work.limits.Rows)*heads*headDim)
-		partials, stats = max(partials, 4*slots*heads*headDim), max(stats, 8*slots*heads)
+		partials, results = max(partials, 4*slots*heads*headDim), max(results, slots*heads)
 		if c.work.geometry.Tiers > 1 {
-			c.scratchBytes = max(c.scratchBytes, int64(c.work.maxJobs())*r.pageBytes(Exact))
+			c.scratchBytes = max(c.scratchBytes, int64(c.work.maxJobs(c.work.limits.Rows))*r.pageBytes(Exact))
 		}
 	}
 	for _, buffer := range []struct {
 		ptr   *kernel.Ptr
 		bytes int64
 	}{
-		{&c.queries, queries}, {&c.partials, partials}, {&c.stats, stats},
+		{&c.queries, queries}, {&c.partials, partials}, {&c.stats, 8 * results}, {&c.arrivals, 4 * results},
 		{&c.lists, 4 * int64(cap(c.work.words))}, {&c.scratch, c.scratchBytes},
 	} {
 		if buffer.bytes > 0 && err == nil {
 			*buffer.ptr, err = c.alloc(buffer.bytes)
 		}
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return c.dev.Fill(c.arrivals, 4*results, 0)
 }
 
 func (c *Cache) uploadConstants(plan *kvplan.Plan) (err error) {

@@ -8,7 +8,7 @@ import (
 // Finish follows the last layer. A page enters a tier one token before it is read
 // there, so a step without prefill can leave all layers' encoding to a few launches.
 func (c *Cache) Finish() error {
-	if c.work.prefills() {
+	if c.Mixed() {
 		return nil
 	}
 	for _, s := range c.stacks {

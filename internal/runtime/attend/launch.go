@@ -17,10 +17,13 @@ func (c *Cache) Prepare(step *batch.Step, rows int) error {
 	return c.dev.Write(c.lists, asBytes(c.work.words))
 }
 
+// Mixed reports whether the prepared step has a chunk of more than one token.
+func (c *Cache) Mixed() bool { return c.work.mixed }
+
 // Attend launches one layer's attention for the prepared step. qkv is f32
 // [row][query, key and value heads][channel] before RoPE, and out is bf16
-// [row][head][channel]. When every chunk has one token, the launches depend on
-// the row count alone, so a graph of them serves every such step.
+// [row][head][channel]. The launches depend on the row count and on Mixed
+// alone, so a graph of them serves every step that agrees in those.
 func (c *Cache) Attend(layer int, qkv, out kernel.Ptr) error {
 	for _, r := range c.runs[layer] {
 		if err := c.attendRun(r, qkv, out); err != nil {
@@ -31,32 +34,36 @@ func (c *Cache) Attend(layer int, qkv, out kernel.Ptr) error {
 }
 
 func (c *Cache) attendRun(r *run, qkv, out kernel.Ptr) error {
-	if err := c.launchAppend(r, qkv); err != nil {
+	out = out.Add(int64(2 * r.firstKVHead * r.group() * r.layer.HeadDim))
+	if err := c.launchAppend(r, qkv, out); err != nil {
 		return err
 	}
-	if c.work.prefills() {
+	if c.Mixed() {
 		if err := c.encode(r.stack, r.level, 1); err != nil {
 			return err
 		}
 	}
 	for tier := range r.tiers {
-		if c.work.prefills() {
+		if c.Mixed() {
 			if err := c.launchPrefill(r, tier); err != nil {
 				return err
 			}
 		}
-		if c.work.decodes > 0 || !c.work.prefills() {
-			if err := c.launchDecode(r, tier); err != nil {
-				return err
-			}
+		if err := c.launchDecode(r, tier, out); err != nil {
+			return err
 		}
+	}
+	if r.schedule.decodeJoins && !c.Mixed() {
+		return nil
 	}
 	return c.launchMerge(r, out)
 }
 
+func (r *run) outRowBytes() int32 { return int32(2 * r.layer.Heads * r.layer.HeadDim) }
+
 func (c *Cache) list(l list) kernel.Ptr { return c.lists.Add(4 * int64(l.start)) }
 
-func (c *Cache) launchAppend(r *run, qkv kernel.Ptr) error {
+func (c *Cache) launchAppend(r *run, qkv, out kernel.Ptr) error {
 	l, rows, vectors := r.layer, c.work.rows, r.appendRows.Constants["block_vectors"]
 	head := func(head int) kernel.Ptr { return qkv.Add(int64(4 * head * l.HeadDim)) }
 	var mapped int32
@@ -72,6 +79,7 @@ func (c *Cache) launchAppend(r *run, qkv kernel.Ptr) error {
 		Places:         c.list(c.work.places), Frequencies: r.frequencies, Maps: r.maps, Mapped: mapped, Queries: c.queries,
 		Exact: r.exact.level(r.level), ExactPageBytes: r.exact.pageBytes,
 		Rows: int32(rows), KVHeads: int32(r.kvHeads), Group: int32(r.group()), Scale: l.ScoreScale * math.Log2E,
+		Out: out, OutRowBytes: r.outRowBytes(),
 	})
 }
 
@@ -91,8 +99,11 @@ func (c *Cache) launchPrefill(r *run, tier int) error {
 	})
 }
 
-func (c *Cache) launchDecode(r *run, tier int) error {
-	t, p := &r.tiers[tier], &r.schedule.passes[tier]
+func (c *Cache) launchDecode(r *run, tier int, out kernel.Ptr) error {
+	t, p, levels := &r.tiers[tier], &r.schedule.passes[tier], 0
+	if r.schedule.decodeJoins {
+		levels = ceilDiv(bits.Len(uint(p.workers)), t.decode.Constants["join_shift"])
+	}
 	grid := kernel.Grid{X: ceilDiv(p.workers*r.workerWarps(t), t.decode.Threads/warpLanes)}
 	return t.decode.Launch(grid, generated.DecodeArgs{
 		Queries: c.queries, Partials: c.partials, Stats: c.stats,
@@ -100,18 +111,19 @@ func (c *Cache) launchDecode(r *run, tier int) error {
 		Cold: t.cold.level(r.level), ColdPageBytes: t.cold.pageBytes,
 		Tables: c.list(c.work.tables), Segments: c.list(p.segments), Shares: c.list(p.shares),
 		Workers: int32(p.workers), KVHeads: int32(r.kvHeads), Group: int32(r.group()), Softcap: r.layer.SoftCap * math.Log2E,
+		Arrivals: c.arrivals, JoinLevels: int32(levels), Out: out, OutRowBytes: r.outRowBytes(),
 	})
 }
 
 func (c *Cache) launchMerge(r *run, out kernel.Ptr) error {
-	rows, blockTeams, headBytes := c.work.rows, r.merge.Constants["block_teams"], 2*r.layer.HeadDim
+	rows, blockTeams := c.work.rows, r.merge.Constants["block_teams"]
 	// Enough teams to read an even share of the workers' slots in one pass.
 	teams := min(ceilDiv(r.schedule.allWorkers()/rows+2*len(r.tiers), r.merge.Constants["team_slots"]), blockTeams)
 	shift := bits.Len(uint(teams - 1))
 	grid := kernel.Grid{X: ceilDiv(rows*r.heads()<<shift, blockTeams)}
 	return r.merge.Launch(grid, generated.MergeArgs{
 		Partials: c.partials, Stats: c.stats, Slots: c.list(r.schedule.slots),
-		Out: out.Add(int64(r.firstKVHead * r.group() * headBytes)), OutRowBytes: int32(r.layer.Heads * headBytes),
+		Out: out, OutRowBytes: r.outRowBytes(),
 		Rows: int32(rows), Heads: int32(r.heads()), TeamShift: int32(shift),
 	})
 }

@@ -39,7 +39,7 @@ func (l *loader) loadStack(s *stack, coldTiers int) error {
 	s.merge = load(l, generated.LoadMerge, s.coldest().Merge, "block_teams", "team_slots")
 	for i := range s.tiers {
 		t := &s.tiers[i]
-		t.decode = load(l, generated.LoadDecode, t.entry.Decode, "warp_heads")
+		t.decode = load(l, generated.LoadDecode, t.entry.Decode, "warp_heads", "resident_blocks", "join_shift")
 		t.prefill = load(l, generated.LoadPrefill, t.entry.Prefill, "block_units", "slices")
 		if i < coldTiers {
 			t.encode = load(l, generated.LoadEncode, t.entry.Encode, "page_warps", "block_warps")

@@ -56,12 +56,12 @@ func (r *run) workerWarps(t *tier) int {
 	return r.kvHeads * ceilDiv(r.group(), t.decode.Constants["warp_heads"])
 }
 
-// demand gives each tier as many workers as fit in one block on each multiprocessor.
+// demand gives each tier as many workers as the multiprocessors hold at once.
 func (r *run) demand(multiprocessors int) demand {
 	d := demand{group: r.group(), window: r.layer.Window}
 	for i := range r.tiers {
 		t := &r.tiers[i]
-		d.workers[i] = max(1, multiprocessors*t.decode.Threads/warpLanes/r.workerWarps(t))
+		d.workers[i] = max(1, multiprocessors*t.decode.Constants["resident_blocks"]*t.decode.Threads/warpLanes/r.workerWarps(t))
 		d.blockUnits[i] = t.prefill.Constants["block_units"]
 	}
 	return d

@@ -8,6 +8,10 @@ import (
 // exactReader is the tier whose launches also read the exact pages.
 const exactReader = 0
 
+// mostJoinedByDecode is the most segments that an even batch may give a row for decode
+// to join them itself. With more, merge's many warps are quicker than decode's one.
+const mostJoinedByDecode = 10
+
 // demand is all that a run's work lists depend on, besides the step.
 type demand struct {
 	group, window       int
@@ -19,6 +23,8 @@ type schedule struct {
 	demand
 	slots     list
 	usedSlots int
+	// decodeJoins says that decode writes its rows of the result, and merge skips them.
+	decodeJoins bool
 	// passes has one element for each tier, and one for the exact cache.
 	passes []pass
 }
@@ -63,19 +69,36 @@ func (w *work) maxWords(s *schedule) int {
 	rows, sequences := w.limits.Rows, w.limits.Sequences
 	words := 2*rows + recordWords
 	for tier, p := range s.passes {
-		tasks := sequences + (rows/kernel.TileTokens+2*sequences)*s.group/s.blockUnits[tier]
-		words += 2*p.workers + recordWords*(p.workers+sequences+tasks+passLists)
+		words += 2*p.workers + recordWords*(p.workers+sequences+w.maxTasks(s, tier, rows)+passLists)
 	}
 	return words
 }
 
-// reserveSchedule places the lists that decode reads.
+// maxTasks bounds a pass's prefill tasks in a step of that many rows. A chunk of two
+// tokens can lie in two tiles, and each further tile takes a tile's worth of tokens.
+func (w *work) maxTasks(s *schedule, tier, rows int) int {
+	blockUnits, most := s.blockUnits[tier], 0
+	for chunks := 1; chunks <= min(w.limits.Sequences, rows/2); chunks++ {
+		furtherTiles := (rows - 2*chunks) / kernel.TileTokens
+		byTiles := chunks*ceilDiv(2*s.group, blockUnits) + furtherTiles*ceilDiv(s.group, blockUnits)
+		byUnits := ((2*chunks+furtherTiles)*s.group + chunks*(blockUnits-1)) / blockUnits
+		most = max(most, min(byTiles, byUnits))
+	}
+	return most
+}
+
+// reserveSchedule places the lists, each with room for any step of this shape.
 func (w *work) reserveSchedule(s *schedule) {
 	s.slots, s.usedSlots = w.reserve(2*w.rows), 0
+	s.decodeJoins = len(s.passes) == 1 && (w.mixed || s.allWorkers() <= mostJoinedByDecode*w.rows)
 	for tier := range s.passes {
 		p := &s.passes[tier]
 		p.shares = w.reserve(2 * p.workers)
 		p.segments = w.reserve(recordWords * (p.workers + min(w.rows, w.limits.Sequences)))
+		p.tasks = list{}
+		if w.mixed {
+			p.tasks = w.reserveRecords(w.maxTasks(s, tier, w.rows), recordWords)
+		}
 	}
 }
 
@@ -95,9 +118,10 @@ func (w *work) planPrefill(s *schedule) {
 	}
 }
 
+// planTasks fills the start of the list. The rest have no tokens, and so end at once.
 func (w *work) planTasks(s *schedule, tier int) {
 	p, blockUnits, slot := &s.passes[tier], s.blockUnits[tier], s.usedSlots+tier
-	p.tasks = w.reserve(0)
+	planned := 0
 	for i := range w.chunks {
 		c := &w.chunks[i]
 		if c.decodes() {
@@ -107,7 +131,8 @@ func (w *work) planTasks(s *schedule, tier int) {
 		firstUnit, endUnit := c.Start/kernel.TileTokens*s.group, ceilDiv(end, kernel.TileTokens)*s.group
 		// Later rows see more, so they start first and the short tasks fill the gaps.
 		for task := ceilDiv(endUnit-firstUnit, blockUnits) - 1; task >= 0; task-- {
-			w.push(&p.tasks, c.row, slot, c.Start, end, firstUnit+task*blockUnits, c.exact.start, c.cold[tier].start, 0)
+			w.set(p.tasks, planned, c.row, slot, c.Start, end, firstUnit+task*blockUnits, c.exact.start, c.cold[tier].start, 0)
+			planned++
 		}
 		slot += len(c.Tokens) * len(s.passes)
 	}

@@ -12,7 +12,7 @@ const (
 	exactTileCost = 3
 	rowCost       = 6
 	// leastShare keeps a short context from being cut into slivers.
-	leastShare = 4
+	leastShare = 2
 )
 
 // tokens is a range of the tokens of the pages in tables. An empty one is zero.
@@ -64,12 +64,22 @@ func (w *work) visible(c *chunkWork, tier, window int) (cold, exact tokens) {
 type dealer struct {
 	*pass
 	total, spent int
-	// worker is the one being dealt to, and firstSegment where its share starts.
-	worker, firstSegment int
+	// share is the one being dealt, and firstSegment where it starts. Empty shares take
+	// no worker, so that the idle workers come last.
+	share, worker, firstSegment int
 }
 
 func (d *dealer) shareEnd() int {
-	return d.total * (d.worker + 1) / min(d.workers, ceilDiv(d.total, leastShare))
+	return d.total * (d.share + 1) / min(d.workers, ceilDiv(d.total, leastShare))
+}
+
+// skipSpentShares moves on to a share with something left to spend.
+func (d *dealer) skipSpentShares() {
+	for ; d.spent >= d.shareEnd(); d.share++ {
+		if d.firstSegment < d.segments.count {
+			d.worker, d.firstSegment = d.worker+1, d.segments.count
+		}
+	}
 }
 
 // planDecode lays each pass's tiles of all decode rows end to end, and cuts them into
@@ -87,7 +97,9 @@ func (w *work) planDecode(s *schedule) {
 				cold, exact := w.visible(c, tier, s.window)
 				w.deal(s, &dealers[tier], c.row, cold, exact)
 			}
-			w.set(s.slots, c.row, firstSlot, s.usedSlots)
+			if !s.decodeJoins {
+				w.set(s.slots, c.row, firstSlot, s.usedSlots)
+			}
 		}
 	}
 }
@@ -108,17 +120,19 @@ func (w *work) deal(s *schedule, d *dealer, row int, cold, exact tokens) {
 	if cost(cold, exact) > 0 {
 		d.spent += rowCost
 	}
+	firstSlot, firstSegment := s.usedSlots, d.segments.count
 	for cost(cold, exact) > 0 {
-		for d.spent >= d.shareEnd() {
-			d.worker, d.firstSegment = d.worker+1, d.segments.count
-		}
+		d.skipSpentShares()
 		budget := d.shareEnd() - d.spent
 		ownCold := cold.take(budget, coldTileCost)
 		ownExact := exact.take(budget-cost(ownCold, tokens{}), exactTileCost)
 		d.spent += cost(ownCold, ownExact)
-		w.set(d.segments, d.segments.count, row, s.usedSlots, ownCold.first, ownCold.end, ownExact.first, ownExact.end, 0, 0)
+		w.set(d.segments, d.segments.count, row, s.usedSlots, ownCold.first, ownCold.end, ownExact.first, ownExact.end, firstSlot, 0)
 		d.segments.count++
 		s.usedSlots++
 		w.set(d.shares, d.worker, d.firstSegment, d.segments.count)
+	}
+	for segment := firstSegment; segment < d.segments.count; segment++ {
+		w.words[d.segments.start+(segment+1)*recordWords-1] = int32(s.usedSlots - firstSlot)
 	}
 }

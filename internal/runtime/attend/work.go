@@ -3,6 +3,7 @@ package attend
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/pages"
@@ -13,7 +14,8 @@ import (
 const recordWords = 8
 
 // work holds a step's work lists, as the kernels' parameters describe them, in one
-// buffer. The lists up to tables lie at offsets that depend on the row count alone.
+// buffer. Where they lie depends on rows and mixed alone, and so do the counts that
+// the launches of a layer use.
 type work struct {
 	limits    batch.Limits
 	geometry  pages.Geometry
@@ -25,8 +27,10 @@ type work struct {
 	// pages, which the jobs of restores fill from the tier before.
 	encodes, restores [pages.MaxTiers]list
 
-	rows, decodes int
-	chunks        []chunkWork
+	rows int
+	// mixed says that some chunk has more than one token.
+	mixed  bool
+	chunks []chunkWork
 }
 
 // list is a number of records from a word of the buffer on.
@@ -42,13 +46,11 @@ type chunkWork struct {
 
 func (c *chunkWork) decodes() bool { return len(c.Tokens) == 1 }
 
-func (w *work) prefills() bool { return w.decodes < len(w.chunks) }
-
 // allocate makes room for the largest step, once all schedules are known.
 func (w *work) allocate() {
 	tiers := w.geometry.Tiers
 	tables := (1 + tiers) * w.limits.Sequences * ceilDiv(w.limits.Context, w.geometry.PageTokens)
-	words := 2*w.limits.Rows + tables + 2*recordWords + 2*tiers*(2*w.maxJobs()+recordWords)
+	words := 2*w.limits.Rows + tables + 2*recordWords + 2*tiers*(2*w.maxJobs(w.limits.Rows)+recordWords)
 	for _, s := range w.schedules {
 		words += w.maxWords(s)
 	}
@@ -56,9 +58,9 @@ func (w *work) allocate() {
 	w.chunks = make([]chunkWork, 0, w.limits.Sequences)
 }
 
-// maxJobs bounds the pages that enter one tier in a step.
-func (w *work) maxJobs() int {
-	return min(w.limits.Rows, w.limits.Sequences+w.limits.Rows/w.geometry.PageTokens)
+// maxJobs bounds the pages that enter one tier in a step of that many rows.
+func (w *work) maxJobs(rows int) int {
+	return min(rows, w.limits.Sequences+rows/w.geometry.PageTokens)
 }
 
 func (w *work) plan(step *batch.Step, rows int) error {
@@ -66,10 +68,16 @@ func (w *work) plan(step *batch.Step, rows int) error {
 		return err
 	}
 	w.words, w.chunks = w.words[:0], w.chunks[:0]
-	w.rows, w.decodes = rows, 0
+	w.rows, w.mixed = rows, slices.ContainsFunc(step.Chunks, func(c batch.Chunk) bool { return len(c.Tokens) > 1 })
 	w.places = w.reserve(2 * rows)
 	for _, s := range w.schedules {
 		w.reserveSchedule(s)
+	}
+	for tier := range w.geometry.Tiers {
+		if tier > 0 {
+			w.restores[tier] = w.reserveRecords(w.maxJobs(rows), 2)
+		}
+		w.encodes[tier] = w.reserveRecords(w.maxJobs(rows), 2)
 	}
 
 	w.tables = w.reserve(0)
@@ -114,18 +122,15 @@ func (w *work) reserve(words int) list {
 	return list{start: start}
 }
 
+func (w *work) reserveRecords(count, words int) list {
+	return list{start: w.reserve(count * words).start, count: count}
+}
+
 // set writes record index of a list whose records have as many words as there are fields.
 func (w *work) set(l list, index int, fields ...int) {
 	for i, field := range fields {
 		w.words[l.start+index*len(fields)+i] = int32(field)
 	}
-}
-
-// push adds a record to the last list.
-func (w *work) push(l *list, fields ...int) {
-	w.words = w.words[:len(w.words)+len(fields)]
-	w.set(*l, l.count, fields...)
-	l.count++
 }
 
 // addPages appends runs of pages to tables, and returns their place in it.
@@ -148,7 +153,6 @@ func (w *work) addChunk(c *batch.Chunk, row int) {
 	exact := c.Exact[:last/pageTokens+1]
 	cw := chunkWork{Chunk: c, row: row}
 	if cw.decodes() {
-		w.decodes++
 		first, end := w.geometry.ColdRange(last)
 		cw.exact = w.addPages(exact[:first], exact[end:])
 	} else {
@@ -166,25 +170,31 @@ func (w *work) addChunk(c *batch.Chunk, row int) {
 
 func (w *work) planJobs(tier int) {
 	if tier > 0 {
-		w.restores[tier] = w.listJobs(tier, tier-1)
+		w.listJobs(&w.restores[tier], tier, tier-1)
 	}
-	w.encodes[tier] = w.listJobs(tier, tier)
+	w.listJobs(&w.encodes[tier], tier, tier)
 }
 
 // listJobs pairs the exact or scratch form of each page that enters a tier with its
-// form in coldTier.
-func (w *work) listJobs(tier, coldTier int) list {
-	jobs := w.reserve(0)
+// form in coldTier. A mixed step, whose jobs a graph may launch, pads the list with empty ones.
+func (w *work) listJobs(jobs *list, tier, coldTier int) {
+	listed := 0
 	for i := range w.chunks {
 		c := &w.chunks[i]
 		first, end := w.geometry.Filled(tier, c.Start, len(c.Tokens))
 		for page := first; page < end; page++ {
-			exact := jobs.count
+			exact := listed
 			if tier == 0 {
 				exact = int(c.Exact[page])
 			}
-			w.push(&jobs, exact, int(c.Cold[coldTier][page]))
+			w.set(*jobs, listed, exact, int(c.Cold[coldTier][page]))
+			listed++
 		}
 	}
-	return jobs
+	if !w.mixed {
+		jobs.count = listed
+	}
+	for ; listed < jobs.count; listed++ {
+		w.set(*jobs, listed, int(pages.None), int(pages.None))
+	}
 }

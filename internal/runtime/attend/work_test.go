@@ -165,6 +165,13 @@ func TestARowsSlotsAreContiguousAndWrittenOnce(t *testing.T) {
 					merged[slot] = append(merged[slot], int32(row))
 				}
 			}
+			for _, segment := range w.sharedSegments(&s.passes[0]) {
+				if s.decodeJoins && segment[1] == segment[6] {
+					for slot := segment[6]; slot < segment[6]+segment[7]; slot++ {
+						merged[slot] = append(merged[slot], segment[0])
+					}
+				}
+			}
 			writers := w.slotWriters(s)
 			for slot, rows := range merged {
 				if len(rows) > 1 || !slices.Equal(rows, writers[slot]) {
@@ -184,8 +191,12 @@ func TestJobsTakeEachPageThroughItsOwnScratch(t *testing.T) {
 					entering = append(entering, page)
 				}
 			}
-			if w.encodes[tier].count != len(entering) || len(entering) > w.maxJobs() {
-				t.Fatalf("%d jobs of at most %d for pages %v", w.encodes[tier].count, w.maxJobs(), entering)
+			listed := w.encodes[tier].count
+			for w.mixed && listed > 0 && w.record(w.encodes[tier], listed-1, 2)[0] == pages.None {
+				listed--
+			}
+			if listed != len(entering) || len(entering) > w.maxJobs(w.rows) {
+				t.Fatalf("%d jobs of at most %d for pages %v", listed, w.maxJobs(w.rows), entering)
 			}
 			for job, page := range entering {
 				is := func(l list, exact, tier int) bool {
@@ -199,22 +210,65 @@ func TestJobsTakeEachPageThroughItsOwnScratch(t *testing.T) {
 	})
 }
 
-func TestDecodeListsLieWhereTheRowCountPutsThem(t *testing.T) {
+// launchShape is all that a layer's launches take from the work.
+func (w *work) launchShape() []list {
+	lists := []list{w.places, w.tables}
+	if w.mixed {
+		lists = slices.Concat(lists, w.encodes[:], w.restores[:])
+	}
+	for _, s := range w.schedules {
+		if lists = append(lists, s.slots); s.decodeJoins {
+			lists = append(lists, list{})
+		}
+		for _, p := range s.passes {
+			lists = append(lists, p.shares, list{start: p.segments.start}, p.tasks)
+		}
+	}
+	return lists
+}
+
+func TestLaunchesDependOnRowsAndMixedAlone(t *testing.T) {
 	eachRandomWork(t, func(w *work) {
-		offsets := func() []int {
-			starts := []int{w.places.start, w.tables.start}
-			for _, s := range w.schedules {
-				starts = append(starts, s.slots.start)
-				for _, p := range s.passes {
-					starts = append(starts, p.shares.start, p.segments.start)
+		before, count := w.launchShape(), 1
+		if w.mixed {
+			count = 2
+		}
+		other := &batch.Step{Chunks: []batch.Chunk{numberedChunk(w.geometry, 700, count)}}
+		if err := w.plan(other, w.rows); err != nil || !slices.Equal(w.launchShape(), before) {
+			t.Fatalf("lists moved from %v to %v: %v", before, w.launchShape(), err)
+		}
+	})
+}
+
+func TestTasksOfChunksThatStraddleTilesFit(t *testing.T) {
+	g := pages.DefaultGeometry(16, true)
+	for group := 1; group <= 12; group++ {
+		for _, counts := range [][]int{{2, 2, 2}, {2, 18, 34}, {130}} {
+			step, tasks := &batch.Step{}, 0
+			for _, count := range counts {
+				step.Chunks = append(step.Chunks, numberedChunk(g, 15, count))
+				tasks += ceilDiv(ceilDiv(15+count, kernel.TileTokens)*group, 8)
+			}
+			w := newWork(batch.Limits{Rows: step.Rows(), Sequences: len(counts), Context: 200}, g,
+				demand{group: group, workers: [3]int{1}, blockUnits: [3]int{8}})
+			if err := w.plan(step, step.Rows()); err != nil || w.schedules[0].passes[0].tasks.count < tasks {
+				t.Errorf("group %d, chunks %v: room for %d of %d tasks: %v", group, counts, w.schedules[0].passes[0].tasks.count, tasks, err)
+			}
+		}
+	}
+}
+
+func TestIdleWorkersComeLast(t *testing.T) {
+	eachRandomWork(t, func(w *work) {
+		for _, s := range w.schedules {
+			for _, p := range s.passes {
+				busy := func(worker int) bool { share := w.record(p.shares, worker, 2); return share[0] < share[1] }
+				for worker := 1; worker < p.workers; worker++ {
+					if busy(worker) && !busy(worker-1) {
+						t.Fatalf("worker %d has work, and the one before has none", worker)
+					}
 				}
 			}
-			return starts
-		}
-		before := offsets()
-		other := &batch.Step{Chunks: []batch.Chunk{numberedChunk(w.geometry, 700, 1)}}
-		if err := w.plan(other, w.rows); err != nil || !slices.Equal(offsets(), before) {
-			t.Fatalf("lists moved from %v to %v: %v", before, offsets(), err)
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,9 @@ type TimedDevice interface {
 // AttentionResult is the time of one layer's attention in a decode step.
 type AttentionResult struct {
 	Case
+	// Ragged spells a batch of several lengths, of which Case then has the mean.
+	Ragged     string `json:"ragged,omitempty"`
+	Heads      int    `json:"heads"`
 	Keys       string `json:"keys"`
 	Values     string `json:"values"`
 	HeadDim    int    `json:"head_dim"`
@@ -43,7 +47,7 @@ type AttentionResult struct {
 
 func (r AttentionResult) String() string {
 	text := fmt.Sprintf("%-9s %s/%s  %8.1f µs a layer  %5.0f GB/s  over %d layers of head dim %d, pages of %d",
-		r.Case, r.Keys, r.Values, r.Microseconds, float64(r.Bytes)/r.Microseconds/1e3, r.Layers, r.HeadDim, r.PageTokens)
+		cmp.Or(r.Ragged, r.Case.String()), r.Keys, r.Values, r.Microseconds, float64(r.Bytes)/r.Microseconds/1e3, r.Layers, r.HeadDim, r.PageTokens)
 	if r.IdentityMap {
 		text += ", with an identity key map in place of calibration"
 	}
@@ -51,7 +55,7 @@ func (r AttentionResult) String() string {
 }
 
 // Attention times all that the runtime does for attention in a decode step: the
-// upload of the work lists, then append, decode and merge for each layer from a
+// upload of the work lists, then the kernels of each layer from a
 // graph, then the encoding of the pages that filled.
 type Attention struct {
 	Device  TimedDevice
@@ -72,15 +76,18 @@ type Attention struct {
 }
 
 // Run measures each case. They share one cache, filled once.
-func (a *Attention) Run(ctx context.Context, cases []Case) (results []AttentionResult, err error) {
+func (a *Attention) Run(ctx context.Context, cases []Mix) (results []AttentionResult, err error) {
 	a.random = rand.New(rand.NewPCG(1, 1))
 	a.pair = kvplan.Pair{Keys: a.Library.Format(a.Entry.Keys), Values: a.Library.Format(a.Entry.Values)}
 	a.geometry = pages.DefaultGeometry(a.Entry.PageTokens, a.pair.Compressed())
 	limits := batch.Limits{Context: (a.geometry.SinkPages + 1) * a.Entry.PageTokens}
 	var counts pages.Counts
-	for _, c := range cases {
-		limits.Rows, limits.Context = max(limits.Rows, c.Batch), max(limits.Context, c.Context+a.Entry.PageTokens)
-		needs := a.needs(c)
+	for _, mix := range cases {
+		limits.Rows = max(limits.Rows, mix.Even().Batch)
+		for _, c := range mix {
+			limits.Context = max(limits.Context, c.Context+a.Entry.PageTokens)
+		}
+		needs := a.needs(mix)
 		counts.Exact, counts.Cold[0] = max(counts.Exact, needs.Exact), max(counts.Cold[0], needs.Cold[0])
 	}
 	limits.Sequences = limits.Rows
@@ -167,24 +174,28 @@ func (a *Attention) sequence(c Case, exact, cold func() int32) batch.Chunk {
 	return chunk
 }
 
-func (a *Attention) needs(c Case) pages.Counts {
+func (a *Attention) needs(mix Mix) pages.Counts {
 	var counts pages.Counts
-	a.sequence(c, func() int32 { counts.Exact += c.Batch; return 0 }, func() int32 { counts.Cold[0] += c.Batch; return 0 })
+	for _, c := range mix {
+		a.sequence(c, func() int32 { counts.Exact += c.Batch; return 0 }, func() int32 { counts.Cold[0] += c.Batch; return 0 })
+	}
 	return counts
 }
 
 // steps returns the timed steps, on shuffled pages. The sequences are staggered,
 // as in real traffic, so that they fill their pages in different steps.
-func (a *Attention) steps(c Case) []batch.Step {
-	needs := a.needs(c)
+func (a *Attention) steps(mix Mix) []batch.Step {
+	needs := a.needs(mix)
 	exact, cold := a.shuffled(needs.Exact), a.shuffled(needs.Cold[0])
-	first, _ := a.positions(c)
 	steps := make([]batch.Step, a.Entry.PageTokens)
-	for i := range c.Batch {
-		chunk := a.sequence(c, exact, cold)
-		for s := range steps {
-			chunk.Start = first + (s+i)%len(steps)
-			steps[s].Chunks = append(steps[s].Chunks, chunk)
+	for _, c := range mix {
+		first, _ := a.positions(c)
+		for range c.Batch {
+			chunk := a.sequence(c, exact, cold)
+			for s := range steps {
+				chunk.Start = first + (s+len(steps[s].Chunks))%len(steps)
+				steps[s].Chunks = append(steps[s].Chunks, chunk)
+			}
 		}
 	}
 	return steps
@@ -198,8 +209,8 @@ func (a *Attention) shuffled(count int) func() int32 {
 	}
 }
 
-func (a *Attention) measure(c Case) (result AttentionResult, err error) {
-	steps := a.steps(c)
+func (a *Attention) measure(mix Mix) (result AttentionResult, err error) {
+	steps, c := a.steps(mix), mix.Even()
 	if err := a.cache.Prepare(&steps[0], c.Batch); err != nil {
 		return result, err
 	}
@@ -222,11 +233,18 @@ func (a *Attention) measure(c Case) (result AttentionResult, err error) {
 			return result, err
 		}
 	}
-	return AttentionResult{
-		Case: c, Keys: a.Entry.Keys, Values: a.Entry.Values, Layers: a.Shape.Layers, Bytes: a.bytesRead(c),
+	result = AttentionResult{
+		Case: c, Heads: a.Shape.Heads, Keys: a.Entry.Keys, Values: a.Entry.Values, Layers: a.Shape.Layers,
 		HeadDim: a.Entry.HeadDim, PageTokens: a.Entry.PageTokens, IdentityMap: a.pair.Keys.Calibrated(),
 		Microseconds: median(times[1:]).Seconds() * 1e6 / float64(len(steps)*a.Shape.Layers),
-	}, nil
+	}
+	for _, part := range mix {
+		result.Bytes += a.bytesRead(part)
+	}
+	if len(mix) > 1 {
+		result.Ragged = mix.String()
+	}
+	return result, nil
 }
 
 func (a *Attention) replay(graph kernel.Graph, steps []batch.Step) error {

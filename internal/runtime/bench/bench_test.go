@@ -27,6 +27,17 @@ func TestParseCase(t *testing.T) {
 	}
 }
 
+func TestParseMix(t *testing.T) {
+	if mix, err := ParseMix("1x128K + 63x1k"); err != nil || mix.String() != "1x128k+63x1k" || mix.Even() != (Case{64, 3056}) {
+		t.Errorf("got %v, %v", mix, err)
+	}
+	for _, text := range []string{"", "+", "1x8+", "1x8+2", "4096x1+1x1"} {
+		if got, err := ParseMix(text); err == nil {
+			t.Errorf("ParseMix(%q) = %v, want an error", text, got)
+		}
+	}
+}
+
 func tinyShape() *model.Shape {
 	return &model.Shape{
 		Layers: 2, Hidden: 64, Intermediate: 64, Heads: 2, KVHeads: 1, HeadDim: 32, Vocab: 50, Context: 256,
@@ -76,7 +87,7 @@ func (c countingEncode) Launch(grid kernel.Grid, args []uint64) error {
 }
 
 // runAttention runs in the simulator, which refuses any read of memory that the benchmark left unfilled.
-func runAttention(t *testing.T, entry string, c Case) (AttentionResult, *countingDevice) {
+func runAttention(t *testing.T, entry string, mix ...Case) (AttentionResult, *countingDevice) {
 	t.Helper()
 	s, err := spec.Parse("spec.yaml", []byte("version: 1\nattention: [{group: 2, "+entry+"}]"))
 	if err != nil {
@@ -92,7 +103,7 @@ func runAttention(t *testing.T, entry string, c Case) (AttentionResult, *countin
 	}
 	device := &countingDevice{Device: sim.New(unit.Kernels, sim.Options{})}
 	a := Attention{Device: device, Library: lib, Entry: &lib.Attention[0], Shape: *tinyShape(), PoolBytes: 1 << 30, Repeats: 1}
-	results, err := a.Run(t.Context(), []Case{c})
+	results, err := a.Run(t.Context(), []Mix{mix})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -103,7 +114,7 @@ func TestAttentionCountsAllOfTheRuntimesWork(t *testing.T) {
 	got, device := runAttention(t, "head_dim: 32, keys: tq4, values: tq4", Case{3, 128})
 	const steps, layers, measurements, patternPages = 16, 2, 2, 15
 	want := AttentionResult{
-		Case: Case{3, 128}, Keys: "tq4", Values: "tq4", Layers: layers, HeadDim: 32, PageTokens: 16,
+		Case: Case{3, 128}, Heads: 2, Keys: "tq4", Values: "tq4", Layers: layers, HeadDim: 32, PageTokens: 16,
 		Microseconds: 1000.0 / (steps * layers), Bytes: 3 * (4*2048 + 4*576),
 	}
 	if got != want {
@@ -111,6 +122,13 @@ func TestAttentionCountsAllOfTheRuntimesWork(t *testing.T) {
 	}
 	if want := layers * (3*measurements + patternPages); device.encodedTiles != want {
 		t.Errorf("%d pages were encoded, want one for each sequence, layer and measurement, and the pattern: %d", device.encodedTiles, want)
+	}
+}
+
+func TestRaggedAttentionReadsEachSequencesOwnPages(t *testing.T) {
+	got, _ := runAttention(t, "head_dim: 32, keys: tq4, values: tq4", Case{1, 160}, Case{2, 16})
+	if got.Ragged != "1x160+2x16" || got.Case != (Case{3, 64}) || got.Bytes != 6*2048+6*576 {
+		t.Errorf("got %#v", got)
 	}
 }
 

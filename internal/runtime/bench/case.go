@@ -42,6 +42,42 @@ func (c Case) String() string {
 	return fmt.Sprintf("%dx%d", c.Batch, c.Context)
 }
 
+// Mix is cases that share one batch.
+type Mix []Case
+
+// ParseMix reads the form 1x128k+63x1k.
+func ParseMix(text string) (Mix, error) {
+	var mix Mix
+	for part := range strings.SplitSeq(text, "+") {
+		c, err := ParseCase(part)
+		if err != nil {
+			return nil, err
+		}
+		mix = append(mix, c)
+	}
+	if mix.Even().Batch > maxBatch {
+		return nil, fmt.Errorf("%q has more than %d sequences", text, maxBatch)
+	}
+	return mix, nil
+}
+
+// Even returns the case that spreads the same tokens evenly, rounded down.
+func (m Mix) Even() Case {
+	sequences, tokens := 0, 0
+	for _, c := range m {
+		sequences, tokens = sequences+c.Batch, tokens+c.Batch*c.Context
+	}
+	return Case{Batch: sequences, Context: tokens / sequences}
+}
+
+func (m Mix) String() string {
+	parts := make([]string, len(m))
+	for i, c := range m {
+		parts[i] = c.String()
+	}
+	return strings.Join(parts, "+")
+}
+
 func median(times []time.Duration) time.Duration {
 	return slices.Sorted(slices.Values(times))[len(times)/2]
 }

@@ -9,7 +9,11 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-const appendVectors = 16
+const (
+	appendVectors = 16
+	// appendLanes is the widest team. A wider one ends sooner, but spends more on finding its vector.
+	appendLanes = 16
+)
 
 type appender struct {
 	team
@@ -22,22 +26,23 @@ type appender struct {
 }
 
 func buildAppend(a *plan.Attention) (*ir.Kernel, error) {
+	lanes := widestTeam(a.HeadDim, appendLanes)
 	return tile.Build(ir.Kernel{
 		Name:   a.Append,
 		Family: "append",
 		Doc: "Applies RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the " +
 			"queries out and the keys and values into exact pages. The grid has a block for every " +
 			"block_vectors query vectors, then the same for keys, then for values.",
-		Threads:   appendVectors * teamLanes(a.HeadDim),
+		Threads:   appendVectors * lanes,
 		Constants: map[string]int{"block_vectors": appendVectors},
 	}, func(b *tile.Builder) {
-		k := &appender{team: newTeam(b, a.HeadDim), Attention: a}
+		k := &appender{team: team{b, lanes, a.HeadDim}, Attention: a}
 		var sources []tile.Val
 		for _, name := range []string{"queries", "keys", "values"} {
 			sources = append(sources, b.Param("source_"+name, ir.Ptr, "is row 0 of the "+name+": f32 [head][channel]."))
 		}
 		k.sourceRowBytes = b.Param("source_row_bytes", ir.I32, "is the distance between rows of the sources.")
-		k.places = b.Param("places", ir.Ptr, "is i32 [row][2]: the token's position, and its exact page or -1 for none.")
+		k.places = b.Param("places", ir.Ptr, "is i32 [row][2]: the token's position, and its exact page or -1 for padding, whose row of out is zeroed.")
 		k.frequencies = b.Param("frequencies", ir.Ptr, "is f32 [head dim / 2]: RoPE's angles per position.")
 		k.maps = b.Param("maps", ir.Ptr, "is f32 [KV head][1 + 2 · head dim][channel]: the keys' mean, their matrix, and the queries'.")
 		k.mapped = b.Param("mapped", ir.I32, "is zero when there are no maps.")
@@ -47,35 +52,40 @@ func buildAppend(a *plan.Attention) (*ir.Kernel, error) {
 		k.kvHeads = kvHeadsParam(b)
 		group := groupParam(b)
 		scale := b.Param("scale", ir.F32, "multiplies the queries; scores are in units of log 2.")
+		out := destinationParams(b)
 		// The padding puts the teams of a warp in different banks.
 		k.scratch = k.index().Mul(4*a.HeadDim + 16).Add(b.Shared(appendVectors * (4*a.HeadDim + 16)))
 
+		b.AdmitNext()
 		heads := k.kvHeads.Mul(group).Named("heads")
 		blocks := func(heads tile.Val) tile.Val { return ceilDiv(k.rows.Mul(heads), b.Int(appendVectors)) }
 		keysStart := blocks(heads).Named("keys_start")
 		valuesStart := keysStart.Add(blocks(k.kvHeads)).Named("values_start")
-		b.IfElse(b.BlockX().Lt(keysStart), func() {
-			b.Note("Queries.")
-			t := k.locate(b.BlockX(), sources[0], heads)
-			q := k.rotate(k.calibrate(k.rope(t), t.head.Div(group), false), a.KeyFormat)
-			b.If(t.inRange, func() { k.storeHalves(queries.At(t.index, 2*a.HeadDim), k.exact.keys.half(), times(q, scale)) })
-		}, func() {
-			b.IfElse(b.BlockX().Lt(valuesStart), func() {
-				b.Note("Keys.")
-				t := k.locate(b.BlockX().Sub(keysStart), sources[1], k.kvHeads)
-				k.write(t, k.calibrate(k.rope(t), t.head, true), a.KeyFormat, k.exact.keys.whole())
-			}, func() {
-				b.Note("Values.")
-				t := k.locate(b.BlockX().Sub(valuesStart), sources[2], k.kvHeads)
-				k.write(t, k.load(t.source), a.ValueFormat, k.exact.values.whole())
+		b.IfElse(b.BlockX().Lt(valuesStart), func() {
+			b.Note("Queries or keys.")
+			key, source := b.BlockX().Ge(keysStart).Named("key"), b.Var("sources", sources[0])
+			b.If(key, func() { source.Set(sources[1]) })
+			t := k.locate(b.BlockX().Sub(key.Select(keysStart, 0)), source.Val, key.Select(k.kvHeads, heads))
+			turns := k.turns(t)
+			b.AwaitEarlier()
+			x := k.calibrate(k.rope(t, turns), key.Select(t.head, t.head.Div(group)), key)
+			x = k.rotate(times(x, key.Select(b.Float(k.storedScale(a.KeyFormat)), scale)), a.KeyFormat)
+			b.IfElse(key, func() { k.write(t, x, k.exact.keys.whole()) }, func() {
+				b.If(t.inRange, func() { k.storeHalves(queries.At(t.index, 2*a.HeadDim), k.exact.keys.half(), x) })
+				b.If(t.inRange.And(t.page.Lt(0)), func() { out.write(k.team, t.row, t.head, k.zeros()) })
 			})
+		}, func() {
+			b.Note("Values.")
+			t := k.locate(b.BlockX().Sub(valuesStart), sources[2], k.kvHeads)
+			b.AwaitEarlier()
+			k.write(t, k.rotate(times(k.load(t.source), k.storedScale(a.ValueFormat)), a.ValueFormat), k.exact.values.whole())
 		})
 	})
 }
 
 // target is the vector that a team works on.
 type target struct {
-	index, head, position, page, source, inRange tile.Val
+	index, row, head, position, page, source, inRange tile.Val
 }
 
 // locate finds the team's vector. A team past the end repeats the last, because
@@ -87,24 +97,35 @@ func (k *appender) locate(block, source, heads tile.Val) target {
 	head := index.Sub(row.Mul(heads)).Named("head")
 	place := k.places.At(row, 8).Load(0, 2)
 	return target{
-		index: index, head: head, inRange: wanted.Lt(count),
+		index: index, row: row, head: head, inRange: wanted.Lt(count),
 		position: place[0].Named("position"), page: place[1].Named("page"),
 		source: source.At(row, k.sourceRowBytes).At(head, 4*k.HeadDim).Named("source"),
 	}
 }
 
-// rope loads the vector, and turns each channel with the one half a head away.
-func (k *appender) rope(t target) []tile.Val {
-	x, span := k.load(t.source), k.HeadDim/2
-	position := t.position.Apply(ir.IToF)
-	k.eachQuad(func(at, first int) {
+// turn is what RoPE multiplies a channel by, and the one half a head away.
+type turn struct{ own, partner tile.Val }
+
+func (k *appender) turns(t target) (turns []turn) {
+	span, position := k.HeadDim/2, t.position.Apply(ir.IToF)
+	k.eachQuad(func(_, first int) {
 		channel := k.channel().Add(first)
-		partner := tile.Floats(t.source.At(channel.Add(span).Rem(k.HeadDim), 4).Load(0, 4))
-		frequency := tile.Floats(k.frequencies.At(channel.Rem(span), 4).Load(0, 4))
 		direction := channel.Lt(span).Select(k.b.Float(-1), 1)
-		for i := range plan.QuadChannels {
-			angle := reduceAngle(position.Mul(frequency[i])).Named("angle")
-			x[at+i] = x[at+i].Fma(angle.Apply(ir.Cos), partner[i].Mul(direction).Mul(angle.Apply(ir.Sin)))
+		for _, frequency := range tile.Floats(k.frequencies.At(channel.Rem(span), 4).Load(0, 4)) {
+			angle := reduceAngle(position.Mul(frequency)).Named("angle")
+			turns = append(turns, turn{angle.Apply(ir.Cos), angle.Apply(ir.Sin).Mul(direction)})
+		}
+	})
+	return turns
+}
+
+// rope loads the vector and turns it.
+func (k *appender) rope(t target, turns []turn) []tile.Val {
+	x := k.load(t.source)
+	k.eachQuad(func(at, first int) {
+		partners := t.source.At(k.channel().Add(first+k.HeadDim/2).Rem(k.HeadDim), 4).Load(0, 4)
+		for i, partner := range tile.Floats(partners) {
+			x[at+i] = x[at+i].Fma(turns[at+i].own, partner.Mul(turns[at+i].partner))
 		}
 	})
 	return x
@@ -119,24 +140,22 @@ func reduceAngle(angle tile.Val) tile.Val {
 }
 
 // calibrate applies a KV head's map, if there are maps, to a key or else a query.
-func (k *appender) calibrate(x []tile.Val, kvHead tile.Val, key bool) []tile.Val {
+func (k *appender) calibrate(x []tile.Val, kvHead, key tile.Val) []tile.Val {
 	b, rowBytes := k.b, 4*k.HeadDim
 	y := b.Vars("x", x)
 	b.If(k.mapped.Ne(0), func() {
 		b.Note("Apply the calibrated map.")
-		rows, firstRow := k.maps.At(kvHead, (1+2*k.HeadDim)*rowBytes), 1+k.HeadDim
-		if key {
-			firstRow = 1
-			for i, mean := range k.load(rows) {
-				x[i] = x[i].Sub(mean)
-			}
+		means := k.maps.At(kvHead, (1+2*k.HeadDim)*rowBytes)
+		rows := means.At(key.Select(b.Int(1), 1+k.HeadDim), rowBytes)
+		for i, mean := range k.load(means) {
+			x[i] = x[i].Sub(key.Select(mean, 0))
 		}
 		k.store(k.scratch, x)
 		b.Barrier()
 		tile.Assign(y, k.zeros())
 		b.For("channel", 0, k.HeadDim, 4, func(channel tile.Val) {
 			for i, factor := range tile.Floats(k.scratch.At(channel, 4).Load(0, 4)) {
-				for c, entry := range k.load(rows.At(channel.Add(firstRow+i), rowBytes)) {
+				for c, entry := range k.load(rows.At(channel.Add(i), rowBytes)) {
 					y[c].Set(factor.Fma(entry, y[c]))
 				}
 			}
@@ -153,11 +172,16 @@ func (k *appender) rotate(x []tile.Val, f *kernel.Format) []tile.Val {
 	return k.mix(k.flip(x, f.Signs))
 }
 
-// write stores the vector in its token's slot of an exact page.
-func (k *appender) write(t target, x []tile.Val, f *kernel.Format, p *part) {
+// storedScale makes up for what a rotation and its undoing add to a vector's length.
+func (k *appender) storedScale(f *kernel.Format) float64 {
 	if f.Rotated() {
-		x = k.rotate(times(x, 1/float64(k.HeadDim)), f)
+		return 1 / float64(k.HeadDim)
 	}
+	return 1
+}
+
+// write stores the vector in its token's slot of an exact page.
+func (k *appender) write(t target, x []tile.Val, p *part) {
 	k.b.If(t.inRange.And(t.page.Ge(0)), func() {
 		address := k.exact.ofHead(t.head, k.kvHeads).tile(t.page, t.position.Div(kernel.TileTokens)).tile
 		k.eachQuad(func(at, channel int) {

@@ -1,6 +1,6 @@
 // Package attention holds the attention algorithms, each written once for every
 // format and shape. A layer runs append, then encode for the pages that filled,
-// then decode and prefill, which leave partial results, then merge.
+// then decode and prefill, then merge for the partial results that they leave.
 package attention
 
 import (

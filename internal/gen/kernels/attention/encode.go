@@ -43,15 +43,15 @@ func buildJobs(a *plan.Attention, name, family, doc string, prepare func(*tile.B
 			layerBytes := b.Param(p.name+"_layer_bytes", ir.I64, "is the distance between layers of "+p.name+" pages.")
 			p.base = p.base.Offset(b.BlockZ().Apply(ir.Widen).Mul(layerBytes))
 		}
-		jobs := b.Param("jobs", ir.Ptr, "is i32 [job][2]: an exact page and a cold page.")
+		jobs := b.Param("jobs", ir.Ptr, "is i32 [job][2]: an exact page and a cold page, or -1 twice for no job.")
 		count := b.Param("job_count", ir.I32, "is the number of jobs.")
 		kvHeads := kvHeadsParam(b)
 		prepare(b, cold)
 
 		unit := b.BlockX().Mul(jobWarps).Add(b.Warp()).Named("unit")
 		index, kvHead := unit.Div(kvHeads).Named("index"), unit.Rem(kvHeads).Named("kv_head")
-		b.If(index.Div(pageWarps).Lt(count), func() {
-			pages := jobs.At(index.Div(pageWarps), 8).Load(0, 2)
+		pages := jobs.At(index.Div(pageWarps).Min(count.Sub(1)), 8).Load(0, 2)
+		b.If(index.Div(pageWarps).Lt(count).And(pages[0].Ge(0)), func() {
 			exactPages, coldPages := exact.ofHead(kvHead, kvHeads), cold.ofHead(kvHead, kvHeads)
 			eachTile := func(visit func(exact, cold place)) {
 				at := func(i tile.Val) { visit(exactPages.tile(pages[0], i), coldPages.tile(pages[1], i)) }

@@ -57,27 +57,29 @@ func buildPrefill(a *plan.Attention) (*ir.Kernel, error) {
 		task := record(tasks, b.BlockX().Div(kvHeads), "first_row", "first_slot", "start", "end", "first_unit")
 		firstRow, firstSlot, start, end, firstUnit := task[0], task[1], task[2], task[3], task[4]
 
-		unit := firstUnit.Add(b.Warp())
-		head := kvHead.Mul(group).Add(unit.Rem(group)).Named("head")
-		p.sight.first, p.sight.own = firstUnit.Div(group).Named("first_tile"), unit.Div(group).Named("own_tile")
-		p.sight.last = firstUnit.Add(prefillWarps - 1).Div(group).Min(end.Sub(1).Div(kernel.TileTokens)).Named("last_tile")
-		// A position outside the chunk stands for the nearest inside.
-		vectorOf := func(first tile.Val, step any, position tile.Val) tile.Val {
-			return first.Add(position.Max(start).Min(end.Sub(1)).Sub(start).Mul(step)).Mul(kvHeads.Mul(group)).Add(head)
-		}
-		for r := range p.positions {
-			p.positions[r] = p.sight.own.Mul(kernel.TileTokens).Add(b.Group()).Add(8*r).Named("position%d", r)
-			p.queries[r] = queries.At(vectorOf(firstRow, 1, p.positions[r]), 2*a.HeadDim).At(b.InGroup(), 4).Named("query%d", r)
-		}
-		p.begin()
-		p.attend(p.sight.coldRun(cold.ofHead(kvHead, kvHeads), tables.At(task[6], 4)))
-		p.attend(p.sight.exactRun(exact.ofHead(kvHead, kvHeads), tables.At(task[5], 4), end))
+		b.If(start.Lt(end), func() {
+			unit := firstUnit.Add(b.Warp())
+			head := kvHead.Mul(group).Add(unit.Rem(group)).Named("head")
+			p.sight.first, p.sight.own = firstUnit.Div(group).Named("first_tile"), unit.Div(group).Named("own_tile")
+			p.sight.last = firstUnit.Add(prefillWarps - 1).Div(group).Min(end.Sub(1).Div(kernel.TileTokens)).Named("last_tile")
+			// A position outside the chunk stands for the nearest inside.
+			vectorOf := func(first tile.Val, step any, position tile.Val) tile.Val {
+				return first.Add(position.Max(start).Min(end.Sub(1)).Sub(start).Mul(step)).Mul(kvHeads.Mul(group)).Add(head)
+			}
+			for r := range p.positions {
+				p.positions[r] = p.sight.own.Mul(kernel.TileTokens).Add(b.Group()).Add(8*r).Named("position%d", r)
+				p.queries[r] = queries.At(vectorOf(firstRow, 1, p.positions[r]), 2*a.HeadDim).At(b.InGroup(), 4).Named("query%d", r)
+			}
+			p.begin()
+			p.attend(p.sight.coldRun(cold.ofHead(kvHead, kvHeads), tables.At(task[6], 4)))
+			p.attend(p.sight.exactRun(exact.ofHead(kvHead, kvHeads), tables.At(task[5], 4), end))
 
-		b.Note("Leave the partial results.")
-		for r, position := range p.positions {
-			sum := p.sum[r].Sum(tile.WithinGroup)
-			b.If(position.Ge(start).And(position.Lt(end)), func() { p.store(results, vectorOf(firstSlot, rowSlots, position), r, sum) })
-		}
+			b.Note("Leave the partial results.")
+			for r, position := range p.positions {
+				sum := p.sum[r].Sum(tile.WithinGroup)
+				b.If(position.Ge(start).And(position.Lt(end)), func() { p.store(results, vectorOf(firstSlot, rowSlots, position), r, sum) })
+			}
+		})
 	})
 }
 

@@ -16,11 +16,11 @@ type team struct {
 	lanes, headDim int
 }
 
-func teamLanes(headDim int) int {
-	if headDim%plan.PatchChannels == 0 {
-		return 8
-	}
-	return 4
+func teamLanes(headDim int) int { return widestTeam(headDim, plan.PatchChannels/plan.QuadChannels) }
+
+// widestTeam is the most lanes, up to a limit, that get equally many quads.
+func widestTeam(headDim, limit int) int {
+	return min(1<<bits.TrailingZeros(uint(headDim))/plan.QuadChannels, limit)
 }
 
 func newTeam(b *tile.Builder, headDim int) team { return team{b, teamLanes(headDim), headDim} }
@@ -46,10 +46,15 @@ func (t team) own(vector tile.Val, channelBytes int) tile.Val {
 	return vector.At(t.member(), plan.QuadChannels*channelBytes)
 }
 
-func (t team) load(vector tile.Val) []tile.Val {
+// reader is one of the loads of a tile.Val.
+type reader func(address tile.Val, offset, words int) []tile.Val
+
+func (t team) load(vector tile.Val) []tile.Val { return t.loadWith(tile.Val.Load, vector) }
+
+func (t team) loadWith(read reader, vector tile.Val) []tile.Val {
 	var v []tile.Val
 	t.eachQuad(func(_, channel int) {
-		v = append(v, tile.Floats(t.own(vector, 4).Load(4*channel, plan.QuadChannels))...)
+		v = append(v, tile.Floats(read(t.own(vector, 4), 4*channel, plan.QuadChannels))...)
 	})
 	return v
 }
