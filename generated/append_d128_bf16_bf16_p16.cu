@@ -67,13 +67,29 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Applies RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the queries out and the
 // keys and values into exact pages. The grid has a block for every block_vectors query vectors, then the same for keys,
 // then for values.
 //
-// Launch it with blocks of 128 threads and 8448 bytes of dynamic shared memory.
+// Launch it with blocks of 256 threads and 8448 bytes of dynamic shared memory.
 //   block_vectors = 16
-extern "C" __global__ void __launch_bounds__(128, 1) append_d128_bf16_bf16_p16(
+extern "C" __global__ void __launch_bounds__(256, 1) append_d128_bf16_bf16_p16(
     // source_queries is row 0 of the queries: f32 [head][channel].
     char* source_queries,
     // source_keys is row 0 of the keys: f32 [head][channel].
@@ -82,7 +98,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) append_d128_bf16_bf16_p16(
     char* source_values,
     // source_row_bytes is the distance between rows of the sources.
     u32 source_row_bytes,
-    // places is i32 [row][2]: the token's position, and its exact page or -1 for none.
+    // places is i32 [row][2]: the token's position, and its exact page or -1 for padding, whose row of out is zeroed.
     char* places,
     // frequencies is f32 [head dim / 2]: RoPE's angles per position.
     char* frequencies,
@@ -103,150 +119,115 @@ extern "C" __global__ void __launch_bounds__(128, 1) append_d128_bf16_bf16_p16(
     // group is the number of query heads for each KV head.
     u32 group,
     // scale multiplies the queries; scores are in units of log 2.
-    float scale
+    float scale,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 thread = threadIdx.x;
-  const u32 team = thread >> 3;
+  const u32 team = thread >> 4;
   const u32 v1 = team * 528;
+  admit_next();
   const u32 heads = kv_heads * group;
-  const u32 v2 = rows * heads;
-  const u32 keys_start = (v2 + 16 - 1) >> 4;
-  const u32 v3 = rows * kv_heads;
-  const u32 values_start = keys_start + ((v3 + 16 - 1) >> 4);
-  if (int(blockIdx.x) < int(keys_start)) {
-    // Queries.
-    const u32 v4 = blockIdx.x * 16 + team;
-    const u32 index = imin(v4, v2 - 1);
-    const u32 row = index / heads;
-    const u32 head = index - row * heads;
+  const u32 keys_start = (rows * heads + 16 - 1) >> 4;
+  const u32 v2 = rows * kv_heads;
+  const u32 values_start = keys_start + ((v2 + 16 - 1) >> 4);
+  if (int(blockIdx.x) < int(values_start)) {
+    // Queries or keys.
+    const bool key = int(keys_start) <= int(blockIdx.x);
+    char* sources;
+    if (key) {
+      sources = source_keys;
+    } else {
+      sources = source_queries;
+    }
+    const u32 v3 = key ? kv_heads : heads;
+    const u32 v4 = (blockIdx.x - (key ? keys_start : 0)) * 16 + team;
+    const u32 v5 = rows * v3;
+    const u32 index = imin(v4, v5 - 1);
+    const u32 row = index / v3;
+    const u32 head = index - row * v3;
     u32 position, page;
     load2(position, page, places + u64(row) * 8);
-    char* source = source_queries + u64(row) * source_row_bytes + u64(head) * 512;
-    const u32 member = thread & 7;
-    const u64 v5 = u64(member) * 16;
-    char* v6 = source + v5;
-    u32 v7, v8, v9, v10;
-    load4(v7, v8, v9, v10, v6);
-    u32 v11, v12, v13, v14;
-    load4<128>(v11, v12, v13, v14, v6);
-    u32 v15, v16, v17, v18;
-    load4<256>(v15, v16, v17, v18, v6);
-    u32 v19, v20, v21, v22;
-    load4<384>(v19, v20, v21, v22, v6);
-    const float v23 = float(int(position));
-    const u32 v24 = member * 4;
-    const u32 v25 = v24 + 64;
-    u32 v26, v27, v28, v29;
-    load4(v26, v27, v28, v29, source + u64(v25 & 127) * 4);
-    u32 v30, v31, v32, v33;
-    load4(v30, v31, v32, v33, frequencies + u64(v24 & 63) * 4);
-    const float v34 = int(v24) < 64 ? -1.0f : 1.0f;
-    const float v35 = v23 * as_float(v30);
-    const float v36 = round_even(v35 * 0.15915494f);
-    const float angle = fmaf(v36, 1.7484555e-07f, fmaf(v36, -6.2831855f, v35));
-    const float v37 = as_float(v26) * v34 * sine(angle);
-    float x0 = fmaf(as_float(v7), cosine(angle), v37);
-    const float v38 = v23 * as_float(v31);
-    const float v39 = round_even(v38 * 0.15915494f);
-    const float angle_2 = fmaf(v39, 1.7484555e-07f, fmaf(v39, -6.2831855f, v38));
-    const float v40 = as_float(v27) * v34 * sine(angle_2);
-    float x1 = fmaf(as_float(v8), cosine(angle_2), v40);
-    const float v41 = v23 * as_float(v32);
-    const float v42 = round_even(v41 * 0.15915494f);
-    const float angle_3 = fmaf(v42, 1.7484555e-07f, fmaf(v42, -6.2831855f, v41));
-    const float v43 = as_float(v28) * v34 * sine(angle_3);
-    float x2 = fmaf(as_float(v9), cosine(angle_3), v43);
-    const float v44 = v23 * as_float(v33);
-    const float v45 = round_even(v44 * 0.15915494f);
-    const float angle_4 = fmaf(v45, 1.7484555e-07f, fmaf(v45, -6.2831855f, v44));
-    const float v46 = as_float(v29) * v34 * sine(angle_4);
-    float x3 = fmaf(as_float(v10), cosine(angle_4), v46);
-    const u32 v47 = v24 + 32;
-    u32 v48, v49, v50, v51;
-    load4(v48, v49, v50, v51, source + u64((v47 + 64) & 127) * 4);
-    u32 v52, v53, v54, v55;
-    load4(v52, v53, v54, v55, frequencies + u64(v47 & 63) * 4);
-    const float v56 = int(v47) < 64 ? -1.0f : 1.0f;
-    const float v57 = v23 * as_float(v52);
-    const float v58 = round_even(v57 * 0.15915494f);
-    const float angle_5 = fmaf(v58, 1.7484555e-07f, fmaf(v58, -6.2831855f, v57));
-    const float v59 = as_float(v48) * v56 * sine(angle_5);
-    float x4 = fmaf(as_float(v11), cosine(angle_5), v59);
-    const float v60 = v23 * as_float(v53);
-    const float v61 = round_even(v60 * 0.15915494f);
-    const float angle_6 = fmaf(v61, 1.7484555e-07f, fmaf(v61, -6.2831855f, v60));
-    const float v62 = as_float(v49) * v56 * sine(angle_6);
-    float x5 = fmaf(as_float(v12), cosine(angle_6), v62);
-    const float v63 = v23 * as_float(v54);
-    const float v64 = round_even(v63 * 0.15915494f);
-    const float angle_7 = fmaf(v64, 1.7484555e-07f, fmaf(v64, -6.2831855f, v63));
-    const float v65 = as_float(v50) * v56 * sine(angle_7);
-    float x6 = fmaf(as_float(v13), cosine(angle_7), v65);
-    const float v66 = v23 * as_float(v55);
-    const float v67 = round_even(v66 * 0.15915494f);
-    const float angle_8 = fmaf(v67, 1.7484555e-07f, fmaf(v67, -6.2831855f, v66));
-    const float v68 = as_float(v51) * v56 * sine(angle_8);
-    float x7 = fmaf(as_float(v14), cosine(angle_8), v68);
-    u32 v69, v70, v71, v72;
-    load4(v69, v70, v71, v72, source + u64((v25 + 64) & 127) * 4);
-    u32 v73, v74, v75, v76;
-    load4(v73, v74, v75, v76, frequencies + u64(v25 & 63) * 4);
-    const float v77 = int(v25) < 64 ? -1.0f : 1.0f;
-    const float v78 = v23 * as_float(v73);
-    const float v79 = round_even(v78 * 0.15915494f);
-    const float angle_9 = fmaf(v79, 1.7484555e-07f, fmaf(v79, -6.2831855f, v78));
-    const float v80 = as_float(v69) * v77 * sine(angle_9);
-    float x8 = fmaf(as_float(v15), cosine(angle_9), v80);
-    const float v81 = v23 * as_float(v74);
-    const float v82 = round_even(v81 * 0.15915494f);
-    const float angle_10 = fmaf(v82, 1.7484555e-07f, fmaf(v82, -6.2831855f, v81));
-    const float v83 = as_float(v70) * v77 * sine(angle_10);
-    float x9 = fmaf(as_float(v16), cosine(angle_10), v83);
-    const float v84 = v23 * as_float(v75);
-    const float v85 = round_even(v84 * 0.15915494f);
-    const float angle_11 = fmaf(v85, 1.7484555e-07f, fmaf(v85, -6.2831855f, v84));
-    const float v86 = as_float(v71) * v77 * sine(angle_11);
-    float x10 = fmaf(as_float(v17), cosine(angle_11), v86);
-    const float v87 = v23 * as_float(v76);
-    const float v88 = round_even(v87 * 0.15915494f);
-    const float angle_12 = fmaf(v88, 1.7484555e-07f, fmaf(v88, -6.2831855f, v87));
-    const float v89 = as_float(v72) * v77 * sine(angle_12);
-    float x11 = fmaf(as_float(v18), cosine(angle_12), v89);
-    const u32 v90 = v24 + 96;
-    u32 v91, v92, v93, v94;
-    load4(v91, v92, v93, v94, source + u64((v90 + 64) & 127) * 4);
-    u32 v95, v96, v97, v98;
-    load4(v95, v96, v97, v98, frequencies + u64(v90 & 63) * 4);
-    const float v99 = int(v90) < 64 ? -1.0f : 1.0f;
-    const float v100 = v23 * as_float(v95);
-    const float v101 = round_even(v100 * 0.15915494f);
-    const float angle_13 = fmaf(v101, 1.7484555e-07f, fmaf(v101, -6.2831855f, v100));
-    const float v102 = as_float(v91) * v99 * sine(angle_13);
-    float x12 = fmaf(as_float(v19), cosine(angle_13), v102);
-    const float v103 = v23 * as_float(v96);
-    const float v104 = round_even(v103 * 0.15915494f);
-    const float angle_14 = fmaf(v104, 1.7484555e-07f, fmaf(v104, -6.2831855f, v103));
-    const float v105 = as_float(v92) * v99 * sine(angle_14);
-    float x13 = fmaf(as_float(v20), cosine(angle_14), v105);
-    const float v106 = v23 * as_float(v97);
-    const float v107 = round_even(v106 * 0.15915494f);
-    const float angle_15 = fmaf(v107, 1.7484555e-07f, fmaf(v107, -6.2831855f, v106));
-    const float v108 = as_float(v93) * v99 * sine(angle_15);
-    float x14 = fmaf(as_float(v21), cosine(angle_15), v108);
-    const float v109 = v23 * as_float(v98);
-    const float v110 = round_even(v109 * 0.15915494f);
-    const float angle_16 = fmaf(v110, 1.7484555e-07f, fmaf(v110, -6.2831855f, v109));
-    const float v111 = as_float(v94) * v99 * sine(angle_16);
-    float x15 = fmaf(as_float(v22), cosine(angle_16), v111);
-    const u32 v112 = head / group;
+    const bool v6 = int(v4) < int(v5);
+    char* source = sources + u64(row) * source_row_bytes + u64(head) * 512;
+    const float v7 = float(int(position));
+    const u32 member = thread & 15;
+    const u32 v8 = member * 4;
+    const float v9 = int(v8) < 64 ? -1.0f : 1.0f;
+    u32 v10, v11, v12, v13;
+    load4(v10, v11, v12, v13, frequencies + u64(v8 & 63) * 4);
+    const float v14 = v7 * as_float(v10);
+    const float v15 = round_even(v14 * 0.15915494f);
+    const float angle = fmaf(v15, 1.7484555e-07f, fmaf(v15, -6.2831855f, v14));
+    const float v16 = v7 * as_float(v11);
+    const float v17 = round_even(v16 * 0.15915494f);
+    const float angle_2 = fmaf(v17, 1.7484555e-07f, fmaf(v17, -6.2831855f, v16));
+    const float v18 = v7 * as_float(v12);
+    const float v19 = round_even(v18 * 0.15915494f);
+    const float angle_3 = fmaf(v19, 1.7484555e-07f, fmaf(v19, -6.2831855f, v18));
+    const float v20 = v7 * as_float(v13);
+    const float v21 = round_even(v20 * 0.15915494f);
+    const float angle_4 = fmaf(v21, 1.7484555e-07f, fmaf(v21, -6.2831855f, v20));
+    const u32 v22 = v8 + 64;
+    const float v23 = int(v22) < 64 ? -1.0f : 1.0f;
+    u32 v24, v25, v26, v27;
+    load4(v24, v25, v26, v27, frequencies + u64(v22 & 63) * 4);
+    const float v28 = v7 * as_float(v24);
+    const float v29 = round_even(v28 * 0.15915494f);
+    const float angle_5 = fmaf(v29, 1.7484555e-07f, fmaf(v29, -6.2831855f, v28));
+    const float v30 = v7 * as_float(v25);
+    const float v31 = round_even(v30 * 0.15915494f);
+    const float angle_6 = fmaf(v31, 1.7484555e-07f, fmaf(v31, -6.2831855f, v30));
+    const float v32 = v7 * as_float(v26);
+    const float v33 = round_even(v32 * 0.15915494f);
+    const float angle_7 = fmaf(v33, 1.7484555e-07f, fmaf(v33, -6.2831855f, v32));
+    const float v34 = v7 * as_float(v27);
+    const float v35 = round_even(v34 * 0.15915494f);
+    const float angle_8 = fmaf(v35, 1.7484555e-07f, fmaf(v35, -6.2831855f, v34));
+    await_earlier();
+    const u64 v36 = u64(member) * 16;
+    char* v37 = source + v36;
+    u32 v38, v39, v40, v41;
+    load4(v38, v39, v40, v41, v37);
+    u32 v42, v43, v44, v45;
+    load4<256>(v42, v43, v44, v45, v37);
+    u32 v46, v47, v48, v49;
+    load4(v46, v47, v48, v49, source + u64(v22 & 127) * 4);
+    const float v50 = as_float(v46) * (sine(angle) * v9);
+    float x0 = fmaf(as_float(v38), cosine(angle), v50);
+    const float v51 = as_float(v47) * (sine(angle_2) * v9);
+    float x1 = fmaf(as_float(v39), cosine(angle_2), v51);
+    const float v52 = as_float(v48) * (sine(angle_3) * v9);
+    float x2 = fmaf(as_float(v40), cosine(angle_3), v52);
+    const float v53 = as_float(v49) * (sine(angle_4) * v9);
+    float x3 = fmaf(as_float(v41), cosine(angle_4), v53);
+    u32 v54, v55, v56, v57;
+    load4(v54, v55, v56, v57, source + u64((v8 + 128) & 127) * 4);
+    const float v58 = as_float(v54) * (sine(angle_5) * v23);
+    float x4 = fmaf(as_float(v42), cosine(angle_5), v58);
+    const float v59 = as_float(v55) * (sine(angle_6) * v23);
+    float x5 = fmaf(as_float(v43), cosine(angle_6), v59);
+    const float v60 = as_float(v56) * (sine(angle_7) * v23);
+    float x6 = fmaf(as_float(v44), cosine(angle_7), v60);
+    const float v61 = as_float(v57) * (sine(angle_8) * v23);
+    float x7 = fmaf(as_float(v45), cosine(angle_8), v61);
+    const u32 v62 = key ? head : head / group;
     if (mapped != 0) {
       // Apply the calibrated map.
-      char* v113 = maps + u64(v112) * 131584;
-      const u32 v114 = v1 + member * 16;
-      store_shared4(v114, as_int(x0), as_int(x1), as_int(x2), as_int(x3));
-      store_shared4<128>(v114, as_int(x4), as_int(x5), as_int(x6), as_int(x7));
-      store_shared4<256>(v114, as_int(x8), as_int(x9), as_int(x10), as_int(x11));
-      store_shared4<384>(v114, as_int(x12), as_int(x13), as_int(x14), as_int(x15));
+      char* v63 = maps + u64(v62) * 131584;
+      char* v64 = v63 + u64(key ? 1u : 129) * 512;
+      char* v65 = v63 + v36;
+      u32 v66, v67, v68, v69;
+      load4(v66, v67, v68, v69, v65);
+      u32 v70, v71, v72, v73;
+      load4<256>(v70, v71, v72, v73, v65);
+      const u32 v74 = v1 + member * 16;
+      store_shared4(v74, as_int(x0 - (key ? as_float(v66) : 0.0f)), as_int(x1 - (key ? as_float(v67) : 0.0f)),
+          as_int(x2 - (key ? as_float(v68) : 0.0f)), as_int(x3 - (key ? as_float(v69) : 0.0f)));
+      store_shared4<256>(v74, as_int(x4 - (key ? as_float(v70) : 0.0f)), as_int(x5 - (key ? as_float(v71) : 0.0f)),
+          as_int(x6 - (key ? as_float(v72) : 0.0f)), as_int(x7 - (key ? as_float(v73) : 0.0f)));
       barrier();
       x0 = 0.0f;
       x1 = 0.0f;
@@ -256,446 +237,130 @@ extern "C" __global__ void __launch_bounds__(128, 1) append_d128_bf16_bf16_p16(
       x5 = 0.0f;
       x6 = 0.0f;
       x7 = 0.0f;
-      x8 = 0.0f;
-      x9 = 0.0f;
-      x10 = 0.0f;
-      x11 = 0.0f;
-      x12 = 0.0f;
-      x13 = 0.0f;
-      x14 = 0.0f;
-      x15 = 0.0f;
       #pragma unroll 1
       for (u32 channel = 0; int(channel) < 128; channel += 4) {
-        u32 v115, v116, v117, v118;
-        load_shared4(v115, v116, v117, v118, v1 + channel * 4);
-        char* v119 = v113 + u64(channel + 129) * 512 + v5;
-        u32 v120, v121, v122, v123;
-        load4(v120, v121, v122, v123, v119);
-        u32 v124, v125, v126, v127;
-        load4<128>(v124, v125, v126, v127, v119);
-        u32 v128, v129, v130, v131;
-        load4<256>(v128, v129, v130, v131, v119);
-        u32 v132, v133, v134, v135;
-        load4<384>(v132, v133, v134, v135, v119);
-        x0 = fmaf(as_float(v115), as_float(v120), x0);
-        x1 = fmaf(as_float(v115), as_float(v121), x1);
-        x2 = fmaf(as_float(v115), as_float(v122), x2);
-        x3 = fmaf(as_float(v115), as_float(v123), x3);
-        x4 = fmaf(as_float(v115), as_float(v124), x4);
-        x5 = fmaf(as_float(v115), as_float(v125), x5);
-        x6 = fmaf(as_float(v115), as_float(v126), x6);
-        x7 = fmaf(as_float(v115), as_float(v127), x7);
-        x8 = fmaf(as_float(v115), as_float(v128), x8);
-        x9 = fmaf(as_float(v115), as_float(v129), x9);
-        x10 = fmaf(as_float(v115), as_float(v130), x10);
-        x11 = fmaf(as_float(v115), as_float(v131), x11);
-        x12 = fmaf(as_float(v115), as_float(v132), x12);
-        x13 = fmaf(as_float(v115), as_float(v133), x13);
-        x14 = fmaf(as_float(v115), as_float(v134), x14);
-        x15 = fmaf(as_float(v115), as_float(v135), x15);
-        char* v136 = v113 + u64(channel + 130) * 512 + v5;
-        u32 v137, v138, v139, v140;
-        load4(v137, v138, v139, v140, v136);
-        u32 v141, v142, v143, v144;
-        load4<128>(v141, v142, v143, v144, v136);
-        u32 v145, v146, v147, v148;
-        load4<256>(v145, v146, v147, v148, v136);
-        u32 v149, v150, v151, v152;
-        load4<384>(v149, v150, v151, v152, v136);
-        x0 = fmaf(as_float(v116), as_float(v137), x0);
-        x1 = fmaf(as_float(v116), as_float(v138), x1);
-        x2 = fmaf(as_float(v116), as_float(v139), x2);
-        x3 = fmaf(as_float(v116), as_float(v140), x3);
-        x4 = fmaf(as_float(v116), as_float(v141), x4);
-        x5 = fmaf(as_float(v116), as_float(v142), x5);
-        x6 = fmaf(as_float(v116), as_float(v143), x6);
-        x7 = fmaf(as_float(v116), as_float(v144), x7);
-        x8 = fmaf(as_float(v116), as_float(v145), x8);
-        x9 = fmaf(as_float(v116), as_float(v146), x9);
-        x10 = fmaf(as_float(v116), as_float(v147), x10);
-        x11 = fmaf(as_float(v116), as_float(v148), x11);
-        x12 = fmaf(as_float(v116), as_float(v149), x12);
-        x13 = fmaf(as_float(v116), as_float(v150), x13);
-        x14 = fmaf(as_float(v116), as_float(v151), x14);
-        x15 = fmaf(as_float(v116), as_float(v152), x15);
-        char* v153 = v113 + u64(channel + 131) * 512 + v5;
-        u32 v154, v155, v156, v157;
-        load4(v154, v155, v156, v157, v153);
-        u32 v158, v159, v160, v161;
-        load4<128>(v158, v159, v160, v161, v153);
-        u32 v162, v163, v164, v165;
-        load4<256>(v162, v163, v164, v165, v153);
-        u32 v166, v167, v168, v169;
-        load4<384>(v166, v167, v168, v169, v153);
-        x0 = fmaf(as_float(v117), as_float(v154), x0);
-        x1 = fmaf(as_float(v117), as_float(v155), x1);
-        x2 = fmaf(as_float(v117), as_float(v156), x2);
-        x3 = fmaf(as_float(v117), as_float(v157), x3);
-        x4 = fmaf(as_float(v117), as_float(v158), x4);
-        x5 = fmaf(as_float(v117), as_float(v159), x5);
-        x6 = fmaf(as_float(v117), as_float(v160), x6);
-        x7 = fmaf(as_float(v117), as_float(v161), x7);
-        x8 = fmaf(as_float(v117), as_float(v162), x8);
-        x9 = fmaf(as_float(v117), as_float(v163), x9);
-        x10 = fmaf(as_float(v117), as_float(v164), x10);
-        x11 = fmaf(as_float(v117), as_float(v165), x11);
-        x12 = fmaf(as_float(v117), as_float(v166), x12);
-        x13 = fmaf(as_float(v117), as_float(v167), x13);
-        x14 = fmaf(as_float(v117), as_float(v168), x14);
-        x15 = fmaf(as_float(v117), as_float(v169), x15);
-        char* v170 = v113 + u64(channel + 132) * 512 + v5;
-        u32 v171, v172, v173, v174;
-        load4(v171, v172, v173, v174, v170);
-        u32 v175, v176, v177, v178;
-        load4<128>(v175, v176, v177, v178, v170);
-        u32 v179, v180, v181, v182;
-        load4<256>(v179, v180, v181, v182, v170);
-        u32 v183, v184, v185, v186;
-        load4<384>(v183, v184, v185, v186, v170);
-        x0 = fmaf(as_float(v118), as_float(v171), x0);
-        x1 = fmaf(as_float(v118), as_float(v172), x1);
-        x2 = fmaf(as_float(v118), as_float(v173), x2);
-        x3 = fmaf(as_float(v118), as_float(v174), x3);
-        x4 = fmaf(as_float(v118), as_float(v175), x4);
-        x5 = fmaf(as_float(v118), as_float(v176), x5);
-        x6 = fmaf(as_float(v118), as_float(v177), x6);
-        x7 = fmaf(as_float(v118), as_float(v178), x7);
-        x8 = fmaf(as_float(v118), as_float(v179), x8);
-        x9 = fmaf(as_float(v118), as_float(v180), x9);
-        x10 = fmaf(as_float(v118), as_float(v181), x10);
-        x11 = fmaf(as_float(v118), as_float(v182), x11);
-        x12 = fmaf(as_float(v118), as_float(v183), x12);
-        x13 = fmaf(as_float(v118), as_float(v184), x13);
-        x14 = fmaf(as_float(v118), as_float(v185), x14);
-        x15 = fmaf(as_float(v118), as_float(v186), x15);
+        u32 v75, v76, v77, v78;
+        load_shared4(v75, v76, v77, v78, v1 + channel * 4);
+        char* v79 = v64 + u64(channel) * 512 + v36;
+        u32 v80, v81, v82, v83;
+        load4(v80, v81, v82, v83, v79);
+        u32 v84, v85, v86, v87;
+        load4<256>(v84, v85, v86, v87, v79);
+        x0 = fmaf(as_float(v75), as_float(v80), x0);
+        x1 = fmaf(as_float(v75), as_float(v81), x1);
+        x2 = fmaf(as_float(v75), as_float(v82), x2);
+        x3 = fmaf(as_float(v75), as_float(v83), x3);
+        x4 = fmaf(as_float(v75), as_float(v84), x4);
+        x5 = fmaf(as_float(v75), as_float(v85), x5);
+        x6 = fmaf(as_float(v75), as_float(v86), x6);
+        x7 = fmaf(as_float(v75), as_float(v87), x7);
+        char* v88 = v64 + u64(channel + 1) * 512 + v36;
+        u32 v89, v90, v91, v92;
+        load4(v89, v90, v91, v92, v88);
+        u32 v93, v94, v95, v96;
+        load4<256>(v93, v94, v95, v96, v88);
+        x0 = fmaf(as_float(v76), as_float(v89), x0);
+        x1 = fmaf(as_float(v76), as_float(v90), x1);
+        x2 = fmaf(as_float(v76), as_float(v91), x2);
+        x3 = fmaf(as_float(v76), as_float(v92), x3);
+        x4 = fmaf(as_float(v76), as_float(v93), x4);
+        x5 = fmaf(as_float(v76), as_float(v94), x5);
+        x6 = fmaf(as_float(v76), as_float(v95), x6);
+        x7 = fmaf(as_float(v76), as_float(v96), x7);
+        char* v97 = v64 + u64(channel + 2) * 512 + v36;
+        u32 v98, v99, v100, v101;
+        load4(v98, v99, v100, v101, v97);
+        u32 v102, v103, v104, v105;
+        load4<256>(v102, v103, v104, v105, v97);
+        x0 = fmaf(as_float(v77), as_float(v98), x0);
+        x1 = fmaf(as_float(v77), as_float(v99), x1);
+        x2 = fmaf(as_float(v77), as_float(v100), x2);
+        x3 = fmaf(as_float(v77), as_float(v101), x3);
+        x4 = fmaf(as_float(v77), as_float(v102), x4);
+        x5 = fmaf(as_float(v77), as_float(v103), x5);
+        x6 = fmaf(as_float(v77), as_float(v104), x6);
+        x7 = fmaf(as_float(v77), as_float(v105), x7);
+        char* v106 = v64 + u64(channel + 3) * 512 + v36;
+        u32 v107, v108, v109, v110;
+        load4(v107, v108, v109, v110, v106);
+        u32 v111, v112, v113, v114;
+        load4<256>(v111, v112, v113, v114, v106);
+        x0 = fmaf(as_float(v78), as_float(v107), x0);
+        x1 = fmaf(as_float(v78), as_float(v108), x1);
+        x2 = fmaf(as_float(v78), as_float(v109), x2);
+        x3 = fmaf(as_float(v78), as_float(v110), x3);
+        x4 = fmaf(as_float(v78), as_float(v111), x4);
+        x5 = fmaf(as_float(v78), as_float(v112), x5);
+        x6 = fmaf(as_float(v78), as_float(v113), x6);
+        x7 = fmaf(as_float(v78), as_float(v114), x7);
       }
     }
-    if (int(v4) < int(v2)) {
-      char* v187 = queries + u64(index) * 256 + u64(member) * 8;
-      store2(v187, pack_bf16(x0 * scale, x1 * scale), pack_bf16(x2 * scale, x3 * scale));
-      store2<64>(v187, pack_bf16(x4 * scale, x5 * scale), pack_bf16(x6 * scale, x7 * scale));
-      store2<128>(v187, pack_bf16(x8 * scale, x9 * scale), pack_bf16(x10 * scale, x11 * scale));
-      store2<192>(v187, pack_bf16(x12 * scale, x13 * scale), pack_bf16(x14 * scale, x15 * scale));
-    }
-  } else {
-    if (int(blockIdx.x) < int(values_start)) {
-      // Keys.
-      const u32 v188 = (blockIdx.x - keys_start) * 16 + team;
-      const u32 index = imin(v188, v3 - 1);
-      const u32 row = index / kv_heads;
-      const u32 head = index - row * kv_heads;
-      u32 position, page;
-      load2(position, page, places + u64(row) * 8);
-      char* source = source_keys + u64(row) * source_row_bytes + u64(head) * 512;
-      const u32 member = thread & 7;
-      const u64 v189 = u64(member) * 16;
-      char* v190 = source + v189;
-      u32 v191, v192, v193, v194;
-      load4(v191, v192, v193, v194, v190);
-      u32 v195, v196, v197, v198;
-      load4<128>(v195, v196, v197, v198, v190);
-      u32 v199, v200, v201, v202;
-      load4<256>(v199, v200, v201, v202, v190);
-      u32 v203, v204, v205, v206;
-      load4<384>(v203, v204, v205, v206, v190);
-      const float v207 = float(int(position));
-      const u32 v208 = member * 4;
-      const u32 v209 = v208 + 64;
-      u32 v210, v211, v212, v213;
-      load4(v210, v211, v212, v213, source + u64(v209 & 127) * 4);
-      u32 v214, v215, v216, v217;
-      load4(v214, v215, v216, v217, frequencies + u64(v208 & 63) * 4);
-      const float v218 = int(v208) < 64 ? -1.0f : 1.0f;
-      const float v219 = v207 * as_float(v214);
-      const float v220 = round_even(v219 * 0.15915494f);
-      const float angle = fmaf(v220, 1.7484555e-07f, fmaf(v220, -6.2831855f, v219));
-      const float v221 = as_float(v210) * v218 * sine(angle);
-      float x0 = fmaf(as_float(v191), cosine(angle), v221);
-      const float v222 = v207 * as_float(v215);
-      const float v223 = round_even(v222 * 0.15915494f);
-      const float angle_2 = fmaf(v223, 1.7484555e-07f, fmaf(v223, -6.2831855f, v222));
-      const float v224 = as_float(v211) * v218 * sine(angle_2);
-      float x1 = fmaf(as_float(v192), cosine(angle_2), v224);
-      const float v225 = v207 * as_float(v216);
-      const float v226 = round_even(v225 * 0.15915494f);
-      const float angle_3 = fmaf(v226, 1.7484555e-07f, fmaf(v226, -6.2831855f, v225));
-      const float v227 = as_float(v212) * v218 * sine(angle_3);
-      float x2 = fmaf(as_float(v193), cosine(angle_3), v227);
-      const float v228 = v207 * as_float(v217);
-      const float v229 = round_even(v228 * 0.15915494f);
-      const float angle_4 = fmaf(v229, 1.7484555e-07f, fmaf(v229, -6.2831855f, v228));
-      const float v230 = as_float(v213) * v218 * sine(angle_4);
-      float x3 = fmaf(as_float(v194), cosine(angle_4), v230);
-      const u32 v231 = v208 + 32;
-      u32 v232, v233, v234, v235;
-      load4(v232, v233, v234, v235, source + u64((v231 + 64) & 127) * 4);
-      u32 v236, v237, v238, v239;
-      load4(v236, v237, v238, v239, frequencies + u64(v231 & 63) * 4);
-      const float v240 = int(v231) < 64 ? -1.0f : 1.0f;
-      const float v241 = v207 * as_float(v236);
-      const float v242 = round_even(v241 * 0.15915494f);
-      const float angle_5 = fmaf(v242, 1.7484555e-07f, fmaf(v242, -6.2831855f, v241));
-      const float v243 = as_float(v232) * v240 * sine(angle_5);
-      float x4 = fmaf(as_float(v195), cosine(angle_5), v243);
-      const float v244 = v207 * as_float(v237);
-      const float v245 = round_even(v244 * 0.15915494f);
-      const float angle_6 = fmaf(v245, 1.7484555e-07f, fmaf(v245, -6.2831855f, v244));
-      const float v246 = as_float(v233) * v240 * sine(angle_6);
-      float x5 = fmaf(as_float(v196), cosine(angle_6), v246);
-      const float v247 = v207 * as_float(v238);
-      const float v248 = round_even(v247 * 0.15915494f);
-      const float angle_7 = fmaf(v248, 1.7484555e-07f, fmaf(v248, -6.2831855f, v247));
-      const float v249 = as_float(v234) * v240 * sine(angle_7);
-      float x6 = fmaf(as_float(v197), cosine(angle_7), v249);
-      const float v250 = v207 * as_float(v239);
-      const float v251 = round_even(v250 * 0.15915494f);
-      const float angle_8 = fmaf(v251, 1.7484555e-07f, fmaf(v251, -6.2831855f, v250));
-      const float v252 = as_float(v235) * v240 * sine(angle_8);
-      float x7 = fmaf(as_float(v198), cosine(angle_8), v252);
-      u32 v253, v254, v255, v256;
-      load4(v253, v254, v255, v256, source + u64((v209 + 64) & 127) * 4);
-      u32 v257, v258, v259, v260;
-      load4(v257, v258, v259, v260, frequencies + u64(v209 & 63) * 4);
-      const float v261 = int(v209) < 64 ? -1.0f : 1.0f;
-      const float v262 = v207 * as_float(v257);
-      const float v263 = round_even(v262 * 0.15915494f);
-      const float angle_9 = fmaf(v263, 1.7484555e-07f, fmaf(v263, -6.2831855f, v262));
-      const float v264 = as_float(v253) * v261 * sine(angle_9);
-      float x8 = fmaf(as_float(v199), cosine(angle_9), v264);
-      const float v265 = v207 * as_float(v258);
-      const float v266 = round_even(v265 * 0.15915494f);
-      const float angle_10 = fmaf(v266, 1.7484555e-07f, fmaf(v266, -6.2831855f, v265));
-      const float v267 = as_float(v254) * v261 * sine(angle_10);
-      float x9 = fmaf(as_float(v200), cosine(angle_10), v267);
-      const float v268 = v207 * as_float(v259);
-      const float v269 = round_even(v268 * 0.15915494f);
-      const float angle_11 = fmaf(v269, 1.7484555e-07f, fmaf(v269, -6.2831855f, v268));
-      const float v270 = as_float(v255) * v261 * sine(angle_11);
-      float x10 = fmaf(as_float(v201), cosine(angle_11), v270);
-      const float v271 = v207 * as_float(v260);
-      const float v272 = round_even(v271 * 0.15915494f);
-      const float angle_12 = fmaf(v272, 1.7484555e-07f, fmaf(v272, -6.2831855f, v271));
-      const float v273 = as_float(v256) * v261 * sine(angle_12);
-      float x11 = fmaf(as_float(v202), cosine(angle_12), v273);
-      const u32 v274 = v208 + 96;
-      u32 v275, v276, v277, v278;
-      load4(v275, v276, v277, v278, source + u64((v274 + 64) & 127) * 4);
-      u32 v279, v280, v281, v282;
-      load4(v279, v280, v281, v282, frequencies + u64(v274 & 63) * 4);
-      const float v283 = int(v274) < 64 ? -1.0f : 1.0f;
-      const float v284 = v207 * as_float(v279);
-      const float v285 = round_even(v284 * 0.15915494f);
-      const float angle_13 = fmaf(v285, 1.7484555e-07f, fmaf(v285, -6.2831855f, v284));
-      const float v286 = as_float(v275) * v283 * sine(angle_13);
-      float x12 = fmaf(as_float(v203), cosine(angle_13), v286);
-      const float v287 = v207 * as_float(v280);
-      const float v288 = round_even(v287 * 0.15915494f);
-      const float angle_14 = fmaf(v288, 1.7484555e-07f, fmaf(v288, -6.2831855f, v287));
-      const float v289 = as_float(v276) * v283 * sine(angle_14);
-      float x13 = fmaf(as_float(v204), cosine(angle_14), v289);
-      const float v290 = v207 * as_float(v281);
-      const float v291 = round_even(v290 * 0.15915494f);
-      const float angle_15 = fmaf(v291, 1.7484555e-07f, fmaf(v291, -6.2831855f, v290));
-      const float v292 = as_float(v277) * v283 * sine(angle_15);
-      float x14 = fmaf(as_float(v205), cosine(angle_15), v292);
-      const float v293 = v207 * as_float(v282);
-      const float v294 = round_even(v293 * 0.15915494f);
-      const float angle_16 = fmaf(v294, 1.7484555e-07f, fmaf(v294, -6.2831855f, v293));
-      const float v295 = as_float(v278) * v283 * sine(angle_16);
-      float x15 = fmaf(as_float(v206), cosine(angle_16), v295);
-      if (mapped != 0) {
-        // Apply the calibrated map.
-        char* v296 = maps + u64(head) * 131584;
-        char* v297 = v296 + v189;
-        u32 v298, v299, v300, v301;
-        load4(v298, v299, v300, v301, v297);
-        u32 v302, v303, v304, v305;
-        load4<128>(v302, v303, v304, v305, v297);
-        u32 v306, v307, v308, v309;
-        load4<256>(v306, v307, v308, v309, v297);
-        u32 v310, v311, v312, v313;
-        load4<384>(v310, v311, v312, v313, v297);
-        const u32 v314 = v1 + member * 16;
-        store_shared4(v314, as_int(x0 - as_float(v298)), as_int(x1 - as_float(v299)), as_int(x2 - as_float(v300)),
-            as_int(x3 - as_float(v301)));
-        store_shared4<128>(v314, as_int(x4 - as_float(v302)), as_int(x5 - as_float(v303)), as_int(x6 - as_float(v304)),
-            as_int(x7 - as_float(v305)));
-        store_shared4<256>(v314, as_int(x8 - as_float(v306)), as_int(x9 - as_float(v307)),
-            as_int(x10 - as_float(v308)), as_int(x11 - as_float(v309)));
-        store_shared4<384>(v314, as_int(x12 - as_float(v310)), as_int(x13 - as_float(v311)),
-            as_int(x14 - as_float(v312)), as_int(x15 - as_float(v313)));
-        barrier();
-        x0 = 0.0f;
-        x1 = 0.0f;
-        x2 = 0.0f;
-        x3 = 0.0f;
-        x4 = 0.0f;
-        x5 = 0.0f;
-        x6 = 0.0f;
-        x7 = 0.0f;
-        x8 = 0.0f;
-        x9 = 0.0f;
-        x10 = 0.0f;
-        x11 = 0.0f;
-        x12 = 0.0f;
-        x13 = 0.0f;
-        x14 = 0.0f;
-        x15 = 0.0f;
-        #pragma unroll 1
-        for (u32 channel = 0; int(channel) < 128; channel += 4) {
-          u32 v315, v316, v317, v318;
-          load_shared4(v315, v316, v317, v318, v1 + channel * 4);
-          char* v319 = v296 + u64(channel + 1) * 512 + v189;
-          u32 v320, v321, v322, v323;
-          load4(v320, v321, v322, v323, v319);
-          u32 v324, v325, v326, v327;
-          load4<128>(v324, v325, v326, v327, v319);
-          u32 v328, v329, v330, v331;
-          load4<256>(v328, v329, v330, v331, v319);
-          u32 v332, v333, v334, v335;
-          load4<384>(v332, v333, v334, v335, v319);
-          x0 = fmaf(as_float(v315), as_float(v320), x0);
-          x1 = fmaf(as_float(v315), as_float(v321), x1);
-          x2 = fmaf(as_float(v315), as_float(v322), x2);
-          x3 = fmaf(as_float(v315), as_float(v323), x3);
-          x4 = fmaf(as_float(v315), as_float(v324), x4);
-          x5 = fmaf(as_float(v315), as_float(v325), x5);
-          x6 = fmaf(as_float(v315), as_float(v326), x6);
-          x7 = fmaf(as_float(v315), as_float(v327), x7);
-          x8 = fmaf(as_float(v315), as_float(v328), x8);
-          x9 = fmaf(as_float(v315), as_float(v329), x9);
-          x10 = fmaf(as_float(v315), as_float(v330), x10);
-          x11 = fmaf(as_float(v315), as_float(v331), x11);
-          x12 = fmaf(as_float(v315), as_float(v332), x12);
-          x13 = fmaf(as_float(v315), as_float(v333), x13);
-          x14 = fmaf(as_float(v315), as_float(v334), x14);
-          x15 = fmaf(as_float(v315), as_float(v335), x15);
-          char* v336 = v296 + u64(channel + 2) * 512 + v189;
-          u32 v337, v338, v339, v340;
-          load4(v337, v338, v339, v340, v336);
-          u32 v341, v342, v343, v344;
-          load4<128>(v341, v342, v343, v344, v336);
-          u32 v345, v346, v347, v348;
-          load4<256>(v345, v346, v347, v348, v336);
-          u32 v349, v350, v351, v352;
-          load4<384>(v349, v350, v351, v352, v336);
-          x0 = fmaf(as_float(v316), as_float(v337), x0);
-          x1 = fmaf(as_float(v316), as_float(v338), x1);
-          x2 = fmaf(as_float(v316), as_float(v339), x2);
-          x3 = fmaf(as_float(v316), as_float(v340), x3);
-          x4 = fmaf(as_float(v316), as_float(v341), x4);
-          x5 = fmaf(as_float(v316), as_float(v342), x5);
-          x6 = fmaf(as_float(v316), as_float(v343), x6);
-          x7 = fmaf(as_float(v316), as_float(v344), x7);
-          x8 = fmaf(as_float(v316), as_float(v345), x8);
-          x9 = fmaf(as_float(v316), as_float(v346), x9);
-          x10 = fmaf(as_float(v316), as_float(v347), x10);
-          x11 = fmaf(as_float(v316), as_float(v348), x11);
-          x12 = fmaf(as_float(v316), as_float(v349), x12);
-          x13 = fmaf(as_float(v316), as_float(v350), x13);
-          x14 = fmaf(as_float(v316), as_float(v351), x14);
-          x15 = fmaf(as_float(v316), as_float(v352), x15);
-          char* v353 = v296 + u64(channel + 3) * 512 + v189;
-          u32 v354, v355, v356, v357;
-          load4(v354, v355, v356, v357, v353);
-          u32 v358, v359, v360, v361;
-          load4<128>(v358, v359, v360, v361, v353);
-          u32 v362, v363, v364, v365;
-          load4<256>(v362, v363, v364, v365, v353);
-          u32 v366, v367, v368, v369;
-          load4<384>(v366, v367, v368, v369, v353);
-          x0 = fmaf(as_float(v317), as_float(v354), x0);
-          x1 = fmaf(as_float(v317), as_float(v355), x1);
-          x2 = fmaf(as_float(v317), as_float(v356), x2);
-          x3 = fmaf(as_float(v317), as_float(v357), x3);
-          x4 = fmaf(as_float(v317), as_float(v358), x4);
-          x5 = fmaf(as_float(v317), as_float(v359), x5);
-          x6 = fmaf(as_float(v317), as_float(v360), x6);
-          x7 = fmaf(as_float(v317), as_float(v361), x7);
-          x8 = fmaf(as_float(v317), as_float(v362), x8);
-          x9 = fmaf(as_float(v317), as_float(v363), x9);
-          x10 = fmaf(as_float(v317), as_float(v364), x10);
-          x11 = fmaf(as_float(v317), as_float(v365), x11);
-          x12 = fmaf(as_float(v317), as_float(v366), x12);
-          x13 = fmaf(as_float(v317), as_float(v367), x13);
-          x14 = fmaf(as_float(v317), as_float(v368), x14);
-          x15 = fmaf(as_float(v317), as_float(v369), x15);
-          char* v370 = v296 + u64(channel + 4) * 512 + v189;
-          u32 v371, v372, v373, v374;
-          load4(v371, v372, v373, v374, v370);
-          u32 v375, v376, v377, v378;
-          load4<128>(v375, v376, v377, v378, v370);
-          u32 v379, v380, v381, v382;
-          load4<256>(v379, v380, v381, v382, v370);
-          u32 v383, v384, v385, v386;
-          load4<384>(v383, v384, v385, v386, v370);
-          x0 = fmaf(as_float(v318), as_float(v371), x0);
-          x1 = fmaf(as_float(v318), as_float(v372), x1);
-          x2 = fmaf(as_float(v318), as_float(v373), x2);
-          x3 = fmaf(as_float(v318), as_float(v374), x3);
-          x4 = fmaf(as_float(v318), as_float(v375), x4);
-          x5 = fmaf(as_float(v318), as_float(v376), x5);
-          x6 = fmaf(as_float(v318), as_float(v377), x6);
-          x7 = fmaf(as_float(v318), as_float(v378), x7);
-          x8 = fmaf(as_float(v318), as_float(v379), x8);
-          x9 = fmaf(as_float(v318), as_float(v380), x9);
-          x10 = fmaf(as_float(v318), as_float(v381), x10);
-          x11 = fmaf(as_float(v318), as_float(v382), x11);
-          x12 = fmaf(as_float(v318), as_float(v383), x12);
-          x13 = fmaf(as_float(v318), as_float(v384), x13);
-          x14 = fmaf(as_float(v318), as_float(v385), x14);
-          x15 = fmaf(as_float(v318), as_float(v386), x15);
-        }
-      }
-      if (int(v188) < int(v3) && 0 <= int(page)) {
+    const float v115 = key ? 1.0f : scale;
+    const float v116 = x0 * v115;
+    const float v117 = x1 * v115;
+    const float v118 = x2 * v115;
+    const float v119 = x3 * v115;
+    const float v120 = x4 * v115;
+    const float v121 = x5 * v115;
+    const float v122 = x6 * v115;
+    const float v123 = x7 * v115;
+    if (key) {
+      if (v6 && 0 <= int(page)) {
         char* exact_first = exact + u64(head) * exact_page_bytes;
         const u32 exact_stride = exact_page_bytes * kv_heads;
         char* page_2 = exact_first + u64(page) * exact_stride;
-        const u32 v387 = ((position >> 2) & 1) * 256;
-        const u32 v388 = ((position >> 3) & 1) * 2048;
-        const u32 v389 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v387 + v388;
-        const u32 v390 = ((member >> 2) & 1) * 8;
-        const u32 v391 = v389 + ((member & 1) * 16 + ((member >> 1) & 1) * 32 + v390);
-        char* slot = page_2 + u64(v391);
-        store2(slot, pack_bf16(x0, x1), pack_bf16(x2, x3));
-        store2<512>(slot, pack_bf16(x4, x5), pack_bf16(x6, x7));
-        store2<1024>(slot, pack_bf16(x8, x9), pack_bf16(x10, x11));
-        store2<1536>(slot, pack_bf16(x12, x13), pack_bf16(x14, x15));
+        const u32 v124 = ((position >> 2) & 1) * 256;
+        const u32 v125 = ((position >> 3) & 1) * 2048;
+        const u32 v126 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v124 + v125;
+        const u32 v127 = ((member >> 2) & 1) * 8;
+        const u32 v128 = ((member >> 3) & 1) * 512;
+        const u32 v129 = (member & 1) * 16 + ((member >> 1) & 1) * 32 + v127 + v128;
+        char* slot = page_2 + u64(v126 + v129);
+        store2(slot, pack_bf16(v116, v117), pack_bf16(v118, v119));
+        store2<1024>(slot, pack_bf16(v120, v121), pack_bf16(v122, v123));
       }
     } else {
-      // Values.
-      const u32 v392 = (blockIdx.x - values_start) * 16 + team;
-      const u32 index = imin(v392, v3 - 1);
-      const u32 row = index / kv_heads;
-      const u32 head = index - row * kv_heads;
-      u32 position, page;
-      load2(position, page, places + u64(row) * 8);
-      char* source = source_values + u64(row) * source_row_bytes + u64(head) * 512;
-      const u32 member = thread & 7;
-      char* v393 = source + u64(member) * 16;
-      u32 v394, v395, v396, v397;
-      load4(v394, v395, v396, v397, v393);
-      u32 v398, v399, v400, v401;
-      load4<128>(v398, v399, v400, v401, v393);
-      u32 v402, v403, v404, v405;
-      load4<256>(v402, v403, v404, v405, v393);
-      u32 v406, v407, v408, v409;
-      load4<384>(v406, v407, v408, v409, v393);
-      if (int(v392) < int(v3) && 0 <= int(page)) {
-        char* exact_first = exact + u64(head) * exact_page_bytes;
-        const u32 exact_stride = exact_page_bytes * kv_heads;
-        char* page_2 = exact_first + u64(page) * exact_stride;
-        const u32 v410 = ((position >> 2) & 1) * 32;
-        const u32 v411 = ((position >> 3) & 1) * 2048;
-        const u32 v412 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v410 + v411;
-        const u32 v413 = ((member >> 2) & 1) * 256;
-        const u32 v414 = v412 + ((member & 1) * 64 + ((member >> 1) & 1) * 128 + v413);
-        char* slot = page_2 + u64(v414);
-        store2<4096>(slot, pack_bf16(as_float(v394), as_float(v395)), pack_bf16(as_float(v396), as_float(v397)));
-        store2<4608>(slot, pack_bf16(as_float(v398), as_float(v399)), pack_bf16(as_float(v400), as_float(v401)));
-        store2<5120>(slot, pack_bf16(as_float(v402), as_float(v403)), pack_bf16(as_float(v404), as_float(v405)));
-        store2<5632>(slot, pack_bf16(as_float(v406), as_float(v407)), pack_bf16(as_float(v408), as_float(v409)));
+      if (v6) {
+        char* v130 = queries + u64(index) * 256 + u64(member) * 8;
+        store2(v130, pack_bf16(v116, v117), pack_bf16(v118, v119));
+        store2<128>(v130, pack_bf16(v120, v121), pack_bf16(v122, v123));
       }
+      if (v6 && int(page) < 0) {
+        const u32 v131 = pack_bf16(0.0f, 0.0f);
+        char* v132 = out + u64(row) * out_row_bytes + u64(head) * 256 + u64(member) * 8;
+        store2(v132, v131, v131);
+        store2<128>(v132, v131, v131);
+      }
+    }
+  } else {
+    // Values.
+    const u32 v133 = (blockIdx.x - values_start) * 16 + team;
+    const u32 index = imin(v133, v2 - 1);
+    const u32 row = index / kv_heads;
+    const u32 head = index - row * kv_heads;
+    u32 position, page;
+    load2(position, page, places + u64(row) * 8);
+    char* source = source_values + u64(row) * source_row_bytes + u64(head) * 512;
+    await_earlier();
+    const u32 member = thread & 15;
+    char* v134 = source + u64(member) * 16;
+    u32 v135, v136, v137, v138;
+    load4(v135, v136, v137, v138, v134);
+    u32 v139, v140, v141, v142;
+    load4<256>(v139, v140, v141, v142, v134);
+    if (int(v133) < int(v2) && 0 <= int(page)) {
+      char* exact_first = exact + u64(head) * exact_page_bytes;
+      const u32 exact_stride = exact_page_bytes * kv_heads;
+      char* page_2 = exact_first + u64(page) * exact_stride;
+      const u32 v143 = ((position >> 2) & 1) * 32;
+      const u32 v144 = ((position >> 3) & 1) * 2048;
+      const u32 v145 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v143 + v144;
+      const u32 v146 = ((member >> 2) & 1) * 256;
+      const u32 v147 = ((member >> 3) & 1) * 512;
+      const u32 v148 = (member & 1) * 64 + ((member >> 1) & 1) * 128 + v146 + v147;
+      char* slot = page_2 + u64(v145 + v148);
+      store2<4096>(slot, pack_bf16(as_float(v135), as_float(v136)), pack_bf16(as_float(v137), as_float(v138)));
+      store2<5120>(slot, pack_bf16(as_float(v139), as_float(v140)), pack_bf16(as_float(v141), as_float(v142)));
     }
   }
 }

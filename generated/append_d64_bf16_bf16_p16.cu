@@ -67,13 +67,29 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Applies RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the queries out and the
 // keys and values into exact pages. The grid has a block for every block_vectors query vectors, then the same for keys,
 // then for values.
 //
-// Launch it with blocks of 128 threads and 4352 bytes of dynamic shared memory.
+// Launch it with blocks of 256 threads and 4352 bytes of dynamic shared memory.
 //   block_vectors = 16
-extern "C" __global__ void __launch_bounds__(128, 1) append_d64_bf16_bf16_p16(
+extern "C" __global__ void __launch_bounds__(256, 1) append_d64_bf16_bf16_p16(
     // source_queries is row 0 of the queries: f32 [head][channel].
     char* source_queries,
     // source_keys is row 0 of the keys: f32 [head][channel].
@@ -82,7 +98,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) append_d64_bf16_bf16_p16(
     char* source_values,
     // source_row_bytes is the distance between rows of the sources.
     u32 source_row_bytes,
-    // places is i32 [row][2]: the token's position, and its exact page or -1 for none.
+    // places is i32 [row][2]: the token's position, and its exact page or -1 for padding, whose row of out is zeroed.
     char* places,
     // frequencies is f32 [head dim / 2]: RoPE's angles per position.
     char* frequencies,
@@ -103,355 +119,169 @@ extern "C" __global__ void __launch_bounds__(128, 1) append_d64_bf16_bf16_p16(
     // group is the number of query heads for each KV head.
     u32 group,
     // scale multiplies the queries; scores are in units of log 2.
-    float scale
+    float scale,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 thread = threadIdx.x;
-  const u32 team = thread >> 3;
+  const u32 team = thread >> 4;
   const u32 v1 = team * 272;
+  admit_next();
   const u32 heads = kv_heads * group;
-  const u32 v2 = rows * heads;
-  const u32 keys_start = (v2 + 16 - 1) >> 4;
-  const u32 v3 = rows * kv_heads;
-  const u32 values_start = keys_start + ((v3 + 16 - 1) >> 4);
-  if (int(blockIdx.x) < int(keys_start)) {
-    // Queries.
-    const u32 v4 = blockIdx.x * 16 + team;
-    const u32 index = imin(v4, v2 - 1);
-    const u32 row = index / heads;
-    const u32 head = index - row * heads;
+  const u32 keys_start = (rows * heads + 16 - 1) >> 4;
+  const u32 v2 = rows * kv_heads;
+  const u32 values_start = keys_start + ((v2 + 16 - 1) >> 4);
+  if (int(blockIdx.x) < int(values_start)) {
+    // Queries or keys.
+    const bool key = int(keys_start) <= int(blockIdx.x);
+    char* sources;
+    if (key) {
+      sources = source_keys;
+    } else {
+      sources = source_queries;
+    }
+    const u32 v3 = key ? kv_heads : heads;
+    const u32 v4 = (blockIdx.x - (key ? keys_start : 0)) * 16 + team;
+    const u32 v5 = rows * v3;
+    const u32 index = imin(v4, v5 - 1);
+    const u32 row = index / v3;
+    const u32 head = index - row * v3;
     u32 position, page;
     load2(position, page, places + u64(row) * 8);
-    char* source = source_queries + u64(row) * source_row_bytes + u64(head) * 256;
-    const u32 member = thread & 7;
-    const u64 v5 = u64(member) * 16;
-    char* v6 = source + v5;
-    u32 v7, v8, v9, v10;
-    load4(v7, v8, v9, v10, v6);
-    u32 v11, v12, v13, v14;
-    load4<128>(v11, v12, v13, v14, v6);
-    const float v15 = float(int(position));
-    const u32 v16 = member * 4;
-    const u32 v17 = v16 + 32;
-    u32 v18, v19, v20, v21;
-    load4(v18, v19, v20, v21, source + u64(v17 & 63) * 4);
-    u32 v22, v23, v24, v25;
-    load4(v22, v23, v24, v25, frequencies + u64(v16 & 31) * 4);
-    const float v26 = int(v16) < 32 ? -1.0f : 1.0f;
-    const float v27 = v15 * as_float(v22);
-    const float v28 = round_even(v27 * 0.15915494f);
-    const float angle = fmaf(v28, 1.7484555e-07f, fmaf(v28, -6.2831855f, v27));
-    const float v29 = as_float(v18) * v26 * sine(angle);
-    float x0 = fmaf(as_float(v7), cosine(angle), v29);
-    const float v30 = v15 * as_float(v23);
-    const float v31 = round_even(v30 * 0.15915494f);
-    const float angle_2 = fmaf(v31, 1.7484555e-07f, fmaf(v31, -6.2831855f, v30));
-    const float v32 = as_float(v19) * v26 * sine(angle_2);
-    float x1 = fmaf(as_float(v8), cosine(angle_2), v32);
-    const float v33 = v15 * as_float(v24);
-    const float v34 = round_even(v33 * 0.15915494f);
-    const float angle_3 = fmaf(v34, 1.7484555e-07f, fmaf(v34, -6.2831855f, v33));
-    const float v35 = as_float(v20) * v26 * sine(angle_3);
-    float x2 = fmaf(as_float(v9), cosine(angle_3), v35);
-    const float v36 = v15 * as_float(v25);
-    const float v37 = round_even(v36 * 0.15915494f);
-    const float angle_4 = fmaf(v37, 1.7484555e-07f, fmaf(v37, -6.2831855f, v36));
-    const float v38 = as_float(v21) * v26 * sine(angle_4);
-    float x3 = fmaf(as_float(v10), cosine(angle_4), v38);
-    u32 v39, v40, v41, v42;
-    load4(v39, v40, v41, v42, source + u64((v17 + 32) & 63) * 4);
-    u32 v43, v44, v45, v46;
-    load4(v43, v44, v45, v46, frequencies + u64(v17 & 31) * 4);
-    const float v47 = int(v17) < 32 ? -1.0f : 1.0f;
-    const float v48 = v15 * as_float(v43);
-    const float v49 = round_even(v48 * 0.15915494f);
-    const float angle_5 = fmaf(v49, 1.7484555e-07f, fmaf(v49, -6.2831855f, v48));
-    const float v50 = as_float(v39) * v47 * sine(angle_5);
-    float x4 = fmaf(as_float(v11), cosine(angle_5), v50);
-    const float v51 = v15 * as_float(v44);
-    const float v52 = round_even(v51 * 0.15915494f);
-    const float angle_6 = fmaf(v52, 1.7484555e-07f, fmaf(v52, -6.2831855f, v51));
-    const float v53 = as_float(v40) * v47 * sine(angle_6);
-    float x5 = fmaf(as_float(v12), cosine(angle_6), v53);
-    const float v54 = v15 * as_float(v45);
-    const float v55 = round_even(v54 * 0.15915494f);
-    const float angle_7 = fmaf(v55, 1.7484555e-07f, fmaf(v55, -6.2831855f, v54));
-    const float v56 = as_float(v41) * v47 * sine(angle_7);
-    float x6 = fmaf(as_float(v13), cosine(angle_7), v56);
-    const float v57 = v15 * as_float(v46);
-    const float v58 = round_even(v57 * 0.15915494f);
-    const float angle_8 = fmaf(v58, 1.7484555e-07f, fmaf(v58, -6.2831855f, v57));
-    const float v59 = as_float(v42) * v47 * sine(angle_8);
-    float x7 = fmaf(as_float(v14), cosine(angle_8), v59);
-    const u32 v60 = head / group;
+    const bool v6 = int(v4) < int(v5);
+    char* source = sources + u64(row) * source_row_bytes + u64(head) * 256;
+    const float v7 = float(int(position));
+    const u32 member = thread & 15;
+    const u32 v8 = member * 4;
+    const float v9 = int(v8) < 32 ? -1.0f : 1.0f;
+    u32 v10, v11, v12, v13;
+    load4(v10, v11, v12, v13, frequencies + u64(v8 & 31) * 4);
+    const float v14 = v7 * as_float(v10);
+    const float v15 = round_even(v14 * 0.15915494f);
+    const float angle = fmaf(v15, 1.7484555e-07f, fmaf(v15, -6.2831855f, v14));
+    const float v16 = v7 * as_float(v11);
+    const float v17 = round_even(v16 * 0.15915494f);
+    const float angle_2 = fmaf(v17, 1.7484555e-07f, fmaf(v17, -6.2831855f, v16));
+    const float v18 = v7 * as_float(v12);
+    const float v19 = round_even(v18 * 0.15915494f);
+    const float angle_3 = fmaf(v19, 1.7484555e-07f, fmaf(v19, -6.2831855f, v18));
+    const float v20 = v7 * as_float(v13);
+    const float v21 = round_even(v20 * 0.15915494f);
+    const float angle_4 = fmaf(v21, 1.7484555e-07f, fmaf(v21, -6.2831855f, v20));
+    await_earlier();
+    const u64 v22 = u64(member) * 16;
+    u32 v23, v24, v25, v26;
+    load4(v23, v24, v25, v26, source + v22);
+    u32 v27, v28, v29, v30;
+    load4(v27, v28, v29, v30, source + u64((v8 + 32) & 63) * 4);
+    const float v31 = as_float(v27) * (sine(angle) * v9);
+    float x0 = fmaf(as_float(v23), cosine(angle), v31);
+    const float v32 = as_float(v28) * (sine(angle_2) * v9);
+    float x1 = fmaf(as_float(v24), cosine(angle_2), v32);
+    const float v33 = as_float(v29) * (sine(angle_3) * v9);
+    float x2 = fmaf(as_float(v25), cosine(angle_3), v33);
+    const float v34 = as_float(v30) * (sine(angle_4) * v9);
+    float x3 = fmaf(as_float(v26), cosine(angle_4), v34);
+    const u32 v35 = key ? head : head / group;
     if (mapped != 0) {
       // Apply the calibrated map.
-      char* v61 = maps + u64(v60) * 33024;
-      const u32 v62 = v1 + member * 16;
-      store_shared4(v62, as_int(x0), as_int(x1), as_int(x2), as_int(x3));
-      store_shared4<128>(v62, as_int(x4), as_int(x5), as_int(x6), as_int(x7));
+      char* v36 = maps + u64(v35) * 33024;
+      char* v37 = v36 + u64(key ? 1u : 65) * 256;
+      u32 v38, v39, v40, v41;
+      load4(v38, v39, v40, v41, v36 + v22);
+      store_shared4(v1 + member * 16, as_int(x0 - (key ? as_float(v38) : 0.0f)),
+          as_int(x1 - (key ? as_float(v39) : 0.0f)), as_int(x2 - (key ? as_float(v40) : 0.0f)),
+          as_int(x3 - (key ? as_float(v41) : 0.0f)));
       barrier();
       x0 = 0.0f;
       x1 = 0.0f;
       x2 = 0.0f;
       x3 = 0.0f;
-      x4 = 0.0f;
-      x5 = 0.0f;
-      x6 = 0.0f;
-      x7 = 0.0f;
       #pragma unroll 1
       for (u32 channel = 0; int(channel) < 64; channel += 4) {
-        u32 v63, v64, v65, v66;
-        load_shared4(v63, v64, v65, v66, v1 + channel * 4);
-        char* v67 = v61 + u64(channel + 65) * 256 + v5;
-        u32 v68, v69, v70, v71;
-        load4(v68, v69, v70, v71, v67);
-        u32 v72, v73, v74, v75;
-        load4<128>(v72, v73, v74, v75, v67);
-        x0 = fmaf(as_float(v63), as_float(v68), x0);
-        x1 = fmaf(as_float(v63), as_float(v69), x1);
-        x2 = fmaf(as_float(v63), as_float(v70), x2);
-        x3 = fmaf(as_float(v63), as_float(v71), x3);
-        x4 = fmaf(as_float(v63), as_float(v72), x4);
-        x5 = fmaf(as_float(v63), as_float(v73), x5);
-        x6 = fmaf(as_float(v63), as_float(v74), x6);
-        x7 = fmaf(as_float(v63), as_float(v75), x7);
-        char* v76 = v61 + u64(channel + 66) * 256 + v5;
-        u32 v77, v78, v79, v80;
-        load4(v77, v78, v79, v80, v76);
-        u32 v81, v82, v83, v84;
-        load4<128>(v81, v82, v83, v84, v76);
-        x0 = fmaf(as_float(v64), as_float(v77), x0);
-        x1 = fmaf(as_float(v64), as_float(v78), x1);
-        x2 = fmaf(as_float(v64), as_float(v79), x2);
-        x3 = fmaf(as_float(v64), as_float(v80), x3);
-        x4 = fmaf(as_float(v64), as_float(v81), x4);
-        x5 = fmaf(as_float(v64), as_float(v82), x5);
-        x6 = fmaf(as_float(v64), as_float(v83), x6);
-        x7 = fmaf(as_float(v64), as_float(v84), x7);
-        char* v85 = v61 + u64(channel + 67) * 256 + v5;
-        u32 v86, v87, v88, v89;
-        load4(v86, v87, v88, v89, v85);
-        u32 v90, v91, v92, v93;
-        load4<128>(v90, v91, v92, v93, v85);
-        x0 = fmaf(as_float(v65), as_float(v86), x0);
-        x1 = fmaf(as_float(v65), as_float(v87), x1);
-        x2 = fmaf(as_float(v65), as_float(v88), x2);
-        x3 = fmaf(as_float(v65), as_float(v89), x3);
-        x4 = fmaf(as_float(v65), as_float(v90), x4);
-        x5 = fmaf(as_float(v65), as_float(v91), x5);
-        x6 = fmaf(as_float(v65), as_float(v92), x6);
-        x7 = fmaf(as_float(v65), as_float(v93), x7);
-        char* v94 = v61 + u64(channel + 68) * 256 + v5;
-        u32 v95, v96, v97, v98;
-        load4(v95, v96, v97, v98, v94);
-        u32 v99, v100, v101, v102;
-        load4<128>(v99, v100, v101, v102, v94);
-        x0 = fmaf(as_float(v66), as_float(v95), x0);
-        x1 = fmaf(as_float(v66), as_float(v96), x1);
-        x2 = fmaf(as_float(v66), as_float(v97), x2);
-        x3 = fmaf(as_float(v66), as_float(v98), x3);
-        x4 = fmaf(as_float(v66), as_float(v99), x4);
-        x5 = fmaf(as_float(v66), as_float(v100), x5);
-        x6 = fmaf(as_float(v66), as_float(v101), x6);
-        x7 = fmaf(as_float(v66), as_float(v102), x7);
+        u32 v42, v43, v44, v45;
+        load_shared4(v42, v43, v44, v45, v1 + channel * 4);
+        u32 v46, v47, v48, v49;
+        load4(v46, v47, v48, v49, v37 + u64(channel) * 256 + v22);
+        x0 = fmaf(as_float(v42), as_float(v46), x0);
+        x1 = fmaf(as_float(v42), as_float(v47), x1);
+        x2 = fmaf(as_float(v42), as_float(v48), x2);
+        x3 = fmaf(as_float(v42), as_float(v49), x3);
+        u32 v50, v51, v52, v53;
+        load4(v50, v51, v52, v53, v37 + u64(channel + 1) * 256 + v22);
+        x0 = fmaf(as_float(v43), as_float(v50), x0);
+        x1 = fmaf(as_float(v43), as_float(v51), x1);
+        x2 = fmaf(as_float(v43), as_float(v52), x2);
+        x3 = fmaf(as_float(v43), as_float(v53), x3);
+        u32 v54, v55, v56, v57;
+        load4(v54, v55, v56, v57, v37 + u64(channel + 2) * 256 + v22);
+        x0 = fmaf(as_float(v44), as_float(v54), x0);
+        x1 = fmaf(as_float(v44), as_float(v55), x1);
+        x2 = fmaf(as_float(v44), as_float(v56), x2);
+        x3 = fmaf(as_float(v44), as_float(v57), x3);
+        u32 v58, v59, v60, v61;
+        load4(v58, v59, v60, v61, v37 + u64(channel + 3) * 256 + v22);
+        x0 = fmaf(as_float(v45), as_float(v58), x0);
+        x1 = fmaf(as_float(v45), as_float(v59), x1);
+        x2 = fmaf(as_float(v45), as_float(v60), x2);
+        x3 = fmaf(as_float(v45), as_float(v61), x3);
       }
     }
-    if (int(v4) < int(v2)) {
-      char* v103 = queries + u64(index) * 128 + u64(member) * 8;
-      store2(v103, pack_bf16(x0 * scale, x1 * scale), pack_bf16(x2 * scale, x3 * scale));
-      store2<64>(v103, pack_bf16(x4 * scale, x5 * scale), pack_bf16(x6 * scale, x7 * scale));
-    }
-  } else {
-    if (int(blockIdx.x) < int(values_start)) {
-      // Keys.
-      const u32 v104 = (blockIdx.x - keys_start) * 16 + team;
-      const u32 index = imin(v104, v3 - 1);
-      const u32 row = index / kv_heads;
-      const u32 head = index - row * kv_heads;
-      u32 position, page;
-      load2(position, page, places + u64(row) * 8);
-      char* source = source_keys + u64(row) * source_row_bytes + u64(head) * 256;
-      const u32 member = thread & 7;
-      const u64 v105 = u64(member) * 16;
-      char* v106 = source + v105;
-      u32 v107, v108, v109, v110;
-      load4(v107, v108, v109, v110, v106);
-      u32 v111, v112, v113, v114;
-      load4<128>(v111, v112, v113, v114, v106);
-      const float v115 = float(int(position));
-      const u32 v116 = member * 4;
-      const u32 v117 = v116 + 32;
-      u32 v118, v119, v120, v121;
-      load4(v118, v119, v120, v121, source + u64(v117 & 63) * 4);
-      u32 v122, v123, v124, v125;
-      load4(v122, v123, v124, v125, frequencies + u64(v116 & 31) * 4);
-      const float v126 = int(v116) < 32 ? -1.0f : 1.0f;
-      const float v127 = v115 * as_float(v122);
-      const float v128 = round_even(v127 * 0.15915494f);
-      const float angle = fmaf(v128, 1.7484555e-07f, fmaf(v128, -6.2831855f, v127));
-      const float v129 = as_float(v118) * v126 * sine(angle);
-      float x0 = fmaf(as_float(v107), cosine(angle), v129);
-      const float v130 = v115 * as_float(v123);
-      const float v131 = round_even(v130 * 0.15915494f);
-      const float angle_2 = fmaf(v131, 1.7484555e-07f, fmaf(v131, -6.2831855f, v130));
-      const float v132 = as_float(v119) * v126 * sine(angle_2);
-      float x1 = fmaf(as_float(v108), cosine(angle_2), v132);
-      const float v133 = v115 * as_float(v124);
-      const float v134 = round_even(v133 * 0.15915494f);
-      const float angle_3 = fmaf(v134, 1.7484555e-07f, fmaf(v134, -6.2831855f, v133));
-      const float v135 = as_float(v120) * v126 * sine(angle_3);
-      float x2 = fmaf(as_float(v109), cosine(angle_3), v135);
-      const float v136 = v115 * as_float(v125);
-      const float v137 = round_even(v136 * 0.15915494f);
-      const float angle_4 = fmaf(v137, 1.7484555e-07f, fmaf(v137, -6.2831855f, v136));
-      const float v138 = as_float(v121) * v126 * sine(angle_4);
-      float x3 = fmaf(as_float(v110), cosine(angle_4), v138);
-      u32 v139, v140, v141, v142;
-      load4(v139, v140, v141, v142, source + u64((v117 + 32) & 63) * 4);
-      u32 v143, v144, v145, v146;
-      load4(v143, v144, v145, v146, frequencies + u64(v117 & 31) * 4);
-      const float v147 = int(v117) < 32 ? -1.0f : 1.0f;
-      const float v148 = v115 * as_float(v143);
-      const float v149 = round_even(v148 * 0.15915494f);
-      const float angle_5 = fmaf(v149, 1.7484555e-07f, fmaf(v149, -6.2831855f, v148));
-      const float v150 = as_float(v139) * v147 * sine(angle_5);
-      float x4 = fmaf(as_float(v111), cosine(angle_5), v150);
-      const float v151 = v115 * as_float(v144);
-      const float v152 = round_even(v151 * 0.15915494f);
-      const float angle_6 = fmaf(v152, 1.7484555e-07f, fmaf(v152, -6.2831855f, v151));
-      const float v153 = as_float(v140) * v147 * sine(angle_6);
-      float x5 = fmaf(as_float(v112), cosine(angle_6), v153);
-      const float v154 = v115 * as_float(v145);
-      const float v155 = round_even(v154 * 0.15915494f);
-      const float angle_7 = fmaf(v155, 1.7484555e-07f, fmaf(v155, -6.2831855f, v154));
-      const float v156 = as_float(v141) * v147 * sine(angle_7);
-      float x6 = fmaf(as_float(v113), cosine(angle_7), v156);
-      const float v157 = v115 * as_float(v146);
-      const float v158 = round_even(v157 * 0.15915494f);
-      const float angle_8 = fmaf(v158, 1.7484555e-07f, fmaf(v158, -6.2831855f, v157));
-      const float v159 = as_float(v142) * v147 * sine(angle_8);
-      float x7 = fmaf(as_float(v114), cosine(angle_8), v159);
-      if (mapped != 0) {
-        // Apply the calibrated map.
-        char* v160 = maps + u64(head) * 33024;
-        char* v161 = v160 + v105;
-        u32 v162, v163, v164, v165;
-        load4(v162, v163, v164, v165, v161);
-        u32 v166, v167, v168, v169;
-        load4<128>(v166, v167, v168, v169, v161);
-        const u32 v170 = v1 + member * 16;
-        store_shared4(v170, as_int(x0 - as_float(v162)), as_int(x1 - as_float(v163)), as_int(x2 - as_float(v164)),
-            as_int(x3 - as_float(v165)));
-        store_shared4<128>(v170, as_int(x4 - as_float(v166)), as_int(x5 - as_float(v167)), as_int(x6 - as_float(v168)),
-            as_int(x7 - as_float(v169)));
-        barrier();
-        x0 = 0.0f;
-        x1 = 0.0f;
-        x2 = 0.0f;
-        x3 = 0.0f;
-        x4 = 0.0f;
-        x5 = 0.0f;
-        x6 = 0.0f;
-        x7 = 0.0f;
-        #pragma unroll 1
-        for (u32 channel = 0; int(channel) < 64; channel += 4) {
-          u32 v171, v172, v173, v174;
-          load_shared4(v171, v172, v173, v174, v1 + channel * 4);
-          char* v175 = v160 + u64(channel + 1) * 256 + v105;
-          u32 v176, v177, v178, v179;
-          load4(v176, v177, v178, v179, v175);
-          u32 v180, v181, v182, v183;
-          load4<128>(v180, v181, v182, v183, v175);
-          x0 = fmaf(as_float(v171), as_float(v176), x0);
-          x1 = fmaf(as_float(v171), as_float(v177), x1);
-          x2 = fmaf(as_float(v171), as_float(v178), x2);
-          x3 = fmaf(as_float(v171), as_float(v179), x3);
-          x4 = fmaf(as_float(v171), as_float(v180), x4);
-          x5 = fmaf(as_float(v171), as_float(v181), x5);
-          x6 = fmaf(as_float(v171), as_float(v182), x6);
-          x7 = fmaf(as_float(v171), as_float(v183), x7);
-          char* v184 = v160 + u64(channel + 2) * 256 + v105;
-          u32 v185, v186, v187, v188;
-          load4(v185, v186, v187, v188, v184);
-          u32 v189, v190, v191, v192;
-          load4<128>(v189, v190, v191, v192, v184);
-          x0 = fmaf(as_float(v172), as_float(v185), x0);
-          x1 = fmaf(as_float(v172), as_float(v186), x1);
-          x2 = fmaf(as_float(v172), as_float(v187), x2);
-          x3 = fmaf(as_float(v172), as_float(v188), x3);
-          x4 = fmaf(as_float(v172), as_float(v189), x4);
-          x5 = fmaf(as_float(v172), as_float(v190), x5);
-          x6 = fmaf(as_float(v172), as_float(v191), x6);
-          x7 = fmaf(as_float(v172), as_float(v192), x7);
-          char* v193 = v160 + u64(channel + 3) * 256 + v105;
-          u32 v194, v195, v196, v197;
-          load4(v194, v195, v196, v197, v193);
-          u32 v198, v199, v200, v201;
-          load4<128>(v198, v199, v200, v201, v193);
-          x0 = fmaf(as_float(v173), as_float(v194), x0);
-          x1 = fmaf(as_float(v173), as_float(v195), x1);
-          x2 = fmaf(as_float(v173), as_float(v196), x2);
-          x3 = fmaf(as_float(v173), as_float(v197), x3);
-          x4 = fmaf(as_float(v173), as_float(v198), x4);
-          x5 = fmaf(as_float(v173), as_float(v199), x5);
-          x6 = fmaf(as_float(v173), as_float(v200), x6);
-          x7 = fmaf(as_float(v173), as_float(v201), x7);
-          char* v202 = v160 + u64(channel + 4) * 256 + v105;
-          u32 v203, v204, v205, v206;
-          load4(v203, v204, v205, v206, v202);
-          u32 v207, v208, v209, v210;
-          load4<128>(v207, v208, v209, v210, v202);
-          x0 = fmaf(as_float(v174), as_float(v203), x0);
-          x1 = fmaf(as_float(v174), as_float(v204), x1);
-          x2 = fmaf(as_float(v174), as_float(v205), x2);
-          x3 = fmaf(as_float(v174), as_float(v206), x3);
-          x4 = fmaf(as_float(v174), as_float(v207), x4);
-          x5 = fmaf(as_float(v174), as_float(v208), x5);
-          x6 = fmaf(as_float(v174), as_float(v209), x6);
-          x7 = fmaf(as_float(v174), as_float(v210), x7);
-        }
-      }
-      if (int(v104) < int(v3) && 0 <= int(page)) {
+    const float v62 = key ? 1.0f : scale;
+    const float v63 = x0 * v62;
+    const float v64 = x1 * v62;
+    const float v65 = x2 * v62;
+    const float v66 = x3 * v62;
+    if (key) {
+      if (v6 && 0 <= int(page)) {
         char* exact_first = exact + u64(head) * exact_page_bytes;
         const u32 exact_stride = exact_page_bytes * kv_heads;
         char* page_2 = exact_first + u64(page) * exact_stride;
-        const u32 v211 = ((position >> 2) & 1) * 256;
-        const u32 v212 = ((position >> 3) & 1) * 1024;
-        const u32 v213 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v211 + v212;
-        const u32 v214 = ((member >> 2) & 1) * 8;
-        const u32 v215 = v213 + ((member & 1) * 16 + ((member >> 1) & 1) * 32 + v214);
-        char* slot = page_2 + u64(v215);
-        store2(slot, pack_bf16(x0, x1), pack_bf16(x2, x3));
-        store2<512>(slot, pack_bf16(x4, x5), pack_bf16(x6, x7));
+        const u32 v67 = ((position >> 2) & 1) * 256;
+        const u32 v68 = ((position >> 3) & 1) * 1024;
+        const u32 v69 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v67 + v68;
+        const u32 v70 = ((member >> 2) & 1) * 8;
+        const u32 v71 = ((member >> 3) & 1) * 512;
+        const u32 v72 = (member & 1) * 16 + ((member >> 1) & 1) * 32 + v70 + v71;
+        char* slot = page_2 + u64(v69 + v72);
+        store2(slot, pack_bf16(v63, v64), pack_bf16(v65, v66));
       }
     } else {
-      // Values.
-      const u32 v216 = (blockIdx.x - values_start) * 16 + team;
-      const u32 index = imin(v216, v3 - 1);
-      const u32 row = index / kv_heads;
-      const u32 head = index - row * kv_heads;
-      u32 position, page;
-      load2(position, page, places + u64(row) * 8);
-      char* source = source_values + u64(row) * source_row_bytes + u64(head) * 256;
-      const u32 member = thread & 7;
-      char* v217 = source + u64(member) * 16;
-      u32 v218, v219, v220, v221;
-      load4(v218, v219, v220, v221, v217);
-      u32 v222, v223, v224, v225;
-      load4<128>(v222, v223, v224, v225, v217);
-      if (int(v216) < int(v3) && 0 <= int(page)) {
-        char* exact_first = exact + u64(head) * exact_page_bytes;
-        const u32 exact_stride = exact_page_bytes * kv_heads;
-        char* page_2 = exact_first + u64(page) * exact_stride;
-        const u32 v226 = ((position >> 2) & 1) * 32;
-        const u32 v227 = ((position >> 3) & 1) * 1024;
-        const u32 v228 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v226 + v227;
-        const u32 v229 = ((member >> 2) & 1) * 256;
-        const u32 v230 = v228 + ((member & 1) * 64 + ((member >> 1) & 1) * 128 + v229);
-        char* slot = page_2 + u64(v230);
-        store2<2048>(slot, pack_bf16(as_float(v218), as_float(v219)), pack_bf16(as_float(v220), as_float(v221)));
-        store2<2560>(slot, pack_bf16(as_float(v222), as_float(v223)), pack_bf16(as_float(v224), as_float(v225)));
+      if (v6) {
+        store2(queries + u64(index) * 128 + u64(member) * 8, pack_bf16(v63, v64), pack_bf16(v65, v66));
       }
+      if (v6 && int(page) < 0) {
+        const u32 v73 = pack_bf16(0.0f, 0.0f);
+        store2(out + u64(row) * out_row_bytes + u64(head) * 128 + u64(member) * 8, v73, v73);
+      }
+    }
+  } else {
+    // Values.
+    const u32 v74 = (blockIdx.x - values_start) * 16 + team;
+    const u32 index = imin(v74, v2 - 1);
+    const u32 row = index / kv_heads;
+    const u32 head = index - row * kv_heads;
+    u32 position, page;
+    load2(position, page, places + u64(row) * 8);
+    char* source = source_values + u64(row) * source_row_bytes + u64(head) * 256;
+    await_earlier();
+    const u32 member = thread & 15;
+    u32 v75, v76, v77, v78;
+    load4(v75, v76, v77, v78, source + u64(member) * 16);
+    if (int(v74) < int(v2) && 0 <= int(page)) {
+      char* exact_first = exact + u64(head) * exact_page_bytes;
+      const u32 exact_stride = exact_page_bytes * kv_heads;
+      char* page_2 = exact_first + u64(page) * exact_stride;
+      const u32 v79 = ((position >> 2) & 1) * 32;
+      const u32 v80 = ((position >> 3) & 1) * 1024;
+      const u32 v81 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v79 + v80;
+      const u32 v82 = ((member >> 2) & 1) * 256;
+      const u32 v83 = ((member >> 3) & 1) * 512;
+      const u32 v84 = (member & 1) * 64 + ((member >> 1) & 1) * 128 + v82 + v83;
+      char* slot = page_2 + u64(v81 + v84);
+      store2<2048>(slot, pack_bf16(as_float(v75), as_float(v76)), pack_bf16(as_float(v77), as_float(v78)));
     }
   }
 }

@@ -39,6 +39,12 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 pack_bf16(float x0, float x1) {
+  u32 d0;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -73,13 +79,29 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Applies RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the queries out and the
 // keys and values into exact pages. The grid has a block for every block_vectors query vectors, then the same for keys,
 // then for values.
 //
-// Launch it with blocks of 128 threads and 4352 bytes of dynamic shared memory.
+// Launch it with blocks of 256 threads and 4352 bytes of dynamic shared memory.
 //   block_vectors = 16
-extern "C" __global__ void __launch_bounds__(128, 1) append_d64_f16_f16r1_p16(
+extern "C" __global__ void __launch_bounds__(256, 1) append_d64_f16_f16r1_p16(
     // source_queries is row 0 of the queries: f32 [head][channel].
     char* source_queries,
     // source_keys is row 0 of the keys: f32 [head][channel].
@@ -88,7 +110,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) append_d64_f16_f16r1_p16(
     char* source_values,
     // source_row_bytes is the distance between rows of the sources.
     u32 source_row_bytes,
-    // places is i32 [row][2]: the token's position, and its exact page or -1 for none.
+    // places is i32 [row][2]: the token's position, and its exact page or -1 for padding, whose row of out is zeroed.
     char* places,
     // frequencies is f32 [head dim / 2]: RoPE's angles per position.
     char* frequencies,
@@ -109,459 +131,229 @@ extern "C" __global__ void __launch_bounds__(128, 1) append_d64_f16_f16r1_p16(
     // group is the number of query heads for each KV head.
     u32 group,
     // scale multiplies the queries; scores are in units of log 2.
-    float scale
+    float scale,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 thread = threadIdx.x;
-  const u32 team = thread >> 3;
+  const u32 team = thread >> 4;
   const u32 v1 = team * 272;
+  admit_next();
   const u32 heads = kv_heads * group;
-  const u32 v2 = rows * heads;
-  const u32 keys_start = (v2 + 16 - 1) >> 4;
-  const u32 v3 = rows * kv_heads;
-  const u32 values_start = keys_start + ((v3 + 16 - 1) >> 4);
-  if (int(blockIdx.x) < int(keys_start)) {
-    // Queries.
-    const u32 v4 = blockIdx.x * 16 + team;
-    const u32 index = imin(v4, v2 - 1);
-    const u32 row = index / heads;
-    const u32 head = index - row * heads;
+  const u32 keys_start = (rows * heads + 16 - 1) >> 4;
+  const u32 v2 = rows * kv_heads;
+  const u32 values_start = keys_start + ((v2 + 16 - 1) >> 4);
+  if (int(blockIdx.x) < int(values_start)) {
+    // Queries or keys.
+    const bool key = int(keys_start) <= int(blockIdx.x);
+    char* sources;
+    if (key) {
+      sources = source_keys;
+    } else {
+      sources = source_queries;
+    }
+    const u32 v3 = key ? kv_heads : heads;
+    const u32 v4 = (blockIdx.x - (key ? keys_start : 0)) * 16 + team;
+    const u32 v5 = rows * v3;
+    const u32 index = imin(v4, v5 - 1);
+    const u32 row = index / v3;
+    const u32 head = index - row * v3;
     u32 position, page;
     load2(position, page, places + u64(row) * 8);
-    char* source = source_queries + u64(row) * source_row_bytes + u64(head) * 256;
-    const u32 member = thread & 7;
-    const u64 v5 = u64(member) * 16;
-    char* v6 = source + v5;
-    u32 v7, v8, v9, v10;
-    load4(v7, v8, v9, v10, v6);
-    u32 v11, v12, v13, v14;
-    load4<128>(v11, v12, v13, v14, v6);
-    const float v15 = float(int(position));
-    const u32 v16 = member * 4;
-    const u32 v17 = v16 + 32;
-    u32 v18, v19, v20, v21;
-    load4(v18, v19, v20, v21, source + u64(v17 & 63) * 4);
-    u32 v22, v23, v24, v25;
-    load4(v22, v23, v24, v25, frequencies + u64(v16 & 31) * 4);
-    const float v26 = int(v16) < 32 ? -1.0f : 1.0f;
-    const float v27 = v15 * as_float(v22);
-    const float v28 = round_even(v27 * 0.15915494f);
-    const float angle = fmaf(v28, 1.7484555e-07f, fmaf(v28, -6.2831855f, v27));
-    const float v29 = as_float(v18) * v26 * sine(angle);
-    float x0 = fmaf(as_float(v7), cosine(angle), v29);
-    const float v30 = v15 * as_float(v23);
-    const float v31 = round_even(v30 * 0.15915494f);
-    const float angle_2 = fmaf(v31, 1.7484555e-07f, fmaf(v31, -6.2831855f, v30));
-    const float v32 = as_float(v19) * v26 * sine(angle_2);
-    float x1 = fmaf(as_float(v8), cosine(angle_2), v32);
-    const float v33 = v15 * as_float(v24);
-    const float v34 = round_even(v33 * 0.15915494f);
-    const float angle_3 = fmaf(v34, 1.7484555e-07f, fmaf(v34, -6.2831855f, v33));
-    const float v35 = as_float(v20) * v26 * sine(angle_3);
-    float x2 = fmaf(as_float(v9), cosine(angle_3), v35);
-    const float v36 = v15 * as_float(v25);
-    const float v37 = round_even(v36 * 0.15915494f);
-    const float angle_4 = fmaf(v37, 1.7484555e-07f, fmaf(v37, -6.2831855f, v36));
-    const float v38 = as_float(v21) * v26 * sine(angle_4);
-    float x3 = fmaf(as_float(v10), cosine(angle_4), v38);
-    u32 v39, v40, v41, v42;
-    load4(v39, v40, v41, v42, source + u64((v17 + 32) & 63) * 4);
-    u32 v43, v44, v45, v46;
-    load4(v43, v44, v45, v46, frequencies + u64(v17 & 31) * 4);
-    const float v47 = int(v17) < 32 ? -1.0f : 1.0f;
-    const float v48 = v15 * as_float(v43);
-    const float v49 = round_even(v48 * 0.15915494f);
-    const float angle_5 = fmaf(v49, 1.7484555e-07f, fmaf(v49, -6.2831855f, v48));
-    const float v50 = as_float(v39) * v47 * sine(angle_5);
-    float x4 = fmaf(as_float(v11), cosine(angle_5), v50);
-    const float v51 = v15 * as_float(v44);
-    const float v52 = round_even(v51 * 0.15915494f);
-    const float angle_6 = fmaf(v52, 1.7484555e-07f, fmaf(v52, -6.2831855f, v51));
-    const float v53 = as_float(v40) * v47 * sine(angle_6);
-    float x5 = fmaf(as_float(v12), cosine(angle_6), v53);
-    const float v54 = v15 * as_float(v45);
-    const float v55 = round_even(v54 * 0.15915494f);
-    const float angle_7 = fmaf(v55, 1.7484555e-07f, fmaf(v55, -6.2831855f, v54));
-    const float v56 = as_float(v41) * v47 * sine(angle_7);
-    float x6 = fmaf(as_float(v13), cosine(angle_7), v56);
-    const float v57 = v15 * as_float(v46);
-    const float v58 = round_even(v57 * 0.15915494f);
-    const float angle_8 = fmaf(v58, 1.7484555e-07f, fmaf(v58, -6.2831855f, v57));
-    const float v59 = as_float(v42) * v47 * sine(angle_8);
-    float x7 = fmaf(as_float(v14), cosine(angle_8), v59);
-    const u32 v60 = head / group;
+    const bool v6 = int(v4) < int(v5);
+    char* source = sources + u64(row) * source_row_bytes + u64(head) * 256;
+    const float v7 = float(int(position));
+    const u32 member = thread & 15;
+    const u32 v8 = member * 4;
+    const float v9 = int(v8) < 32 ? -1.0f : 1.0f;
+    u32 v10, v11, v12, v13;
+    load4(v10, v11, v12, v13, frequencies + u64(v8 & 31) * 4);
+    const float v14 = v7 * as_float(v10);
+    const float v15 = round_even(v14 * 0.15915494f);
+    const float angle = fmaf(v15, 1.7484555e-07f, fmaf(v15, -6.2831855f, v14));
+    const float v16 = v7 * as_float(v11);
+    const float v17 = round_even(v16 * 0.15915494f);
+    const float angle_2 = fmaf(v17, 1.7484555e-07f, fmaf(v17, -6.2831855f, v16));
+    const float v18 = v7 * as_float(v12);
+    const float v19 = round_even(v18 * 0.15915494f);
+    const float angle_3 = fmaf(v19, 1.7484555e-07f, fmaf(v19, -6.2831855f, v18));
+    const float v20 = v7 * as_float(v13);
+    const float v21 = round_even(v20 * 0.15915494f);
+    const float angle_4 = fmaf(v21, 1.7484555e-07f, fmaf(v21, -6.2831855f, v20));
+    await_earlier();
+    const u64 v22 = u64(member) * 16;
+    u32 v23, v24, v25, v26;
+    load4(v23, v24, v25, v26, source + v22);
+    u32 v27, v28, v29, v30;
+    load4(v27, v28, v29, v30, source + u64((v8 + 32) & 63) * 4);
+    const float v31 = as_float(v27) * (sine(angle) * v9);
+    float x0 = fmaf(as_float(v23), cosine(angle), v31);
+    const float v32 = as_float(v28) * (sine(angle_2) * v9);
+    float x1 = fmaf(as_float(v24), cosine(angle_2), v32);
+    const float v33 = as_float(v29) * (sine(angle_3) * v9);
+    float x2 = fmaf(as_float(v25), cosine(angle_3), v33);
+    const float v34 = as_float(v30) * (sine(angle_4) * v9);
+    float x3 = fmaf(as_float(v26), cosine(angle_4), v34);
+    const u32 v35 = key ? head : head / group;
     if (mapped != 0) {
       // Apply the calibrated map.
-      char* v61 = maps + u64(v60) * 33024;
-      const u32 v62 = v1 + member * 16;
-      store_shared4(v62, as_int(x0), as_int(x1), as_int(x2), as_int(x3));
-      store_shared4<128>(v62, as_int(x4), as_int(x5), as_int(x6), as_int(x7));
+      char* v36 = maps + u64(v35) * 33024;
+      char* v37 = v36 + u64(key ? 1u : 65) * 256;
+      u32 v38, v39, v40, v41;
+      load4(v38, v39, v40, v41, v36 + v22);
+      store_shared4(v1 + member * 16, as_int(x0 - (key ? as_float(v38) : 0.0f)),
+          as_int(x1 - (key ? as_float(v39) : 0.0f)), as_int(x2 - (key ? as_float(v40) : 0.0f)),
+          as_int(x3 - (key ? as_float(v41) : 0.0f)));
       barrier();
       x0 = 0.0f;
       x1 = 0.0f;
       x2 = 0.0f;
       x3 = 0.0f;
-      x4 = 0.0f;
-      x5 = 0.0f;
-      x6 = 0.0f;
-      x7 = 0.0f;
       #pragma unroll 1
       for (u32 channel = 0; int(channel) < 64; channel += 4) {
-        u32 v63, v64, v65, v66;
-        load_shared4(v63, v64, v65, v66, v1 + channel * 4);
-        char* v67 = v61 + u64(channel + 65) * 256 + v5;
-        u32 v68, v69, v70, v71;
-        load4(v68, v69, v70, v71, v67);
-        u32 v72, v73, v74, v75;
-        load4<128>(v72, v73, v74, v75, v67);
-        x0 = fmaf(as_float(v63), as_float(v68), x0);
-        x1 = fmaf(as_float(v63), as_float(v69), x1);
-        x2 = fmaf(as_float(v63), as_float(v70), x2);
-        x3 = fmaf(as_float(v63), as_float(v71), x3);
-        x4 = fmaf(as_float(v63), as_float(v72), x4);
-        x5 = fmaf(as_float(v63), as_float(v73), x5);
-        x6 = fmaf(as_float(v63), as_float(v74), x6);
-        x7 = fmaf(as_float(v63), as_float(v75), x7);
-        char* v76 = v61 + u64(channel + 66) * 256 + v5;
-        u32 v77, v78, v79, v80;
-        load4(v77, v78, v79, v80, v76);
-        u32 v81, v82, v83, v84;
-        load4<128>(v81, v82, v83, v84, v76);
-        x0 = fmaf(as_float(v64), as_float(v77), x0);
-        x1 = fmaf(as_float(v64), as_float(v78), x1);
-        x2 = fmaf(as_float(v64), as_float(v79), x2);
-        x3 = fmaf(as_float(v64), as_float(v80), x3);
-        x4 = fmaf(as_float(v64), as_float(v81), x4);
-        x5 = fmaf(as_float(v64), as_float(v82), x5);
-        x6 = fmaf(as_float(v64), as_float(v83), x6);
-        x7 = fmaf(as_float(v64), as_float(v84), x7);
-        char* v85 = v61 + u64(channel + 67) * 256 + v5;
-        u32 v86, v87, v88, v89;
-        load4(v86, v87, v88, v89, v85);
-        u32 v90, v91, v92, v93;
-        load4<128>(v90, v91, v92, v93, v85);
-        x0 = fmaf(as_float(v65), as_float(v86), x0);
-        x1 = fmaf(as_float(v65), as_float(v87), x1);
-        x2 = fmaf(as_float(v65), as_float(v88), x2);
-        x3 = fmaf(as_float(v65), as_float(v89), x3);
-        x4 = fmaf(as_float(v65), as_float(v90), x4);
-        x5 = fmaf(as_float(v65), as_float(v91), x5);
-        x6 = fmaf(as_float(v65), as_float(v92), x6);
-        x7 = fmaf(as_float(v65), as_float(v93), x7);
-        char* v94 = v61 + u64(channel + 68) * 256 + v5;
-        u32 v95, v96, v97, v98;
-        load4(v95, v96, v97, v98, v94);
-        u32 v99, v100, v101, v102;
-        load4<128>(v99, v100, v101, v102, v94);
-        x0 = fmaf(as_float(v66), as_float(v95), x0);
-        x1 = fmaf(as_float(v66), as_float(v96), x1);
-        x2 = fmaf(as_float(v66), as_float(v97), x2);
-        x3 = fmaf(as_float(v66), as_float(v98), x3);
-        x4 = fmaf(as_float(v66), as_float(v99), x4);
-        x5 = fmaf(as_float(v66), as_float(v100), x5);
-        x6 = fmaf(as_float(v66), as_float(v101), x6);
-        x7 = fmaf(as_float(v66), as_float(v102), x7);
+        u32 v42, v43, v44, v45;
+        load_shared4(v42, v43, v44, v45, v1 + channel * 4);
+        u32 v46, v47, v48, v49;
+        load4(v46, v47, v48, v49, v37 + u64(channel) * 256 + v22);
+        x0 = fmaf(as_float(v42), as_float(v46), x0);
+        x1 = fmaf(as_float(v42), as_float(v47), x1);
+        x2 = fmaf(as_float(v42), as_float(v48), x2);
+        x3 = fmaf(as_float(v42), as_float(v49), x3);
+        u32 v50, v51, v52, v53;
+        load4(v50, v51, v52, v53, v37 + u64(channel + 1) * 256 + v22);
+        x0 = fmaf(as_float(v43), as_float(v50), x0);
+        x1 = fmaf(as_float(v43), as_float(v51), x1);
+        x2 = fmaf(as_float(v43), as_float(v52), x2);
+        x3 = fmaf(as_float(v43), as_float(v53), x3);
+        u32 v54, v55, v56, v57;
+        load4(v54, v55, v56, v57, v37 + u64(channel + 2) * 256 + v22);
+        x0 = fmaf(as_float(v44), as_float(v54), x0);
+        x1 = fmaf(as_float(v44), as_float(v55), x1);
+        x2 = fmaf(as_float(v44), as_float(v56), x2);
+        x3 = fmaf(as_float(v44), as_float(v57), x3);
+        u32 v58, v59, v60, v61;
+        load4(v58, v59, v60, v61, v37 + u64(channel + 3) * 256 + v22);
+        x0 = fmaf(as_float(v45), as_float(v58), x0);
+        x1 = fmaf(as_float(v45), as_float(v59), x1);
+        x2 = fmaf(as_float(v45), as_float(v60), x2);
+        x3 = fmaf(as_float(v45), as_float(v61), x3);
       }
     }
-    if (int(v4) < int(v2)) {
-      const float v103 = fminf(fmaxf(x1 * scale, -65504.0f), 65504.0f);
-      const float v104 = fminf(fmaxf(x3 * scale, -65504.0f), 65504.0f);
-      char* v105 = queries + u64(index) * 128 + u64(member) * 8;
-      store2(v105, pack_f16(fminf(fmaxf(x0 * scale, -65504.0f), 65504.0f), v103),
-          pack_f16(fminf(fmaxf(x2 * scale, -65504.0f), 65504.0f), v104));
-      const float v106 = fminf(fmaxf(x5 * scale, -65504.0f), 65504.0f);
-      const float v107 = fminf(fmaxf(x7 * scale, -65504.0f), 65504.0f);
-      store2<64>(v105, pack_f16(fminf(fmaxf(x4 * scale, -65504.0f), 65504.0f), v106),
-          pack_f16(fminf(fmaxf(x6 * scale, -65504.0f), 65504.0f), v107));
-    }
-  } else {
-    if (int(blockIdx.x) < int(values_start)) {
-      // Keys.
-      const u32 v108 = (blockIdx.x - keys_start) * 16 + team;
-      const u32 index = imin(v108, v3 - 1);
-      const u32 row = index / kv_heads;
-      const u32 head = index - row * kv_heads;
-      u32 position, page;
-      load2(position, page, places + u64(row) * 8);
-      char* source = source_keys + u64(row) * source_row_bytes + u64(head) * 256;
-      const u32 member = thread & 7;
-      const u64 v109 = u64(member) * 16;
-      char* v110 = source + v109;
-      u32 v111, v112, v113, v114;
-      load4(v111, v112, v113, v114, v110);
-      u32 v115, v116, v117, v118;
-      load4<128>(v115, v116, v117, v118, v110);
-      const float v119 = float(int(position));
-      const u32 v120 = member * 4;
-      const u32 v121 = v120 + 32;
-      u32 v122, v123, v124, v125;
-      load4(v122, v123, v124, v125, source + u64(v121 & 63) * 4);
-      u32 v126, v127, v128, v129;
-      load4(v126, v127, v128, v129, frequencies + u64(v120 & 31) * 4);
-      const float v130 = int(v120) < 32 ? -1.0f : 1.0f;
-      const float v131 = v119 * as_float(v126);
-      const float v132 = round_even(v131 * 0.15915494f);
-      const float angle = fmaf(v132, 1.7484555e-07f, fmaf(v132, -6.2831855f, v131));
-      const float v133 = as_float(v122) * v130 * sine(angle);
-      float x0 = fmaf(as_float(v111), cosine(angle), v133);
-      const float v134 = v119 * as_float(v127);
-      const float v135 = round_even(v134 * 0.15915494f);
-      const float angle_2 = fmaf(v135, 1.7484555e-07f, fmaf(v135, -6.2831855f, v134));
-      const float v136 = as_float(v123) * v130 * sine(angle_2);
-      float x1 = fmaf(as_float(v112), cosine(angle_2), v136);
-      const float v137 = v119 * as_float(v128);
-      const float v138 = round_even(v137 * 0.15915494f);
-      const float angle_3 = fmaf(v138, 1.7484555e-07f, fmaf(v138, -6.2831855f, v137));
-      const float v139 = as_float(v124) * v130 * sine(angle_3);
-      float x2 = fmaf(as_float(v113), cosine(angle_3), v139);
-      const float v140 = v119 * as_float(v129);
-      const float v141 = round_even(v140 * 0.15915494f);
-      const float angle_4 = fmaf(v141, 1.7484555e-07f, fmaf(v141, -6.2831855f, v140));
-      const float v142 = as_float(v125) * v130 * sine(angle_4);
-      float x3 = fmaf(as_float(v114), cosine(angle_4), v142);
-      u32 v143, v144, v145, v146;
-      load4(v143, v144, v145, v146, source + u64((v121 + 32) & 63) * 4);
-      u32 v147, v148, v149, v150;
-      load4(v147, v148, v149, v150, frequencies + u64(v121 & 31) * 4);
-      const float v151 = int(v121) < 32 ? -1.0f : 1.0f;
-      const float v152 = v119 * as_float(v147);
-      const float v153 = round_even(v152 * 0.15915494f);
-      const float angle_5 = fmaf(v153, 1.7484555e-07f, fmaf(v153, -6.2831855f, v152));
-      const float v154 = as_float(v143) * v151 * sine(angle_5);
-      float x4 = fmaf(as_float(v115), cosine(angle_5), v154);
-      const float v155 = v119 * as_float(v148);
-      const float v156 = round_even(v155 * 0.15915494f);
-      const float angle_6 = fmaf(v156, 1.7484555e-07f, fmaf(v156, -6.2831855f, v155));
-      const float v157 = as_float(v144) * v151 * sine(angle_6);
-      float x5 = fmaf(as_float(v116), cosine(angle_6), v157);
-      const float v158 = v119 * as_float(v149);
-      const float v159 = round_even(v158 * 0.15915494f);
-      const float angle_7 = fmaf(v159, 1.7484555e-07f, fmaf(v159, -6.2831855f, v158));
-      const float v160 = as_float(v145) * v151 * sine(angle_7);
-      float x6 = fmaf(as_float(v117), cosine(angle_7), v160);
-      const float v161 = v119 * as_float(v150);
-      const float v162 = round_even(v161 * 0.15915494f);
-      const float angle_8 = fmaf(v162, 1.7484555e-07f, fmaf(v162, -6.2831855f, v161));
-      const float v163 = as_float(v146) * v151 * sine(angle_8);
-      float x7 = fmaf(as_float(v118), cosine(angle_8), v163);
-      if (mapped != 0) {
-        // Apply the calibrated map.
-        char* v164 = maps + u64(head) * 33024;
-        char* v165 = v164 + v109;
-        u32 v166, v167, v168, v169;
-        load4(v166, v167, v168, v169, v165);
-        u32 v170, v171, v172, v173;
-        load4<128>(v170, v171, v172, v173, v165);
-        const u32 v174 = v1 + member * 16;
-        store_shared4(v174, as_int(x0 - as_float(v166)), as_int(x1 - as_float(v167)), as_int(x2 - as_float(v168)),
-            as_int(x3 - as_float(v169)));
-        store_shared4<128>(v174, as_int(x4 - as_float(v170)), as_int(x5 - as_float(v171)), as_int(x6 - as_float(v172)),
-            as_int(x7 - as_float(v173)));
-        barrier();
-        x0 = 0.0f;
-        x1 = 0.0f;
-        x2 = 0.0f;
-        x3 = 0.0f;
-        x4 = 0.0f;
-        x5 = 0.0f;
-        x6 = 0.0f;
-        x7 = 0.0f;
-        #pragma unroll 1
-        for (u32 channel = 0; int(channel) < 64; channel += 4) {
-          u32 v175, v176, v177, v178;
-          load_shared4(v175, v176, v177, v178, v1 + channel * 4);
-          char* v179 = v164 + u64(channel + 1) * 256 + v109;
-          u32 v180, v181, v182, v183;
-          load4(v180, v181, v182, v183, v179);
-          u32 v184, v185, v186, v187;
-          load4<128>(v184, v185, v186, v187, v179);
-          x0 = fmaf(as_float(v175), as_float(v180), x0);
-          x1 = fmaf(as_float(v175), as_float(v181), x1);
-          x2 = fmaf(as_float(v175), as_float(v182), x2);
-          x3 = fmaf(as_float(v175), as_float(v183), x3);
-          x4 = fmaf(as_float(v175), as_float(v184), x4);
-          x5 = fmaf(as_float(v175), as_float(v185), x5);
-          x6 = fmaf(as_float(v175), as_float(v186), x6);
-          x7 = fmaf(as_float(v175), as_float(v187), x7);
-          char* v188 = v164 + u64(channel + 2) * 256 + v109;
-          u32 v189, v190, v191, v192;
-          load4(v189, v190, v191, v192, v188);
-          u32 v193, v194, v195, v196;
-          load4<128>(v193, v194, v195, v196, v188);
-          x0 = fmaf(as_float(v176), as_float(v189), x0);
-          x1 = fmaf(as_float(v176), as_float(v190), x1);
-          x2 = fmaf(as_float(v176), as_float(v191), x2);
-          x3 = fmaf(as_float(v176), as_float(v192), x3);
-          x4 = fmaf(as_float(v176), as_float(v193), x4);
-          x5 = fmaf(as_float(v176), as_float(v194), x5);
-          x6 = fmaf(as_float(v176), as_float(v195), x6);
-          x7 = fmaf(as_float(v176), as_float(v196), x7);
-          char* v197 = v164 + u64(channel + 3) * 256 + v109;
-          u32 v198, v199, v200, v201;
-          load4(v198, v199, v200, v201, v197);
-          u32 v202, v203, v204, v205;
-          load4<128>(v202, v203, v204, v205, v197);
-          x0 = fmaf(as_float(v177), as_float(v198), x0);
-          x1 = fmaf(as_float(v177), as_float(v199), x1);
-          x2 = fmaf(as_float(v177), as_float(v200), x2);
-          x3 = fmaf(as_float(v177), as_float(v201), x3);
-          x4 = fmaf(as_float(v177), as_float(v202), x4);
-          x5 = fmaf(as_float(v177), as_float(v203), x5);
-          x6 = fmaf(as_float(v177), as_float(v204), x6);
-          x7 = fmaf(as_float(v177), as_float(v205), x7);
-          char* v206 = v164 + u64(channel + 4) * 256 + v109;
-          u32 v207, v208, v209, v210;
-          load4(v207, v208, v209, v210, v206);
-          u32 v211, v212, v213, v214;
-          load4<128>(v211, v212, v213, v214, v206);
-          x0 = fmaf(as_float(v178), as_float(v207), x0);
-          x1 = fmaf(as_float(v178), as_float(v208), x1);
-          x2 = fmaf(as_float(v178), as_float(v209), x2);
-          x3 = fmaf(as_float(v178), as_float(v210), x3);
-          x4 = fmaf(as_float(v178), as_float(v211), x4);
-          x5 = fmaf(as_float(v178), as_float(v212), x5);
-          x6 = fmaf(as_float(v178), as_float(v213), x6);
-          x7 = fmaf(as_float(v178), as_float(v214), x7);
-        }
-      }
-      if (int(v108) < int(v3) && 0 <= int(page)) {
+    const float v62 = key ? 1.0f : scale;
+    const float v63 = x0 * v62;
+    const float v64 = x1 * v62;
+    const float v65 = x2 * v62;
+    const float v66 = x3 * v62;
+    if (key) {
+      if (v6 && 0 <= int(page)) {
         char* exact_first = exact + u64(head) * exact_page_bytes;
         const u32 exact_stride = exact_page_bytes * kv_heads;
         char* page_2 = exact_first + u64(page) * exact_stride;
-        const u32 v215 = ((position >> 2) & 1) * 256;
-        const u32 v216 = ((position >> 3) & 1) * 1024;
-        const u32 v217 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v215 + v216;
-        const u32 v218 = ((member >> 2) & 1) * 8;
-        const float v219 = fminf(fmaxf(x1, -65504.0f), 65504.0f);
-        const float v220 = fminf(fmaxf(x3, -65504.0f), 65504.0f);
-        const u32 v221 = v217 + ((member & 1) * 16 + ((member >> 1) & 1) * 32 + v218);
-        char* slot = page_2 + u64(v221);
-        store2(slot, pack_f16(fminf(fmaxf(x0, -65504.0f), 65504.0f), v219),
-            pack_f16(fminf(fmaxf(x2, -65504.0f), 65504.0f), v220));
-        const float v222 = fminf(fmaxf(x5, -65504.0f), 65504.0f);
-        const float v223 = fminf(fmaxf(x7, -65504.0f), 65504.0f);
-        store2<512>(slot, pack_f16(fminf(fmaxf(x4, -65504.0f), 65504.0f), v222),
-            pack_f16(fminf(fmaxf(x6, -65504.0f), 65504.0f), v223));
+        const u32 v67 = ((position >> 2) & 1) * 256;
+        const u32 v68 = ((position >> 3) & 1) * 1024;
+        const u32 v69 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v67 + v68;
+        const u32 v70 = ((member >> 2) & 1) * 8;
+        const u32 v71 = ((member >> 3) & 1) * 512;
+        const u32 v72 = (member & 1) * 16 + ((member >> 1) & 1) * 32 + v70 + v71;
+        const float v73 = fminf(fmaxf(v64, -65504.0f), 65504.0f);
+        const float v74 = fminf(fmaxf(v66, -65504.0f), 65504.0f);
+        char* slot = page_2 + u64(v69 + v72);
+        store2(slot, pack_f16(fminf(fmaxf(v63, -65504.0f), 65504.0f), v73),
+            pack_f16(fminf(fmaxf(v65, -65504.0f), 65504.0f), v74));
       }
     } else {
-      // Values.
-      const u32 v224 = (blockIdx.x - values_start) * 16 + team;
-      const u32 index = imin(v224, v3 - 1);
-      const u32 row = index / kv_heads;
-      const u32 head = index - row * kv_heads;
-      u32 position, page;
-      load2(position, page, places + u64(row) * 8);
-      char* source = source_values + u64(row) * source_row_bytes + u64(head) * 256;
-      const u32 member = thread & 7;
-      char* v225 = source + u64(member) * 16;
-      u32 v226, v227, v228, v229;
-      load4(v226, v227, v228, v229, v225);
-      u32 v230, v231, v232, v233;
-      load4<128>(v230, v231, v232, v233, v225);
-
-      // Rotate.
-      const u32 v234 = as_int(as_float(v226) * 0.015625f) ^ ((73u >> member) << 31);
-      const u32 v235 = as_int(as_float(v227) * 0.015625f) ^ ((16u >> member) << 31);
-      const u32 v236 = as_int(as_float(v228) * 0.015625f) ^ ((14u >> member) << 31);
-      const u32 v237 = as_int(as_float(v229) * 0.015625f) ^ ((198u >> member) << 31);
-      const u32 v238 = as_int(as_float(v230) * 0.015625f) ^ ((196u >> member) << 31);
-      const u32 v239 = as_int(as_float(v231) * 0.015625f) ^ ((26u >> member) << 31);
-      const u32 v240 = as_int(as_float(v232) * 0.015625f) ^ ((7u >> member) << 31);
-      const u32 v241 = as_int(as_float(v233) * 0.015625f) ^ ((151u >> member) << 31);
-      const float v242 = as_float(v234) + as_float(v235);
-      const float v243 = as_float(v234) - as_float(v235);
-      const float v244 = as_float(v236) + as_float(v237);
-      const float v245 = as_float(v236) - as_float(v237);
-      const float v246 = as_float(v238) + as_float(v239);
-      const float v247 = as_float(v238) - as_float(v239);
-      const float v248 = as_float(v240) + as_float(v241);
-      const float v249 = as_float(v240) - as_float(v241);
-      const float v250 = v242 + v244;
-      const float v251 = v242 - v244;
-      const float v252 = v243 + v245;
-      const float v253 = v243 - v245;
-      const float v254 = v246 + v248;
-      const float v255 = v246 - v248;
-      const float v256 = v247 + v249;
-      const float v257 = v247 - v249;
-      const float v258 = v250 + v254;
-      const float v259 = v250 - v254;
-      const float v260 = v252 + v256;
-      const float v261 = v252 - v256;
-      const float v262 = v251 + v255;
-      const float v263 = v251 - v255;
-      const float v264 = v253 + v257;
-      const float v265 = v253 - v257;
-      const u32 v266 = member & 1;
-      const float sign = v266 == 0 ? 1.0f : -1.0f;
-      const u32 v267 = shfl_xor(as_int(v258), 1);
-      const float v268 = fmaf(v258, sign, as_float(v267));
-      const u32 v269 = shfl_xor(as_int(v260), 1);
-      const float v270 = fmaf(v260, sign, as_float(v269));
-      const u32 v271 = shfl_xor(as_int(v262), 1);
-      const float v272 = fmaf(v262, sign, as_float(v271));
-      const u32 v273 = shfl_xor(as_int(v264), 1);
-      const float v274 = fmaf(v264, sign, as_float(v273));
-      const u32 v275 = shfl_xor(as_int(v259), 1);
-      const float v276 = fmaf(v259, sign, as_float(v275));
-      const u32 v277 = shfl_xor(as_int(v261), 1);
-      const float v278 = fmaf(v261, sign, as_float(v277));
-      const u32 v279 = shfl_xor(as_int(v263), 1);
-      const float v280 = fmaf(v263, sign, as_float(v279));
-      const u32 v281 = shfl_xor(as_int(v265), 1);
-      const float v282 = fmaf(v265, sign, as_float(v281));
-      const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-      const u32 v283 = shfl_xor(as_int(v268), 2);
-      const float v284 = fmaf(v268, sign_2, as_float(v283));
-      const u32 v285 = shfl_xor(as_int(v270), 2);
-      const float v286 = fmaf(v270, sign_2, as_float(v285));
-      const u32 v287 = shfl_xor(as_int(v272), 2);
-      const float v288 = fmaf(v272, sign_2, as_float(v287));
-      const u32 v289 = shfl_xor(as_int(v274), 2);
-      const float v290 = fmaf(v274, sign_2, as_float(v289));
-      const u32 v291 = shfl_xor(as_int(v276), 2);
-      const float v292 = fmaf(v276, sign_2, as_float(v291));
-      const u32 v293 = shfl_xor(as_int(v278), 2);
-      const float v294 = fmaf(v278, sign_2, as_float(v293));
-      const u32 v295 = shfl_xor(as_int(v280), 2);
-      const float v296 = fmaf(v280, sign_2, as_float(v295));
-      const u32 v297 = shfl_xor(as_int(v282), 2);
-      const float v298 = fmaf(v282, sign_2, as_float(v297));
-      const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-      const u32 v299 = shfl_xor(as_int(v284), 4);
-      const float v300 = fmaf(v284, sign_3, as_float(v299));
-      const u32 v301 = shfl_xor(as_int(v286), 4);
-      const float v302 = fmaf(v286, sign_3, as_float(v301));
-      const u32 v303 = shfl_xor(as_int(v288), 4);
-      const float v304 = fmaf(v288, sign_3, as_float(v303));
-      const u32 v305 = shfl_xor(as_int(v290), 4);
-      const float v306 = fmaf(v290, sign_3, as_float(v305));
-      const u32 v307 = shfl_xor(as_int(v292), 4);
-      const float v308 = fmaf(v292, sign_3, as_float(v307));
-      const u32 v309 = shfl_xor(as_int(v294), 4);
-      const float v310 = fmaf(v294, sign_3, as_float(v309));
-      const u32 v311 = shfl_xor(as_int(v296), 4);
-      const float v312 = fmaf(v296, sign_3, as_float(v311));
-      const u32 v313 = shfl_xor(as_int(v298), 4);
-      const float v314 = fmaf(v298, sign_3, as_float(v313));
-      if (int(v224) < int(v3) && 0 <= int(page)) {
-        char* exact_first = exact + u64(head) * exact_page_bytes;
-        const u32 exact_stride = exact_page_bytes * kv_heads;
-        char* page_2 = exact_first + u64(page) * exact_stride;
-        const u32 v315 = ((position >> 2) & 1) * 32;
-        const u32 v316 = ((position >> 3) & 1) * 1024;
-        const u32 v317 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v315 + v316;
-        const u32 v318 = ((member >> 2) & 1) * 256;
-        const float v319 = fminf(fmaxf(v302, -65504.0f), 65504.0f);
-        const float v320 = fminf(fmaxf(v306, -65504.0f), 65504.0f);
-        const u64 v321 = u64(v317 + (v266 * 64 + ((member >> 1) & 1) * 128 + v318));
-        char* slot = page_2 + v321;
-        store2<2048>(slot, pack_f16(fminf(fmaxf(v300, -65504.0f), 65504.0f), v319),
-            pack_f16(fminf(fmaxf(v304, -65504.0f), 65504.0f), v320));
-        const float v322 = fminf(fmaxf(v310, -65504.0f), 65504.0f);
-        const float v323 = fminf(fmaxf(v314, -65504.0f), 65504.0f);
-        store2<2560>(slot, pack_f16(fminf(fmaxf(v308, -65504.0f), 65504.0f), v322),
-            pack_f16(fminf(fmaxf(v312, -65504.0f), 65504.0f), v323));
+      if (v6) {
+        const float v75 = fminf(fmaxf(v64, -65504.0f), 65504.0f);
+        const float v76 = fminf(fmaxf(v66, -65504.0f), 65504.0f);
+        store2(queries + u64(index) * 128 + u64(member) * 8, pack_f16(fminf(fmaxf(v63, -65504.0f), 65504.0f), v75),
+            pack_f16(fminf(fmaxf(v65, -65504.0f), 65504.0f), v76));
       }
+      if (v6 && int(page) < 0) {
+        const u32 v77 = pack_bf16(0.0f, 0.0f);
+        store2(out + u64(row) * out_row_bytes + u64(head) * 128 + u64(member) * 8, v77, v77);
+      }
+    }
+  } else {
+    // Values.
+    const u32 v78 = (blockIdx.x - values_start) * 16 + team;
+    const u32 index = imin(v78, v2 - 1);
+    const u32 row = index / kv_heads;
+    const u32 head = index - row * kv_heads;
+    u32 position, page;
+    load2(position, page, places + u64(row) * 8);
+    char* source = source_values + u64(row) * source_row_bytes + u64(head) * 256;
+    await_earlier();
+    const u32 member = thread & 15;
+    u32 v79, v80, v81, v82;
+    load4(v79, v80, v81, v82, source + u64(member) * 16);
+
+    // Rotate.
+    const u32 v83 = as_int(as_float(v79) * 0.015625f) ^ ((50249u >> member) << 31);
+    const u32 v84 = as_int(as_float(v80) * 0.015625f) ^ ((6672u >> member) << 31);
+    const u32 v85 = as_int(as_float(v81) * 0.015625f) ^ ((1806u >> member) << 31);
+    const u32 v86 = as_int(as_float(v82) * 0.015625f) ^ ((38854u >> member) << 31);
+    const float v87 = as_float(v83) + as_float(v84);
+    const float v88 = as_float(v83) - as_float(v84);
+    const float v89 = as_float(v85) + as_float(v86);
+    const float v90 = as_float(v85) - as_float(v86);
+    const float v91 = v87 + v89;
+    const float v92 = v87 - v89;
+    const float v93 = v88 + v90;
+    const float v94 = v88 - v90;
+    const u32 v95 = member & 1;
+    const float sign = v95 == 0 ? 1.0f : -1.0f;
+    const u32 v96 = shfl_xor(as_int(v91), 1);
+    const float v97 = fmaf(v91, sign, as_float(v96));
+    const u32 v98 = shfl_xor(as_int(v93), 1);
+    const float v99 = fmaf(v93, sign, as_float(v98));
+    const u32 v100 = shfl_xor(as_int(v92), 1);
+    const float v101 = fmaf(v92, sign, as_float(v100));
+    const u32 v102 = shfl_xor(as_int(v94), 1);
+    const float v103 = fmaf(v94, sign, as_float(v102));
+    const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+    const u32 v104 = shfl_xor(as_int(v97), 2);
+    const float v105 = fmaf(v97, sign_2, as_float(v104));
+    const u32 v106 = shfl_xor(as_int(v99), 2);
+    const float v107 = fmaf(v99, sign_2, as_float(v106));
+    const u32 v108 = shfl_xor(as_int(v101), 2);
+    const float v109 = fmaf(v101, sign_2, as_float(v108));
+    const u32 v110 = shfl_xor(as_int(v103), 2);
+    const float v111 = fmaf(v103, sign_2, as_float(v110));
+    const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+    const u32 v112 = shfl_xor(as_int(v105), 4);
+    const float v113 = fmaf(v105, sign_3, as_float(v112));
+    const u32 v114 = shfl_xor(as_int(v107), 4);
+    const float v115 = fmaf(v107, sign_3, as_float(v114));
+    const u32 v116 = shfl_xor(as_int(v109), 4);
+    const float v117 = fmaf(v109, sign_3, as_float(v116));
+    const u32 v118 = shfl_xor(as_int(v111), 4);
+    const float v119 = fmaf(v111, sign_3, as_float(v118));
+    const float sign_4 = (member & 8) == 0 ? 1.0f : -1.0f;
+    const u32 v120 = shfl_xor(as_int(v113), 8);
+    const float v121 = fmaf(v113, sign_4, as_float(v120));
+    const u32 v122 = shfl_xor(as_int(v115), 8);
+    const float v123 = fmaf(v115, sign_4, as_float(v122));
+    const u32 v124 = shfl_xor(as_int(v117), 8);
+    const float v125 = fmaf(v117, sign_4, as_float(v124));
+    const u32 v126 = shfl_xor(as_int(v119), 8);
+    const float v127 = fmaf(v119, sign_4, as_float(v126));
+    if (int(v78) < int(v2) && 0 <= int(page)) {
+      char* exact_first = exact + u64(head) * exact_page_bytes;
+      const u32 exact_stride = exact_page_bytes * kv_heads;
+      char* page_2 = exact_first + u64(page) * exact_stride;
+      const u32 v128 = ((position >> 2) & 1) * 32;
+      const u32 v129 = ((position >> 3) & 1) * 1024;
+      const u32 v130 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v128 + v129;
+      const u32 v131 = ((member >> 2) & 1) * 256;
+      const u32 v132 = ((member >> 3) & 1) * 512;
+      const float v133 = fminf(fmaxf(v123, -65504.0f), 65504.0f);
+      const float v134 = fminf(fmaxf(v127, -65504.0f), 65504.0f);
+      const u32 v135 = v130 + (v95 * 64 + ((member >> 1) & 1) * 128 + v131 + v132);
+      char* slot = page_2 + u64(v135);
+      store2<2048>(slot, pack_f16(fminf(fmaxf(v121, -65504.0f), 65504.0f), v133),
+          pack_f16(fminf(fmaxf(v125, -65504.0f), 65504.0f), v134));
     }
   }
 }

@@ -39,6 +39,12 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 pack_bf16(float x0, float x1) {
+  u32 d0;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -73,13 +79,29 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Applies RoPE, the calibrated maps and the formats' rotations to a step's rows, then writes the queries out and the
 // keys and values into exact pages. The grid has a block for every block_vectors query vectors, then the same for keys,
 // then for values.
 //
-// Launch it with blocks of 128 threads and 4352 bytes of dynamic shared memory.
+// Launch it with blocks of 256 threads and 4352 bytes of dynamic shared memory.
 //   block_vectors = 16
-extern "C" __global__ void __launch_bounds__(128, 1) append_d64_f16r1_f16r1_p16(
+extern "C" __global__ void __launch_bounds__(256, 1) append_d64_f16r1_f16r1_p16(
     // source_queries is row 0 of the queries: f32 [head][channel].
     char* source_queries,
     // source_keys is row 0 of the keys: f32 [head][channel].
@@ -88,7 +110,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) append_d64_f16r1_f16r1_p16(
     char* source_values,
     // source_row_bytes is the distance between rows of the sources.
     u32 source_row_bytes,
-    // places is i32 [row][2]: the token's position, and its exact page or -1 for none.
+    // places is i32 [row][2]: the token's position, and its exact page or -1 for padding, whose row of out is zeroed.
     char* places,
     // frequencies is f32 [head dim / 2]: RoPE's angles per position.
     char* frequencies,
@@ -109,629 +131,274 @@ extern "C" __global__ void __launch_bounds__(128, 1) append_d64_f16r1_f16r1_p16(
     // group is the number of query heads for each KV head.
     u32 group,
     // scale multiplies the queries; scores are in units of log 2.
-    float scale
+    float scale,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 thread = threadIdx.x;
-  const u32 team = thread >> 3;
+  const u32 team = thread >> 4;
   const u32 v1 = team * 272;
+  admit_next();
   const u32 heads = kv_heads * group;
-  const u32 v2 = rows * heads;
-  const u32 keys_start = (v2 + 16 - 1) >> 4;
-  const u32 v3 = rows * kv_heads;
-  const u32 values_start = keys_start + ((v3 + 16 - 1) >> 4);
-  if (int(blockIdx.x) < int(keys_start)) {
-    // Queries.
-    const u32 v4 = blockIdx.x * 16 + team;
-    const u32 index = imin(v4, v2 - 1);
-    const u32 row = index / heads;
-    const u32 head = index - row * heads;
+  const u32 keys_start = (rows * heads + 16 - 1) >> 4;
+  const u32 v2 = rows * kv_heads;
+  const u32 values_start = keys_start + ((v2 + 16 - 1) >> 4);
+  if (int(blockIdx.x) < int(values_start)) {
+    // Queries or keys.
+    const bool key = int(keys_start) <= int(blockIdx.x);
+    char* sources;
+    if (key) {
+      sources = source_keys;
+    } else {
+      sources = source_queries;
+    }
+    const u32 v3 = key ? kv_heads : heads;
+    const u32 v4 = (blockIdx.x - (key ? keys_start : 0)) * 16 + team;
+    const u32 v5 = rows * v3;
+    const u32 index = imin(v4, v5 - 1);
+    const u32 row = index / v3;
+    const u32 head = index - row * v3;
     u32 position, page;
     load2(position, page, places + u64(row) * 8);
-    char* source = source_queries + u64(row) * source_row_bytes + u64(head) * 256;
-    const u32 member = thread & 7;
-    const u64 v5 = u64(member) * 16;
-    char* v6 = source + v5;
-    u32 v7, v8, v9, v10;
-    load4(v7, v8, v9, v10, v6);
-    u32 v11, v12, v13, v14;
-    load4<128>(v11, v12, v13, v14, v6);
-    const float v15 = float(int(position));
-    const u32 v16 = member * 4;
-    const u32 v17 = v16 + 32;
-    u32 v18, v19, v20, v21;
-    load4(v18, v19, v20, v21, source + u64(v17 & 63) * 4);
-    u32 v22, v23, v24, v25;
-    load4(v22, v23, v24, v25, frequencies + u64(v16 & 31) * 4);
-    const float v26 = int(v16) < 32 ? -1.0f : 1.0f;
-    const float v27 = v15 * as_float(v22);
-    const float v28 = round_even(v27 * 0.15915494f);
-    const float angle = fmaf(v28, 1.7484555e-07f, fmaf(v28, -6.2831855f, v27));
-    const float v29 = as_float(v18) * v26 * sine(angle);
-    float x0 = fmaf(as_float(v7), cosine(angle), v29);
-    const float v30 = v15 * as_float(v23);
-    const float v31 = round_even(v30 * 0.15915494f);
-    const float angle_2 = fmaf(v31, 1.7484555e-07f, fmaf(v31, -6.2831855f, v30));
-    const float v32 = as_float(v19) * v26 * sine(angle_2);
-    float x1 = fmaf(as_float(v8), cosine(angle_2), v32);
-    const float v33 = v15 * as_float(v24);
-    const float v34 = round_even(v33 * 0.15915494f);
-    const float angle_3 = fmaf(v34, 1.7484555e-07f, fmaf(v34, -6.2831855f, v33));
-    const float v35 = as_float(v20) * v26 * sine(angle_3);
-    float x2 = fmaf(as_float(v9), cosine(angle_3), v35);
-    const float v36 = v15 * as_float(v25);
-    const float v37 = round_even(v36 * 0.15915494f);
-    const float angle_4 = fmaf(v37, 1.7484555e-07f, fmaf(v37, -6.2831855f, v36));
-    const float v38 = as_float(v21) * v26 * sine(angle_4);
-    float x3 = fmaf(as_float(v10), cosine(angle_4), v38);
-    u32 v39, v40, v41, v42;
-    load4(v39, v40, v41, v42, source + u64((v17 + 32) & 63) * 4);
-    u32 v43, v44, v45, v46;
-    load4(v43, v44, v45, v46, frequencies + u64(v17 & 31) * 4);
-    const float v47 = int(v17) < 32 ? -1.0f : 1.0f;
-    const float v48 = v15 * as_float(v43);
-    const float v49 = round_even(v48 * 0.15915494f);
-    const float angle_5 = fmaf(v49, 1.7484555e-07f, fmaf(v49, -6.2831855f, v48));
-    const float v50 = as_float(v39) * v47 * sine(angle_5);
-    float x4 = fmaf(as_float(v11), cosine(angle_5), v50);
-    const float v51 = v15 * as_float(v44);
-    const float v52 = round_even(v51 * 0.15915494f);
-    const float angle_6 = fmaf(v52, 1.7484555e-07f, fmaf(v52, -6.2831855f, v51));
-    const float v53 = as_float(v40) * v47 * sine(angle_6);
-    float x5 = fmaf(as_float(v12), cosine(angle_6), v53);
-    const float v54 = v15 * as_float(v45);
-    const float v55 = round_even(v54 * 0.15915494f);
-    const float angle_7 = fmaf(v55, 1.7484555e-07f, fmaf(v55, -6.2831855f, v54));
-    const float v56 = as_float(v41) * v47 * sine(angle_7);
-    float x6 = fmaf(as_float(v13), cosine(angle_7), v56);
-    const float v57 = v15 * as_float(v46);
-    const float v58 = round_even(v57 * 0.15915494f);
-    const float angle_8 = fmaf(v58, 1.7484555e-07f, fmaf(v58, -6.2831855f, v57));
-    const float v59 = as_float(v42) * v47 * sine(angle_8);
-    float x7 = fmaf(as_float(v14), cosine(angle_8), v59);
-    const u32 v60 = head / group;
+    const bool v6 = int(v4) < int(v5);
+    char* source = sources + u64(row) * source_row_bytes + u64(head) * 256;
+    const float v7 = float(int(position));
+    const u32 member = thread & 15;
+    const u32 v8 = member * 4;
+    const float v9 = int(v8) < 32 ? -1.0f : 1.0f;
+    u32 v10, v11, v12, v13;
+    load4(v10, v11, v12, v13, frequencies + u64(v8 & 31) * 4);
+    const float v14 = v7 * as_float(v10);
+    const float v15 = round_even(v14 * 0.15915494f);
+    const float angle = fmaf(v15, 1.7484555e-07f, fmaf(v15, -6.2831855f, v14));
+    const float v16 = v7 * as_float(v11);
+    const float v17 = round_even(v16 * 0.15915494f);
+    const float angle_2 = fmaf(v17, 1.7484555e-07f, fmaf(v17, -6.2831855f, v16));
+    const float v18 = v7 * as_float(v12);
+    const float v19 = round_even(v18 * 0.15915494f);
+    const float angle_3 = fmaf(v19, 1.7484555e-07f, fmaf(v19, -6.2831855f, v18));
+    const float v20 = v7 * as_float(v13);
+    const float v21 = round_even(v20 * 0.15915494f);
+    const float angle_4 = fmaf(v21, 1.7484555e-07f, fmaf(v21, -6.2831855f, v20));
+    await_earlier();
+    const u64 v22 = u64(member) * 16;
+    u32 v23, v24, v25, v26;
+    load4(v23, v24, v25, v26, source + v22);
+    u32 v27, v28, v29, v30;
+    load4(v27, v28, v29, v30, source + u64((v8 + 32) & 63) * 4);
+    const float v31 = as_float(v27) * (sine(angle) * v9);
+    float x0 = fmaf(as_float(v23), cosine(angle), v31);
+    const float v32 = as_float(v28) * (sine(angle_2) * v9);
+    float x1 = fmaf(as_float(v24), cosine(angle_2), v32);
+    const float v33 = as_float(v29) * (sine(angle_3) * v9);
+    float x2 = fmaf(as_float(v25), cosine(angle_3), v33);
+    const float v34 = as_float(v30) * (sine(angle_4) * v9);
+    float x3 = fmaf(as_float(v26), cosine(angle_4), v34);
+    const u32 v35 = key ? head : head / group;
     if (mapped != 0) {
       // Apply the calibrated map.
-      char* v61 = maps + u64(v60) * 33024;
-      const u32 v62 = v1 + member * 16;
-      store_shared4(v62, as_int(x0), as_int(x1), as_int(x2), as_int(x3));
-      store_shared4<128>(v62, as_int(x4), as_int(x5), as_int(x6), as_int(x7));
+      char* v36 = maps + u64(v35) * 33024;
+      char* v37 = v36 + u64(key ? 1u : 65) * 256;
+      u32 v38, v39, v40, v41;
+      load4(v38, v39, v40, v41, v36 + v22);
+      store_shared4(v1 + member * 16, as_int(x0 - (key ? as_float(v38) : 0.0f)),
+          as_int(x1 - (key ? as_float(v39) : 0.0f)), as_int(x2 - (key ? as_float(v40) : 0.0f)),
+          as_int(x3 - (key ? as_float(v41) : 0.0f)));
       barrier();
       x0 = 0.0f;
       x1 = 0.0f;
       x2 = 0.0f;
       x3 = 0.0f;
-      x4 = 0.0f;
-      x5 = 0.0f;
-      x6 = 0.0f;
-      x7 = 0.0f;
       #pragma unroll 1
       for (u32 channel = 0; int(channel) < 64; channel += 4) {
-        u32 v63, v64, v65, v66;
-        load_shared4(v63, v64, v65, v66, v1 + channel * 4);
-        char* v67 = v61 + u64(channel + 65) * 256 + v5;
-        u32 v68, v69, v70, v71;
-        load4(v68, v69, v70, v71, v67);
-        u32 v72, v73, v74, v75;
-        load4<128>(v72, v73, v74, v75, v67);
-        x0 = fmaf(as_float(v63), as_float(v68), x0);
-        x1 = fmaf(as_float(v63), as_float(v69), x1);
-        x2 = fmaf(as_float(v63), as_float(v70), x2);
-        x3 = fmaf(as_float(v63), as_float(v71), x3);
-        x4 = fmaf(as_float(v63), as_float(v72), x4);
-        x5 = fmaf(as_float(v63), as_float(v73), x5);
-        x6 = fmaf(as_float(v63), as_float(v74), x6);
-        x7 = fmaf(as_float(v63), as_float(v75), x7);
-        char* v76 = v61 + u64(channel + 66) * 256 + v5;
-        u32 v77, v78, v79, v80;
-        load4(v77, v78, v79, v80, v76);
-        u32 v81, v82, v83, v84;
-        load4<128>(v81, v82, v83, v84, v76);
-        x0 = fmaf(as_float(v64), as_float(v77), x0);
-        x1 = fmaf(as_float(v64), as_float(v78), x1);
-        x2 = fmaf(as_float(v64), as_float(v79), x2);
-        x3 = fmaf(as_float(v64), as_float(v80), x3);
-        x4 = fmaf(as_float(v64), as_float(v81), x4);
-        x5 = fmaf(as_float(v64), as_float(v82), x5);
-        x6 = fmaf(as_float(v64), as_float(v83), x6);
-        x7 = fmaf(as_float(v64), as_float(v84), x7);
-        char* v85 = v61 + u64(channel + 67) * 256 + v5;
-        u32 v86, v87, v88, v89;
-        load4(v86, v87, v88, v89, v85);
-        u32 v90, v91, v92, v93;
-        load4<128>(v90, v91, v92, v93, v85);
-        x0 = fmaf(as_float(v65), as_float(v86), x0);
-        x1 = fmaf(as_float(v65), as_float(v87), x1);
-        x2 = fmaf(as_float(v65), as_float(v88), x2);
-        x3 = fmaf(as_float(v65), as_float(v89), x3);
-        x4 = fmaf(as_float(v65), as_float(v90), x4);
-        x5 = fmaf(as_float(v65), as_float(v91), x5);
-        x6 = fmaf(as_float(v65), as_float(v92), x6);
-        x7 = fmaf(as_float(v65), as_float(v93), x7);
-        char* v94 = v61 + u64(channel + 68) * 256 + v5;
-        u32 v95, v96, v97, v98;
-        load4(v95, v96, v97, v98, v94);
-        u32 v99, v100, v101, v102;
-        load4<128>(v99, v100, v101, v102, v94);
-        x0 = fmaf(as_float(v66), as_float(v95), x0);
-        x1 = fmaf(as_float(v66), as_float(v96), x1);
-        x2 = fmaf(as_float(v66), as_float(v97), x2);
-        x3 = fmaf(as_float(v66), as_float(v98), x3);
-        x4 = fmaf(as_float(v66), as_float(v99), x4);
-        x5 = fmaf(as_float(v66), as_float(v100), x5);
-        x6 = fmaf(as_float(v66), as_float(v101), x6);
-        x7 = fmaf(as_float(v66), as_float(v102), x7);
+        u32 v42, v43, v44, v45;
+        load_shared4(v42, v43, v44, v45, v1 + channel * 4);
+        u32 v46, v47, v48, v49;
+        load4(v46, v47, v48, v49, v37 + u64(channel) * 256 + v22);
+        x0 = fmaf(as_float(v42), as_float(v46), x0);
+        x1 = fmaf(as_float(v42), as_float(v47), x1);
+        x2 = fmaf(as_float(v42), as_float(v48), x2);
+        x3 = fmaf(as_float(v42), as_float(v49), x3);
+        u32 v50, v51, v52, v53;
+        load4(v50, v51, v52, v53, v37 + u64(channel + 1) * 256 + v22);
+        x0 = fmaf(as_float(v43), as_float(v50), x0);
+        x1 = fmaf(as_float(v43), as_float(v51), x1);
+        x2 = fmaf(as_float(v43), as_float(v52), x2);
+        x3 = fmaf(as_float(v43), as_float(v53), x3);
+        u32 v54, v55, v56, v57;
+        load4(v54, v55, v56, v57, v37 + u64(channel + 2) * 256 + v22);
+        x0 = fmaf(as_float(v44), as_float(v54), x0);
+        x1 = fmaf(as_float(v44), as_float(v55), x1);
+        x2 = fmaf(as_float(v44), as_float(v56), x2);
+        x3 = fmaf(as_float(v44), as_float(v57), x3);
+        u32 v58, v59, v60, v61;
+        load4(v58, v59, v60, v61, v37 + u64(channel + 3) * 256 + v22);
+        x0 = fmaf(as_float(v45), as_float(v58), x0);
+        x1 = fmaf(as_float(v45), as_float(v59), x1);
+        x2 = fmaf(as_float(v45), as_float(v60), x2);
+        x3 = fmaf(as_float(v45), as_float(v61), x3);
       }
     }
+    const float v62 = key ? 0.015625f : scale;
 
     // Rotate.
-    const float v103 = as_float(as_int(x0) ^ ((73u >> member) << 31));
-    const float v104 = as_float(as_int(x1) ^ ((16u >> member) << 31));
-    const float v105 = as_float(as_int(x2) ^ ((14u >> member) << 31));
-    const float v106 = as_float(as_int(x3) ^ ((198u >> member) << 31));
-    const float v107 = as_float(as_int(x4) ^ ((196u >> member) << 31));
-    const float v108 = as_float(as_int(x5) ^ ((26u >> member) << 31));
-    const float v109 = as_float(as_int(x6) ^ ((7u >> member) << 31));
-    const float v110 = as_float(as_int(x7) ^ ((151u >> member) << 31));
-    const float v111 = v103 + v104;
-    const float v112 = v103 - v104;
-    const float v113 = v105 + v106;
-    const float v114 = v105 - v106;
-    const float v115 = v107 + v108;
-    const float v116 = v107 - v108;
-    const float v117 = v109 + v110;
-    const float v118 = v109 - v110;
-    const float v119 = v111 + v113;
-    const float v120 = v111 - v113;
-    const float v121 = v112 + v114;
-    const float v122 = v112 - v114;
-    const float v123 = v115 + v117;
-    const float v124 = v115 - v117;
-    const float v125 = v116 + v118;
-    const float v126 = v116 - v118;
-    const float v127 = v119 + v123;
-    const float v128 = v119 - v123;
-    const float v129 = v121 + v125;
-    const float v130 = v121 - v125;
-    const float v131 = v120 + v124;
-    const float v132 = v120 - v124;
-    const float v133 = v122 + v126;
-    const float v134 = v122 - v126;
-    const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-    const u32 v135 = shfl_xor(as_int(v127), 1);
-    const float v136 = fmaf(v127, sign, as_float(v135));
-    const u32 v137 = shfl_xor(as_int(v129), 1);
-    const float v138 = fmaf(v129, sign, as_float(v137));
+    const float v63 = as_float(as_int(x0 * v62) ^ ((50249u >> member) << 31));
+    const float v64 = as_float(as_int(x1 * v62) ^ ((6672u >> member) << 31));
+    const float v65 = as_float(as_int(x2 * v62) ^ ((1806u >> member) << 31));
+    const float v66 = as_float(as_int(x3 * v62) ^ ((38854u >> member) << 31));
+    const float v67 = v63 + v64;
+    const float v68 = v63 - v64;
+    const float v69 = v65 + v66;
+    const float v70 = v65 - v66;
+    const float v71 = v67 + v69;
+    const float v72 = v67 - v69;
+    const float v73 = v68 + v70;
+    const float v74 = v68 - v70;
+    const u32 v75 = member & 1;
+    const float sign = v75 == 0 ? 1.0f : -1.0f;
+    const u32 v76 = shfl_xor(as_int(v71), 1);
+    const float v77 = fmaf(v71, sign, as_float(v76));
+    const u32 v78 = shfl_xor(as_int(v73), 1);
+    const float v79 = fmaf(v73, sign, as_float(v78));
+    const u32 v80 = shfl_xor(as_int(v72), 1);
+    const float v81 = fmaf(v72, sign, as_float(v80));
+    const u32 v82 = shfl_xor(as_int(v74), 1);
+    const float v83 = fmaf(v74, sign, as_float(v82));
+    const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+    const u32 v84 = shfl_xor(as_int(v77), 2);
+    const float v85 = fmaf(v77, sign_2, as_float(v84));
+    const u32 v86 = shfl_xor(as_int(v79), 2);
+    const float v87 = fmaf(v79, sign_2, as_float(v86));
+    const u32 v88 = shfl_xor(as_int(v81), 2);
+    const float v89 = fmaf(v81, sign_2, as_float(v88));
+    const u32 v90 = shfl_xor(as_int(v83), 2);
+    const float v91 = fmaf(v83, sign_2, as_float(v90));
+    const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+    const u32 v92 = shfl_xor(as_int(v85), 4);
+    const float v93 = fmaf(v85, sign_3, as_float(v92));
+    const u32 v94 = shfl_xor(as_int(v87), 4);
+    const float v95 = fmaf(v87, sign_3, as_float(v94));
+    const u32 v96 = shfl_xor(as_int(v89), 4);
+    const float v97 = fmaf(v89, sign_3, as_float(v96));
+    const u32 v98 = shfl_xor(as_int(v91), 4);
+    const float v99 = fmaf(v91, sign_3, as_float(v98));
+    const float sign_4 = (member & 8) == 0 ? 1.0f : -1.0f;
+    const u32 v100 = shfl_xor(as_int(v93), 8);
+    const float v101 = fmaf(v93, sign_4, as_float(v100));
+    const u32 v102 = shfl_xor(as_int(v95), 8);
+    const float v103 = fmaf(v95, sign_4, as_float(v102));
+    const u32 v104 = shfl_xor(as_int(v97), 8);
+    const float v105 = fmaf(v97, sign_4, as_float(v104));
+    const u32 v106 = shfl_xor(as_int(v99), 8);
+    const float v107 = fmaf(v99, sign_4, as_float(v106));
+    if (key) {
+      if (v6 && 0 <= int(page)) {
+        char* exact_first = exact + u64(head) * exact_page_bytes;
+        const u32 exact_stride = exact_page_bytes * kv_heads;
+        char* page_2 = exact_first + u64(page) * exact_stride;
+        const u32 v108 = ((position >> 2) & 1) * 256;
+        const u32 v109 = ((position >> 3) & 1) * 1024;
+        const u32 v110 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v108 + v109;
+        const u32 v111 = v75 * 16 + ((member >> 1) & 1) * 32 + ((member >> 2) & 1) * 8;
+        const float v112 = fminf(fmaxf(v103, -65504.0f), 65504.0f);
+        const float v113 = fminf(fmaxf(v107, -65504.0f), 65504.0f);
+        char* slot = page_2 + u64(v110 + (v111 + ((member >> 3) & 1) * 512));
+        store2(slot, pack_f16(fminf(fmaxf(v101, -65504.0f), 65504.0f), v112),
+            pack_f16(fminf(fmaxf(v105, -65504.0f), 65504.0f), v113));
+      }
+    } else {
+      if (v6) {
+        const float v114 = fminf(fmaxf(v103, -65504.0f), 65504.0f);
+        const float v115 = fminf(fmaxf(v107, -65504.0f), 65504.0f);
+        store2(queries + u64(index) * 128 + u64(member) * 8, pack_f16(fminf(fmaxf(v101, -65504.0f), 65504.0f), v114),
+            pack_f16(fminf(fmaxf(v105, -65504.0f), 65504.0f), v115));
+      }
+      if (v6 && int(page) < 0) {
+        const u32 v116 = pack_bf16(0.0f, 0.0f);
+        store2(out + u64(row) * out_row_bytes + u64(head) * 128 + u64(member) * 8, v116, v116);
+      }
+    }
+  } else {
+    // Values.
+    const u32 v117 = (blockIdx.x - values_start) * 16 + team;
+    const u32 index = imin(v117, v2 - 1);
+    const u32 row = index / kv_heads;
+    const u32 head = index - row * kv_heads;
+    u32 position, page;
+    load2(position, page, places + u64(row) * 8);
+    char* source = source_values + u64(row) * source_row_bytes + u64(head) * 256;
+    await_earlier();
+    const u32 member = thread & 15;
+    u32 v118, v119, v120, v121;
+    load4(v118, v119, v120, v121, source + u64(member) * 16);
+
+    // Rotate.
+    const u32 v122 = as_int(as_float(v118) * 0.015625f) ^ ((50249u >> member) << 31);
+    const u32 v123 = as_int(as_float(v119) * 0.015625f) ^ ((6672u >> member) << 31);
+    const u32 v124 = as_int(as_float(v120) * 0.015625f) ^ ((1806u >> member) << 31);
+    const u32 v125 = as_int(as_float(v121) * 0.015625f) ^ ((38854u >> member) << 31);
+    const float v126 = as_float(v122) + as_float(v123);
+    const float v127 = as_float(v122) - as_float(v123);
+    const float v128 = as_float(v124) + as_float(v125);
+    const float v129 = as_float(v124) - as_float(v125);
+    const float v130 = v126 + v128;
+    const float v131 = v126 - v128;
+    const float v132 = v127 + v129;
+    const float v133 = v127 - v129;
+    const u32 v134 = member & 1;
+    const float sign = v134 == 0 ? 1.0f : -1.0f;
+    const u32 v135 = shfl_xor(as_int(v130), 1);
+    const float v136 = fmaf(v130, sign, as_float(v135));
+    const u32 v137 = shfl_xor(as_int(v132), 1);
+    const float v138 = fmaf(v132, sign, as_float(v137));
     const u32 v139 = shfl_xor(as_int(v131), 1);
     const float v140 = fmaf(v131, sign, as_float(v139));
     const u32 v141 = shfl_xor(as_int(v133), 1);
     const float v142 = fmaf(v133, sign, as_float(v141));
-    const u32 v143 = shfl_xor(as_int(v128), 1);
-    const float v144 = fmaf(v128, sign, as_float(v143));
-    const u32 v145 = shfl_xor(as_int(v130), 1);
-    const float v146 = fmaf(v130, sign, as_float(v145));
-    const u32 v147 = shfl_xor(as_int(v132), 1);
-    const float v148 = fmaf(v132, sign, as_float(v147));
-    const u32 v149 = shfl_xor(as_int(v134), 1);
-    const float v150 = fmaf(v134, sign, as_float(v149));
     const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-    const u32 v151 = shfl_xor(as_int(v136), 2);
-    const float v152 = fmaf(v136, sign_2, as_float(v151));
-    const u32 v153 = shfl_xor(as_int(v138), 2);
-    const float v154 = fmaf(v138, sign_2, as_float(v153));
-    const u32 v155 = shfl_xor(as_int(v140), 2);
-    const float v156 = fmaf(v140, sign_2, as_float(v155));
-    const u32 v157 = shfl_xor(as_int(v142), 2);
-    const float v158 = fmaf(v142, sign_2, as_float(v157));
-    const u32 v159 = shfl_xor(as_int(v144), 2);
-    const float v160 = fmaf(v144, sign_2, as_float(v159));
-    const u32 v161 = shfl_xor(as_int(v146), 2);
-    const float v162 = fmaf(v146, sign_2, as_float(v161));
-    const u32 v163 = shfl_xor(as_int(v148), 2);
-    const float v164 = fmaf(v148, sign_2, as_float(v163));
-    const u32 v165 = shfl_xor(as_int(v150), 2);
-    const float v166 = fmaf(v150, sign_2, as_float(v165));
+    const u32 v143 = shfl_xor(as_int(v136), 2);
+    const float v144 = fmaf(v136, sign_2, as_float(v143));
+    const u32 v145 = shfl_xor(as_int(v138), 2);
+    const float v146 = fmaf(v138, sign_2, as_float(v145));
+    const u32 v147 = shfl_xor(as_int(v140), 2);
+    const float v148 = fmaf(v140, sign_2, as_float(v147));
+    const u32 v149 = shfl_xor(as_int(v142), 2);
+    const float v150 = fmaf(v142, sign_2, as_float(v149));
     const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-    const u32 v167 = shfl_xor(as_int(v152), 4);
-    const float v168 = fmaf(v152, sign_3, as_float(v167));
-    const u32 v169 = shfl_xor(as_int(v154), 4);
-    const float v170 = fmaf(v154, sign_3, as_float(v169));
-    const u32 v171 = shfl_xor(as_int(v156), 4);
-    const float v172 = fmaf(v156, sign_3, as_float(v171));
-    const u32 v173 = shfl_xor(as_int(v158), 4);
-    const float v174 = fmaf(v158, sign_3, as_float(v173));
-    const u32 v175 = shfl_xor(as_int(v160), 4);
-    const float v176 = fmaf(v160, sign_3, as_float(v175));
-    const u32 v177 = shfl_xor(as_int(v162), 4);
-    const float v178 = fmaf(v162, sign_3, as_float(v177));
-    const u32 v179 = shfl_xor(as_int(v164), 4);
-    const float v180 = fmaf(v164, sign_3, as_float(v179));
-    const u32 v181 = shfl_xor(as_int(v166), 4);
-    const float v182 = fmaf(v166, sign_3, as_float(v181));
-    if (int(v4) < int(v2)) {
-      const float v183 = fminf(fmaxf(v170 * scale, -65504.0f), 65504.0f);
-      const float v184 = fminf(fmaxf(v174 * scale, -65504.0f), 65504.0f);
-      char* v185 = queries + u64(index) * 128 + u64(member) * 8;
-      store2(v185, pack_f16(fminf(fmaxf(v168 * scale, -65504.0f), 65504.0f), v183),
-          pack_f16(fminf(fmaxf(v172 * scale, -65504.0f), 65504.0f), v184));
-      const float v186 = fminf(fmaxf(v178 * scale, -65504.0f), 65504.0f);
-      const float v187 = fminf(fmaxf(v182 * scale, -65504.0f), 65504.0f);
-      store2<64>(v185, pack_f16(fminf(fmaxf(v176 * scale, -65504.0f), 65504.0f), v186),
-          pack_f16(fminf(fmaxf(v180 * scale, -65504.0f), 65504.0f), v187));
-    }
-  } else {
-    if (int(blockIdx.x) < int(values_start)) {
-      // Keys.
-      const u32 v188 = (blockIdx.x - keys_start) * 16 + team;
-      const u32 index = imin(v188, v3 - 1);
-      const u32 row = index / kv_heads;
-      const u32 head = index - row * kv_heads;
-      u32 position, page;
-      load2(position, page, places + u64(row) * 8);
-      char* source = source_keys + u64(row) * source_row_bytes + u64(head) * 256;
-      const u32 member = thread & 7;
-      const u64 v189 = u64(member) * 16;
-      char* v190 = source + v189;
-      u32 v191, v192, v193, v194;
-      load4(v191, v192, v193, v194, v190);
-      u32 v195, v196, v197, v198;
-      load4<128>(v195, v196, v197, v198, v190);
-      const float v199 = float(int(position));
-      const u32 v200 = member * 4;
-      const u32 v201 = v200 + 32;
-      u32 v202, v203, v204, v205;
-      load4(v202, v203, v204, v205, source + u64(v201 & 63) * 4);
-      u32 v206, v207, v208, v209;
-      load4(v206, v207, v208, v209, frequencies + u64(v200 & 31) * 4);
-      const float v210 = int(v200) < 32 ? -1.0f : 1.0f;
-      const float v211 = v199 * as_float(v206);
-      const float v212 = round_even(v211 * 0.15915494f);
-      const float angle = fmaf(v212, 1.7484555e-07f, fmaf(v212, -6.2831855f, v211));
-      const float v213 = as_float(v202) * v210 * sine(angle);
-      float x0 = fmaf(as_float(v191), cosine(angle), v213);
-      const float v214 = v199 * as_float(v207);
-      const float v215 = round_even(v214 * 0.15915494f);
-      const float angle_2 = fmaf(v215, 1.7484555e-07f, fmaf(v215, -6.2831855f, v214));
-      const float v216 = as_float(v203) * v210 * sine(angle_2);
-      float x1 = fmaf(as_float(v192), cosine(angle_2), v216);
-      const float v217 = v199 * as_float(v208);
-      const float v218 = round_even(v217 * 0.15915494f);
-      const float angle_3 = fmaf(v218, 1.7484555e-07f, fmaf(v218, -6.2831855f, v217));
-      const float v219 = as_float(v204) * v210 * sine(angle_3);
-      float x2 = fmaf(as_float(v193), cosine(angle_3), v219);
-      const float v220 = v199 * as_float(v209);
-      const float v221 = round_even(v220 * 0.15915494f);
-      const float angle_4 = fmaf(v221, 1.7484555e-07f, fmaf(v221, -6.2831855f, v220));
-      const float v222 = as_float(v205) * v210 * sine(angle_4);
-      float x3 = fmaf(as_float(v194), cosine(angle_4), v222);
-      u32 v223, v224, v225, v226;
-      load4(v223, v224, v225, v226, source + u64((v201 + 32) & 63) * 4);
-      u32 v227, v228, v229, v230;
-      load4(v227, v228, v229, v230, frequencies + u64(v201 & 31) * 4);
-      const float v231 = int(v201) < 32 ? -1.0f : 1.0f;
-      const float v232 = v199 * as_float(v227);
-      const float v233 = round_even(v232 * 0.15915494f);
-      const float angle_5 = fmaf(v233, 1.7484555e-07f, fmaf(v233, -6.2831855f, v232));
-      const float v234 = as_float(v223) * v231 * sine(angle_5);
-      float x4 = fmaf(as_float(v195), cosine(angle_5), v234);
-      const float v235 = v199 * as_float(v228);
-      const float v236 = round_even(v235 * 0.15915494f);
-      const float angle_6 = fmaf(v236, 1.7484555e-07f, fmaf(v236, -6.2831855f, v235));
-      const float v237 = as_float(v224) * v231 * sine(angle_6);
-      float x5 = fmaf(as_float(v196), cosine(angle_6), v237);
-      const float v238 = v199 * as_float(v229);
-      const float v239 = round_even(v238 * 0.15915494f);
-      const float angle_7 = fmaf(v239, 1.7484555e-07f, fmaf(v239, -6.2831855f, v238));
-      const float v240 = as_float(v225) * v231 * sine(angle_7);
-      float x6 = fmaf(as_float(v197), cosine(angle_7), v240);
-      const float v241 = v199 * as_float(v230);
-      const float v242 = round_even(v241 * 0.15915494f);
-      const float angle_8 = fmaf(v242, 1.7484555e-07f, fmaf(v242, -6.2831855f, v241));
-      const float v243 = as_float(v226) * v231 * sine(angle_8);
-      float x7 = fmaf(as_float(v198), cosine(angle_8), v243);
-      if (mapped != 0) {
-        // Apply the calibrated map.
-        char* v244 = maps + u64(head) * 33024;
-        char* v245 = v244 + v189;
-        u32 v246, v247, v248, v249;
-        load4(v246, v247, v248, v249, v245);
-        u32 v250, v251, v252, v253;
-        load4<128>(v250, v251, v252, v253, v245);
-        const u32 v254 = v1 + member * 16;
-        store_shared4(v254, as_int(x0 - as_float(v246)), as_int(x1 - as_float(v247)), as_int(x2 - as_float(v248)),
-            as_int(x3 - as_float(v249)));
-        store_shared4<128>(v254, as_int(x4 - as_float(v250)), as_int(x5 - as_float(v251)), as_int(x6 - as_float(v252)),
-            as_int(x7 - as_float(v253)));
-        barrier();
-        x0 = 0.0f;
-        x1 = 0.0f;
-        x2 = 0.0f;
-        x3 = 0.0f;
-        x4 = 0.0f;
-        x5 = 0.0f;
-        x6 = 0.0f;
-        x7 = 0.0f;
-        #pragma unroll 1
-        for (u32 channel = 0; int(channel) < 64; channel += 4) {
-          u32 v255, v256, v257, v258;
-          load_shared4(v255, v256, v257, v258, v1 + channel * 4);
-          char* v259 = v244 + u64(channel + 1) * 256 + v189;
-          u32 v260, v261, v262, v263;
-          load4(v260, v261, v262, v263, v259);
-          u32 v264, v265, v266, v267;
-          load4<128>(v264, v265, v266, v267, v259);
-          x0 = fmaf(as_float(v255), as_float(v260), x0);
-          x1 = fmaf(as_float(v255), as_float(v261), x1);
-          x2 = fmaf(as_float(v255), as_float(v262), x2);
-          x3 = fmaf(as_float(v255), as_float(v263), x3);
-          x4 = fmaf(as_float(v255), as_float(v264), x4);
-          x5 = fmaf(as_float(v255), as_float(v265), x5);
-          x6 = fmaf(as_float(v255), as_float(v266), x6);
-          x7 = fmaf(as_float(v255), as_float(v267), x7);
-          char* v268 = v244 + u64(channel + 2) * 256 + v189;
-          u32 v269, v270, v271, v272;
-          load4(v269, v270, v271, v272, v268);
-          u32 v273, v274, v275, v276;
-          load4<128>(v273, v274, v275, v276, v268);
-          x0 = fmaf(as_float(v256), as_float(v269), x0);
-          x1 = fmaf(as_float(v256), as_float(v270), x1);
-          x2 = fmaf(as_float(v256), as_float(v271), x2);
-          x3 = fmaf(as_float(v256), as_float(v272), x3);
-          x4 = fmaf(as_float(v256), as_float(v273), x4);
-          x5 = fmaf(as_float(v256), as_float(v274), x5);
-          x6 = fmaf(as_float(v256), as_float(v275), x6);
-          x7 = fmaf(as_float(v256), as_float(v276), x7);
-          char* v277 = v244 + u64(channel + 3) * 256 + v189;
-          u32 v278, v279, v280, v281;
-          load4(v278, v279, v280, v281, v277);
-          u32 v282, v283, v284, v285;
-          load4<128>(v282, v283, v284, v285, v277);
-          x0 = fmaf(as_float(v257), as_float(v278), x0);
-          x1 = fmaf(as_float(v257), as_float(v279), x1);
-          x2 = fmaf(as_float(v257), as_float(v280), x2);
-          x3 = fmaf(as_float(v257), as_float(v281), x3);
-          x4 = fmaf(as_float(v257), as_float(v282), x4);
-          x5 = fmaf(as_float(v257), as_float(v283), x5);
-          x6 = fmaf(as_float(v257), as_float(v284), x6);
-          x7 = fmaf(as_float(v257), as_float(v285), x7);
-          char* v286 = v244 + u64(channel + 4) * 256 + v189;
-          u32 v287, v288, v289, v290;
-          load4(v287, v288, v289, v290, v286);
-          u32 v291, v292, v293, v294;
-          load4<128>(v291, v292, v293, v294, v286);
-          x0 = fmaf(as_float(v258), as_float(v287), x0);
-          x1 = fmaf(as_float(v258), as_float(v288), x1);
-          x2 = fmaf(as_float(v258), as_float(v289), x2);
-          x3 = fmaf(as_float(v258), as_float(v290), x3);
-          x4 = fmaf(as_float(v258), as_float(v291), x4);
-          x5 = fmaf(as_float(v258), as_float(v292), x5);
-          x6 = fmaf(as_float(v258), as_float(v293), x6);
-          x7 = fmaf(as_float(v258), as_float(v294), x7);
-        }
-      }
-
-      // Rotate.
-      const float v295 = as_float(as_int(x0 * 0.015625f) ^ ((73u >> member) << 31));
-      const float v296 = as_float(as_int(x1 * 0.015625f) ^ ((16u >> member) << 31));
-      const float v297 = as_float(as_int(x2 * 0.015625f) ^ ((14u >> member) << 31));
-      const float v298 = as_float(as_int(x3 * 0.015625f) ^ ((198u >> member) << 31));
-      const float v299 = as_float(as_int(x4 * 0.015625f) ^ ((196u >> member) << 31));
-      const float v300 = as_float(as_int(x5 * 0.015625f) ^ ((26u >> member) << 31));
-      const float v301 = as_float(as_int(x6 * 0.015625f) ^ ((7u >> member) << 31));
-      const float v302 = as_float(as_int(x7 * 0.015625f) ^ ((151u >> member) << 31));
-      const float v303 = v295 + v296;
-      const float v304 = v295 - v296;
-      const float v305 = v297 + v298;
-      const float v306 = v297 - v298;
-      const float v307 = v299 + v300;
-      const float v308 = v299 - v300;
-      const float v309 = v301 + v302;
-      const float v310 = v301 - v302;
-      const float v311 = v303 + v305;
-      const float v312 = v303 - v305;
-      const float v313 = v304 + v306;
-      const float v314 = v304 - v306;
-      const float v315 = v307 + v309;
-      const float v316 = v307 - v309;
-      const float v317 = v308 + v310;
-      const float v318 = v308 - v310;
-      const float v319 = v311 + v315;
-      const float v320 = v311 - v315;
-      const float v321 = v313 + v317;
-      const float v322 = v313 - v317;
-      const float v323 = v312 + v316;
-      const float v324 = v312 - v316;
-      const float v325 = v314 + v318;
-      const float v326 = v314 - v318;
-      const u32 v327 = member & 1;
-      const float sign = v327 == 0 ? 1.0f : -1.0f;
-      const u32 v328 = shfl_xor(as_int(v319), 1);
-      const float v329 = fmaf(v319, sign, as_float(v328));
-      const u32 v330 = shfl_xor(as_int(v321), 1);
-      const float v331 = fmaf(v321, sign, as_float(v330));
-      const u32 v332 = shfl_xor(as_int(v323), 1);
-      const float v333 = fmaf(v323, sign, as_float(v332));
-      const u32 v334 = shfl_xor(as_int(v325), 1);
-      const float v335 = fmaf(v325, sign, as_float(v334));
-      const u32 v336 = shfl_xor(as_int(v320), 1);
-      const float v337 = fmaf(v320, sign, as_float(v336));
-      const u32 v338 = shfl_xor(as_int(v322), 1);
-      const float v339 = fmaf(v322, sign, as_float(v338));
-      const u32 v340 = shfl_xor(as_int(v324), 1);
-      const float v341 = fmaf(v324, sign, as_float(v340));
-      const u32 v342 = shfl_xor(as_int(v326), 1);
-      const float v343 = fmaf(v326, sign, as_float(v342));
-      const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-      const u32 v344 = shfl_xor(as_int(v329), 2);
-      const float v345 = fmaf(v329, sign_2, as_float(v344));
-      const u32 v346 = shfl_xor(as_int(v331), 2);
-      const float v347 = fmaf(v331, sign_2, as_float(v346));
-      const u32 v348 = shfl_xor(as_int(v333), 2);
-      const float v349 = fmaf(v333, sign_2, as_float(v348));
-      const u32 v350 = shfl_xor(as_int(v335), 2);
-      const float v351 = fmaf(v335, sign_2, as_float(v350));
-      const u32 v352 = shfl_xor(as_int(v337), 2);
-      const float v353 = fmaf(v337, sign_2, as_float(v352));
-      const u32 v354 = shfl_xor(as_int(v339), 2);
-      const float v355 = fmaf(v339, sign_2, as_float(v354));
-      const u32 v356 = shfl_xor(as_int(v341), 2);
-      const float v357 = fmaf(v341, sign_2, as_float(v356));
-      const u32 v358 = shfl_xor(as_int(v343), 2);
-      const float v359 = fmaf(v343, sign_2, as_float(v358));
-      const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-      const u32 v360 = shfl_xor(as_int(v345), 4);
-      const float v361 = fmaf(v345, sign_3, as_float(v360));
-      const u32 v362 = shfl_xor(as_int(v347), 4);
-      const float v363 = fmaf(v347, sign_3, as_float(v362));
-      const u32 v364 = shfl_xor(as_int(v349), 4);
-      const float v365 = fmaf(v349, sign_3, as_float(v364));
-      const u32 v366 = shfl_xor(as_int(v351), 4);
-      const float v367 = fmaf(v351, sign_3, as_float(v366));
-      const u32 v368 = shfl_xor(as_int(v353), 4);
-      const float v369 = fmaf(v353, sign_3, as_float(v368));
-      const u32 v370 = shfl_xor(as_int(v355), 4);
-      const float v371 = fmaf(v355, sign_3, as_float(v370));
-      const u32 v372 = shfl_xor(as_int(v357), 4);
-      const float v373 = fmaf(v357, sign_3, as_float(v372));
-      const u32 v374 = shfl_xor(as_int(v359), 4);
-      const float v375 = fmaf(v359, sign_3, as_float(v374));
-      if (int(v188) < int(v3) && 0 <= int(page)) {
-        char* exact_first = exact + u64(head) * exact_page_bytes;
-        const u32 exact_stride = exact_page_bytes * kv_heads;
-        char* page_2 = exact_first + u64(page) * exact_stride;
-        const u32 v376 = ((position >> 2) & 1) * 256;
-        const u32 v377 = ((position >> 3) & 1) * 1024;
-        const u32 v378 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v376 + v377;
-        const u32 v379 = v327 * 16 + ((member >> 1) & 1) * 32 + ((member >> 2) & 1) * 8;
-        const float v380 = fminf(fmaxf(v363, -65504.0f), 65504.0f);
-        const float v381 = fminf(fmaxf(v367, -65504.0f), 65504.0f);
-        char* slot = page_2 + u64(v378 + v379);
-        store2(slot, pack_f16(fminf(fmaxf(v361, -65504.0f), 65504.0f), v380),
-            pack_f16(fminf(fmaxf(v365, -65504.0f), 65504.0f), v381));
-        const float v382 = fminf(fmaxf(v371, -65504.0f), 65504.0f);
-        const float v383 = fminf(fmaxf(v375, -65504.0f), 65504.0f);
-        store2<512>(slot, pack_f16(fminf(fmaxf(v369, -65504.0f), 65504.0f), v382),
-            pack_f16(fminf(fmaxf(v373, -65504.0f), 65504.0f), v383));
-      }
-    } else {
-      // Values.
-      const u32 v384 = (blockIdx.x - values_start) * 16 + team;
-      const u32 index = imin(v384, v3 - 1);
-      const u32 row = index / kv_heads;
-      const u32 head = index - row * kv_heads;
-      u32 position, page;
-      load2(position, page, places + u64(row) * 8);
-      char* source = source_values + u64(row) * source_row_bytes + u64(head) * 256;
-      const u32 member = thread & 7;
-      char* v385 = source + u64(member) * 16;
-      u32 v386, v387, v388, v389;
-      load4(v386, v387, v388, v389, v385);
-      u32 v390, v391, v392, v393;
-      load4<128>(v390, v391, v392, v393, v385);
-
-      // Rotate.
-      const u32 v394 = as_int(as_float(v386) * 0.015625f) ^ ((73u >> member) << 31);
-      const u32 v395 = as_int(as_float(v387) * 0.015625f) ^ ((16u >> member) << 31);
-      const u32 v396 = as_int(as_float(v388) * 0.015625f) ^ ((14u >> member) << 31);
-      const u32 v397 = as_int(as_float(v389) * 0.015625f) ^ ((198u >> member) << 31);
-      const u32 v398 = as_int(as_float(v390) * 0.015625f) ^ ((196u >> member) << 31);
-      const u32 v399 = as_int(as_float(v391) * 0.015625f) ^ ((26u >> member) << 31);
-      const u32 v400 = as_int(as_float(v392) * 0.015625f) ^ ((7u >> member) << 31);
-      const u32 v401 = as_int(as_float(v393) * 0.015625f) ^ ((151u >> member) << 31);
-      const float v402 = as_float(v394) + as_float(v395);
-      const float v403 = as_float(v394) - as_float(v395);
-      const float v404 = as_float(v396) + as_float(v397);
-      const float v405 = as_float(v396) - as_float(v397);
-      const float v406 = as_float(v398) + as_float(v399);
-      const float v407 = as_float(v398) - as_float(v399);
-      const float v408 = as_float(v400) + as_float(v401);
-      const float v409 = as_float(v400) - as_float(v401);
-      const float v410 = v402 + v404;
-      const float v411 = v402 - v404;
-      const float v412 = v403 + v405;
-      const float v413 = v403 - v405;
-      const float v414 = v406 + v408;
-      const float v415 = v406 - v408;
-      const float v416 = v407 + v409;
-      const float v417 = v407 - v409;
-      const float v418 = v410 + v414;
-      const float v419 = v410 - v414;
-      const float v420 = v412 + v416;
-      const float v421 = v412 - v416;
-      const float v422 = v411 + v415;
-      const float v423 = v411 - v415;
-      const float v424 = v413 + v417;
-      const float v425 = v413 - v417;
-      const u32 v426 = member & 1;
-      const float sign = v426 == 0 ? 1.0f : -1.0f;
-      const u32 v427 = shfl_xor(as_int(v418), 1);
-      const float v428 = fmaf(v418, sign, as_float(v427));
-      const u32 v429 = shfl_xor(as_int(v420), 1);
-      const float v430 = fmaf(v420, sign, as_float(v429));
-      const u32 v431 = shfl_xor(as_int(v422), 1);
-      const float v432 = fmaf(v422, sign, as_float(v431));
-      const u32 v433 = shfl_xor(as_int(v424), 1);
-      const float v434 = fmaf(v424, sign, as_float(v433));
-      const u32 v435 = shfl_xor(as_int(v419), 1);
-      const float v436 = fmaf(v419, sign, as_float(v435));
-      const u32 v437 = shfl_xor(as_int(v421), 1);
-      const float v438 = fmaf(v421, sign, as_float(v437));
-      const u32 v439 = shfl_xor(as_int(v423), 1);
-      const float v440 = fmaf(v423, sign, as_float(v439));
-      const u32 v441 = shfl_xor(as_int(v425), 1);
-      const float v442 = fmaf(v425, sign, as_float(v441));
-      const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-      const u32 v443 = shfl_xor(as_int(v428), 2);
-      const float v444 = fmaf(v428, sign_2, as_float(v443));
-      const u32 v445 = shfl_xor(as_int(v430), 2);
-      const float v446 = fmaf(v430, sign_2, as_float(v445));
-      const u32 v447 = shfl_xor(as_int(v432), 2);
-      const float v448 = fmaf(v432, sign_2, as_float(v447));
-      const u32 v449 = shfl_xor(as_int(v434), 2);
-      const float v450 = fmaf(v434, sign_2, as_float(v449));
-      const u32 v451 = shfl_xor(as_int(v436), 2);
-      const float v452 = fmaf(v436, sign_2, as_float(v451));
-      const u32 v453 = shfl_xor(as_int(v438), 2);
-      const float v454 = fmaf(v438, sign_2, as_float(v453));
-      const u32 v455 = shfl_xor(as_int(v440), 2);
-      const float v456 = fmaf(v440, sign_2, as_float(v455));
-      const u32 v457 = shfl_xor(as_int(v442), 2);
-      const float v458 = fmaf(v442, sign_2, as_float(v457));
-      const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-      const u32 v459 = shfl_xor(as_int(v444), 4);
-      const float v460 = fmaf(v444, sign_3, as_float(v459));
-      const u32 v461 = shfl_xor(as_int(v446), 4);
-      const float v462 = fmaf(v446, sign_3, as_float(v461));
-      const u32 v463 = shfl_xor(as_int(v448), 4);
-      const float v464 = fmaf(v448, sign_3, as_float(v463));
-      const u32 v465 = shfl_xor(as_int(v450), 4);
-      const float v466 = fmaf(v450, sign_3, as_float(v465));
-      const u32 v467 = shfl_xor(as_int(v452), 4);
-      const float v468 = fmaf(v452, sign_3, as_float(v467));
-      const u32 v469 = shfl_xor(as_int(v454), 4);
-      const float v470 = fmaf(v454, sign_3, as_float(v469));
-      const u32 v471 = shfl_xor(as_int(v456), 4);
-      const float v472 = fmaf(v456, sign_3, as_float(v471));
-      const u32 v473 = shfl_xor(as_int(v458), 4);
-      const float v474 = fmaf(v458, sign_3, as_float(v473));
-      if (int(v384) < int(v3) && 0 <= int(page)) {
-        char* exact_first = exact + u64(head) * exact_page_bytes;
-        const u32 exact_stride = exact_page_bytes * kv_heads;
-        char* page_2 = exact_first + u64(page) * exact_stride;
-        const u32 v475 = ((position >> 2) & 1) * 32;
-        const u32 v476 = ((position >> 3) & 1) * 1024;
-        const u32 v477 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v475 + v476;
-        const u32 v478 = ((member >> 2) & 1) * 256;
-        const float v479 = fminf(fmaxf(v462, -65504.0f), 65504.0f);
-        const float v480 = fminf(fmaxf(v466, -65504.0f), 65504.0f);
-        const u64 v481 = u64(v477 + (v426 * 64 + ((member >> 1) & 1) * 128 + v478));
-        char* slot = page_2 + v481;
-        store2<2048>(slot, pack_f16(fminf(fmaxf(v460, -65504.0f), 65504.0f), v479),
-            pack_f16(fminf(fmaxf(v464, -65504.0f), 65504.0f), v480));
-        const float v482 = fminf(fmaxf(v470, -65504.0f), 65504.0f);
-        const float v483 = fminf(fmaxf(v474, -65504.0f), 65504.0f);
-        store2<2560>(slot, pack_f16(fminf(fmaxf(v468, -65504.0f), 65504.0f), v482),
-            pack_f16(fminf(fmaxf(v472, -65504.0f), 65504.0f), v483));
-      }
+    const u32 v151 = shfl_xor(as_int(v144), 4);
+    const float v152 = fmaf(v144, sign_3, as_float(v151));
+    const u32 v153 = shfl_xor(as_int(v146), 4);
+    const float v154 = fmaf(v146, sign_3, as_float(v153));
+    const u32 v155 = shfl_xor(as_int(v148), 4);
+    const float v156 = fmaf(v148, sign_3, as_float(v155));
+    const u32 v157 = shfl_xor(as_int(v150), 4);
+    const float v158 = fmaf(v150, sign_3, as_float(v157));
+    const float sign_4 = (member & 8) == 0 ? 1.0f : -1.0f;
+    const u32 v159 = shfl_xor(as_int(v152), 8);
+    const float v160 = fmaf(v152, sign_4, as_float(v159));
+    const u32 v161 = shfl_xor(as_int(v154), 8);
+    const float v162 = fmaf(v154, sign_4, as_float(v161));
+    const u32 v163 = shfl_xor(as_int(v156), 8);
+    const float v164 = fmaf(v156, sign_4, as_float(v163));
+    const u32 v165 = shfl_xor(as_int(v158), 8);
+    const float v166 = fmaf(v158, sign_4, as_float(v165));
+    if (int(v117) < int(v2) && 0 <= int(page)) {
+      char* exact_first = exact + u64(head) * exact_page_bytes;
+      const u32 exact_stride = exact_page_bytes * kv_heads;
+      char* page_2 = exact_first + u64(page) * exact_stride;
+      const u32 v167 = ((position >> 2) & 1) * 32;
+      const u32 v168 = ((position >> 3) & 1) * 1024;
+      const u32 v169 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v167 + v168;
+      const u32 v170 = ((member >> 2) & 1) * 256;
+      const u32 v171 = ((member >> 3) & 1) * 512;
+      const float v172 = fminf(fmaxf(v162, -65504.0f), 65504.0f);
+      const float v173 = fminf(fmaxf(v166, -65504.0f), 65504.0f);
+      const u32 v174 = v169 + (v134 * 64 + ((member >> 1) & 1) * 128 + v170 + v171);
+      char* slot = page_2 + u64(v174);
+      store2<2048>(slot, pack_f16(fminf(fmaxf(v160, -65504.0f), 65504.0f), v172),
+          pack_f16(fminf(fmaxf(v164, -65504.0f), 65504.0f), v173));
     }
   }
 }

@@ -59,6 +59,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
 }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -75,6 +79,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
 }
 
 template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
+
+template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
 
 template <int Imm = 0>
@@ -88,13 +95,56 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
-// Launch it with blocks of 384 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 3
 //   warp_heads = 4
-extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_bf16_bf16_p16_h4(
+extern "C" __global__ void __launch_bounds__(128, 3) decode_d128_bf16_bf16_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
     char* queries,
     // exact is the layer's exact pages: [page][KV head].
@@ -107,10 +157,10 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_bf16_bf16_p16_h
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -123,438 +173,701 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_bf16_bf16_p16_h
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 4;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 12 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v5 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v5);
-    u32 exact_first_2, exact_end, v6, v7;
-    load4<16>(exact_first_2, exact_end, v6, v7, v5);
-
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 lane = thread & 31;
-    const u32 g = lane >> 2;
-    const u32 v8 = g >> 1;
-    const u32 v9 = kv_head * group;
-    const u32 v10 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v11 = u64(row * heads + (v9 + imin(first_head + v8, v10))) * 256;
-    const u32 v12 = g & 1;
-    char* query = queries + v11 + u64(t * 4 + v12 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<160>(query);
-    const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<224>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
-        out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v9 = segment + 1 == share_end;
+      char* v10 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v10);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v10);
+      const bool v11 = v9 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v11) {
+        admit_next();
+      }
+      const bool v12 = int(cold_first_2) < int(cold_end);
       const u32 v13 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v14 = load1(tables + u64(v13) * 4);
-      char* page = cold_first + u64(v14) * cold_stride;
-      const u64 v15 = u64(lane) * 16;
-      char* v16 = page + v15;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v16);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v16);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v16);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v16);
-      u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v16);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v16);
-      u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v16);
-      u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v16);
-      u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v16);
-      u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v16);
-      u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v16);
-      u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v16);
-      u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v16);
-      u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v16);
-      u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v16);
-      u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v16);
-      const u32 v17 = last + 1;
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      const u32 v14 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v12 ? v13 : v14) * 4);
+      const u32 lane = thread & 31;
+      const u32 v15 = lane >> 5;
+      const u32 v16 = v13 + v15;
+      if (int(v16 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v17 = load1(tables + u64(v16) * 4);
+        char* page = cold_first + u64(v17) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v18 = v14 + v15;
+      if (int(v18 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v19 = load1(tables + u64(v18) * 4);
+        char* page = exact_first + u64(v19) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v20 = g >> 1;
+      const u32 v21 = kv_head * group;
+      const u32 v22 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v23 = u64(row * heads + (v21 + imin(first_head + v20, v22))) * 256;
+      const u32 v24 = g & 1;
+      char* query = queries + v23 + u64(t * 4 + v24 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      const u32 q4 = load1<128>(query);
+      const u32 q5 = load1<160>(query);
+      const u32 q6 = load1<192>(query);
+      const u32 q7 = load1<224>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
+          out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
+      if (v12) {
+        // The cold tiles.
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v25 = u64(lane) * 16;
+        char* v26 = page + v25;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v26);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v26);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v26);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v26);
+        u32 keys16, keys17, keys18, keys19;
+        stream4<2048>(keys16, keys17, keys18, keys19, v26);
+        u32 keys20, keys21, keys22, keys23;
+        stream4<2560>(keys20, keys21, keys22, keys23, v26);
+        u32 keys24, keys25, keys26, keys27;
+        stream4<3072>(keys24, keys25, keys26, keys27, v26);
+        u32 keys28, keys29, keys30, keys31;
+        stream4<3584>(keys28, keys29, keys30, keys31, v26);
+        u32 values0, values1, values2, values3;
+        stream4<4096>(values0, values1, values2, values3, v26);
+        u32 values4, values5, values6, values7;
+        stream4<4608>(values4, values5, values6, values7, v26);
+        u32 values8, values9, values10, values11;
+        stream4<5120>(values8, values9, values10, values11, v26);
+        u32 values12, values13, values14, values15;
+        stream4<5632>(values12, values13, values14, values15, v26);
+        u32 values16, values17, values18, values19;
+        stream4<6144>(values16, values17, values18, values19, v26);
+        u32 values20, values21, values22, values23;
+        stream4<6656>(values20, values21, values22, values23, v26);
+        u32 values24, values25, values26, values27;
+        stream4<7168>(values24, values25, values26, values27, v26);
+        u32 values28, values29, values30, values31;
+        stream4<7680>(values28, values29, values30, values31, v26);
+        const u32 v27 = last + 1;
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v13; int(tile) < int(v27); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v28 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v28) * cold_stride;
+
+          // Scores: keys times queries.
+          float v29, v30, v31, v32;
+          mma_bf16(v29, v30, v31, v32, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_bf16(v29, v30, v31, v32, keys4, keys5, keys6, keys7, q2, q3, v29, v30, v31, v32);
+          mma_bf16(v29, v30, v31, v32, keys8, keys9, keys10, keys11, q4, q5, v29, v30, v31, v32);
+          mma_bf16(v29, v30, v31, v32, keys12, keys13, keys14, keys15, q6, q7, v29, v30, v31, v32);
+          float v33, v34, v35, v36;
+          mma_bf16(v33, v34, v35, v36, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_bf16(v33, v34, v35, v36, keys20, keys21, keys22, keys23, q2, q3, v33, v34, v35, v36);
+          mma_bf16(v33, v34, v35, v36, keys24, keys25, keys26, keys27, q4, q5, v33, v34, v35, v36);
+          mma_bf16(v33, v34, v35, v36, keys28, keys29, keys30, keys31, q6, q7, v33, v34, v35, v36);
+          const float score = v29 + v32;
+          const float score_2 = v33 + v36;
+          if (more) {
+            char* v37 = page_2 + v25;
+            stream4(keys0, keys1, keys2, keys3, v37);
+            stream4<512>(keys4, keys5, keys6, keys7, v37);
+            stream4<1024>(keys8, keys9, keys10, keys11, v37);
+            stream4<1536>(keys12, keys13, keys14, keys15, v37);
+            stream4<2048>(keys16, keys17, keys18, keys19, v37);
+            stream4<2560>(keys20, keys21, keys22, keys23, v37);
+            stream4<3072>(keys24, keys25, keys26, keys27, v37);
+            stream4<3584>(keys28, keys29, keys30, keys31, v37);
+          }
+          const u32 v38 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v39 = rcp(softcap) * 2.88539f;
+            const float v40 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v39) + 1.0f), v40, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v39) + 1.0f), v40, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v38) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v38) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v41 = any_lane(6.0f < highest - maximum);
+          if (v41) {
+            const u32 v42 = shfl_xor(as_int(highest), 4);
+            const float v43 = fmaxf(highest, as_float(v42));
+            const u32 v44 = shfl_xor(as_int(v43), 8);
+            const float v45 = fmaxf(v43, as_float(v44));
+            const u32 v46 = shfl_xor(as_int(v45), 16);
+            const float raised = fmaxf(fmaxf(v45, as_float(v46)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v47 = pack_bf16(weight, weight_2);
+          const bool v48 = v24 == 0;
+          const u32 v49 = t * 2;
+          const u32 v50 = shfl(v47, v49 * 4 + v20);
+          const u32 v51 = v48 ? 17424u : 4164;
+          const u32 v52 = prmt(v50, 0, v51);
+          const u32 v53 = v48 ? 17458u : 12868;
+          const u32 v54 = prmt(v50, 0, v53);
+          const u32 v55 = shfl(v47, (v49 + 1) * 4 + v20);
+          const u32 v56 = prmt(v55, 0, v51);
+          const u32 v57 = prmt(v55, 0, v53);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, values0, values1, values2, values3, v52, v56, out0_0_0,
+              out0_0_1, out0_0_2, out0_0_3);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, values4, values5, values6, values7, v52, v56, out0_1_0,
+              out0_1_1, out0_1_2, out0_1_3);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, values8, values9, values10, values11, v52, v56, out0_2_0,
+              out0_2_1, out0_2_2, out0_2_3);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, values12, values13, values14, values15, v52, v56, out0_3_0,
+              out0_3_1, out0_3_2, out0_3_3);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, values16, values17, values18, values19, v54, v57, out0_0_0,
+              out0_0_1, out0_0_2, out0_0_3);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, values20, values21, values22, values23, v54, v57, out0_1_0,
+              out0_1_1, out0_1_2, out0_1_3);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, values24, values25, values26, values27, v54, v57, out0_2_0,
+              out0_2_1, out0_2_2, out0_2_3);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, values28, values29, values30, values31, v54, v57, out0_3_0,
+              out0_3_1, out0_3_2, out0_3_3);
+          if (more) {
+            char* v58 = page_2 + v25;
+            stream4<4096>(values0, values1, values2, values3, v58);
+            stream4<4608>(values4, values5, values6, values7, v58);
+            stream4<5120>(values8, values9, values10, values11, v58);
+            stream4<5632>(values12, values13, values14, values15, v58);
+            stream4<6144>(values16, values17, values18, values19, v58);
+            stream4<6656>(values20, values21, values22, values23, v58);
+            stream4<7168>(values24, values25, values26, values27, v58);
+            stream4<7680>(values28, values29, values30, values31, v58);
+          }
+        }
+        page_number = load1(tables + u64(v14) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v59 = u64(lane) * 16;
+        char* v60 = page + v59;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v60);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v60);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v60);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v60);
+        u32 keys16, keys17, keys18, keys19;
+        stream4<2048>(keys16, keys17, keys18, keys19, v60);
+        u32 keys20, keys21, keys22, keys23;
+        stream4<2560>(keys20, keys21, keys22, keys23, v60);
+        u32 keys24, keys25, keys26, keys27;
+        stream4<3072>(keys24, keys25, keys26, keys27, v60);
+        u32 keys28, keys29, keys30, keys31;
+        stream4<3584>(keys28, keys29, keys30, keys31, v60);
+        u32 values0, values1, values2, values3;
+        stream4<4096>(values0, values1, values2, values3, v60);
+        u32 values4, values5, values6, values7;
+        stream4<4608>(values4, values5, values6, values7, v60);
+        u32 values8, values9, values10, values11;
+        stream4<5120>(values8, values9, values10, values11, v60);
+        u32 values12, values13, values14, values15;
+        stream4<5632>(values12, values13, values14, values15, v60);
+        u32 values16, values17, values18, values19;
+        stream4<6144>(values16, values17, values18, values19, v60);
+        u32 values20, values21, values22, values23;
+        stream4<6656>(values20, values21, values22, values23, v60);
+        u32 values24, values25, values26, values27;
+        stream4<7168>(values24, values25, values26, values27, v60);
+        u32 values28, values29, values30, values31;
+        stream4<7680>(values28, values29, values30, values31, v60);
+        const u32 v61 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v14; int(tile) < int(v61); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v62 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v62) * exact_stride;
+
+          // Scores: keys times queries.
+          float v63, v64, v65, v66;
+          mma_bf16(v63, v64, v65, v66, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_bf16(v63, v64, v65, v66, keys4, keys5, keys6, keys7, q2, q3, v63, v64, v65, v66);
+          mma_bf16(v63, v64, v65, v66, keys8, keys9, keys10, keys11, q4, q5, v63, v64, v65, v66);
+          mma_bf16(v63, v64, v65, v66, keys12, keys13, keys14, keys15, q6, q7, v63, v64, v65, v66);
+          float v67, v68, v69, v70;
+          mma_bf16(v67, v68, v69, v70, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_bf16(v67, v68, v69, v70, keys20, keys21, keys22, keys23, q2, q3, v67, v68, v69, v70);
+          mma_bf16(v67, v68, v69, v70, keys24, keys25, keys26, keys27, q4, q5, v67, v68, v69, v70);
+          mma_bf16(v67, v68, v69, v70, keys28, keys29, keys30, keys31, q6, q7, v67, v68, v69, v70);
+          const float score = v63 + v66;
+          const float score_2 = v67 + v70;
+          if (more) {
+            char* v71 = page_2 + v59;
+            stream4(keys0, keys1, keys2, keys3, v71);
+            stream4<512>(keys4, keys5, keys6, keys7, v71);
+            stream4<1024>(keys8, keys9, keys10, keys11, v71);
+            stream4<1536>(keys12, keys13, keys14, keys15, v71);
+            stream4<2048>(keys16, keys17, keys18, keys19, v71);
+            stream4<2560>(keys20, keys21, keys22, keys23, v71);
+            stream4<3072>(keys24, keys25, keys26, keys27, v71);
+            stream4<3584>(keys28, keys29, keys30, keys31, v71);
+          }
+          const u32 v72 = tile * 16;
+          const u32 v73 = exact_first_2 - v72;
+          const u32 v74 = exact_end - v72;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v75 = rcp(softcap) * 2.88539f;
+            const float v76 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v75) + 1.0f), v76, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v75) + 1.0f), v76, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v73) <= int(g) && int(g) < int(v74) ? score0 : -INFINITY;
+          const u32 v77 = g + 8;
+          const float seen_2 = int(v73) <= int(v77) && int(v77) < int(v74) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v78 = any_lane(6.0f < highest - maximum);
+          if (v78) {
+            const u32 v79 = shfl_xor(as_int(highest), 4);
+            const float v80 = fmaxf(highest, as_float(v79));
+            const u32 v81 = shfl_xor(as_int(v80), 8);
+            const float v82 = fmaxf(v80, as_float(v81));
+            const u32 v83 = shfl_xor(as_int(v82), 16);
+            const float raised = fmaxf(fmaxf(v82, as_float(v83)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v84 = t * 2;
+          const bool v85 = int(v84) < int(v74);
+          const u32 v86 = v84 + 1;
+          const bool v87 = int(v86) < int(v74);
+          const bool v88 = int(v84 + 8) < int(v74);
+          const bool v89 = int(v84 + 9) < int(v74);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v90 = pack_bf16(weight, weight_2);
+          const bool v91 = v24 == 0;
+          const u32 v92 = shfl(v90, v84 * 4 + v20);
+          const u32 v93 = v91 ? 17424u : 4164;
+          const u32 v94 = prmt(v92, 0, v93);
+          const u32 v95 = v91 ? 17458u : 12868;
+          const u32 v96 = prmt(v92, 0, v95);
+          const u32 v97 = shfl(v90, v86 * 4 + v20);
+          const u32 v98 = prmt(v97, 0, v93);
+          const u32 v99 = prmt(v97, 0, v95);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v85 ? values0 : 0, v85 ? values1 : 0, v87 ? values2 : 0,
+              v87 ? values3 : 0, v94, v98, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v85 ? values4 : 0, v85 ? values5 : 0, v87 ? values6 : 0,
+              v87 ? values7 : 0, v94, v98, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v85 ? values8 : 0, v85 ? values9 : 0, v87 ? values10 : 0,
+              v87 ? values11 : 0, v94, v98, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v85 ? values12 : 0, v85 ? values13 : 0, v87 ? values14 : 0,
+              v87 ? values15 : 0, v94, v98, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v88 ? values16 : 0, v88 ? values17 : 0, v89 ? values18 : 0,
+              v89 ? values19 : 0, v96, v99, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v88 ? values20 : 0, v88 ? values21 : 0, v89 ? values22 : 0,
+              v89 ? values23 : 0, v96, v99, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v88 ? values24 : 0, v88 ? values25 : 0, v89 ? values26 : 0,
+              v89 ? values27 : 0, v96, v99, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v88 ? values28 : 0, v88 ? values29 : 0, v89 ? values30 : 0,
+              v89 ? values31 : 0, v96, v99, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          if (more) {
+            char* v100 = page_2 + v59;
+            stream4<4096>(values0, values1, values2, values3, v100);
+            stream4<4608>(values4, values5, values6, values7, v100);
+            stream4<5120>(values8, values9, values10, values11, v100);
+            stream4<5632>(values12, values13, values14, values15, v100);
+            stream4<6144>(values16, values17, values18, values19, v100);
+            stream4<6656>(values20, values21, values22, values23, v100);
+            stream4<7168>(values24, values25, values26, values27, v100);
+            stream4<7680>(values28, values29, values30, values31, v100);
+          }
+        }
+      }
+      if (v9) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v101 = shfl_xor(as_int(sum), 4);
+      const float v102 = sum + as_float(v101);
+      const u32 v103 = shfl_xor(as_int(v102), 8);
+      const float v104 = v102 + as_float(v103);
+      const u32 v105 = shfl_xor(as_int(v104), 16);
+      const float v106 = v104 + as_float(v105);
+      const u32 v107 = first_head + t;
+      const u32 v108 = v21 + imin(v107, v22);
+      if (int(v107) < int(group)) {
+        const u32 result = slot * heads + v108;
+        char* v109 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v109, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v109, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v109, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v109, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v106));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v13; int(tile) < int(v17); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v18 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v18) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v10);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v10);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v110 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        float v19, v20, v21, v22;
-        mma_bf16(v19, v20, v21, v22, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_bf16(v19, v20, v21, v22, keys4, keys5, keys6, keys7, q2, q3, v19, v20, v21, v22);
-        mma_bf16(v19, v20, v21, v22, keys8, keys9, keys10, keys11, q4, q5, v19, v20, v21, v22);
-        mma_bf16(v19, v20, v21, v22, keys12, keys13, keys14, keys15, q6, q7, v19, v20, v21, v22);
-        float v23, v24, v25, v26;
-        mma_bf16(v23, v24, v25, v26, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_bf16(v23, v24, v25, v26, keys20, keys21, keys22, keys23, q2, q3, v23, v24, v25, v26);
-        mma_bf16(v23, v24, v25, v26, keys24, keys25, keys26, keys27, q4, q5, v23, v24, v25, v26);
-        mma_bf16(v23, v24, v25, v26, keys28, keys29, keys30, keys31, q6, q7, v23, v24, v25, v26);
-        const float score = v19 + v22;
-        const float score_2 = v23 + v26;
-        if (more) {
-          char* v27 = page_2 + v15;
-          stream4(keys0, keys1, keys2, keys3, v27);
-          stream4<512>(keys4, keys5, keys6, keys7, v27);
-          stream4<1024>(keys8, keys9, keys10, keys11, v27);
-          stream4<1536>(keys12, keys13, keys14, keys15, v27);
-          stream4<2048>(keys16, keys17, keys18, keys19, v27);
-          stream4<2560>(keys20, keys21, keys22, keys23, v27);
-          stream4<3072>(keys24, keys25, keys26, keys27, v27);
-          stream4<3584>(keys28, keys29, keys30, keys31, v27);
-        }
-        const u32 v28 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v29 = rcp(softcap) * 2.88539f;
-          const float v30 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v29) + 1.0f), v30, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v29) + 1.0f), v30, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v28) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v28) <= int(g + 8) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v31 = any_lane(6.0f < highest - maximum);
-        if (v31) {
-          const u32 v32 = shfl_xor(as_int(highest), 4);
-          const float v33 = fmaxf(highest, as_float(v32));
-          const u32 v34 = shfl_xor(as_int(v33), 8);
-          const float v35 = fmaxf(v33, as_float(v34));
-          const u32 v36 = shfl_xor(as_int(v35), 16);
-          const float raised = fmaxf(fmaxf(v35, as_float(v36)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v37 = pack_bf16(weight, weight_2);
-        const bool v38 = v12 == 0;
-        const u32 v39 = t * 2;
-        const u32 v40 = shfl(v37, v39 * 4 + v8);
-        const u32 v41 = v38 ? 17424u : 4164;
-        const u32 v42 = prmt(v40, 0, v41);
-        const u32 v43 = v38 ? 17458u : 12868;
-        const u32 v44 = prmt(v40, 0, v43);
-        const u32 v45 = shfl(v37, (v39 + 1) * 4 + v8);
-        const u32 v46 = prmt(v45, 0, v41);
-        const u32 v47 = prmt(v45, 0, v43);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, values0, values1, values2, values3, v42, v46, out0_0_0,
-            out0_0_1, out0_0_2, out0_0_3);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, values4, values5, values6, values7, v42, v46, out0_1_0,
-            out0_1_1, out0_1_2, out0_1_3);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, values8, values9, values10, values11, v42, v46, out0_2_0,
-            out0_2_1, out0_2_2, out0_2_3);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, values12, values13, values14, values15, v42, v46, out0_3_0,
-            out0_3_1, out0_3_2, out0_3_3);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, values16, values17, values18, values19, v44, v47, out0_0_0,
-            out0_0_1, out0_0_2, out0_0_3);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, values20, values21, values22, values23, v44, v47, out0_1_0,
-            out0_1_1, out0_1_2, out0_1_3);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, values24, values25, values26, values27, v44, v47, out0_2_0,
-            out0_2_1, out0_2_2, out0_2_3);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, values28, values29, values30, values31, v44, v47, out0_3_0,
-            out0_3_1, out0_3_2, out0_3_3);
-        if (more) {
-          char* v48 = page_2 + v15;
-          stream4<4096>(values0, values1, values2, values3, v48);
-          stream4<4608>(values4, values5, values6, values7, v48);
-          stream4<5120>(values8, values9, values10, values11, v48);
-          stream4<5632>(values12, values13, values14, values15, v48);
-          stream4<6144>(values16, values17, values18, values19, v48);
-          stream4<6656>(values20, values21, values22, values23, v48);
-          stream4<7168>(values24, values25, values26, values27, v48);
-          stream4<7680>(values28, values29, values30, values31, v48);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v49 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v50 = load1(tables + u64(v49) * 4);
-      char* page = exact_first + u64(v50) * exact_stride;
-      const u64 v51 = u64(lane) * 16;
-      char* v52 = page + v51;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v52);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v52);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v52);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v52);
-      u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v52);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v52);
-      u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v52);
-      u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v52);
-      u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v52);
-      u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v52);
-      u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v52);
-      u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v52);
-      u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v52);
-      u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v52);
-      u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v52);
-      u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v52);
-      const u32 v53 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v49; int(tile) < int(v53); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v54 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v54) * exact_stride;
-
-        // Scores: keys times queries.
-        float v55, v56, v57, v58;
-        mma_bf16(v55, v56, v57, v58, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_bf16(v55, v56, v57, v58, keys4, keys5, keys6, keys7, q2, q3, v55, v56, v57, v58);
-        mma_bf16(v55, v56, v57, v58, keys8, keys9, keys10, keys11, q4, q5, v55, v56, v57, v58);
-        mma_bf16(v55, v56, v57, v58, keys12, keys13, keys14, keys15, q6, q7, v55, v56, v57, v58);
-        float v59, v60, v61, v62;
-        mma_bf16(v59, v60, v61, v62, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_bf16(v59, v60, v61, v62, keys20, keys21, keys22, keys23, q2, q3, v59, v60, v61, v62);
-        mma_bf16(v59, v60, v61, v62, keys24, keys25, keys26, keys27, q4, q5, v59, v60, v61, v62);
-        mma_bf16(v59, v60, v61, v62, keys28, keys29, keys30, keys31, q6, q7, v59, v60, v61, v62);
-        const float score = v55 + v58;
-        const float score_2 = v59 + v62;
-        if (more) {
-          char* v63 = page_2 + v51;
-          stream4(keys0, keys1, keys2, keys3, v63);
-          stream4<512>(keys4, keys5, keys6, keys7, v63);
-          stream4<1024>(keys8, keys9, keys10, keys11, v63);
-          stream4<1536>(keys12, keys13, keys14, keys15, v63);
-          stream4<2048>(keys16, keys17, keys18, keys19, v63);
-          stream4<2560>(keys20, keys21, keys22, keys23, v63);
-          stream4<3072>(keys24, keys25, keys26, keys27, v63);
-          stream4<3584>(keys28, keys29, keys30, keys31, v63);
-        }
-        const u32 v64 = tile * 16;
-        const u32 v65 = exact_first_2 - v64;
-        const u32 v66 = exact_end - v64;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v67 = rcp(softcap) * 2.88539f;
-          const float v68 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v67) + 1.0f), v68, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v67) + 1.0f), v68, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v65) <= int(g) && int(g) < int(v66) ? score0 : -INFINITY;
-        const u32 v69 = g + 8;
-        const float seen_2 = int(v65) <= int(v69) && int(v69) < int(v66) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v70 = any_lane(6.0f < highest - maximum);
-        if (v70) {
-          const u32 v71 = shfl_xor(as_int(highest), 4);
-          const float v72 = fmaxf(highest, as_float(v71));
-          const u32 v73 = shfl_xor(as_int(v72), 8);
-          const float v74 = fmaxf(v72, as_float(v73));
-          const u32 v75 = shfl_xor(as_int(v74), 16);
-          const float raised = fmaxf(fmaxf(v74, as_float(v75)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v76 = t * 2;
-        const bool v77 = int(v76) < int(v66);
-        const u32 v78 = v76 + 1;
-        const bool v79 = int(v78) < int(v66);
-        const bool v80 = int(v76 + 8) < int(v66);
-        const bool v81 = int(v76 + 9) < int(v66);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v82 = pack_bf16(weight, weight_2);
-        const bool v83 = v12 == 0;
-        const u32 v84 = shfl(v82, v76 * 4 + v8);
-        const u32 v85 = v83 ? 17424u : 4164;
-        const u32 v86 = prmt(v84, 0, v85);
-        const u32 v87 = v83 ? 17458u : 12868;
-        const u32 v88 = prmt(v84, 0, v87);
-        const u32 v89 = shfl(v82, v78 * 4 + v8);
-        const u32 v90 = prmt(v89, 0, v85);
-        const u32 v91 = prmt(v89, 0, v87);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v77 ? values0 : 0, v77 ? values1 : 0, v79 ? values2 : 0,
-            v79 ? values3 : 0, v86, v90, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v77 ? values4 : 0, v77 ? values5 : 0, v79 ? values6 : 0,
-            v79 ? values7 : 0, v86, v90, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v77 ? values8 : 0, v77 ? values9 : 0, v79 ? values10 : 0,
-            v79 ? values11 : 0, v86, v90, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v77 ? values12 : 0, v77 ? values13 : 0, v79 ? values14 : 0,
-            v79 ? values15 : 0, v86, v90, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v80 ? values16 : 0, v80 ? values17 : 0, v81 ? values18 : 0,
-            v81 ? values19 : 0, v88, v91, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v80 ? values20 : 0, v80 ? values21 : 0, v81 ? values22 : 0,
-            v81 ? values23 : 0, v88, v91, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v80 ? values24 : 0, v80 ? values25 : 0, v81 ? values26 : 0,
-            v81 ? values27 : 0, v88, v91, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v80 ? values28 : 0, v80 ? values29 : 0, v81 ? values30 : 0,
-            v81 ? values31 : 0, v88, v91, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        if (more) {
-          char* v92 = page_2 + v51;
-          stream4<4096>(values0, values1, values2, values3, v92);
-          stream4<4608>(values4, values5, values6, values7, v92);
-          stream4<5120>(values8, values9, values10, values11, v92);
-          stream4<5632>(values12, values13, values14, values15, v92);
-          stream4<6144>(values16, values17, values18, values19, v92);
-          stream4<6656>(values20, values21, values22, values23, v92);
-          stream4<7168>(values24, values25, values26, values27, v92);
-          stream4<7680>(values28, values29, values30, values31, v92);
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v111 = (v110 + (1u << shift)) * heads + (v21 + imin(first_head, v22));
+            char* counter = arrivals + u64(v111) * 4;
+            const u32 v112 = atomic_add(counter, 1);
+            awaited -= v112;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v113 = shfl(awaited, 0);
+          const bool came_last = v113 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v114 = heads_done + (lane >> 3);
+              const u32 v115 = first_head + imin(v114, 3);
+              const u32 v116 = v21 + imin(v115, v22);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
+                  total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
+                  total15 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 4) {
+                const bool v117 = int(batch) < int(children);
+                const u32 v118 = (v110 + ((v117 ? batch : batch) << shift)) * heads + v116;
+                u32 v119, v120;
+                fresh2(v119, v120, stats + u64(v118) * 8);
+                const float v121 = v117 ? as_float(v120) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v122 = u64(member) * 16;
+                char* v123 = partials + u64(v118) * 512 + v122;
+                u32 v124, v125, v126, v127;
+                fresh4(v124, v125, v126, v127, v123);
+                u32 v128, v129, v130, v131;
+                fresh4<128>(v128, v129, v130, v131, v123);
+                u32 v132, v133, v134, v135;
+                fresh4<256>(v132, v133, v134, v135, v123);
+                u32 v136, v137, v138, v139;
+                fresh4<384>(v136, v137, v138, v139, v123);
+                const u32 v140 = batch + 1;
+                const bool v141 = int(v140) < int(children);
+                const u32 v142 = (v110 + ((v141 ? v140 : batch) << shift)) * heads + v116;
+                u32 v143, v144;
+                fresh2(v143, v144, stats + u64(v142) * 8);
+                const float v145 = v141 ? as_float(v144) : 0.0f;
+                char* v146 = partials + u64(v142) * 512 + v122;
+                u32 v147, v148, v149, v150;
+                fresh4(v147, v148, v149, v150, v146);
+                u32 v151, v152, v153, v154;
+                fresh4<128>(v151, v152, v153, v154, v146);
+                u32 v155, v156, v157, v158;
+                fresh4<256>(v155, v156, v157, v158, v146);
+                u32 v159, v160, v161, v162;
+                fresh4<384>(v159, v160, v161, v162, v146);
+                const u32 v163 = batch + 2;
+                const bool v164 = int(v163) < int(children);
+                const u32 v165 = (v110 + ((v164 ? v163 : batch) << shift)) * heads + v116;
+                u32 v166, v167;
+                fresh2(v166, v167, stats + u64(v165) * 8);
+                const float v168 = v164 ? as_float(v167) : 0.0f;
+                char* v169 = partials + u64(v165) * 512 + v122;
+                u32 v170, v171, v172, v173;
+                fresh4(v170, v171, v172, v173, v169);
+                u32 v174, v175, v176, v177;
+                fresh4<128>(v174, v175, v176, v177, v169);
+                u32 v178, v179, v180, v181;
+                fresh4<256>(v178, v179, v180, v181, v169);
+                u32 v182, v183, v184, v185;
+                fresh4<384>(v182, v183, v184, v185, v169);
+                const u32 v186 = batch + 3;
+                const bool v187 = int(v186) < int(children);
+                const u32 v188 = (v110 + ((v187 ? v186 : batch) << shift)) * heads + v116;
+                u32 v189, v190;
+                fresh2(v189, v190, stats + u64(v188) * 8);
+                const float v191 = v187 ? as_float(v190) : 0.0f;
+                char* v192 = partials + u64(v188) * 512 + v122;
+                u32 v193, v194, v195, v196;
+                fresh4(v193, v194, v195, v196, v192);
+                u32 v197, v198, v199, v200;
+                fresh4<128>(v197, v198, v199, v200, v192);
+                u32 v201, v202, v203, v204;
+                fresh4<256>(v201, v202, v203, v204, v192);
+                u32 v205, v206, v207, v208;
+                fresh4<384>(v205, v206, v207, v208, v192);
+                const float v209 = fmaxf(fmaxf(maximum_2, as_float(v119)), as_float(v143));
+                const float raised = fmaxf(fmaxf(v209, as_float(v166)), as_float(v189));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v121 ? ex2(as_float(v119) - raised) : 0.0f;
+                total0 = fmaf(as_float(v124), weight, total0 * factor);
+                total1 = fmaf(as_float(v125), weight, total1 * factor);
+                total2 = fmaf(as_float(v126), weight, total2 * factor);
+                total3 = fmaf(as_float(v127), weight, total3 * factor);
+                total4 = fmaf(as_float(v128), weight, total4 * factor);
+                total5 = fmaf(as_float(v129), weight, total5 * factor);
+                total6 = fmaf(as_float(v130), weight, total6 * factor);
+                total7 = fmaf(as_float(v131), weight, total7 * factor);
+                total8 = fmaf(as_float(v132), weight, total8 * factor);
+                total9 = fmaf(as_float(v133), weight, total9 * factor);
+                total10 = fmaf(as_float(v134), weight, total10 * factor);
+                total11 = fmaf(as_float(v135), weight, total11 * factor);
+                total12 = fmaf(as_float(v136), weight, total12 * factor);
+                total13 = fmaf(as_float(v137), weight, total13 * factor);
+                total14 = fmaf(as_float(v138), weight, total14 * factor);
+                total15 = fmaf(as_float(v139), weight, total15 * factor);
+                const float weight_2 = 0.0f < v145 ? ex2(as_float(v143) - raised) : 0.0f;
+                sum_2 = fmaf(v145, weight_2, fmaf(v121, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v168 ? ex2(as_float(v166) - raised) : 0.0f;
+                total0 = fmaf(as_float(v170), weight_3, fmaf(as_float(v147), weight_2, total0));
+                total1 = fmaf(as_float(v171), weight_3, fmaf(as_float(v148), weight_2, total1));
+                total2 = fmaf(as_float(v172), weight_3, fmaf(as_float(v149), weight_2, total2));
+                total3 = fmaf(as_float(v173), weight_3, fmaf(as_float(v150), weight_2, total3));
+                total4 = fmaf(as_float(v174), weight_3, fmaf(as_float(v151), weight_2, total4));
+                total5 = fmaf(as_float(v175), weight_3, fmaf(as_float(v152), weight_2, total5));
+                total6 = fmaf(as_float(v176), weight_3, fmaf(as_float(v153), weight_2, total6));
+                total7 = fmaf(as_float(v177), weight_3, fmaf(as_float(v154), weight_2, total7));
+                total8 = fmaf(as_float(v178), weight_3, fmaf(as_float(v155), weight_2, total8));
+                total9 = fmaf(as_float(v179), weight_3, fmaf(as_float(v156), weight_2, total9));
+                total10 = fmaf(as_float(v180), weight_3, fmaf(as_float(v157), weight_2, total10));
+                total11 = fmaf(as_float(v181), weight_3, fmaf(as_float(v158), weight_2, total11));
+                total12 = fmaf(as_float(v182), weight_3, fmaf(as_float(v159), weight_2, total12));
+                total13 = fmaf(as_float(v183), weight_3, fmaf(as_float(v160), weight_2, total13));
+                total14 = fmaf(as_float(v184), weight_3, fmaf(as_float(v161), weight_2, total14));
+                total15 = fmaf(as_float(v185), weight_3, fmaf(as_float(v162), weight_2, total15));
+                const float weight_4 = 0.0f < v191 ? ex2(as_float(v189) - raised) : 0.0f;
+                sum_2 = fmaf(v191, weight_4, fmaf(v168, weight_3, sum_2));
+                total0 = fmaf(as_float(v193), weight_4, total0);
+                total1 = fmaf(as_float(v194), weight_4, total1);
+                total2 = fmaf(as_float(v195), weight_4, total2);
+                total3 = fmaf(as_float(v196), weight_4, total3);
+                total4 = fmaf(as_float(v197), weight_4, total4);
+                total5 = fmaf(as_float(v198), weight_4, total5);
+                total6 = fmaf(as_float(v199), weight_4, total6);
+                total7 = fmaf(as_float(v200), weight_4, total7);
+                total8 = fmaf(as_float(v201), weight_4, total8);
+                total9 = fmaf(as_float(v202), weight_4, total9);
+                total10 = fmaf(as_float(v203), weight_4, total10);
+                total11 = fmaf(as_float(v204), weight_4, total11);
+                total12 = fmaf(as_float(v205), weight_4, total12);
+                total13 = fmaf(as_float(v206), weight_4, total13);
+                total14 = fmaf(as_float(v207), weight_4, total14);
+                total15 = fmaf(as_float(v208), weight_4, total15);
+                maximum_2 = raised;
+              }
+              const bool v210 = int(v115) < int(group) && int(v114) < 4;
+              if (root) {
+                const float v211 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v212 = total0 * v211;
+                const float v213 = total1 * v211;
+                const float v214 = total2 * v211;
+                const float v215 = total3 * v211;
+                const float v216 = total4 * v211;
+                const float v217 = total5 * v211;
+                const float v218 = total6 * v211;
+                const float v219 = total7 * v211;
+                const float v220 = total8 * v211;
+                const float v221 = total9 * v211;
+                const float v222 = total10 * v211;
+                const float v223 = total11 * v211;
+                const float v224 = total12 * v211;
+                const float v225 = total13 * v211;
+                const float v226 = total14 * v211;
+                const float v227 = total15 * v211;
+                if (v210) {
+                  const u32 member = thread & 7;
+                  char* v228 = out + u64(row_2) * out_row_bytes + u64(v116) * 256 + u64(member) * 8;
+                  store2(v228, pack_bf16(v212, v213), pack_bf16(v214, v215));
+                  store2<64>(v228, pack_bf16(v216, v217), pack_bf16(v218, v219));
+                  store2<128>(v228, pack_bf16(v220, v221), pack_bf16(v222, v223));
+                  store2<192>(v228, pack_bf16(v224, v225), pack_bf16(v226, v227));
+                }
+              } else {
+                warp_barrier();
+                if (v210) {
+                  const u32 v229 = (v110 + (0u << shift)) * heads + v116;
+                  const u32 member = thread & 7;
+                  char* v230 = partials + u64(v229) * 512 + u64(member) * 16;
+                  store4(v230, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v230, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v230, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v230, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  if (member == 0) {
+                    store2(stats + u64(v229) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v93 = shfl_xor(as_int(sum), 4);
-    const float v94 = sum + as_float(v93);
-    const u32 v95 = shfl_xor(as_int(v94), 8);
-    const float v96 = v94 + as_float(v95);
-    const u32 v97 = shfl_xor(as_int(v96), 16);
-    const float v98 = v96 + as_float(v97);
-    const u32 v99 = first_head + t;
-    const u32 v100 = v9 + imin(v99, v10);
-    if (int(v99) < int(group)) {
-      const u32 result = slot * heads + v100;
-      char* v101 = partials + u64(result) * 512 + u64(g) * 16;
-      store4(v101, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v101, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v101, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v101, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v98));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

@@ -37,6 +37,12 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 pack_bf16(float x0, float x1) {
+  u32 d0;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -59,6 +65,10 @@ KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1,
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
 }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -75,6 +85,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
 }
 
 template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
+
+template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
 
 template <int Imm = 0>
@@ -88,13 +101,56 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
-// Launch it with blocks of 384 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 3
 //   warp_heads = 8
-extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_f16_f16_p16_h8(
+extern "C" __global__ void __launch_bounds__(128, 3) decode_d128_f16_f16_p16_h8(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
     char* queries,
     // exact is the layer's exact pages: [page][KV head].
@@ -107,10 +163,10 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_f16_f16_p16_h8(
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -123,712 +179,975 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d128_f16_f16_p16_h8(
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 8 - 1) >> 3;
+  const u32 v1 = blockIdx.x * 4;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 12 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 8;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v5 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v5);
-    u32 exact_first_2, exact_end, v6, v7;
-    load4<16>(exact_first_2, exact_end, v6, v7, v5);
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 8;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v9 = segment + 1 == share_end;
+      char* v10 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v10);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v10);
+      const bool v11 = v9 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v11) {
+        admit_next();
+      }
+      const bool v12 = int(cold_first_2) < int(cold_end);
+      const u32 v13 = cold_first_2 >> 4;
+      const u32 v14 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v12 ? v13 : v14) * 4);
+      const u32 lane = thread & 31;
+      const u32 v15 = lane >> 5;
+      const u32 v16 = v13 + v15;
+      if (int(v16 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v17 = load1(tables + u64(v16) * 4);
+        char* page = cold_first + u64(v17) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v18 = v14 + v15;
+      if (int(v18 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v19 = load1(tables + u64(v18) * 4);
+        char* page = exact_first + u64(v19) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
 
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 lane = thread & 31;
-    const u32 g = lane >> 2;
-    const u32 v8 = g >> 1;
-    const u32 v9 = first_head + v8;
-    const u32 v10 = kv_head * group;
-    const u32 v11 = group - 1;
-    const u32 t = lane & 3;
-    const u32 v12 = row * heads;
-    const u32 v13 = g & 1;
-    const u64 v14 = u64(t * 4 + v13 * 2) * 2;
-    char* query = queries + u64(v12 + (v10 + imin(v9, v11))) * 256 + v14;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<160>(query);
-    const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<224>(query);
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v20 = g >> 1;
+      const u32 v21 = first_head + v20;
+      const u32 v22 = kv_head * group;
+      const u32 v23 = group - 1;
+      const u32 t = lane & 3;
+      const u32 v24 = row * heads;
+      const u32 v25 = g & 1;
+      const u64 v26 = u64(t * 4 + v25 * 2) * 2;
+      char* query = queries + u64(v24 + (v22 + imin(v21, v23))) * 256 + v26;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      const u32 q4 = load1<128>(query);
+      const u32 q5 = load1<160>(query);
+      const u32 q6 = load1<192>(query);
+      const u32 q7 = load1<224>(query);
 
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    char* query_2 = queries + u64(v12 + (v10 + imin(v9 + 4, v11))) * 256 + v14;
-    const u32 q0_2 = load1(query_2);
-    const u32 q1_2 = load1<32>(query_2);
-    const u32 q2_2 = load1<64>(query_2);
-    const u32 q3_2 = load1<96>(query_2);
-    const u32 q4_2 = load1<128>(query_2);
-    const u32 q5_2 = load1<160>(query_2);
-    const u32 q6_2 = load1<192>(query_2);
-    const u32 q7_2 = load1<224>(query_2);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
-        out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum, out1_0_0, out1_0_1, out1_0_2, out1_0_3,
-        out1_1_0, out1_1_1, out1_1_2, out1_1_3, out1_2_0, out1_2_1, out1_2_2, out1_2_3, out1_3_0, out1_3_1, out1_3_2,
-        out1_3_3, maximum_2, sum_2;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
-      const u32 v15 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v16 = load1(tables + u64(v15) * 4);
-      char* page = cold_first + u64(v16) * cold_stride;
-      const u64 v17 = u64(lane) * 16;
-      char* v18 = page + v17;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v18);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v18);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v18);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v18);
-      u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v18);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v18);
-      u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v18);
-      u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v18);
-      u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v18);
-      u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v18);
-      u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v18);
-      u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v18);
-      u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v18);
-      u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v18);
-      u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v18);
-      u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v18);
-      const u32 v19 = last + 1;
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-      out1_0_0 = 0.0f;
-      out1_0_1 = 0.0f;
-      out1_0_2 = 0.0f;
-      out1_0_3 = 0.0f;
-      out1_1_0 = 0.0f;
-      out1_1_1 = 0.0f;
-      out1_1_2 = 0.0f;
-      out1_1_3 = 0.0f;
-      out1_2_0 = 0.0f;
-      out1_2_1 = 0.0f;
-      out1_2_2 = 0.0f;
-      out1_2_3 = 0.0f;
-      out1_3_0 = 0.0f;
-      out1_3_1 = 0.0f;
-      out1_3_2 = 0.0f;
-      out1_3_3 = 0.0f;
-      maximum_2 = -3.4028235e+38f;
-      sum_2 = 0.0f;
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      char* query_2 = queries + u64(v24 + (v22 + imin(v21 + 4, v23))) * 256 + v26;
+      const u32 q0_2 = load1(query_2);
+      const u32 q1_2 = load1<32>(query_2);
+      const u32 q2_2 = load1<64>(query_2);
+      const u32 q3_2 = load1<96>(query_2);
+      const u32 q4_2 = load1<128>(query_2);
+      const u32 q5_2 = load1<160>(query_2);
+      const u32 q6_2 = load1<192>(query_2);
+      const u32 q7_2 = load1<224>(query_2);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
+          out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum, out1_0_0, out1_0_1, out1_0_2,
+          out1_0_3, out1_1_0, out1_1_1, out1_1_2, out1_1_3, out1_2_0, out1_2_1, out1_2_2, out1_2_3, out1_3_0, out1_3_1,
+          out1_3_2, out1_3_3, maximum_2, sum_2;
+      if (v12) {
+        // The cold tiles.
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v27 = u64(lane) * 16;
+        char* v28 = page + v27;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v28);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v28);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v28);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v28);
+        u32 keys16, keys17, keys18, keys19;
+        stream4<2048>(keys16, keys17, keys18, keys19, v28);
+        u32 keys20, keys21, keys22, keys23;
+        stream4<2560>(keys20, keys21, keys22, keys23, v28);
+        u32 keys24, keys25, keys26, keys27;
+        stream4<3072>(keys24, keys25, keys26, keys27, v28);
+        u32 keys28, keys29, keys30, keys31;
+        stream4<3584>(keys28, keys29, keys30, keys31, v28);
+        u32 values0, values1, values2, values3;
+        stream4<4096>(values0, values1, values2, values3, v28);
+        u32 values4, values5, values6, values7;
+        stream4<4608>(values4, values5, values6, values7, v28);
+        u32 values8, values9, values10, values11;
+        stream4<5120>(values8, values9, values10, values11, v28);
+        u32 values12, values13, values14, values15;
+        stream4<5632>(values12, values13, values14, values15, v28);
+        u32 values16, values17, values18, values19;
+        stream4<6144>(values16, values17, values18, values19, v28);
+        u32 values20, values21, values22, values23;
+        stream4<6656>(values20, values21, values22, values23, v28);
+        u32 values24, values25, values26, values27;
+        stream4<7168>(values24, values25, values26, values27, v28);
+        u32 values28, values29, values30, values31;
+        stream4<7680>(values28, values29, values30, values31, v28);
+        const u32 v29 = last + 1;
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        out1_0_0 = 0.0f;
+        out1_0_1 = 0.0f;
+        out1_0_2 = 0.0f;
+        out1_0_3 = 0.0f;
+        out1_1_0 = 0.0f;
+        out1_1_1 = 0.0f;
+        out1_1_2 = 0.0f;
+        out1_1_3 = 0.0f;
+        out1_2_0 = 0.0f;
+        out1_2_1 = 0.0f;
+        out1_2_2 = 0.0f;
+        out1_2_3 = 0.0f;
+        out1_3_0 = 0.0f;
+        out1_3_1 = 0.0f;
+        out1_3_2 = 0.0f;
+        out1_3_3 = 0.0f;
+        maximum_2 = -3.4028235e+38f;
+        sum_2 = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v13; int(tile) < int(v29); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v30 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v30) * cold_stride;
+
+          // Scores: keys times queries.
+          float v31, v32, v33, v34;
+          mma_f16(v31, v32, v33, v34, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          float v35, v36, v37, v38;
+          mma_f16(v35, v36, v37, v38, keys0, keys1, keys2, keys3, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v31, v32, v33, v34, keys4, keys5, keys6, keys7, q2, q3, v31, v32, v33, v34);
+          mma_f16(v35, v36, v37, v38, keys4, keys5, keys6, keys7, q2_2, q3_2, v35, v36, v37, v38);
+          mma_f16(v31, v32, v33, v34, keys8, keys9, keys10, keys11, q4, q5, v31, v32, v33, v34);
+          mma_f16(v35, v36, v37, v38, keys8, keys9, keys10, keys11, q4_2, q5_2, v35, v36, v37, v38);
+          mma_f16(v31, v32, v33, v34, keys12, keys13, keys14, keys15, q6, q7, v31, v32, v33, v34);
+          mma_f16(v35, v36, v37, v38, keys12, keys13, keys14, keys15, q6_2, q7_2, v35, v36, v37, v38);
+          float v39, v40, v41, v42;
+          mma_f16(v39, v40, v41, v42, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          float v43, v44, v45, v46;
+          mma_f16(v43, v44, v45, v46, keys16, keys17, keys18, keys19, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v39, v40, v41, v42, keys20, keys21, keys22, keys23, q2, q3, v39, v40, v41, v42);
+          mma_f16(v43, v44, v45, v46, keys20, keys21, keys22, keys23, q2_2, q3_2, v43, v44, v45, v46);
+          mma_f16(v39, v40, v41, v42, keys24, keys25, keys26, keys27, q4, q5, v39, v40, v41, v42);
+          mma_f16(v43, v44, v45, v46, keys24, keys25, keys26, keys27, q4_2, q5_2, v43, v44, v45, v46);
+          mma_f16(v39, v40, v41, v42, keys28, keys29, keys30, keys31, q6, q7, v39, v40, v41, v42);
+          mma_f16(v43, v44, v45, v46, keys28, keys29, keys30, keys31, q6_2, q7_2, v43, v44, v45, v46);
+          const float score = v31 + v34;
+          const float score_2 = v39 + v42;
+          const float score_3 = v35 + v38;
+          const float score_4 = v43 + v46;
+          if (more) {
+            char* v47 = page_2 + v27;
+            stream4(keys0, keys1, keys2, keys3, v47);
+            stream4<512>(keys4, keys5, keys6, keys7, v47);
+            stream4<1024>(keys8, keys9, keys10, keys11, v47);
+            stream4<1536>(keys12, keys13, keys14, keys15, v47);
+            stream4<2048>(keys16, keys17, keys18, keys19, v47);
+            stream4<2560>(keys20, keys21, keys22, keys23, v47);
+            stream4<3072>(keys24, keys25, keys26, keys27, v47);
+            stream4<3584>(keys28, keys29, keys30, keys31, v47);
+          }
+          const u32 v48 = cold_first_2 - tile * 16;
+          const bool v49 = 0.0f < softcap;
+          float score0, score1;
+          if (v49) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v50 = rcp(softcap) * 2.88539f;
+            const float v51 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v50) + 1.0f), v51, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v50) + 1.0f), v51, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const bool v52 = int(v48) <= int(g);
+          const float seen = v52 ? score0 : -INFINITY;
+          const bool v53 = int(v48) <= int(g + 8);
+          const float seen_2 = v53 ? score1 : -INFINITY;
+          float score0_2, score1_2;
+          if (v49) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v54 = rcp(softcap) * 2.88539f;
+            const float v55 = softcap * -2.0f;
+            score0_2 = fmaf(rcp(ex2(score_3 * v54) + 1.0f), v55, softcap);
+            score1_2 = fmaf(rcp(ex2(score_4 * v54) + 1.0f), v55, softcap);
+          } else {
+            score0_2 = score_3;
+            score1_2 = score_4;
+          }
+          const float seen_3 = v52 ? score0_2 : -INFINITY;
+          const float seen_4 = v53 ? score1_2 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v56 = any_lane(6.0f < highest - maximum);
+          if (v56) {
+            const u32 v57 = shfl_xor(as_int(highest), 4);
+            const float v58 = fmaxf(highest, as_float(v57));
+            const u32 v59 = shfl_xor(as_int(v58), 8);
+            const float v60 = fmaxf(v58, as_float(v59));
+            const u32 v61 = shfl_xor(as_int(v60), 16);
+            const float raised = fmaxf(fmaxf(v60, as_float(v61)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const float highest_2 = fmaxf(seen_3, seen_4);
+          const bool v62 = any_lane(6.0f < highest_2 - maximum_2);
+          if (v62) {
+            const u32 v63 = shfl_xor(as_int(highest_2), 4);
+            const float v64 = fmaxf(highest_2, as_float(v63));
+            const u32 v65 = shfl_xor(as_int(v64), 8);
+            const float v66 = fmaxf(v64, as_float(v65));
+            const u32 v67 = shfl_xor(as_int(v66), 16);
+            const float raised = fmaxf(fmaxf(v66, as_float(v67)), maximum_2);
+            const float factor = ex2(maximum_2 - raised);
+            out1_0_0 *= factor;
+            out1_0_1 *= factor;
+            out1_0_2 *= factor;
+            out1_0_3 *= factor;
+            out1_1_0 *= factor;
+            out1_1_1 *= factor;
+            out1_1_2 *= factor;
+            out1_1_3 *= factor;
+            out1_2_0 *= factor;
+            out1_2_1 *= factor;
+            out1_2_2 *= factor;
+            out1_2_3 *= factor;
+            out1_3_0 *= factor;
+            out1_3_1 *= factor;
+            out1_3_2 *= factor;
+            out1_3_3 *= factor;
+            sum_2 = __fmul_rn(sum_2, factor);
+            maximum_2 = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v68 = pack_f16(weight, weight_2);
+          const bool v69 = v25 == 0;
+          const u32 v70 = t * 2;
+          const u32 v71 = v70 * 4 + v20;
+          const u32 v72 = shfl(v68, v71);
+          const u32 v73 = v69 ? 17424u : 4164;
+          const u32 v74 = prmt(v72, 0, v73);
+          const u32 v75 = v69 ? 17458u : 12868;
+          const u32 v76 = prmt(v72, 0, v75);
+          const u32 v77 = (v70 + 1) * 4 + v20;
+          const u32 v78 = shfl(v68, v77);
+          const u32 v79 = prmt(v78, 0, v73);
+          const u32 v80 = prmt(v78, 0, v75);
+          const float weight_3 = ex2(seen_3 - maximum_2);
+          const float weight_4 = ex2(seen_4 - maximum_2);
+          sum_2 = sum_2 + weight_3 + weight_4;
+          const u32 v81 = pack_f16(weight_3, weight_4);
+          const u32 v82 = shfl(v81, v71);
+          const u32 v83 = prmt(v82, 0, v73);
+          const u32 v84 = prmt(v82, 0, v75);
+          const u32 v85 = shfl(v81, v77);
+          const u32 v86 = prmt(v85, 0, v73);
+          const u32 v87 = prmt(v85, 0, v75);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, values0, values1, values2, values3, v74, v79, out0_0_0,
+              out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, values0, values1, values2, values3, v83, v86, out1_0_0,
+              out1_0_1, out1_0_2, out1_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, values4, values5, values6, values7, v74, v79, out0_1_0,
+              out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, values4, values5, values6, values7, v83, v86, out1_1_0,
+              out1_1_1, out1_1_2, out1_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, values8, values9, values10, values11, v74, v79, out0_2_0,
+              out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, values8, values9, values10, values11, v83, v86, out1_2_0,
+              out1_2_1, out1_2_2, out1_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, values12, values13, values14, values15, v74, v79, out0_3_0,
+              out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, values12, values13, values14, values15, v83, v86, out1_3_0,
+              out1_3_1, out1_3_2, out1_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, values16, values17, values18, values19, v76, v80, out0_0_0,
+              out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, values16, values17, values18, values19, v84, v87, out1_0_0,
+              out1_0_1, out1_0_2, out1_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, values20, values21, values22, values23, v76, v80, out0_1_0,
+              out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, values20, values21, values22, values23, v84, v87, out1_1_0,
+              out1_1_1, out1_1_2, out1_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, values24, values25, values26, values27, v76, v80, out0_2_0,
+              out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, values24, values25, values26, values27, v84, v87, out1_2_0,
+              out1_2_1, out1_2_2, out1_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, values28, values29, values30, values31, v76, v80, out0_3_0,
+              out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, values28, values29, values30, values31, v84, v87, out1_3_0,
+              out1_3_1, out1_3_2, out1_3_3);
+          if (more) {
+            char* v88 = page_2 + v27;
+            stream4<4096>(values0, values1, values2, values3, v88);
+            stream4<4608>(values4, values5, values6, values7, v88);
+            stream4<5120>(values8, values9, values10, values11, v88);
+            stream4<5632>(values12, values13, values14, values15, v88);
+            stream4<6144>(values16, values17, values18, values19, v88);
+            stream4<6656>(values20, values21, values22, values23, v88);
+            stream4<7168>(values24, values25, values26, values27, v88);
+            stream4<7680>(values28, values29, values30, values31, v88);
+          }
+        }
+        page_number = load1(tables + u64(v14) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        out1_0_0 = 0.0f;
+        out1_0_1 = 0.0f;
+        out1_0_2 = 0.0f;
+        out1_0_3 = 0.0f;
+        out1_1_0 = 0.0f;
+        out1_1_1 = 0.0f;
+        out1_1_2 = 0.0f;
+        out1_1_3 = 0.0f;
+        out1_2_0 = 0.0f;
+        out1_2_1 = 0.0f;
+        out1_2_2 = 0.0f;
+        out1_2_3 = 0.0f;
+        out1_3_0 = 0.0f;
+        out1_3_1 = 0.0f;
+        out1_3_2 = 0.0f;
+        out1_3_3 = 0.0f;
+        maximum_2 = -3.4028235e+38f;
+        sum_2 = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v89 = u64(lane) * 16;
+        char* v90 = page + v89;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v90);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v90);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v90);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v90);
+        u32 keys16, keys17, keys18, keys19;
+        stream4<2048>(keys16, keys17, keys18, keys19, v90);
+        u32 keys20, keys21, keys22, keys23;
+        stream4<2560>(keys20, keys21, keys22, keys23, v90);
+        u32 keys24, keys25, keys26, keys27;
+        stream4<3072>(keys24, keys25, keys26, keys27, v90);
+        u32 keys28, keys29, keys30, keys31;
+        stream4<3584>(keys28, keys29, keys30, keys31, v90);
+        u32 values0, values1, values2, values3;
+        stream4<4096>(values0, values1, values2, values3, v90);
+        u32 values4, values5, values6, values7;
+        stream4<4608>(values4, values5, values6, values7, v90);
+        u32 values8, values9, values10, values11;
+        stream4<5120>(values8, values9, values10, values11, v90);
+        u32 values12, values13, values14, values15;
+        stream4<5632>(values12, values13, values14, values15, v90);
+        u32 values16, values17, values18, values19;
+        stream4<6144>(values16, values17, values18, values19, v90);
+        u32 values20, values21, values22, values23;
+        stream4<6656>(values20, values21, values22, values23, v90);
+        u32 values24, values25, values26, values27;
+        stream4<7168>(values24, values25, values26, values27, v90);
+        u32 values28, values29, values30, values31;
+        stream4<7680>(values28, values29, values30, values31, v90);
+        const u32 v91 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v14; int(tile) < int(v91); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v92 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v92) * exact_stride;
+
+          // Scores: keys times queries.
+          float v93, v94, v95, v96;
+          mma_f16(v93, v94, v95, v96, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          float v97, v98, v99, v100;
+          mma_f16(v97, v98, v99, v100, keys0, keys1, keys2, keys3, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v93, v94, v95, v96, keys4, keys5, keys6, keys7, q2, q3, v93, v94, v95, v96);
+          mma_f16(v97, v98, v99, v100, keys4, keys5, keys6, keys7, q2_2, q3_2, v97, v98, v99, v100);
+          mma_f16(v93, v94, v95, v96, keys8, keys9, keys10, keys11, q4, q5, v93, v94, v95, v96);
+          mma_f16(v97, v98, v99, v100, keys8, keys9, keys10, keys11, q4_2, q5_2, v97, v98, v99, v100);
+          mma_f16(v93, v94, v95, v96, keys12, keys13, keys14, keys15, q6, q7, v93, v94, v95, v96);
+          mma_f16(v97, v98, v99, v100, keys12, keys13, keys14, keys15, q6_2, q7_2, v97, v98, v99, v100);
+          float v101, v102, v103, v104;
+          mma_f16(v101, v102, v103, v104, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          float v105, v106, v107, v108;
+          mma_f16(v105, v106, v107, v108, keys16, keys17, keys18, keys19, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v101, v102, v103, v104, keys20, keys21, keys22, keys23, q2, q3, v101, v102, v103, v104);
+          mma_f16(v105, v106, v107, v108, keys20, keys21, keys22, keys23, q2_2, q3_2, v105, v106, v107, v108);
+          mma_f16(v101, v102, v103, v104, keys24, keys25, keys26, keys27, q4, q5, v101, v102, v103, v104);
+          mma_f16(v105, v106, v107, v108, keys24, keys25, keys26, keys27, q4_2, q5_2, v105, v106, v107, v108);
+          mma_f16(v101, v102, v103, v104, keys28, keys29, keys30, keys31, q6, q7, v101, v102, v103, v104);
+          mma_f16(v105, v106, v107, v108, keys28, keys29, keys30, keys31, q6_2, q7_2, v105, v106, v107, v108);
+          const float score = v93 + v96;
+          const float score_2 = v101 + v104;
+          const float score_3 = v97 + v100;
+          const float score_4 = v105 + v108;
+          if (more) {
+            char* v109 = page_2 + v89;
+            stream4(keys0, keys1, keys2, keys3, v109);
+            stream4<512>(keys4, keys5, keys6, keys7, v109);
+            stream4<1024>(keys8, keys9, keys10, keys11, v109);
+            stream4<1536>(keys12, keys13, keys14, keys15, v109);
+            stream4<2048>(keys16, keys17, keys18, keys19, v109);
+            stream4<2560>(keys20, keys21, keys22, keys23, v109);
+            stream4<3072>(keys24, keys25, keys26, keys27, v109);
+            stream4<3584>(keys28, keys29, keys30, keys31, v109);
+          }
+          const u32 v110 = tile * 16;
+          const u32 v111 = exact_first_2 - v110;
+          const u32 v112 = exact_end - v110;
+          const bool v113 = 0.0f < softcap;
+          float score0, score1;
+          if (v113) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v114 = rcp(softcap) * 2.88539f;
+            const float v115 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v114) + 1.0f), v115, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v114) + 1.0f), v115, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const bool v116 = int(v111) <= int(g) && int(g) < int(v112);
+          const float seen = v116 ? score0 : -INFINITY;
+          const u32 v117 = g + 8;
+          const bool v118 = int(v111) <= int(v117) && int(v117) < int(v112);
+          const float seen_2 = v118 ? score1 : -INFINITY;
+          float score0_2, score1_2;
+          if (v113) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v119 = rcp(softcap) * 2.88539f;
+            const float v120 = softcap * -2.0f;
+            score0_2 = fmaf(rcp(ex2(score_3 * v119) + 1.0f), v120, softcap);
+            score1_2 = fmaf(rcp(ex2(score_4 * v119) + 1.0f), v120, softcap);
+          } else {
+            score0_2 = score_3;
+            score1_2 = score_4;
+          }
+          const float seen_3 = v116 ? score0_2 : -INFINITY;
+          const float seen_4 = v118 ? score1_2 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v121 = any_lane(6.0f < highest - maximum);
+          if (v121) {
+            const u32 v122 = shfl_xor(as_int(highest), 4);
+            const float v123 = fmaxf(highest, as_float(v122));
+            const u32 v124 = shfl_xor(as_int(v123), 8);
+            const float v125 = fmaxf(v123, as_float(v124));
+            const u32 v126 = shfl_xor(as_int(v125), 16);
+            const float raised = fmaxf(fmaxf(v125, as_float(v126)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const float highest_2 = fmaxf(seen_3, seen_4);
+          const bool v127 = any_lane(6.0f < highest_2 - maximum_2);
+          if (v127) {
+            const u32 v128 = shfl_xor(as_int(highest_2), 4);
+            const float v129 = fmaxf(highest_2, as_float(v128));
+            const u32 v130 = shfl_xor(as_int(v129), 8);
+            const float v131 = fmaxf(v129, as_float(v130));
+            const u32 v132 = shfl_xor(as_int(v131), 16);
+            const float raised = fmaxf(fmaxf(v131, as_float(v132)), maximum_2);
+            const float factor = ex2(maximum_2 - raised);
+            out1_0_0 *= factor;
+            out1_0_1 *= factor;
+            out1_0_2 *= factor;
+            out1_0_3 *= factor;
+            out1_1_0 *= factor;
+            out1_1_1 *= factor;
+            out1_1_2 *= factor;
+            out1_1_3 *= factor;
+            out1_2_0 *= factor;
+            out1_2_1 *= factor;
+            out1_2_2 *= factor;
+            out1_2_3 *= factor;
+            out1_3_0 *= factor;
+            out1_3_1 *= factor;
+            out1_3_2 *= factor;
+            out1_3_3 *= factor;
+            sum_2 = __fmul_rn(sum_2, factor);
+            maximum_2 = raised;
+          }
+          const u32 v133 = t * 2;
+          const bool v134 = int(v133) < int(v112);
+          const u32 v135 = v134 ? values0 : 0;
+          const u32 v136 = v134 ? values1 : 0;
+          const u32 v137 = v133 + 1;
+          const bool v138 = int(v137) < int(v112);
+          const u32 v139 = v138 ? values2 : 0;
+          const u32 v140 = v138 ? values3 : 0;
+          const u32 v141 = v134 ? values4 : 0;
+          const u32 v142 = v134 ? values5 : 0;
+          const u32 v143 = v138 ? values6 : 0;
+          const u32 v144 = v138 ? values7 : 0;
+          const u32 v145 = v134 ? values8 : 0;
+          const u32 v146 = v134 ? values9 : 0;
+          const u32 v147 = v138 ? values10 : 0;
+          const u32 v148 = v138 ? values11 : 0;
+          const u32 v149 = v134 ? values12 : 0;
+          const u32 v150 = v134 ? values13 : 0;
+          const u32 v151 = v138 ? values14 : 0;
+          const u32 v152 = v138 ? values15 : 0;
+          const bool v153 = int(v133 + 8) < int(v112);
+          const u32 v154 = v153 ? values16 : 0;
+          const u32 v155 = v153 ? values17 : 0;
+          const bool v156 = int(v133 + 9) < int(v112);
+          const u32 v157 = v156 ? values18 : 0;
+          const u32 v158 = v156 ? values19 : 0;
+          const u32 v159 = v153 ? values20 : 0;
+          const u32 v160 = v153 ? values21 : 0;
+          const u32 v161 = v156 ? values22 : 0;
+          const u32 v162 = v156 ? values23 : 0;
+          const u32 v163 = v153 ? values24 : 0;
+          const u32 v164 = v153 ? values25 : 0;
+          const u32 v165 = v156 ? values26 : 0;
+          const u32 v166 = v156 ? values27 : 0;
+          const u32 v167 = v153 ? values28 : 0;
+          const u32 v168 = v153 ? values29 : 0;
+          const u32 v169 = v156 ? values30 : 0;
+          const u32 v170 = v156 ? values31 : 0;
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v171 = pack_f16(weight, weight_2);
+          const bool v172 = v25 == 0;
+          const u32 v173 = v133 * 4 + v20;
+          const u32 v174 = shfl(v171, v173);
+          const u32 v175 = v172 ? 17424u : 4164;
+          const u32 v176 = prmt(v174, 0, v175);
+          const u32 v177 = v172 ? 17458u : 12868;
+          const u32 v178 = prmt(v174, 0, v177);
+          const u32 v179 = v137 * 4 + v20;
+          const u32 v180 = shfl(v171, v179);
+          const u32 v181 = prmt(v180, 0, v175);
+          const u32 v182 = prmt(v180, 0, v177);
+          const float weight_3 = ex2(seen_3 - maximum_2);
+          const float weight_4 = ex2(seen_4 - maximum_2);
+          sum_2 = sum_2 + weight_3 + weight_4;
+          const u32 v183 = pack_f16(weight_3, weight_4);
+          const u32 v184 = shfl(v183, v173);
+          const u32 v185 = prmt(v184, 0, v175);
+          const u32 v186 = prmt(v184, 0, v177);
+          const u32 v187 = shfl(v183, v179);
+          const u32 v188 = prmt(v187, 0, v175);
+          const u32 v189 = prmt(v187, 0, v177);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v135, v136, v139, v140, v176, v181, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v135, v136, v139, v140, v185, v188, out1_0_0, out1_0_1,
+              out1_0_2, out1_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v141, v142, v143, v144, v176, v181, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v141, v142, v143, v144, v185, v188, out1_1_0, out1_1_1,
+              out1_1_2, out1_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v145, v146, v147, v148, v176, v181, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v145, v146, v147, v148, v185, v188, out1_2_0, out1_2_1,
+              out1_2_2, out1_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v149, v150, v151, v152, v176, v181, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v149, v150, v151, v152, v185, v188, out1_3_0, out1_3_1,
+              out1_3_2, out1_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v154, v155, v157, v158, v178, v182, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v154, v155, v157, v158, v186, v189, out1_0_0, out1_0_1,
+              out1_0_2, out1_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v159, v160, v161, v162, v178, v182, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v159, v160, v161, v162, v186, v189, out1_1_0, out1_1_1,
+              out1_1_2, out1_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v163, v164, v165, v166, v178, v182, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v163, v164, v165, v166, v186, v189, out1_2_0, out1_2_1,
+              out1_2_2, out1_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v167, v168, v169, v170, v178, v182, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v167, v168, v169, v170, v186, v189, out1_3_0, out1_3_1,
+              out1_3_2, out1_3_3);
+          if (more) {
+            char* v190 = page_2 + v89;
+            stream4<4096>(values0, values1, values2, values3, v190);
+            stream4<4608>(values4, values5, values6, values7, v190);
+            stream4<5120>(values8, values9, values10, values11, v190);
+            stream4<5632>(values12, values13, values14, values15, v190);
+            stream4<6144>(values16, values17, values18, values19, v190);
+            stream4<6656>(values20, values21, values22, values23, v190);
+            stream4<7168>(values24, values25, values26, values27, v190);
+            stream4<7680>(values28, values29, values30, values31, v190);
+          }
+        }
+      }
+      if (v9) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v191 = shfl_xor(as_int(sum), 4);
+      const float v192 = sum + as_float(v191);
+      const u32 v193 = shfl_xor(as_int(v192), 8);
+      const float v194 = v192 + as_float(v193);
+      const u32 v195 = shfl_xor(as_int(v194), 16);
+      const float v196 = v194 + as_float(v195);
+      const u32 v197 = first_head + t;
+      const u32 v198 = v22 + imin(v197, v23);
+      if (int(v197) < int(group)) {
+        const u32 result = slot * heads + v198;
+        char* v199 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v199, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v199, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v199, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v199, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v196));
+        }
+      }
+
+      // Leave the partial result.
+      const u32 v200 = shfl_xor(as_int(sum_2), 4);
+      const float v201 = sum_2 + as_float(v200);
+      const u32 v202 = shfl_xor(as_int(v201), 8);
+      const float v203 = v201 + as_float(v202);
+      const u32 v204 = shfl_xor(as_int(v203), 16);
+      const float v205 = v203 + as_float(v204);
+      const u32 v206 = v197 + 4;
+      const u32 v207 = v22 + imin(v206, v23);
+      if (int(v206) < int(group)) {
+        const u32 result = slot * heads + v207;
+        char* v208 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v208, as_int(out1_0_0), as_int(out1_0_1), as_int(out1_0_2), as_int(out1_0_3));
+        store4<128>(v208, as_int(out1_1_0), as_int(out1_1_1), as_int(out1_1_2), as_int(out1_1_3));
+        store4<256>(v208, as_int(out1_2_0), as_int(out1_2_1), as_int(out1_2_2), as_int(out1_2_3));
+        store4<384>(v208, as_int(out1_3_0), as_int(out1_3_1), as_int(out1_3_2), as_int(out1_3_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum_2), as_int(v205));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v15; int(tile) < int(v19); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v20 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v20) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v10);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v10);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v209 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        float v21, v22, v23, v24;
-        mma_f16(v21, v22, v23, v24, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v25, v26, v27, v28;
-        mma_f16(v25, v26, v27, v28, keys0, keys1, keys2, keys3, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v21, v22, v23, v24, keys4, keys5, keys6, keys7, q2, q3, v21, v22, v23, v24);
-        mma_f16(v25, v26, v27, v28, keys4, keys5, keys6, keys7, q2_2, q3_2, v25, v26, v27, v28);
-        mma_f16(v21, v22, v23, v24, keys8, keys9, keys10, keys11, q4, q5, v21, v22, v23, v24);
-        mma_f16(v25, v26, v27, v28, keys8, keys9, keys10, keys11, q4_2, q5_2, v25, v26, v27, v28);
-        mma_f16(v21, v22, v23, v24, keys12, keys13, keys14, keys15, q6, q7, v21, v22, v23, v24);
-        mma_f16(v25, v26, v27, v28, keys12, keys13, keys14, keys15, q6_2, q7_2, v25, v26, v27, v28);
-        float v29, v30, v31, v32;
-        mma_f16(v29, v30, v31, v32, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v33, v34, v35, v36;
-        mma_f16(v33, v34, v35, v36, keys16, keys17, keys18, keys19, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v29, v30, v31, v32, keys20, keys21, keys22, keys23, q2, q3, v29, v30, v31, v32);
-        mma_f16(v33, v34, v35, v36, keys20, keys21, keys22, keys23, q2_2, q3_2, v33, v34, v35, v36);
-        mma_f16(v29, v30, v31, v32, keys24, keys25, keys26, keys27, q4, q5, v29, v30, v31, v32);
-        mma_f16(v33, v34, v35, v36, keys24, keys25, keys26, keys27, q4_2, q5_2, v33, v34, v35, v36);
-        mma_f16(v29, v30, v31, v32, keys28, keys29, keys30, keys31, q6, q7, v29, v30, v31, v32);
-        mma_f16(v33, v34, v35, v36, keys28, keys29, keys30, keys31, q6_2, q7_2, v33, v34, v35, v36);
-        const float score = v21 + v24;
-        const float score_2 = v29 + v32;
-        const float score_3 = v25 + v28;
-        const float score_4 = v33 + v36;
-        if (more) {
-          char* v37 = page_2 + v17;
-          stream4(keys0, keys1, keys2, keys3, v37);
-          stream4<512>(keys4, keys5, keys6, keys7, v37);
-          stream4<1024>(keys8, keys9, keys10, keys11, v37);
-          stream4<1536>(keys12, keys13, keys14, keys15, v37);
-          stream4<2048>(keys16, keys17, keys18, keys19, v37);
-          stream4<2560>(keys20, keys21, keys22, keys23, v37);
-          stream4<3072>(keys24, keys25, keys26, keys27, v37);
-          stream4<3584>(keys28, keys29, keys30, keys31, v37);
-        }
-        const u32 v38 = cold_first_2 - tile * 16;
-        const bool v39 = 0.0f < softcap;
-        float score0, score1;
-        if (v39) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v40 = rcp(softcap) * 2.88539f;
-          const float v41 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v40) + 1.0f), v41, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v40) + 1.0f), v41, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const bool v42 = int(v38) <= int(g);
-        const float seen = v42 ? score0 : -INFINITY;
-        const bool v43 = int(v38) <= int(g + 8);
-        const float seen_2 = v43 ? score1 : -INFINITY;
-        float score0_2, score1_2;
-        if (v39) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v44 = rcp(softcap) * 2.88539f;
-          const float v45 = softcap * -2.0f;
-          score0_2 = fmaf(rcp(ex2(score_3 * v44) + 1.0f), v45, softcap);
-          score1_2 = fmaf(rcp(ex2(score_4 * v44) + 1.0f), v45, softcap);
-        } else {
-          score0_2 = score_3;
-          score1_2 = score_4;
-        }
-        const float seen_3 = v42 ? score0_2 : -INFINITY;
-        const float seen_4 = v43 ? score1_2 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v46 = any_lane(6.0f < highest - maximum);
-        if (v46) {
-          const u32 v47 = shfl_xor(as_int(highest), 4);
-          const float v48 = fmaxf(highest, as_float(v47));
-          const u32 v49 = shfl_xor(as_int(v48), 8);
-          const float v50 = fmaxf(v48, as_float(v49));
-          const u32 v51 = shfl_xor(as_int(v50), 16);
-          const float raised = fmaxf(fmaxf(v50, as_float(v51)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const float highest_2 = fmaxf(seen_3, seen_4);
-        const bool v52 = any_lane(6.0f < highest_2 - maximum_2);
-        if (v52) {
-          const u32 v53 = shfl_xor(as_int(highest_2), 4);
-          const float v54 = fmaxf(highest_2, as_float(v53));
-          const u32 v55 = shfl_xor(as_int(v54), 8);
-          const float v56 = fmaxf(v54, as_float(v55));
-          const u32 v57 = shfl_xor(as_int(v56), 16);
-          const float raised = fmaxf(fmaxf(v56, as_float(v57)), maximum_2);
-          const float factor = ex2(maximum_2 - raised);
-          out1_0_0 *= factor;
-          out1_0_1 *= factor;
-          out1_0_2 *= factor;
-          out1_0_3 *= factor;
-          out1_1_0 *= factor;
-          out1_1_1 *= factor;
-          out1_1_2 *= factor;
-          out1_1_3 *= factor;
-          out1_2_0 *= factor;
-          out1_2_1 *= factor;
-          out1_2_2 *= factor;
-          out1_2_3 *= factor;
-          out1_3_0 *= factor;
-          out1_3_1 *= factor;
-          out1_3_2 *= factor;
-          out1_3_3 *= factor;
-          sum_2 = __fmul_rn(sum_2, factor);
-          maximum_2 = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v58 = pack_f16(weight, weight_2);
-        const bool v59 = v13 == 0;
-        const u32 v60 = t * 2;
-        const u32 v61 = v60 * 4 + v8;
-        const u32 v62 = shfl(v58, v61);
-        const u32 v63 = v59 ? 17424u : 4164;
-        const u32 v64 = prmt(v62, 0, v63);
-        const u32 v65 = v59 ? 17458u : 12868;
-        const u32 v66 = prmt(v62, 0, v65);
-        const u32 v67 = (v60 + 1) * 4 + v8;
-        const u32 v68 = shfl(v58, v67);
-        const u32 v69 = prmt(v68, 0, v63);
-        const u32 v70 = prmt(v68, 0, v65);
-        const float weight_3 = ex2(seen_3 - maximum_2);
-        const float weight_4 = ex2(seen_4 - maximum_2);
-        sum_2 = sum_2 + weight_3 + weight_4;
-        const u32 v71 = pack_f16(weight_3, weight_4);
-        const u32 v72 = shfl(v71, v61);
-        const u32 v73 = prmt(v72, 0, v63);
-        const u32 v74 = prmt(v72, 0, v65);
-        const u32 v75 = shfl(v71, v67);
-        const u32 v76 = prmt(v75, 0, v63);
-        const u32 v77 = prmt(v75, 0, v65);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, values0, values1, values2, values3, v64, v69, out0_0_0,
-            out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, values0, values1, values2, values3, v73, v76, out1_0_0,
-            out1_0_1, out1_0_2, out1_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, values4, values5, values6, values7, v64, v69, out0_1_0,
-            out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, values4, values5, values6, values7, v73, v76, out1_1_0,
-            out1_1_1, out1_1_2, out1_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, values8, values9, values10, values11, v64, v69, out0_2_0,
-            out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, values8, values9, values10, values11, v73, v76, out1_2_0,
-            out1_2_1, out1_2_2, out1_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, values12, values13, values14, values15, v64, v69, out0_3_0,
-            out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, values12, values13, values14, values15, v73, v76, out1_3_0,
-            out1_3_1, out1_3_2, out1_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, values16, values17, values18, values19, v66, v70, out0_0_0,
-            out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, values16, values17, values18, values19, v74, v77, out1_0_0,
-            out1_0_1, out1_0_2, out1_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, values20, values21, values22, values23, v66, v70, out0_1_0,
-            out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, values20, values21, values22, values23, v74, v77, out1_1_0,
-            out1_1_1, out1_1_2, out1_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, values24, values25, values26, values27, v66, v70, out0_2_0,
-            out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, values24, values25, values26, values27, v74, v77, out1_2_0,
-            out1_2_1, out1_2_2, out1_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, values28, values29, values30, values31, v66, v70, out0_3_0,
-            out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, values28, values29, values30, values31, v74, v77, out1_3_0,
-            out1_3_1, out1_3_2, out1_3_3);
-        if (more) {
-          char* v78 = page_2 + v17;
-          stream4<4096>(values0, values1, values2, values3, v78);
-          stream4<4608>(values4, values5, values6, values7, v78);
-          stream4<5120>(values8, values9, values10, values11, v78);
-          stream4<5632>(values12, values13, values14, values15, v78);
-          stream4<6144>(values16, values17, values18, values19, v78);
-          stream4<6656>(values20, values21, values22, values23, v78);
-          stream4<7168>(values24, values25, values26, values27, v78);
-          stream4<7680>(values28, values29, values30, values31, v78);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-      out1_0_0 = 0.0f;
-      out1_0_1 = 0.0f;
-      out1_0_2 = 0.0f;
-      out1_0_3 = 0.0f;
-      out1_1_0 = 0.0f;
-      out1_1_1 = 0.0f;
-      out1_1_2 = 0.0f;
-      out1_1_3 = 0.0f;
-      out1_2_0 = 0.0f;
-      out1_2_1 = 0.0f;
-      out1_2_2 = 0.0f;
-      out1_2_3 = 0.0f;
-      out1_3_0 = 0.0f;
-      out1_3_1 = 0.0f;
-      out1_3_2 = 0.0f;
-      out1_3_3 = 0.0f;
-      maximum_2 = -3.4028235e+38f;
-      sum_2 = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v79 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v80 = load1(tables + u64(v79) * 4);
-      char* page = exact_first + u64(v80) * exact_stride;
-      const u64 v81 = u64(lane) * 16;
-      char* v82 = page + v81;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v82);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v82);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v82);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v82);
-      u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v82);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v82);
-      u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v82);
-      u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v82);
-      u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v82);
-      u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v82);
-      u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v82);
-      u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v82);
-      u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v82);
-      u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v82);
-      u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v82);
-      u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v82);
-      const u32 v83 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v79; int(tile) < int(v83); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v84 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v84) * exact_stride;
-
-        // Scores: keys times queries.
-        float v85, v86, v87, v88;
-        mma_f16(v85, v86, v87, v88, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v89, v90, v91, v92;
-        mma_f16(v89, v90, v91, v92, keys0, keys1, keys2, keys3, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v85, v86, v87, v88, keys4, keys5, keys6, keys7, q2, q3, v85, v86, v87, v88);
-        mma_f16(v89, v90, v91, v92, keys4, keys5, keys6, keys7, q2_2, q3_2, v89, v90, v91, v92);
-        mma_f16(v85, v86, v87, v88, keys8, keys9, keys10, keys11, q4, q5, v85, v86, v87, v88);
-        mma_f16(v89, v90, v91, v92, keys8, keys9, keys10, keys11, q4_2, q5_2, v89, v90, v91, v92);
-        mma_f16(v85, v86, v87, v88, keys12, keys13, keys14, keys15, q6, q7, v85, v86, v87, v88);
-        mma_f16(v89, v90, v91, v92, keys12, keys13, keys14, keys15, q6_2, q7_2, v89, v90, v91, v92);
-        float v93, v94, v95, v96;
-        mma_f16(v93, v94, v95, v96, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v97, v98, v99, v100;
-        mma_f16(v97, v98, v99, v100, keys16, keys17, keys18, keys19, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v93, v94, v95, v96, keys20, keys21, keys22, keys23, q2, q3, v93, v94, v95, v96);
-        mma_f16(v97, v98, v99, v100, keys20, keys21, keys22, keys23, q2_2, q3_2, v97, v98, v99, v100);
-        mma_f16(v93, v94, v95, v96, keys24, keys25, keys26, keys27, q4, q5, v93, v94, v95, v96);
-        mma_f16(v97, v98, v99, v100, keys24, keys25, keys26, keys27, q4_2, q5_2, v97, v98, v99, v100);
-        mma_f16(v93, v94, v95, v96, keys28, keys29, keys30, keys31, q6, q7, v93, v94, v95, v96);
-        mma_f16(v97, v98, v99, v100, keys28, keys29, keys30, keys31, q6_2, q7_2, v97, v98, v99, v100);
-        const float score = v85 + v88;
-        const float score_2 = v93 + v96;
-        const float score_3 = v89 + v92;
-        const float score_4 = v97 + v100;
-        if (more) {
-          char* v101 = page_2 + v81;
-          stream4(keys0, keys1, keys2, keys3, v101);
-          stream4<512>(keys4, keys5, keys6, keys7, v101);
-          stream4<1024>(keys8, keys9, keys10, keys11, v101);
-          stream4<1536>(keys12, keys13, keys14, keys15, v101);
-          stream4<2048>(keys16, keys17, keys18, keys19, v101);
-          stream4<2560>(keys20, keys21, keys22, keys23, v101);
-          stream4<3072>(keys24, keys25, keys26, keys27, v101);
-          stream4<3584>(keys28, keys29, keys30, keys31, v101);
-        }
-        const u32 v102 = tile * 16;
-        const u32 v103 = exact_first_2 - v102;
-        const u32 v104 = exact_end - v102;
-        const bool v105 = 0.0f < softcap;
-        float score0, score1;
-        if (v105) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v106 = rcp(softcap) * 2.88539f;
-          const float v107 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v106) + 1.0f), v107, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v106) + 1.0f), v107, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const bool v108 = int(v103) <= int(g) && int(g) < int(v104);
-        const float seen = v108 ? score0 : -INFINITY;
-        const u32 v109 = g + 8;
-        const bool v110 = int(v103) <= int(v109) && int(v109) < int(v104);
-        const float seen_2 = v110 ? score1 : -INFINITY;
-        float score0_2, score1_2;
-        if (v105) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v111 = rcp(softcap) * 2.88539f;
-          const float v112 = softcap * -2.0f;
-          score0_2 = fmaf(rcp(ex2(score_3 * v111) + 1.0f), v112, softcap);
-          score1_2 = fmaf(rcp(ex2(score_4 * v111) + 1.0f), v112, softcap);
-        } else {
-          score0_2 = score_3;
-          score1_2 = score_4;
-        }
-        const float seen_3 = v108 ? score0_2 : -INFINITY;
-        const float seen_4 = v110 ? score1_2 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v113 = any_lane(6.0f < highest - maximum);
-        if (v113) {
-          const u32 v114 = shfl_xor(as_int(highest), 4);
-          const float v115 = fmaxf(highest, as_float(v114));
-          const u32 v116 = shfl_xor(as_int(v115), 8);
-          const float v117 = fmaxf(v115, as_float(v116));
-          const u32 v118 = shfl_xor(as_int(v117), 16);
-          const float raised = fmaxf(fmaxf(v117, as_float(v118)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const float highest_2 = fmaxf(seen_3, seen_4);
-        const bool v119 = any_lane(6.0f < highest_2 - maximum_2);
-        if (v119) {
-          const u32 v120 = shfl_xor(as_int(highest_2), 4);
-          const float v121 = fmaxf(highest_2, as_float(v120));
-          const u32 v122 = shfl_xor(as_int(v121), 8);
-          const float v123 = fmaxf(v121, as_float(v122));
-          const u32 v124 = shfl_xor(as_int(v123), 16);
-          const float raised = fmaxf(fmaxf(v123, as_float(v124)), maximum_2);
-          const float factor = ex2(maximum_2 - raised);
-          out1_0_0 *= factor;
-          out1_0_1 *= factor;
-          out1_0_2 *= factor;
-          out1_0_3 *= factor;
-          out1_1_0 *= factor;
-          out1_1_1 *= factor;
-          out1_1_2 *= factor;
-          out1_1_3 *= factor;
-          out1_2_0 *= factor;
-          out1_2_1 *= factor;
-          out1_2_2 *= factor;
-          out1_2_3 *= factor;
-          out1_3_0 *= factor;
-          out1_3_1 *= factor;
-          out1_3_2 *= factor;
-          out1_3_3 *= factor;
-          sum_2 = __fmul_rn(sum_2, factor);
-          maximum_2 = raised;
-        }
-        const u32 v125 = t * 2;
-        const bool v126 = int(v125) < int(v104);
-        const u32 v127 = v126 ? values0 : 0;
-        const u32 v128 = v126 ? values1 : 0;
-        const u32 v129 = v125 + 1;
-        const bool v130 = int(v129) < int(v104);
-        const u32 v131 = v130 ? values2 : 0;
-        const u32 v132 = v130 ? values3 : 0;
-        const u32 v133 = v126 ? values4 : 0;
-        const u32 v134 = v126 ? values5 : 0;
-        const u32 v135 = v130 ? values6 : 0;
-        const u32 v136 = v130 ? values7 : 0;
-        const u32 v137 = v126 ? values8 : 0;
-        const u32 v138 = v126 ? values9 : 0;
-        const u32 v139 = v130 ? values10 : 0;
-        const u32 v140 = v130 ? values11 : 0;
-        const u32 v141 = v126 ? values12 : 0;
-        const u32 v142 = v126 ? values13 : 0;
-        const u32 v143 = v130 ? values14 : 0;
-        const u32 v144 = v130 ? values15 : 0;
-        const bool v145 = int(v125 + 8) < int(v104);
-        const u32 v146 = v145 ? values16 : 0;
-        const u32 v147 = v145 ? values17 : 0;
-        const bool v148 = int(v125 + 9) < int(v104);
-        const u32 v149 = v148 ? values18 : 0;
-        const u32 v150 = v148 ? values19 : 0;
-        const u32 v151 = v145 ? values20 : 0;
-        const u32 v152 = v145 ? values21 : 0;
-        const u32 v153 = v148 ? values22 : 0;
-        const u32 v154 = v148 ? values23 : 0;
-        const u32 v155 = v145 ? values24 : 0;
-        const u32 v156 = v145 ? values25 : 0;
-        const u32 v157 = v148 ? values26 : 0;
-        const u32 v158 = v148 ? values27 : 0;
-        const u32 v159 = v145 ? values28 : 0;
-        const u32 v160 = v145 ? values29 : 0;
-        const u32 v161 = v148 ? values30 : 0;
-        const u32 v162 = v148 ? values31 : 0;
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v163 = pack_f16(weight, weight_2);
-        const bool v164 = v13 == 0;
-        const u32 v165 = v125 * 4 + v8;
-        const u32 v166 = shfl(v163, v165);
-        const u32 v167 = v164 ? 17424u : 4164;
-        const u32 v168 = prmt(v166, 0, v167);
-        const u32 v169 = v164 ? 17458u : 12868;
-        const u32 v170 = prmt(v166, 0, v169);
-        const u32 v171 = v129 * 4 + v8;
-        const u32 v172 = shfl(v163, v171);
-        const u32 v173 = prmt(v172, 0, v167);
-        const u32 v174 = prmt(v172, 0, v169);
-        const float weight_3 = ex2(seen_3 - maximum_2);
-        const float weight_4 = ex2(seen_4 - maximum_2);
-        sum_2 = sum_2 + weight_3 + weight_4;
-        const u32 v175 = pack_f16(weight_3, weight_4);
-        const u32 v176 = shfl(v175, v165);
-        const u32 v177 = prmt(v176, 0, v167);
-        const u32 v178 = prmt(v176, 0, v169);
-        const u32 v179 = shfl(v175, v171);
-        const u32 v180 = prmt(v179, 0, v167);
-        const u32 v181 = prmt(v179, 0, v169);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v127, v128, v131, v132, v168, v173, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v127, v128, v131, v132, v177, v180, out1_0_0, out1_0_1,
-            out1_0_2, out1_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v133, v134, v135, v136, v168, v173, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v133, v134, v135, v136, v177, v180, out1_1_0, out1_1_1,
-            out1_1_2, out1_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v137, v138, v139, v140, v168, v173, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v137, v138, v139, v140, v177, v180, out1_2_0, out1_2_1,
-            out1_2_2, out1_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v141, v142, v143, v144, v168, v173, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v141, v142, v143, v144, v177, v180, out1_3_0, out1_3_1,
-            out1_3_2, out1_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v146, v147, v149, v150, v170, v174, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v146, v147, v149, v150, v178, v181, out1_0_0, out1_0_1,
-            out1_0_2, out1_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v151, v152, v153, v154, v170, v174, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v151, v152, v153, v154, v178, v181, out1_1_0, out1_1_1,
-            out1_1_2, out1_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v155, v156, v157, v158, v170, v174, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v155, v156, v157, v158, v178, v181, out1_2_0, out1_2_1,
-            out1_2_2, out1_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v159, v160, v161, v162, v170, v174, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v159, v160, v161, v162, v178, v181, out1_3_0, out1_3_1,
-            out1_3_2, out1_3_3);
-        if (more) {
-          char* v182 = page_2 + v81;
-          stream4<4096>(values0, values1, values2, values3, v182);
-          stream4<4608>(values4, values5, values6, values7, v182);
-          stream4<5120>(values8, values9, values10, values11, v182);
-          stream4<5632>(values12, values13, values14, values15, v182);
-          stream4<6144>(values16, values17, values18, values19, v182);
-          stream4<6656>(values20, values21, values22, values23, v182);
-          stream4<7168>(values24, values25, values26, values27, v182);
-          stream4<7680>(values28, values29, values30, values31, v182);
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v210 = (v209 + (1u << shift)) * heads + (v22 + imin(first_head, v23));
+            char* counter = arrivals + u64(v210) * 4;
+            const u32 v211 = atomic_add(counter, 1);
+            awaited -= v211;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v212 = shfl(awaited, 0);
+          const bool came_last = v212 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 8)); heads_done += 4) {
+              const u32 v213 = heads_done + (lane >> 3);
+              const u32 v214 = first_head + imin(v213, 7);
+              const u32 v215 = v22 + imin(v214, v23);
+              float maximum_3 = -3.4028235e+38f, sum_3 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
+                  total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
+                  total15 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 4) {
+                const bool v216 = int(batch) < int(children);
+                const u32 v217 = (v209 + ((v216 ? batch : batch) << shift)) * heads + v215;
+                u32 v218, v219;
+                fresh2(v218, v219, stats + u64(v217) * 8);
+                const float v220 = v216 ? as_float(v219) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v221 = u64(member) * 16;
+                char* v222 = partials + u64(v217) * 512 + v221;
+                u32 v223, v224, v225, v226;
+                fresh4(v223, v224, v225, v226, v222);
+                u32 v227, v228, v229, v230;
+                fresh4<128>(v227, v228, v229, v230, v222);
+                u32 v231, v232, v233, v234;
+                fresh4<256>(v231, v232, v233, v234, v222);
+                u32 v235, v236, v237, v238;
+                fresh4<384>(v235, v236, v237, v238, v222);
+                const u32 v239 = batch + 1;
+                const bool v240 = int(v239) < int(children);
+                const u32 v241 = (v209 + ((v240 ? v239 : batch) << shift)) * heads + v215;
+                u32 v242, v243;
+                fresh2(v242, v243, stats + u64(v241) * 8);
+                const float v244 = v240 ? as_float(v243) : 0.0f;
+                char* v245 = partials + u64(v241) * 512 + v221;
+                u32 v246, v247, v248, v249;
+                fresh4(v246, v247, v248, v249, v245);
+                u32 v250, v251, v252, v253;
+                fresh4<128>(v250, v251, v252, v253, v245);
+                u32 v254, v255, v256, v257;
+                fresh4<256>(v254, v255, v256, v257, v245);
+                u32 v258, v259, v260, v261;
+                fresh4<384>(v258, v259, v260, v261, v245);
+                const u32 v262 = batch + 2;
+                const bool v263 = int(v262) < int(children);
+                const u32 v264 = (v209 + ((v263 ? v262 : batch) << shift)) * heads + v215;
+                u32 v265, v266;
+                fresh2(v265, v266, stats + u64(v264) * 8);
+                const float v267 = v263 ? as_float(v266) : 0.0f;
+                char* v268 = partials + u64(v264) * 512 + v221;
+                u32 v269, v270, v271, v272;
+                fresh4(v269, v270, v271, v272, v268);
+                u32 v273, v274, v275, v276;
+                fresh4<128>(v273, v274, v275, v276, v268);
+                u32 v277, v278, v279, v280;
+                fresh4<256>(v277, v278, v279, v280, v268);
+                u32 v281, v282, v283, v284;
+                fresh4<384>(v281, v282, v283, v284, v268);
+                const u32 v285 = batch + 3;
+                const bool v286 = int(v285) < int(children);
+                const u32 v287 = (v209 + ((v286 ? v285 : batch) << shift)) * heads + v215;
+                u32 v288, v289;
+                fresh2(v288, v289, stats + u64(v287) * 8);
+                const float v290 = v286 ? as_float(v289) : 0.0f;
+                char* v291 = partials + u64(v287) * 512 + v221;
+                u32 v292, v293, v294, v295;
+                fresh4(v292, v293, v294, v295, v291);
+                u32 v296, v297, v298, v299;
+                fresh4<128>(v296, v297, v298, v299, v291);
+                u32 v300, v301, v302, v303;
+                fresh4<256>(v300, v301, v302, v303, v291);
+                u32 v304, v305, v306, v307;
+                fresh4<384>(v304, v305, v306, v307, v291);
+                const float v308 = fmaxf(fmaxf(maximum_3, as_float(v218)), as_float(v242));
+                const float raised = fmaxf(fmaxf(v308, as_float(v265)), as_float(v288));
+                const float factor = ex2(maximum_3 - raised);
+                const float weight = 0.0f < v220 ? ex2(as_float(v218) - raised) : 0.0f;
+                total0 = fmaf(as_float(v223), weight, total0 * factor);
+                total1 = fmaf(as_float(v224), weight, total1 * factor);
+                total2 = fmaf(as_float(v225), weight, total2 * factor);
+                total3 = fmaf(as_float(v226), weight, total3 * factor);
+                total4 = fmaf(as_float(v227), weight, total4 * factor);
+                total5 = fmaf(as_float(v228), weight, total5 * factor);
+                total6 = fmaf(as_float(v229), weight, total6 * factor);
+                total7 = fmaf(as_float(v230), weight, total7 * factor);
+                total8 = fmaf(as_float(v231), weight, total8 * factor);
+                total9 = fmaf(as_float(v232), weight, total9 * factor);
+                total10 = fmaf(as_float(v233), weight, total10 * factor);
+                total11 = fmaf(as_float(v234), weight, total11 * factor);
+                total12 = fmaf(as_float(v235), weight, total12 * factor);
+                total13 = fmaf(as_float(v236), weight, total13 * factor);
+                total14 = fmaf(as_float(v237), weight, total14 * factor);
+                total15 = fmaf(as_float(v238), weight, total15 * factor);
+                const float weight_2 = 0.0f < v244 ? ex2(as_float(v242) - raised) : 0.0f;
+                sum_3 = fmaf(v244, weight_2, fmaf(v220, weight, sum_3 * factor));
+                const float weight_3 = 0.0f < v267 ? ex2(as_float(v265) - raised) : 0.0f;
+                total0 = fmaf(as_float(v269), weight_3, fmaf(as_float(v246), weight_2, total0));
+                total1 = fmaf(as_float(v270), weight_3, fmaf(as_float(v247), weight_2, total1));
+                total2 = fmaf(as_float(v271), weight_3, fmaf(as_float(v248), weight_2, total2));
+                total3 = fmaf(as_float(v272), weight_3, fmaf(as_float(v249), weight_2, total3));
+                total4 = fmaf(as_float(v273), weight_3, fmaf(as_float(v250), weight_2, total4));
+                total5 = fmaf(as_float(v274), weight_3, fmaf(as_float(v251), weight_2, total5));
+                total6 = fmaf(as_float(v275), weight_3, fmaf(as_float(v252), weight_2, total6));
+                total7 = fmaf(as_float(v276), weight_3, fmaf(as_float(v253), weight_2, total7));
+                total8 = fmaf(as_float(v277), weight_3, fmaf(as_float(v254), weight_2, total8));
+                total9 = fmaf(as_float(v278), weight_3, fmaf(as_float(v255), weight_2, total9));
+                total10 = fmaf(as_float(v279), weight_3, fmaf(as_float(v256), weight_2, total10));
+                total11 = fmaf(as_float(v280), weight_3, fmaf(as_float(v257), weight_2, total11));
+                total12 = fmaf(as_float(v281), weight_3, fmaf(as_float(v258), weight_2, total12));
+                total13 = fmaf(as_float(v282), weight_3, fmaf(as_float(v259), weight_2, total13));
+                total14 = fmaf(as_float(v283), weight_3, fmaf(as_float(v260), weight_2, total14));
+                total15 = fmaf(as_float(v284), weight_3, fmaf(as_float(v261), weight_2, total15));
+                const float weight_4 = 0.0f < v290 ? ex2(as_float(v288) - raised) : 0.0f;
+                sum_3 = fmaf(v290, weight_4, fmaf(v267, weight_3, sum_3));
+                total0 = fmaf(as_float(v292), weight_4, total0);
+                total1 = fmaf(as_float(v293), weight_4, total1);
+                total2 = fmaf(as_float(v294), weight_4, total2);
+                total3 = fmaf(as_float(v295), weight_4, total3);
+                total4 = fmaf(as_float(v296), weight_4, total4);
+                total5 = fmaf(as_float(v297), weight_4, total5);
+                total6 = fmaf(as_float(v298), weight_4, total6);
+                total7 = fmaf(as_float(v299), weight_4, total7);
+                total8 = fmaf(as_float(v300), weight_4, total8);
+                total9 = fmaf(as_float(v301), weight_4, total9);
+                total10 = fmaf(as_float(v302), weight_4, total10);
+                total11 = fmaf(as_float(v303), weight_4, total11);
+                total12 = fmaf(as_float(v304), weight_4, total12);
+                total13 = fmaf(as_float(v305), weight_4, total13);
+                total14 = fmaf(as_float(v306), weight_4, total14);
+                total15 = fmaf(as_float(v307), weight_4, total15);
+                maximum_3 = raised;
+              }
+              const bool v309 = int(v214) < int(group) && int(v213) < 8;
+              if (root) {
+                const float v310 = 0.0f < sum_3 ? rcp(sum_3) : 0.0f;
+                const float v311 = total0 * v310;
+                const float v312 = total1 * v310;
+                const float v313 = total2 * v310;
+                const float v314 = total3 * v310;
+                const float v315 = total4 * v310;
+                const float v316 = total5 * v310;
+                const float v317 = total6 * v310;
+                const float v318 = total7 * v310;
+                const float v319 = total8 * v310;
+                const float v320 = total9 * v310;
+                const float v321 = total10 * v310;
+                const float v322 = total11 * v310;
+                const float v323 = total12 * v310;
+                const float v324 = total13 * v310;
+                const float v325 = total14 * v310;
+                const float v326 = total15 * v310;
+                if (v309) {
+                  const u32 member = thread & 7;
+                  char* v327 = out + u64(row_2) * out_row_bytes + u64(v215) * 256 + u64(member) * 8;
+                  store2(v327, pack_bf16(v311, v312), pack_bf16(v313, v314));
+                  store2<64>(v327, pack_bf16(v315, v316), pack_bf16(v317, v318));
+                  store2<128>(v327, pack_bf16(v319, v320), pack_bf16(v321, v322));
+                  store2<192>(v327, pack_bf16(v323, v324), pack_bf16(v325, v326));
+                }
+              } else {
+                warp_barrier();
+                if (v309) {
+                  const u32 v328 = (v209 + (0u << shift)) * heads + v215;
+                  const u32 member = thread & 7;
+                  char* v329 = partials + u64(v328) * 512 + u64(member) * 16;
+                  store4(v329, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v329, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v329, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v329, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  if (member == 0) {
+                    store2(stats + u64(v328) * 8, as_int(maximum_3), as_int(sum_3));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v183 = shfl_xor(as_int(sum), 4);
-    const float v184 = sum + as_float(v183);
-    const u32 v185 = shfl_xor(as_int(v184), 8);
-    const float v186 = v184 + as_float(v185);
-    const u32 v187 = shfl_xor(as_int(v186), 16);
-    const float v188 = v186 + as_float(v187);
-    const u32 v189 = first_head + t;
-    const u32 v190 = v10 + imin(v189, v11);
-    if (int(v189) < int(group)) {
-      const u32 result = slot * heads + v190;
-      char* v191 = partials + u64(result) * 512 + u64(g) * 16;
-      store4(v191, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v191, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v191, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v191, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v188));
-      }
-    }
-
-    // Leave the partial result.
-    const u32 v192 = shfl_xor(as_int(sum_2), 4);
-    const float v193 = sum_2 + as_float(v192);
-    const u32 v194 = shfl_xor(as_int(v193), 8);
-    const float v195 = v193 + as_float(v194);
-    const u32 v196 = shfl_xor(as_int(v195), 16);
-    const float v197 = v195 + as_float(v196);
-    const u32 v198 = v189 + 4;
-    const u32 v199 = v10 + imin(v198, v11);
-    if (int(v198) < int(group)) {
-      const u32 result = slot * heads + v199;
-      char* v200 = partials + u64(result) * 512 + u64(g) * 16;
-      store4(v200, as_int(out1_0_0), as_int(out1_0_1), as_int(out1_0_2), as_int(out1_0_3));
-      store4<128>(v200, as_int(out1_1_0), as_int(out1_1_1), as_int(out1_1_2), as_int(out1_1_3));
-      store4<256>(v200, as_int(out1_2_0), as_int(out1_2_1), as_int(out1_2_2), as_int(out1_2_3));
-      store4<384>(v200, as_int(out1_3_0), as_int(out1_3_1), as_int(out1_3_2), as_int(out1_3_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum_2), as_int(v197));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

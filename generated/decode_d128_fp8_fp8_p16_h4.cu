@@ -85,6 +85,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
 }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -99,6 +103,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -121,13 +128,56 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
-// Launch it with blocks of 512 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 4
 //   warp_heads = 4
-extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_fp8_fp8_p16_h4(
+extern "C" __global__ void __launch_bounds__(128, 4) decode_d128_fp8_fp8_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
     char* queries,
     // exact is the layer's exact pages: [page][KV head].
@@ -140,10 +190,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_fp8_fp8_p16_h4(
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -156,565 +206,795 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_fp8_fp8_p16_h4(
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 4;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 16 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v5 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v5);
-    u32 exact_first_2, exact_end, v6, v7;
-    load4<16>(exact_first_2, exact_end, v6, v7, v5);
-
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 lane = thread & 31;
-    const u32 g = lane >> 2;
-    const u32 v8 = g >> 1;
-    const u32 v9 = kv_head * group;
-    const u32 v10 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v11 = u64(row * heads + (v9 + imin(first_head + v8, v10))) * 256;
-    const u32 v12 = g & 1;
-    char* query = queries + v11 + u64(t * 4 + v12 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<160>(query);
-    const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<224>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
-        out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v9 = segment + 1 == share_end;
+      char* v10 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v10);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v10);
+      const bool v11 = v9 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v11) {
+        admit_next();
+      }
+      const bool v12 = int(cold_first_2) < int(cold_end);
       const u32 v13 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v14 = load1(tables + u64(v13) * 4);
-      char* page = cold_first + u64(v14) * cold_stride;
-      const u64 v15 = u64(lane) * 16;
-      char* v16 = page + v15;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v16);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v16);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v16);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v16);
-      const u64 v17 = u64(g) * 4;
-      char* v18 = page + v17;
-      u32 keys16 = stream1<4096>(v18);
-      u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v16);
-      u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v16);
-      u32 values8, values9, values10, values11;
-      stream4<3072>(values8, values9, values10, values11, v16);
-      u32 values12, values13, values14, values15;
-      stream4<3584>(values12, values13, values14, values15, v16);
-      u32 values16 = stream1<4128>(v18);
-      const u32 v19 = last + 1;
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      const u32 v14 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v12 ? v13 : v14) * 4);
+      const u32 lane = thread & 31;
+      const u32 v15 = v13 + (lane >> 4);
+      if (int(v15 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v16 = load1(tables + u64(v15) * 4);
+        char* page = cold_first + u64(v16) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 4160; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v17 = v14 + (lane >> 5);
+      if (int(v17 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v18 = load1(tables + u64(v17) * 4);
+        char* page = exact_first + u64(v18) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v19 = g >> 1;
+      const u32 v20 = kv_head * group;
+      const u32 v21 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v22 = u64(row * heads + (v20 + imin(first_head + v19, v21))) * 256;
+      const u32 v23 = g & 1;
+      char* query = queries + v22 + u64(t * 4 + v23 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      const u32 q4 = load1<128>(query);
+      const u32 q5 = load1<160>(query);
+      const u32 q6 = load1<192>(query);
+      const u32 q7 = load1<224>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
+          out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
+      if (v12) {
+        // The cold tiles.
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v24 = u64(lane) * 16;
+        char* v25 = page + v24;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v25);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v25);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v25);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v25);
+        const u64 v26 = u64(g) * 4;
+        char* v27 = page + v26;
+        u32 keys16 = stream1<4096>(v27);
+        u32 values0, values1, values2, values3;
+        stream4<2048>(values0, values1, values2, values3, v25);
+        u32 values4, values5, values6, values7;
+        stream4<2560>(values4, values5, values6, values7, v25);
+        u32 values8, values9, values10, values11;
+        stream4<3072>(values8, values9, values10, values11, v25);
+        u32 values12, values13, values14, values15;
+        stream4<3584>(values12, values13, values14, values15, v25);
+        u32 values16 = stream1<4128>(v27);
+        const u32 v28 = last + 1;
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v13; int(tile) < int(v28); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v29 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v29) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v30 = prmt(keys0, 0, 0x4140);
+          const u32 v31 = ((v30 & 0x7f007f) << 7) | ((v30 & 0x800080) << 8);
+          const u32 v32 = prmt(keys0, 0, 0x4342);
+          const u32 v33 = ((v32 & 0x7f007f) << 7) | ((v32 & 0x800080) << 8);
+          const u32 v34 = prmt(keys1, 0, 0x4140);
+          const u32 v35 = ((v34 & 0x7f007f) << 7) | ((v34 & 0x800080) << 8);
+          const u32 v36 = prmt(keys1, 0, 0x4342);
+          const u32 v37 = ((v36 & 0x7f007f) << 7) | ((v36 & 0x800080) << 8);
+          float v38, v39, v40, v41;
+          mma_f16(v38, v39, v40, v41, fma_f16(v31, 0x5c005c00u, 0), fma_f16(v33, 0x5c005c00u, 0),
+              fma_f16(v35, 0x5c005c00u, 0), fma_f16(v37, 0x5c005c00u, 0), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v42 = prmt(keys2, 0, 0x4140);
+          const u32 v43 = ((v42 & 0x7f007f) << 7) | ((v42 & 0x800080) << 8);
+          const u32 v44 = prmt(keys2, 0, 0x4342);
+          const u32 v45 = ((v44 & 0x7f007f) << 7) | ((v44 & 0x800080) << 8);
+          const u32 v46 = prmt(keys3, 0, 0x4140);
+          const u32 v47 = ((v46 & 0x7f007f) << 7) | ((v46 & 0x800080) << 8);
+          const u32 v48 = prmt(keys3, 0, 0x4342);
+          const u32 v49 = ((v48 & 0x7f007f) << 7) | ((v48 & 0x800080) << 8);
+          mma_f16(v38, v39, v40, v41, fma_f16(v43, 0x5c005c00u, 0), fma_f16(v45, 0x5c005c00u, 0),
+              fma_f16(v47, 0x5c005c00u, 0), fma_f16(v49, 0x5c005c00u, 0), q2, q3, v38, v39, v40, v41);
+          const u32 v50 = prmt(keys4, 0, 0x4140);
+          const u32 v51 = ((v50 & 0x7f007f) << 7) | ((v50 & 0x800080) << 8);
+          const u32 v52 = prmt(keys4, 0, 0x4342);
+          const u32 v53 = ((v52 & 0x7f007f) << 7) | ((v52 & 0x800080) << 8);
+          const u32 v54 = prmt(keys5, 0, 0x4140);
+          const u32 v55 = ((v54 & 0x7f007f) << 7) | ((v54 & 0x800080) << 8);
+          const u32 v56 = prmt(keys5, 0, 0x4342);
+          const u32 v57 = ((v56 & 0x7f007f) << 7) | ((v56 & 0x800080) << 8);
+          mma_f16(v38, v39, v40, v41, fma_f16(v51, 0x5c005c00u, 0), fma_f16(v53, 0x5c005c00u, 0),
+              fma_f16(v55, 0x5c005c00u, 0), fma_f16(v57, 0x5c005c00u, 0), q4, q5, v38, v39, v40, v41);
+          const u32 v58 = prmt(keys6, 0, 0x4140);
+          const u32 v59 = ((v58 & 0x7f007f) << 7) | ((v58 & 0x800080) << 8);
+          const u32 v60 = prmt(keys6, 0, 0x4342);
+          const u32 v61 = ((v60 & 0x7f007f) << 7) | ((v60 & 0x800080) << 8);
+          const u32 v62 = prmt(keys7, 0, 0x4140);
+          const u32 v63 = ((v62 & 0x7f007f) << 7) | ((v62 & 0x800080) << 8);
+          const u32 v64 = prmt(keys7, 0, 0x4342);
+          const u32 v65 = ((v64 & 0x7f007f) << 7) | ((v64 & 0x800080) << 8);
+          mma_f16(v38, v39, v40, v41, fma_f16(v59, 0x5c005c00u, 0), fma_f16(v61, 0x5c005c00u, 0),
+              fma_f16(v63, 0x5c005c00u, 0), fma_f16(v65, 0x5c005c00u, 0), q6, q7, v38, v39, v40, v41);
+          const u32 v66 = prmt(keys8, 0, 0x4140);
+          const u32 v67 = ((v66 & 0x7f007f) << 7) | ((v66 & 0x800080) << 8);
+          const u32 v68 = prmt(keys8, 0, 0x4342);
+          const u32 v69 = ((v68 & 0x7f007f) << 7) | ((v68 & 0x800080) << 8);
+          const u32 v70 = prmt(keys9, 0, 0x4140);
+          const u32 v71 = ((v70 & 0x7f007f) << 7) | ((v70 & 0x800080) << 8);
+          const u32 v72 = prmt(keys9, 0, 0x4342);
+          const u32 v73 = ((v72 & 0x7f007f) << 7) | ((v72 & 0x800080) << 8);
+          float v74, v75, v76, v77;
+          mma_f16(v74, v75, v76, v77, fma_f16(v67, 0x5c005c00u, 0), fma_f16(v69, 0x5c005c00u, 0),
+              fma_f16(v71, 0x5c005c00u, 0), fma_f16(v73, 0x5c005c00u, 0), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v78 = prmt(keys10, 0, 0x4140);
+          const u32 v79 = ((v78 & 0x7f007f) << 7) | ((v78 & 0x800080) << 8);
+          const u32 v80 = prmt(keys10, 0, 0x4342);
+          const u32 v81 = ((v80 & 0x7f007f) << 7) | ((v80 & 0x800080) << 8);
+          const u32 v82 = prmt(keys11, 0, 0x4140);
+          const u32 v83 = ((v82 & 0x7f007f) << 7) | ((v82 & 0x800080) << 8);
+          const u32 v84 = prmt(keys11, 0, 0x4342);
+          const u32 v85 = ((v84 & 0x7f007f) << 7) | ((v84 & 0x800080) << 8);
+          mma_f16(v74, v75, v76, v77, fma_f16(v79, 0x5c005c00u, 0), fma_f16(v81, 0x5c005c00u, 0),
+              fma_f16(v83, 0x5c005c00u, 0), fma_f16(v85, 0x5c005c00u, 0), q2, q3, v74, v75, v76, v77);
+          const u32 v86 = prmt(keys12, 0, 0x4140);
+          const u32 v87 = ((v86 & 0x7f007f) << 7) | ((v86 & 0x800080) << 8);
+          const u32 v88 = prmt(keys12, 0, 0x4342);
+          const u32 v89 = ((v88 & 0x7f007f) << 7) | ((v88 & 0x800080) << 8);
+          const u32 v90 = prmt(keys13, 0, 0x4140);
+          const u32 v91 = ((v90 & 0x7f007f) << 7) | ((v90 & 0x800080) << 8);
+          const u32 v92 = prmt(keys13, 0, 0x4342);
+          const u32 v93 = ((v92 & 0x7f007f) << 7) | ((v92 & 0x800080) << 8);
+          mma_f16(v74, v75, v76, v77, fma_f16(v87, 0x5c005c00u, 0), fma_f16(v89, 0x5c005c00u, 0),
+              fma_f16(v91, 0x5c005c00u, 0), fma_f16(v93, 0x5c005c00u, 0), q4, q5, v74, v75, v76, v77);
+          const u32 v94 = prmt(keys14, 0, 0x4140);
+          const u32 v95 = ((v94 & 0x7f007f) << 7) | ((v94 & 0x800080) << 8);
+          const u32 v96 = prmt(keys14, 0, 0x4342);
+          const u32 v97 = ((v96 & 0x7f007f) << 7) | ((v96 & 0x800080) << 8);
+          const u32 v98 = prmt(keys15, 0, 0x4140);
+          const u32 v99 = ((v98 & 0x7f007f) << 7) | ((v98 & 0x800080) << 8);
+          const u32 v100 = prmt(keys15, 0, 0x4342);
+          const u32 v101 = ((v100 & 0x7f007f) << 7) | ((v100 & 0x800080) << 8);
+          mma_f16(v74, v75, v76, v77, fma_f16(v95, 0x5c005c00u, 0), fma_f16(v97, 0x5c005c00u, 0),
+              fma_f16(v99, 0x5c005c00u, 0), fma_f16(v101, 0x5c005c00u, 0), q6, q7, v74, v75, v76, v77);
+          const float score = __fmul_rn(v38 + v41, as_float(keys16 << 16));
+          const float score_2 = __fmul_rn(v74 + v77, as_float(keys16 & 0xffff0000));
+          if (more) {
+            char* v102 = page_2 + v24;
+            stream4(keys0, keys1, keys2, keys3, v102);
+            stream4<512>(keys4, keys5, keys6, keys7, v102);
+            stream4<1024>(keys8, keys9, keys10, keys11, v102);
+            stream4<1536>(keys12, keys13, keys14, keys15, v102);
+            keys16 = stream1<4096>(page_2 + v26);
+          }
+          const u32 v103 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v104 = rcp(softcap) * 2.88539f;
+            const float v105 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v104) + 1.0f), v105, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v104) + 1.0f), v105, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v103) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v103) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v106 = any_lane(6.0f < highest - maximum);
+          if (v106) {
+            const u32 v107 = shfl_xor(as_int(highest), 4);
+            const float v108 = fmaxf(highest, as_float(v107));
+            const u32 v109 = shfl_xor(as_int(v108), 8);
+            const float v110 = fmaxf(v108, as_float(v109));
+            const u32 v111 = shfl_xor(as_int(v110), 16);
+            const float raised = fmaxf(fmaxf(v110, as_float(v111)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v112 = weight_2 * as_float(values16 & 0xffff0000);
+          const u32 v113 = pack_bf16(weight * as_float(values16 << 16), v112);
+          const bool v114 = v23 == 0;
+          const u32 v115 = t * 2;
+          const u32 v116 = shfl(v113, v115 * 4 + v19);
+          const u32 v117 = v114 ? 17424u : 4164;
+          const u32 v118 = prmt(v116, 0, v117);
+          const u32 v119 = v114 ? 17458u : 12868;
+          const u32 v120 = prmt(v116, 0, v119);
+          const u32 v121 = shfl(v113, (v115 + 1) * 4 + v19);
+          const u32 v122 = prmt(v121, 0, v117);
+          const u32 v123 = prmt(v121, 0, v119);
+          const u32 v124 = prmt(values0, 0, 0x4140);
+          const u32 v125 = ((v124 & 0x7f007f) << 4) | ((v124 & 0x800080) << 8);
+          const u32 v126 = prmt(values0, 0, 0x4342);
+          const u32 v127 = ((v126 & 0x7f007f) << 4) | ((v126 & 0x800080) << 8);
+          const u32 v128 = prmt(values1, 0, 0x4140);
+          const u32 v129 = ((v128 & 0x7f007f) << 4) | ((v128 & 0x800080) << 8);
+          const u32 v130 = prmt(values1, 0, 0x4342);
+          const u32 v131 = ((v130 & 0x7f007f) << 4) | ((v130 & 0x800080) << 8);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, fma_bf16(v125, 0x7b807b80u, 0),
+              fma_bf16(v127, 0x7b807b80u, 0), fma_bf16(v129, 0x7b807b80u, 0), fma_bf16(v131, 0x7b807b80u, 0), v118,
+              v122, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          const u32 v132 = prmt(values2, 0, 0x4140);
+          const u32 v133 = ((v132 & 0x7f007f) << 4) | ((v132 & 0x800080) << 8);
+          const u32 v134 = prmt(values2, 0, 0x4342);
+          const u32 v135 = ((v134 & 0x7f007f) << 4) | ((v134 & 0x800080) << 8);
+          const u32 v136 = prmt(values3, 0, 0x4140);
+          const u32 v137 = ((v136 & 0x7f007f) << 4) | ((v136 & 0x800080) << 8);
+          const u32 v138 = prmt(values3, 0, 0x4342);
+          const u32 v139 = ((v138 & 0x7f007f) << 4) | ((v138 & 0x800080) << 8);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, fma_bf16(v133, 0x7b807b80u, 0),
+              fma_bf16(v135, 0x7b807b80u, 0), fma_bf16(v137, 0x7b807b80u, 0), fma_bf16(v139, 0x7b807b80u, 0), v118,
+              v122, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          const u32 v140 = prmt(values4, 0, 0x4140);
+          const u32 v141 = ((v140 & 0x7f007f) << 4) | ((v140 & 0x800080) << 8);
+          const u32 v142 = prmt(values4, 0, 0x4342);
+          const u32 v143 = ((v142 & 0x7f007f) << 4) | ((v142 & 0x800080) << 8);
+          const u32 v144 = prmt(values5, 0, 0x4140);
+          const u32 v145 = ((v144 & 0x7f007f) << 4) | ((v144 & 0x800080) << 8);
+          const u32 v146 = prmt(values5, 0, 0x4342);
+          const u32 v147 = ((v146 & 0x7f007f) << 4) | ((v146 & 0x800080) << 8);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, fma_bf16(v141, 0x7b807b80u, 0),
+              fma_bf16(v143, 0x7b807b80u, 0), fma_bf16(v145, 0x7b807b80u, 0), fma_bf16(v147, 0x7b807b80u, 0), v118,
+              v122, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          const u32 v148 = prmt(values6, 0, 0x4140);
+          const u32 v149 = ((v148 & 0x7f007f) << 4) | ((v148 & 0x800080) << 8);
+          const u32 v150 = prmt(values6, 0, 0x4342);
+          const u32 v151 = ((v150 & 0x7f007f) << 4) | ((v150 & 0x800080) << 8);
+          const u32 v152 = prmt(values7, 0, 0x4140);
+          const u32 v153 = ((v152 & 0x7f007f) << 4) | ((v152 & 0x800080) << 8);
+          const u32 v154 = prmt(values7, 0, 0x4342);
+          const u32 v155 = ((v154 & 0x7f007f) << 4) | ((v154 & 0x800080) << 8);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, fma_bf16(v149, 0x7b807b80u, 0),
+              fma_bf16(v151, 0x7b807b80u, 0), fma_bf16(v153, 0x7b807b80u, 0), fma_bf16(v155, 0x7b807b80u, 0), v118,
+              v122, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          const u32 v156 = prmt(values8, 0, 0x4140);
+          const u32 v157 = ((v156 & 0x7f007f) << 4) | ((v156 & 0x800080) << 8);
+          const u32 v158 = prmt(values8, 0, 0x4342);
+          const u32 v159 = ((v158 & 0x7f007f) << 4) | ((v158 & 0x800080) << 8);
+          const u32 v160 = prmt(values9, 0, 0x4140);
+          const u32 v161 = ((v160 & 0x7f007f) << 4) | ((v160 & 0x800080) << 8);
+          const u32 v162 = prmt(values9, 0, 0x4342);
+          const u32 v163 = ((v162 & 0x7f007f) << 4) | ((v162 & 0x800080) << 8);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, fma_bf16(v157, 0x7b807b80u, 0),
+              fma_bf16(v159, 0x7b807b80u, 0), fma_bf16(v161, 0x7b807b80u, 0), fma_bf16(v163, 0x7b807b80u, 0), v120,
+              v123, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          const u32 v164 = prmt(values10, 0, 0x4140);
+          const u32 v165 = ((v164 & 0x7f007f) << 4) | ((v164 & 0x800080) << 8);
+          const u32 v166 = prmt(values10, 0, 0x4342);
+          const u32 v167 = ((v166 & 0x7f007f) << 4) | ((v166 & 0x800080) << 8);
+          const u32 v168 = prmt(values11, 0, 0x4140);
+          const u32 v169 = ((v168 & 0x7f007f) << 4) | ((v168 & 0x800080) << 8);
+          const u32 v170 = prmt(values11, 0, 0x4342);
+          const u32 v171 = ((v170 & 0x7f007f) << 4) | ((v170 & 0x800080) << 8);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, fma_bf16(v165, 0x7b807b80u, 0),
+              fma_bf16(v167, 0x7b807b80u, 0), fma_bf16(v169, 0x7b807b80u, 0), fma_bf16(v171, 0x7b807b80u, 0), v120,
+              v123, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          const u32 v172 = prmt(values12, 0, 0x4140);
+          const u32 v173 = ((v172 & 0x7f007f) << 4) | ((v172 & 0x800080) << 8);
+          const u32 v174 = prmt(values12, 0, 0x4342);
+          const u32 v175 = ((v174 & 0x7f007f) << 4) | ((v174 & 0x800080) << 8);
+          const u32 v176 = prmt(values13, 0, 0x4140);
+          const u32 v177 = ((v176 & 0x7f007f) << 4) | ((v176 & 0x800080) << 8);
+          const u32 v178 = prmt(values13, 0, 0x4342);
+          const u32 v179 = ((v178 & 0x7f007f) << 4) | ((v178 & 0x800080) << 8);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, fma_bf16(v173, 0x7b807b80u, 0),
+              fma_bf16(v175, 0x7b807b80u, 0), fma_bf16(v177, 0x7b807b80u, 0), fma_bf16(v179, 0x7b807b80u, 0), v120,
+              v123, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          const u32 v180 = prmt(values14, 0, 0x4140);
+          const u32 v181 = ((v180 & 0x7f007f) << 4) | ((v180 & 0x800080) << 8);
+          const u32 v182 = prmt(values14, 0, 0x4342);
+          const u32 v183 = ((v182 & 0x7f007f) << 4) | ((v182 & 0x800080) << 8);
+          const u32 v184 = prmt(values15, 0, 0x4140);
+          const u32 v185 = ((v184 & 0x7f007f) << 4) | ((v184 & 0x800080) << 8);
+          const u32 v186 = prmt(values15, 0, 0x4342);
+          const u32 v187 = ((v186 & 0x7f007f) << 4) | ((v186 & 0x800080) << 8);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, fma_bf16(v181, 0x7b807b80u, 0),
+              fma_bf16(v183, 0x7b807b80u, 0), fma_bf16(v185, 0x7b807b80u, 0), fma_bf16(v187, 0x7b807b80u, 0), v120,
+              v123, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          if (more) {
+            char* v188 = page_2 + v24;
+            stream4<2048>(values0, values1, values2, values3, v188);
+            stream4<2560>(values4, values5, values6, values7, v188);
+            stream4<3072>(values8, values9, values10, values11, v188);
+            stream4<3584>(values12, values13, values14, values15, v188);
+            values16 = stream1<4128>(page_2 + v26);
+          }
+        }
+        page_number = load1(tables + u64(v14) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v189 = u64(lane) * 16;
+        char* v190 = page + v189;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v190);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v190);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v190);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v190);
+        u32 keys16, keys17, keys18, keys19;
+        stream4<2048>(keys16, keys17, keys18, keys19, v190);
+        u32 keys20, keys21, keys22, keys23;
+        stream4<2560>(keys20, keys21, keys22, keys23, v190);
+        u32 keys24, keys25, keys26, keys27;
+        stream4<3072>(keys24, keys25, keys26, keys27, v190);
+        u32 keys28, keys29, keys30, keys31;
+        stream4<3584>(keys28, keys29, keys30, keys31, v190);
+        u32 values0, values1, values2, values3;
+        stream4<4096>(values0, values1, values2, values3, v190);
+        u32 values4, values5, values6, values7;
+        stream4<4608>(values4, values5, values6, values7, v190);
+        u32 values8, values9, values10, values11;
+        stream4<5120>(values8, values9, values10, values11, v190);
+        u32 values12, values13, values14, values15;
+        stream4<5632>(values12, values13, values14, values15, v190);
+        u32 values16, values17, values18, values19;
+        stream4<6144>(values16, values17, values18, values19, v190);
+        u32 values20, values21, values22, values23;
+        stream4<6656>(values20, values21, values22, values23, v190);
+        u32 values24, values25, values26, values27;
+        stream4<7168>(values24, values25, values26, values27, v190);
+        u32 values28, values29, values30, values31;
+        stream4<7680>(values28, values29, values30, values31, v190);
+        const u32 v191 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v14; int(tile) < int(v191); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v192 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v192) * exact_stride;
+
+          // Scores: keys times queries.
+          float v193, v194, v195, v196;
+          mma_f16(v193, v194, v195, v196, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v193, v194, v195, v196, keys4, keys5, keys6, keys7, q2, q3, v193, v194, v195, v196);
+          mma_f16(v193, v194, v195, v196, keys8, keys9, keys10, keys11, q4, q5, v193, v194, v195, v196);
+          mma_f16(v193, v194, v195, v196, keys12, keys13, keys14, keys15, q6, q7, v193, v194, v195, v196);
+          float v197, v198, v199, v200;
+          mma_f16(v197, v198, v199, v200, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v197, v198, v199, v200, keys20, keys21, keys22, keys23, q2, q3, v197, v198, v199, v200);
+          mma_f16(v197, v198, v199, v200, keys24, keys25, keys26, keys27, q4, q5, v197, v198, v199, v200);
+          mma_f16(v197, v198, v199, v200, keys28, keys29, keys30, keys31, q6, q7, v197, v198, v199, v200);
+          const float score = v193 + v196;
+          const float score_2 = v197 + v200;
+          if (more) {
+            char* v201 = page_2 + v189;
+            stream4(keys0, keys1, keys2, keys3, v201);
+            stream4<512>(keys4, keys5, keys6, keys7, v201);
+            stream4<1024>(keys8, keys9, keys10, keys11, v201);
+            stream4<1536>(keys12, keys13, keys14, keys15, v201);
+            stream4<2048>(keys16, keys17, keys18, keys19, v201);
+            stream4<2560>(keys20, keys21, keys22, keys23, v201);
+            stream4<3072>(keys24, keys25, keys26, keys27, v201);
+            stream4<3584>(keys28, keys29, keys30, keys31, v201);
+          }
+          const u32 v202 = tile * 16;
+          const u32 v203 = exact_first_2 - v202;
+          const u32 v204 = exact_end - v202;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v205 = rcp(softcap) * 2.88539f;
+            const float v206 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v205) + 1.0f), v206, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v205) + 1.0f), v206, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v203) <= int(g) && int(g) < int(v204) ? score0 : -INFINITY;
+          const u32 v207 = g + 8;
+          const float seen_2 = int(v203) <= int(v207) && int(v207) < int(v204) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v208 = any_lane(6.0f < highest - maximum);
+          if (v208) {
+            const u32 v209 = shfl_xor(as_int(highest), 4);
+            const float v210 = fmaxf(highest, as_float(v209));
+            const u32 v211 = shfl_xor(as_int(v210), 8);
+            const float v212 = fmaxf(v210, as_float(v211));
+            const u32 v213 = shfl_xor(as_int(v212), 16);
+            const float raised = fmaxf(fmaxf(v212, as_float(v213)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v214 = t * 2;
+          const bool v215 = int(v214) < int(v204);
+          const u32 v216 = v214 + 1;
+          const bool v217 = int(v216) < int(v204);
+          const bool v218 = int(v214 + 8) < int(v204);
+          const bool v219 = int(v214 + 9) < int(v204);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v220 = pack_f16(weight, weight_2);
+          const bool v221 = v23 == 0;
+          const u32 v222 = shfl(v220, v214 * 4 + v19);
+          const u32 v223 = v221 ? 17424u : 4164;
+          const u32 v224 = prmt(v222, 0, v223);
+          const u32 v225 = v221 ? 17458u : 12868;
+          const u32 v226 = prmt(v222, 0, v225);
+          const u32 v227 = shfl(v220, v216 * 4 + v19);
+          const u32 v228 = prmt(v227, 0, v223);
+          const u32 v229 = prmt(v227, 0, v225);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v215 ? values0 : 0, v215 ? values1 : 0, v217 ? values2 : 0,
+              v217 ? values3 : 0, v224, v228, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v215 ? values4 : 0, v215 ? values5 : 0, v217 ? values6 : 0,
+              v217 ? values7 : 0, v224, v228, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v215 ? values8 : 0, v215 ? values9 : 0, v217 ? values10 : 0,
+              v217 ? values11 : 0, v224, v228, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v215 ? values12 : 0, v215 ? values13 : 0,
+              v217 ? values14 : 0, v217 ? values15 : 0, v224, v228, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v218 ? values16 : 0, v218 ? values17 : 0,
+              v219 ? values18 : 0, v219 ? values19 : 0, v226, v229, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v218 ? values20 : 0, v218 ? values21 : 0,
+              v219 ? values22 : 0, v219 ? values23 : 0, v226, v229, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v218 ? values24 : 0, v218 ? values25 : 0,
+              v219 ? values26 : 0, v219 ? values27 : 0, v226, v229, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v218 ? values28 : 0, v218 ? values29 : 0,
+              v219 ? values30 : 0, v219 ? values31 : 0, v226, v229, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          if (more) {
+            char* v230 = page_2 + v189;
+            stream4<4096>(values0, values1, values2, values3, v230);
+            stream4<4608>(values4, values5, values6, values7, v230);
+            stream4<5120>(values8, values9, values10, values11, v230);
+            stream4<5632>(values12, values13, values14, values15, v230);
+            stream4<6144>(values16, values17, values18, values19, v230);
+            stream4<6656>(values20, values21, values22, values23, v230);
+            stream4<7168>(values24, values25, values26, values27, v230);
+            stream4<7680>(values28, values29, values30, values31, v230);
+          }
+        }
+      }
+      if (v9) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v231 = shfl_xor(as_int(sum), 4);
+      const float v232 = sum + as_float(v231);
+      const u32 v233 = shfl_xor(as_int(v232), 8);
+      const float v234 = v232 + as_float(v233);
+      const u32 v235 = shfl_xor(as_int(v234), 16);
+      const float v236 = v234 + as_float(v235);
+      const u32 v237 = first_head + t;
+      const u32 v238 = v20 + imin(v237, v21);
+      if (int(v237) < int(group)) {
+        const u32 result = slot * heads + v238;
+        char* v239 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v239, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v239, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v239, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v239, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v236));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v13; int(tile) < int(v19); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v20 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v20) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v10);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v10);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v240 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v21 = prmt(keys0, 0, 0x4140);
-        const u32 v22 = ((v21 & 0x7f007f) << 7) | ((v21 & 0x800080) << 8);
-        const u32 v23 = prmt(keys0, 0, 0x4342);
-        const u32 v24 = ((v23 & 0x7f007f) << 7) | ((v23 & 0x800080) << 8);
-        const u32 v25 = prmt(keys1, 0, 0x4140);
-        const u32 v26 = ((v25 & 0x7f007f) << 7) | ((v25 & 0x800080) << 8);
-        const u32 v27 = prmt(keys1, 0, 0x4342);
-        const u32 v28 = ((v27 & 0x7f007f) << 7) | ((v27 & 0x800080) << 8);
-        float v29, v30, v31, v32;
-        mma_f16(v29, v30, v31, v32, fma_f16(v22, 0x5c005c00u, 0), fma_f16(v24, 0x5c005c00u, 0),
-            fma_f16(v26, 0x5c005c00u, 0), fma_f16(v28, 0x5c005c00u, 0), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v33 = prmt(keys2, 0, 0x4140);
-        const u32 v34 = ((v33 & 0x7f007f) << 7) | ((v33 & 0x800080) << 8);
-        const u32 v35 = prmt(keys2, 0, 0x4342);
-        const u32 v36 = ((v35 & 0x7f007f) << 7) | ((v35 & 0x800080) << 8);
-        const u32 v37 = prmt(keys3, 0, 0x4140);
-        const u32 v38 = ((v37 & 0x7f007f) << 7) | ((v37 & 0x800080) << 8);
-        const u32 v39 = prmt(keys3, 0, 0x4342);
-        const u32 v40 = ((v39 & 0x7f007f) << 7) | ((v39 & 0x800080) << 8);
-        mma_f16(v29, v30, v31, v32, fma_f16(v34, 0x5c005c00u, 0), fma_f16(v36, 0x5c005c00u, 0),
-            fma_f16(v38, 0x5c005c00u, 0), fma_f16(v40, 0x5c005c00u, 0), q2, q3, v29, v30, v31, v32);
-        const u32 v41 = prmt(keys4, 0, 0x4140);
-        const u32 v42 = ((v41 & 0x7f007f) << 7) | ((v41 & 0x800080) << 8);
-        const u32 v43 = prmt(keys4, 0, 0x4342);
-        const u32 v44 = ((v43 & 0x7f007f) << 7) | ((v43 & 0x800080) << 8);
-        const u32 v45 = prmt(keys5, 0, 0x4140);
-        const u32 v46 = ((v45 & 0x7f007f) << 7) | ((v45 & 0x800080) << 8);
-        const u32 v47 = prmt(keys5, 0, 0x4342);
-        const u32 v48 = ((v47 & 0x7f007f) << 7) | ((v47 & 0x800080) << 8);
-        mma_f16(v29, v30, v31, v32, fma_f16(v42, 0x5c005c00u, 0), fma_f16(v44, 0x5c005c00u, 0),
-            fma_f16(v46, 0x5c005c00u, 0), fma_f16(v48, 0x5c005c00u, 0), q4, q5, v29, v30, v31, v32);
-        const u32 v49 = prmt(keys6, 0, 0x4140);
-        const u32 v50 = ((v49 & 0x7f007f) << 7) | ((v49 & 0x800080) << 8);
-        const u32 v51 = prmt(keys6, 0, 0x4342);
-        const u32 v52 = ((v51 & 0x7f007f) << 7) | ((v51 & 0x800080) << 8);
-        const u32 v53 = prmt(keys7, 0, 0x4140);
-        const u32 v54 = ((v53 & 0x7f007f) << 7) | ((v53 & 0x800080) << 8);
-        const u32 v55 = prmt(keys7, 0, 0x4342);
-        const u32 v56 = ((v55 & 0x7f007f) << 7) | ((v55 & 0x800080) << 8);
-        mma_f16(v29, v30, v31, v32, fma_f16(v50, 0x5c005c00u, 0), fma_f16(v52, 0x5c005c00u, 0),
-            fma_f16(v54, 0x5c005c00u, 0), fma_f16(v56, 0x5c005c00u, 0), q6, q7, v29, v30, v31, v32);
-        const u32 v57 = prmt(keys8, 0, 0x4140);
-        const u32 v58 = ((v57 & 0x7f007f) << 7) | ((v57 & 0x800080) << 8);
-        const u32 v59 = prmt(keys8, 0, 0x4342);
-        const u32 v60 = ((v59 & 0x7f007f) << 7) | ((v59 & 0x800080) << 8);
-        const u32 v61 = prmt(keys9, 0, 0x4140);
-        const u32 v62 = ((v61 & 0x7f007f) << 7) | ((v61 & 0x800080) << 8);
-        const u32 v63 = prmt(keys9, 0, 0x4342);
-        const u32 v64 = ((v63 & 0x7f007f) << 7) | ((v63 & 0x800080) << 8);
-        float v65, v66, v67, v68;
-        mma_f16(v65, v66, v67, v68, fma_f16(v58, 0x5c005c00u, 0), fma_f16(v60, 0x5c005c00u, 0),
-            fma_f16(v62, 0x5c005c00u, 0), fma_f16(v64, 0x5c005c00u, 0), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v69 = prmt(keys10, 0, 0x4140);
-        const u32 v70 = ((v69 & 0x7f007f) << 7) | ((v69 & 0x800080) << 8);
-        const u32 v71 = prmt(keys10, 0, 0x4342);
-        const u32 v72 = ((v71 & 0x7f007f) << 7) | ((v71 & 0x800080) << 8);
-        const u32 v73 = prmt(keys11, 0, 0x4140);
-        const u32 v74 = ((v73 & 0x7f007f) << 7) | ((v73 & 0x800080) << 8);
-        const u32 v75 = prmt(keys11, 0, 0x4342);
-        const u32 v76 = ((v75 & 0x7f007f) << 7) | ((v75 & 0x800080) << 8);
-        mma_f16(v65, v66, v67, v68, fma_f16(v70, 0x5c005c00u, 0), fma_f16(v72, 0x5c005c00u, 0),
-            fma_f16(v74, 0x5c005c00u, 0), fma_f16(v76, 0x5c005c00u, 0), q2, q3, v65, v66, v67, v68);
-        const u32 v77 = prmt(keys12, 0, 0x4140);
-        const u32 v78 = ((v77 & 0x7f007f) << 7) | ((v77 & 0x800080) << 8);
-        const u32 v79 = prmt(keys12, 0, 0x4342);
-        const u32 v80 = ((v79 & 0x7f007f) << 7) | ((v79 & 0x800080) << 8);
-        const u32 v81 = prmt(keys13, 0, 0x4140);
-        const u32 v82 = ((v81 & 0x7f007f) << 7) | ((v81 & 0x800080) << 8);
-        const u32 v83 = prmt(keys13, 0, 0x4342);
-        const u32 v84 = ((v83 & 0x7f007f) << 7) | ((v83 & 0x800080) << 8);
-        mma_f16(v65, v66, v67, v68, fma_f16(v78, 0x5c005c00u, 0), fma_f16(v80, 0x5c005c00u, 0),
-            fma_f16(v82, 0x5c005c00u, 0), fma_f16(v84, 0x5c005c00u, 0), q4, q5, v65, v66, v67, v68);
-        const u32 v85 = prmt(keys14, 0, 0x4140);
-        const u32 v86 = ((v85 & 0x7f007f) << 7) | ((v85 & 0x800080) << 8);
-        const u32 v87 = prmt(keys14, 0, 0x4342);
-        const u32 v88 = ((v87 & 0x7f007f) << 7) | ((v87 & 0x800080) << 8);
-        const u32 v89 = prmt(keys15, 0, 0x4140);
-        const u32 v90 = ((v89 & 0x7f007f) << 7) | ((v89 & 0x800080) << 8);
-        const u32 v91 = prmt(keys15, 0, 0x4342);
-        const u32 v92 = ((v91 & 0x7f007f) << 7) | ((v91 & 0x800080) << 8);
-        mma_f16(v65, v66, v67, v68, fma_f16(v86, 0x5c005c00u, 0), fma_f16(v88, 0x5c005c00u, 0),
-            fma_f16(v90, 0x5c005c00u, 0), fma_f16(v92, 0x5c005c00u, 0), q6, q7, v65, v66, v67, v68);
-        const float score = __fmul_rn(v29 + v32, as_float(keys16 << 16));
-        const float score_2 = __fmul_rn(v65 + v68, as_float(keys16 & 0xffff0000));
-        if (more) {
-          char* v93 = page_2 + v15;
-          stream4(keys0, keys1, keys2, keys3, v93);
-          stream4<512>(keys4, keys5, keys6, keys7, v93);
-          stream4<1024>(keys8, keys9, keys10, keys11, v93);
-          stream4<1536>(keys12, keys13, keys14, keys15, v93);
-          keys16 = stream1<4096>(page_2 + v17);
-        }
-        const u32 v94 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v95 = rcp(softcap) * 2.88539f;
-          const float v96 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v95) + 1.0f), v96, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v95) + 1.0f), v96, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v94) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v94) <= int(g + 8) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v97 = any_lane(6.0f < highest - maximum);
-        if (v97) {
-          const u32 v98 = shfl_xor(as_int(highest), 4);
-          const float v99 = fmaxf(highest, as_float(v98));
-          const u32 v100 = shfl_xor(as_int(v99), 8);
-          const float v101 = fmaxf(v99, as_float(v100));
-          const u32 v102 = shfl_xor(as_int(v101), 16);
-          const float raised = fmaxf(fmaxf(v101, as_float(v102)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v103 = weight_2 * as_float(values16 & 0xffff0000);
-        const u32 v104 = pack_bf16(weight * as_float(values16 << 16), v103);
-        const bool v105 = v12 == 0;
-        const u32 v106 = t * 2;
-        const u32 v107 = shfl(v104, v106 * 4 + v8);
-        const u32 v108 = v105 ? 17424u : 4164;
-        const u32 v109 = prmt(v107, 0, v108);
-        const u32 v110 = v105 ? 17458u : 12868;
-        const u32 v111 = prmt(v107, 0, v110);
-        const u32 v112 = shfl(v104, (v106 + 1) * 4 + v8);
-        const u32 v113 = prmt(v112, 0, v108);
-        const u32 v114 = prmt(v112, 0, v110);
-        const u32 v115 = prmt(values0, 0, 0x4140);
-        const u32 v116 = ((v115 & 0x7f007f) << 4) | ((v115 & 0x800080) << 8);
-        const u32 v117 = prmt(values0, 0, 0x4342);
-        const u32 v118 = ((v117 & 0x7f007f) << 4) | ((v117 & 0x800080) << 8);
-        const u32 v119 = prmt(values1, 0, 0x4140);
-        const u32 v120 = ((v119 & 0x7f007f) << 4) | ((v119 & 0x800080) << 8);
-        const u32 v121 = prmt(values1, 0, 0x4342);
-        const u32 v122 = ((v121 & 0x7f007f) << 4) | ((v121 & 0x800080) << 8);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, fma_bf16(v116, 0x7b807b80u, 0),
-            fma_bf16(v118, 0x7b807b80u, 0), fma_bf16(v120, 0x7b807b80u, 0), fma_bf16(v122, 0x7b807b80u, 0), v109, v113,
-            out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        const u32 v123 = prmt(values2, 0, 0x4140);
-        const u32 v124 = ((v123 & 0x7f007f) << 4) | ((v123 & 0x800080) << 8);
-        const u32 v125 = prmt(values2, 0, 0x4342);
-        const u32 v126 = ((v125 & 0x7f007f) << 4) | ((v125 & 0x800080) << 8);
-        const u32 v127 = prmt(values3, 0, 0x4140);
-        const u32 v128 = ((v127 & 0x7f007f) << 4) | ((v127 & 0x800080) << 8);
-        const u32 v129 = prmt(values3, 0, 0x4342);
-        const u32 v130 = ((v129 & 0x7f007f) << 4) | ((v129 & 0x800080) << 8);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, fma_bf16(v124, 0x7b807b80u, 0),
-            fma_bf16(v126, 0x7b807b80u, 0), fma_bf16(v128, 0x7b807b80u, 0), fma_bf16(v130, 0x7b807b80u, 0), v109, v113,
-            out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        const u32 v131 = prmt(values4, 0, 0x4140);
-        const u32 v132 = ((v131 & 0x7f007f) << 4) | ((v131 & 0x800080) << 8);
-        const u32 v133 = prmt(values4, 0, 0x4342);
-        const u32 v134 = ((v133 & 0x7f007f) << 4) | ((v133 & 0x800080) << 8);
-        const u32 v135 = prmt(values5, 0, 0x4140);
-        const u32 v136 = ((v135 & 0x7f007f) << 4) | ((v135 & 0x800080) << 8);
-        const u32 v137 = prmt(values5, 0, 0x4342);
-        const u32 v138 = ((v137 & 0x7f007f) << 4) | ((v137 & 0x800080) << 8);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, fma_bf16(v132, 0x7b807b80u, 0),
-            fma_bf16(v134, 0x7b807b80u, 0), fma_bf16(v136, 0x7b807b80u, 0), fma_bf16(v138, 0x7b807b80u, 0), v109, v113,
-            out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        const u32 v139 = prmt(values6, 0, 0x4140);
-        const u32 v140 = ((v139 & 0x7f007f) << 4) | ((v139 & 0x800080) << 8);
-        const u32 v141 = prmt(values6, 0, 0x4342);
-        const u32 v142 = ((v141 & 0x7f007f) << 4) | ((v141 & 0x800080) << 8);
-        const u32 v143 = prmt(values7, 0, 0x4140);
-        const u32 v144 = ((v143 & 0x7f007f) << 4) | ((v143 & 0x800080) << 8);
-        const u32 v145 = prmt(values7, 0, 0x4342);
-        const u32 v146 = ((v145 & 0x7f007f) << 4) | ((v145 & 0x800080) << 8);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, fma_bf16(v140, 0x7b807b80u, 0),
-            fma_bf16(v142, 0x7b807b80u, 0), fma_bf16(v144, 0x7b807b80u, 0), fma_bf16(v146, 0x7b807b80u, 0), v109, v113,
-            out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        const u32 v147 = prmt(values8, 0, 0x4140);
-        const u32 v148 = ((v147 & 0x7f007f) << 4) | ((v147 & 0x800080) << 8);
-        const u32 v149 = prmt(values8, 0, 0x4342);
-        const u32 v150 = ((v149 & 0x7f007f) << 4) | ((v149 & 0x800080) << 8);
-        const u32 v151 = prmt(values9, 0, 0x4140);
-        const u32 v152 = ((v151 & 0x7f007f) << 4) | ((v151 & 0x800080) << 8);
-        const u32 v153 = prmt(values9, 0, 0x4342);
-        const u32 v154 = ((v153 & 0x7f007f) << 4) | ((v153 & 0x800080) << 8);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, fma_bf16(v148, 0x7b807b80u, 0),
-            fma_bf16(v150, 0x7b807b80u, 0), fma_bf16(v152, 0x7b807b80u, 0), fma_bf16(v154, 0x7b807b80u, 0), v111, v114,
-            out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        const u32 v155 = prmt(values10, 0, 0x4140);
-        const u32 v156 = ((v155 & 0x7f007f) << 4) | ((v155 & 0x800080) << 8);
-        const u32 v157 = prmt(values10, 0, 0x4342);
-        const u32 v158 = ((v157 & 0x7f007f) << 4) | ((v157 & 0x800080) << 8);
-        const u32 v159 = prmt(values11, 0, 0x4140);
-        const u32 v160 = ((v159 & 0x7f007f) << 4) | ((v159 & 0x800080) << 8);
-        const u32 v161 = prmt(values11, 0, 0x4342);
-        const u32 v162 = ((v161 & 0x7f007f) << 4) | ((v161 & 0x800080) << 8);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, fma_bf16(v156, 0x7b807b80u, 0),
-            fma_bf16(v158, 0x7b807b80u, 0), fma_bf16(v160, 0x7b807b80u, 0), fma_bf16(v162, 0x7b807b80u, 0), v111, v114,
-            out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        const u32 v163 = prmt(values12, 0, 0x4140);
-        const u32 v164 = ((v163 & 0x7f007f) << 4) | ((v163 & 0x800080) << 8);
-        const u32 v165 = prmt(values12, 0, 0x4342);
-        const u32 v166 = ((v165 & 0x7f007f) << 4) | ((v165 & 0x800080) << 8);
-        const u32 v167 = prmt(values13, 0, 0x4140);
-        const u32 v168 = ((v167 & 0x7f007f) << 4) | ((v167 & 0x800080) << 8);
-        const u32 v169 = prmt(values13, 0, 0x4342);
-        const u32 v170 = ((v169 & 0x7f007f) << 4) | ((v169 & 0x800080) << 8);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, fma_bf16(v164, 0x7b807b80u, 0),
-            fma_bf16(v166, 0x7b807b80u, 0), fma_bf16(v168, 0x7b807b80u, 0), fma_bf16(v170, 0x7b807b80u, 0), v111, v114,
-            out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        const u32 v171 = prmt(values14, 0, 0x4140);
-        const u32 v172 = ((v171 & 0x7f007f) << 4) | ((v171 & 0x800080) << 8);
-        const u32 v173 = prmt(values14, 0, 0x4342);
-        const u32 v174 = ((v173 & 0x7f007f) << 4) | ((v173 & 0x800080) << 8);
-        const u32 v175 = prmt(values15, 0, 0x4140);
-        const u32 v176 = ((v175 & 0x7f007f) << 4) | ((v175 & 0x800080) << 8);
-        const u32 v177 = prmt(values15, 0, 0x4342);
-        const u32 v178 = ((v177 & 0x7f007f) << 4) | ((v177 & 0x800080) << 8);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, fma_bf16(v172, 0x7b807b80u, 0),
-            fma_bf16(v174, 0x7b807b80u, 0), fma_bf16(v176, 0x7b807b80u, 0), fma_bf16(v178, 0x7b807b80u, 0), v111, v114,
-            out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        if (more) {
-          char* v179 = page_2 + v15;
-          stream4<2048>(values0, values1, values2, values3, v179);
-          stream4<2560>(values4, values5, values6, values7, v179);
-          stream4<3072>(values8, values9, values10, values11, v179);
-          stream4<3584>(values12, values13, values14, values15, v179);
-          values16 = stream1<4128>(page_2 + v17);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v180 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v181 = load1(tables + u64(v180) * 4);
-      char* page = exact_first + u64(v181) * exact_stride;
-      const u64 v182 = u64(lane) * 16;
-      char* v183 = page + v182;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v183);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v183);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v183);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v183);
-      u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v183);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v183);
-      u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v183);
-      u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v183);
-      u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v183);
-      u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v183);
-      u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v183);
-      u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v183);
-      u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v183);
-      u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v183);
-      u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v183);
-      u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v183);
-      const u32 v184 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v180; int(tile) < int(v184); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v185 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v185) * exact_stride;
-
-        // Scores: keys times queries.
-        float v186, v187, v188, v189;
-        mma_f16(v186, v187, v188, v189, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v186, v187, v188, v189, keys4, keys5, keys6, keys7, q2, q3, v186, v187, v188, v189);
-        mma_f16(v186, v187, v188, v189, keys8, keys9, keys10, keys11, q4, q5, v186, v187, v188, v189);
-        mma_f16(v186, v187, v188, v189, keys12, keys13, keys14, keys15, q6, q7, v186, v187, v188, v189);
-        float v190, v191, v192, v193;
-        mma_f16(v190, v191, v192, v193, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v190, v191, v192, v193, keys20, keys21, keys22, keys23, q2, q3, v190, v191, v192, v193);
-        mma_f16(v190, v191, v192, v193, keys24, keys25, keys26, keys27, q4, q5, v190, v191, v192, v193);
-        mma_f16(v190, v191, v192, v193, keys28, keys29, keys30, keys31, q6, q7, v190, v191, v192, v193);
-        const float score = v186 + v189;
-        const float score_2 = v190 + v193;
-        if (more) {
-          char* v194 = page_2 + v182;
-          stream4(keys0, keys1, keys2, keys3, v194);
-          stream4<512>(keys4, keys5, keys6, keys7, v194);
-          stream4<1024>(keys8, keys9, keys10, keys11, v194);
-          stream4<1536>(keys12, keys13, keys14, keys15, v194);
-          stream4<2048>(keys16, keys17, keys18, keys19, v194);
-          stream4<2560>(keys20, keys21, keys22, keys23, v194);
-          stream4<3072>(keys24, keys25, keys26, keys27, v194);
-          stream4<3584>(keys28, keys29, keys30, keys31, v194);
-        }
-        const u32 v195 = tile * 16;
-        const u32 v196 = exact_first_2 - v195;
-        const u32 v197 = exact_end - v195;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v198 = rcp(softcap) * 2.88539f;
-          const float v199 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v198) + 1.0f), v199, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v198) + 1.0f), v199, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v196) <= int(g) && int(g) < int(v197) ? score0 : -INFINITY;
-        const u32 v200 = g + 8;
-        const float seen_2 = int(v196) <= int(v200) && int(v200) < int(v197) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v201 = any_lane(6.0f < highest - maximum);
-        if (v201) {
-          const u32 v202 = shfl_xor(as_int(highest), 4);
-          const float v203 = fmaxf(highest, as_float(v202));
-          const u32 v204 = shfl_xor(as_int(v203), 8);
-          const float v205 = fmaxf(v203, as_float(v204));
-          const u32 v206 = shfl_xor(as_int(v205), 16);
-          const float raised = fmaxf(fmaxf(v205, as_float(v206)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v207 = t * 2;
-        const bool v208 = int(v207) < int(v197);
-        const u32 v209 = v207 + 1;
-        const bool v210 = int(v209) < int(v197);
-        const bool v211 = int(v207 + 8) < int(v197);
-        const bool v212 = int(v207 + 9) < int(v197);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v213 = pack_f16(weight, weight_2);
-        const bool v214 = v12 == 0;
-        const u32 v215 = shfl(v213, v207 * 4 + v8);
-        const u32 v216 = v214 ? 17424u : 4164;
-        const u32 v217 = prmt(v215, 0, v216);
-        const u32 v218 = v214 ? 17458u : 12868;
-        const u32 v219 = prmt(v215, 0, v218);
-        const u32 v220 = shfl(v213, v209 * 4 + v8);
-        const u32 v221 = prmt(v220, 0, v216);
-        const u32 v222 = prmt(v220, 0, v218);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v208 ? values0 : 0, v208 ? values1 : 0, v210 ? values2 : 0,
-            v210 ? values3 : 0, v217, v221, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v208 ? values4 : 0, v208 ? values5 : 0, v210 ? values6 : 0,
-            v210 ? values7 : 0, v217, v221, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v208 ? values8 : 0, v208 ? values9 : 0, v210 ? values10 : 0,
-            v210 ? values11 : 0, v217, v221, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v208 ? values12 : 0, v208 ? values13 : 0, v210 ? values14 : 0,
-            v210 ? values15 : 0, v217, v221, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v211 ? values16 : 0, v211 ? values17 : 0, v212 ? values18 : 0,
-            v212 ? values19 : 0, v219, v222, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v211 ? values20 : 0, v211 ? values21 : 0, v212 ? values22 : 0,
-            v212 ? values23 : 0, v219, v222, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v211 ? values24 : 0, v211 ? values25 : 0, v212 ? values26 : 0,
-            v212 ? values27 : 0, v219, v222, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v211 ? values28 : 0, v211 ? values29 : 0, v212 ? values30 : 0,
-            v212 ? values31 : 0, v219, v222, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        if (more) {
-          char* v223 = page_2 + v182;
-          stream4<4096>(values0, values1, values2, values3, v223);
-          stream4<4608>(values4, values5, values6, values7, v223);
-          stream4<5120>(values8, values9, values10, values11, v223);
-          stream4<5632>(values12, values13, values14, values15, v223);
-          stream4<6144>(values16, values17, values18, values19, v223);
-          stream4<6656>(values20, values21, values22, values23, v223);
-          stream4<7168>(values24, values25, values26, values27, v223);
-          stream4<7680>(values28, values29, values30, values31, v223);
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v241 = (v240 + (1u << shift)) * heads + (v20 + imin(first_head, v21));
+            char* counter = arrivals + u64(v241) * 4;
+            const u32 v242 = atomic_add(counter, 1);
+            awaited -= v242;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v243 = shfl(awaited, 0);
+          const bool came_last = v243 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v244 = heads_done + (lane >> 3);
+              const u32 v245 = first_head + imin(v244, 3);
+              const u32 v246 = v20 + imin(v245, v21);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
+                  total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
+                  total15 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 3) {
+                const bool v247 = int(batch) < int(children);
+                const u32 v248 = (v240 + ((v247 ? batch : batch) << shift)) * heads + v246;
+                u32 v249, v250;
+                fresh2(v249, v250, stats + u64(v248) * 8);
+                const float v251 = v247 ? as_float(v250) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v252 = u64(member) * 16;
+                char* v253 = partials + u64(v248) * 512 + v252;
+                u32 v254, v255, v256, v257;
+                fresh4(v254, v255, v256, v257, v253);
+                u32 v258, v259, v260, v261;
+                fresh4<128>(v258, v259, v260, v261, v253);
+                u32 v262, v263, v264, v265;
+                fresh4<256>(v262, v263, v264, v265, v253);
+                u32 v266, v267, v268, v269;
+                fresh4<384>(v266, v267, v268, v269, v253);
+                const u32 v270 = batch + 1;
+                const bool v271 = int(v270) < int(children);
+                const u32 v272 = (v240 + ((v271 ? v270 : batch) << shift)) * heads + v246;
+                u32 v273, v274;
+                fresh2(v273, v274, stats + u64(v272) * 8);
+                const float v275 = v271 ? as_float(v274) : 0.0f;
+                char* v276 = partials + u64(v272) * 512 + v252;
+                u32 v277, v278, v279, v280;
+                fresh4(v277, v278, v279, v280, v276);
+                u32 v281, v282, v283, v284;
+                fresh4<128>(v281, v282, v283, v284, v276);
+                u32 v285, v286, v287, v288;
+                fresh4<256>(v285, v286, v287, v288, v276);
+                u32 v289, v290, v291, v292;
+                fresh4<384>(v289, v290, v291, v292, v276);
+                const u32 v293 = batch + 2;
+                const bool v294 = int(v293) < int(children);
+                const u32 v295 = (v240 + ((v294 ? v293 : batch) << shift)) * heads + v246;
+                u32 v296, v297;
+                fresh2(v296, v297, stats + u64(v295) * 8);
+                const float v298 = v294 ? as_float(v297) : 0.0f;
+                char* v299 = partials + u64(v295) * 512 + v252;
+                u32 v300, v301, v302, v303;
+                fresh4(v300, v301, v302, v303, v299);
+                u32 v304, v305, v306, v307;
+                fresh4<128>(v304, v305, v306, v307, v299);
+                u32 v308, v309, v310, v311;
+                fresh4<256>(v308, v309, v310, v311, v299);
+                u32 v312, v313, v314, v315;
+                fresh4<384>(v312, v313, v314, v315, v299);
+                const float v316 = fmaxf(fmaxf(maximum_2, as_float(v249)), as_float(v273));
+                const float raised = fmaxf(v316, as_float(v296));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v251 ? ex2(as_float(v249) - raised) : 0.0f;
+                total0 = fmaf(as_float(v254), weight, total0 * factor);
+                total1 = fmaf(as_float(v255), weight, total1 * factor);
+                total2 = fmaf(as_float(v256), weight, total2 * factor);
+                total3 = fmaf(as_float(v257), weight, total3 * factor);
+                total4 = fmaf(as_float(v258), weight, total4 * factor);
+                total5 = fmaf(as_float(v259), weight, total5 * factor);
+                total6 = fmaf(as_float(v260), weight, total6 * factor);
+                total7 = fmaf(as_float(v261), weight, total7 * factor);
+                total8 = fmaf(as_float(v262), weight, total8 * factor);
+                total9 = fmaf(as_float(v263), weight, total9 * factor);
+                total10 = fmaf(as_float(v264), weight, total10 * factor);
+                total11 = fmaf(as_float(v265), weight, total11 * factor);
+                total12 = fmaf(as_float(v266), weight, total12 * factor);
+                total13 = fmaf(as_float(v267), weight, total13 * factor);
+                total14 = fmaf(as_float(v268), weight, total14 * factor);
+                total15 = fmaf(as_float(v269), weight, total15 * factor);
+                const float weight_2 = 0.0f < v275 ? ex2(as_float(v273) - raised) : 0.0f;
+                sum_2 = fmaf(v275, weight_2, fmaf(v251, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v298 ? ex2(as_float(v296) - raised) : 0.0f;
+                sum_2 = fmaf(v298, weight_3, sum_2);
+                total0 = fmaf(as_float(v300), weight_3, fmaf(as_float(v277), weight_2, total0));
+                total1 = fmaf(as_float(v301), weight_3, fmaf(as_float(v278), weight_2, total1));
+                total2 = fmaf(as_float(v302), weight_3, fmaf(as_float(v279), weight_2, total2));
+                total3 = fmaf(as_float(v303), weight_3, fmaf(as_float(v280), weight_2, total3));
+                total4 = fmaf(as_float(v304), weight_3, fmaf(as_float(v281), weight_2, total4));
+                total5 = fmaf(as_float(v305), weight_3, fmaf(as_float(v282), weight_2, total5));
+                total6 = fmaf(as_float(v306), weight_3, fmaf(as_float(v283), weight_2, total6));
+                total7 = fmaf(as_float(v307), weight_3, fmaf(as_float(v284), weight_2, total7));
+                total8 = fmaf(as_float(v308), weight_3, fmaf(as_float(v285), weight_2, total8));
+                total9 = fmaf(as_float(v309), weight_3, fmaf(as_float(v286), weight_2, total9));
+                total10 = fmaf(as_float(v310), weight_3, fmaf(as_float(v287), weight_2, total10));
+                total11 = fmaf(as_float(v311), weight_3, fmaf(as_float(v288), weight_2, total11));
+                total12 = fmaf(as_float(v312), weight_3, fmaf(as_float(v289), weight_2, total12));
+                total13 = fmaf(as_float(v313), weight_3, fmaf(as_float(v290), weight_2, total13));
+                total14 = fmaf(as_float(v314), weight_3, fmaf(as_float(v291), weight_2, total14));
+                total15 = fmaf(as_float(v315), weight_3, fmaf(as_float(v292), weight_2, total15));
+                maximum_2 = raised;
+              }
+              const bool v317 = int(v245) < int(group) && int(v244) < 4;
+              if (root) {
+                const float v318 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v319 = total0 * v318;
+                const float v320 = total1 * v318;
+                const float v321 = total2 * v318;
+                const float v322 = total3 * v318;
+                const float v323 = total4 * v318;
+                const float v324 = total5 * v318;
+                const float v325 = total6 * v318;
+                const float v326 = total7 * v318;
+                const float v327 = total8 * v318;
+                const float v328 = total9 * v318;
+                const float v329 = total10 * v318;
+                const float v330 = total11 * v318;
+                const float v331 = total12 * v318;
+                const float v332 = total13 * v318;
+                const float v333 = total14 * v318;
+                const float v334 = total15 * v318;
+                if (v317) {
+                  const u32 member = thread & 7;
+                  char* v335 = out + u64(row_2) * out_row_bytes + u64(v246) * 256 + u64(member) * 8;
+                  store2(v335, pack_bf16(v319, v320), pack_bf16(v321, v322));
+                  store2<64>(v335, pack_bf16(v323, v324), pack_bf16(v325, v326));
+                  store2<128>(v335, pack_bf16(v327, v328), pack_bf16(v329, v330));
+                  store2<192>(v335, pack_bf16(v331, v332), pack_bf16(v333, v334));
+                }
+              } else {
+                warp_barrier();
+                if (v317) {
+                  const u32 v336 = (v240 + (0u << shift)) * heads + v246;
+                  const u32 member = thread & 7;
+                  char* v337 = partials + u64(v336) * 512 + u64(member) * 16;
+                  store4(v337, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v337, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v337, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v337, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  if (member == 0) {
+                    store2(stats + u64(v336) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v224 = shfl_xor(as_int(sum), 4);
-    const float v225 = sum + as_float(v224);
-    const u32 v226 = shfl_xor(as_int(v225), 8);
-    const float v227 = v225 + as_float(v226);
-    const u32 v228 = shfl_xor(as_int(v227), 16);
-    const float v229 = v227 + as_float(v228);
-    const u32 v230 = first_head + t;
-    const u32 v231 = v9 + imin(v230, v10);
-    if (int(v230) < int(group)) {
-      const u32 result = slot * heads + v231;
-      char* v232 = partials + u64(result) * 512 + u64(g) * 16;
-      store4(v232, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v232, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v232, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v232, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v229));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

@@ -79,6 +79,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -93,6 +97,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -114,6 +121,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[1024] = {
@@ -235,9 +283,11 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 512 threads and 65536 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int4_int4_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -252,10 +302,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int4_int4_p16_h
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -268,595 +318,825 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int4_int4_p16_h
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 16;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 16 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 512) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v5 + u64((thread + 1536) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v5 + u64((thread + 2048) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v5 + u64((thread + 2560) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v5 + u64((thread + 3072) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v5 + u64((thread + 3584) >> 3) * 8);
-  const u32 v22 = thread * 16;
-  store_shared4(v22, v6, v7, v6, v7);
-  store_shared4<8192>(v22, v8, v9, v8, v9);
-  store_shared4<16384>(v22, v10, v11, v10, v11);
-  store_shared4<24576>(v22, v12, v13, v12, v13);
-  store_shared4<32768>(v22, v14, v15, v14, v15);
-  store_shared4<40960>(v22, v16, v17, v16, v17);
-  store_shared4<49152>(v22, v18, v19, v18, v19);
-  store_shared4<57344>(v22, v20, v21, v20, v21);
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v23 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v23);
-    u32 exact_first_2, exact_end, v24, v25;
-    load4<16>(exact_first_2, exact_end, v24, v25, v23);
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64((thread + 512) >> 3) * 8);
+    u32 v14, v15;
+    load2(v14, v15, v9 + u64((thread + 1024) >> 3) * 8);
+    u32 v16, v17;
+    load2(v16, v17, v9 + u64((thread + 1536) >> 3) * 8);
+    u32 v18, v19;
+    load2(v18, v19, v9 + u64((thread + 2048) >> 3) * 8);
+    u32 v20, v21;
+    load2(v20, v21, v9 + u64((thread + 2560) >> 3) * 8);
+    u32 v22, v23;
+    load2(v22, v23, v9 + u64((thread + 3072) >> 3) * 8);
+    u32 v24, v25;
+    load2(v24, v25, v9 + u64((thread + 3584) >> 3) * 8);
+    const u32 v26 = thread * 16;
+    store_shared4(v26, v10, v11, v10, v11);
+    store_shared4<8192>(v26, v12, v13, v12, v13);
+    store_shared4<16384>(v26, v14, v15, v14, v15);
+    store_shared4<24576>(v26, v16, v17, v16, v17);
+    store_shared4<32768>(v26, v18, v19, v18, v19);
+    store_shared4<40960>(v26, v20, v21, v20, v21);
+    store_shared4<49152>(v26, v22, v23, v22, v23);
+    store_shared4<57344>(v26, v24, v25, v24, v25);
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v27 = segment + 1 == share_end;
+      char* v28 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v28);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v28);
+      const bool v29 = v27 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v29) {
+        admit_next();
+      }
+      const bool v30 = int(cold_first_2) < int(cold_end);
+      const u32 v31 = cold_first_2 >> 4;
+      const u32 v32 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v30 ? v31 : v32) * 4);
+      const u32 v33 = v31 + (lane >> 4);
+      if (int(v33 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v34 = load1(tables + u64(v33) * 4);
+        char* page = cold_first + u64(v34) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 2560; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v35 = v32 + (lane >> 5);
+      if (int(v35 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v36 = load1(tables + u64(v35) * 4);
+        char* page = exact_first + u64(v36) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
 
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v26 = g >> 1;
-    const u32 v27 = kv_head * group;
-    const u32 v28 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v29 = u64(row * heads + (v27 + imin(first_head + v26, v28))) * 256;
-    const u32 v30 = g & 1;
-    char* query = queries + v29 + u64(t * 4 + v30 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<160>(query);
-    const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<224>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
-        out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
-      float v31, v32, v33, v34;
-      mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v35, v36, v37, v38;
-      mma_f16(v35, v36, v37, v38, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v39, v40, v41, v42;
-      mma_f16(v39, v40, v41, v42, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v43, v44, v45, v46;
-      mma_f16(v43, v44, v45, v46, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
-      const float query_sum = v31 + v34;
-      const float query_sum_2 = v35 + v38;
-      const float query_sum_3 = v39 + v42;
-      const float query_sum_4 = v43 + v46;
-      const u32 v47 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v48 = load1(tables + u64(v47) * 4);
-      char* page = cold_first + u64(v48) * cold_stride;
-      const u64 v49 = u64(lane) * 16;
-      char* v50 = page + v49;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v50);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v50);
-      const u64 v51 = u64(g) * 16;
-      char* v52 = page + v51;
-      u32 keys8, keys9, keys10, keys11;
-      stream4<2048>(keys8, keys9, keys10, keys11, v52);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<2176>(keys12, keys13, keys14, keys15, v52);
-      u32 values0, values1, values2, values3;
-      stream4<1024>(values0, values1, values2, values3, v50);
-      u32 values4, values5, values6, values7;
-      stream4<1536>(values4, values5, values6, values7, v50);
-      u32 values8, values9, values10, values11;
-      stream4<2304>(values8, values9, values10, values11, v52);
-      u32 values12, values13, values14, values15;
-      stream4<2432>(values12, values13, values14, values15, v52);
-      const u32 v53 = last + 1;
-      float out0_0_0_2 = 0.0f, out0_0_1_2 = 0.0f, out0_0_2_2 = 0.0f, out0_0_3_2 = 0.0f, out0_1_0_2 = 0.0f,
-          out0_1_1_2 = 0.0f, out0_1_2_2 = 0.0f, out0_1_3_2 = 0.0f, out0_2_0_2 = 0.0f, out0_2_1_2 = 0.0f,
-          out0_2_2_2 = 0.0f, out0_2_3_2 = 0.0f, out0_3_0_2 = 0.0f, out0_3_1_2 = 0.0f, out0_3_2_2 = 0.0f,
-          out0_3_3_2 = 0.0f, offsets0 = 0.0f, offsets1 = 0.0f, offsets2 = 0.0f, offsets3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v37 = g >> 1;
+      const u32 v38 = kv_head * group;
+      const u32 v39 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v40 = u64(row * heads + (v38 + imin(first_head + v37, v39))) * 256;
+      const u32 v41 = g & 1;
+      char* query = queries + v40 + u64(t * 4 + v41 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      const u32 q4 = load1<128>(query);
+      const u32 q5 = load1<160>(query);
+      const u32 q6 = load1<192>(query);
+      const u32 q7 = load1<224>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
+          out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
+      if (v30) {
+        // The cold tiles.
+        float v42, v43, v44, v45;
+        mma_f16(v42, v43, v44, v45, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v46, v47, v48, v49;
+        mma_f16(v46, v47, v48, v49, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v50, v51, v52, v53;
+        mma_f16(v50, v51, v52, v53, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v54, v55, v56, v57;
+        mma_f16(v54, v55, v56, v57, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
+        const float query_sum = v42 + v45;
+        const float query_sum_2 = v46 + v49;
+        const float query_sum_3 = v50 + v53;
+        const float query_sum_4 = v54 + v57;
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v58 = u64(lane) * 16;
+        char* v59 = page + v58;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v59);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v59);
+        const u64 v60 = u64(g) * 16;
+        char* v61 = page + v60;
+        u32 keys8, keys9, keys10, keys11;
+        stream4<2048>(keys8, keys9, keys10, keys11, v61);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<2176>(keys12, keys13, keys14, keys15, v61);
+        u32 values0, values1, values2, values3;
+        stream4<1024>(values0, values1, values2, values3, v59);
+        u32 values4, values5, values6, values7;
+        stream4<1536>(values4, values5, values6, values7, v59);
+        u32 values8, values9, values10, values11;
+        stream4<2304>(values8, values9, values10, values11, v61);
+        u32 values12, values13, values14, values15;
+        stream4<2432>(values12, values13, values14, values15, v61);
+        const u32 v62 = last + 1;
+        float out0_0_0_2 = 0.0f, out0_0_1_2 = 0.0f, out0_0_2_2 = 0.0f, out0_0_3_2 = 0.0f, out0_1_0_2 = 0.0f,
+            out0_1_1_2 = 0.0f, out0_1_2_2 = 0.0f, out0_1_3_2 = 0.0f, out0_2_0_2 = 0.0f, out0_2_1_2 = 0.0f,
+            out0_2_2_2 = 0.0f, out0_2_3_2 = 0.0f, out0_3_0_2 = 0.0f, out0_3_1_2 = 0.0f, out0_3_2_2 = 0.0f,
+            out0_3_3_2 = 0.0f, offsets0 = 0.0f, offsets1 = 0.0f, offsets2 = 0.0f, offsets3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v31; int(tile) < int(v62); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v63 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v63) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v64 = load_shared1(prmt(keys0, column, 0x5504));
+          const u32 v65 = load_shared1(prmt(keys0, column, 0x5514));
+          const u32 v66 = load_shared1(prmt(keys0, column, 0x5524));
+          const u32 v67 = load_shared1(prmt(keys0, column, 0x5534));
+          float v68, v69, v70, v71;
+          mma_f16(v68, v69, v70, v71, v64, v65, v66, v67, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v72 = load_shared1(prmt(keys1, column, 0x5504));
+          const u32 v73 = load_shared1(prmt(keys1, column, 0x5514));
+          const u32 v74 = load_shared1(prmt(keys1, column, 0x5524));
+          const u32 v75 = load_shared1(prmt(keys1, column, 0x5534));
+          float v76, v77, v78, v79;
+          mma_f16(v76, v77, v78, v79, v72, v73, v74, v75, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v80 = load_shared1(prmt(keys2, column, 0x5504));
+          const u32 v81 = load_shared1(prmt(keys2, column, 0x5514));
+          const u32 v82 = load_shared1(prmt(keys2, column, 0x5524));
+          const u32 v83 = load_shared1(prmt(keys2, column, 0x5534));
+          float v84, v85, v86, v87;
+          mma_f16(v84, v85, v86, v87, v80, v81, v82, v83, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v88 = load_shared1(prmt(keys3, column, 0x5504));
+          const u32 v89 = load_shared1(prmt(keys3, column, 0x5514));
+          const u32 v90 = load_shared1(prmt(keys3, column, 0x5524));
+          const u32 v91 = load_shared1(prmt(keys3, column, 0x5534));
+          float v92, v93, v94, v95;
+          mma_f16(v92, v93, v94, v95, v88, v89, v90, v91, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v96 = load_shared1(prmt(keys4, column, 0x5504));
+          const u32 v97 = load_shared1(prmt(keys4, column, 0x5514));
+          const u32 v98 = load_shared1(prmt(keys4, column, 0x5524));
+          const u32 v99 = load_shared1(prmt(keys4, column, 0x5534));
+          float v100, v101, v102, v103;
+          mma_f16(v100, v101, v102, v103, v96, v97, v98, v99, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v104 = load_shared1(prmt(keys5, column, 0x5504));
+          const u32 v105 = load_shared1(prmt(keys5, column, 0x5514));
+          const u32 v106 = load_shared1(prmt(keys5, column, 0x5524));
+          const u32 v107 = load_shared1(prmt(keys5, column, 0x5534));
+          float v108, v109, v110, v111;
+          mma_f16(v108, v109, v110, v111, v104, v105, v106, v107, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v112 = load_shared1(prmt(keys6, column, 0x5504));
+          const u32 v113 = load_shared1(prmt(keys6, column, 0x5514));
+          const u32 v114 = load_shared1(prmt(keys6, column, 0x5524));
+          const u32 v115 = load_shared1(prmt(keys6, column, 0x5534));
+          float v116, v117, v118, v119;
+          mma_f16(v116, v117, v118, v119, v112, v113, v114, v115, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v120 = load_shared1(prmt(keys7, column, 0x5504));
+          const u32 v121 = load_shared1(prmt(keys7, column, 0x5514));
+          const u32 v122 = load_shared1(prmt(keys7, column, 0x5524));
+          const u32 v123 = load_shared1(prmt(keys7, column, 0x5534));
+          float v124, v125, v126, v127;
+          mma_f16(v124, v125, v126, v127, v120, v121, v122, v123, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
+          const float v128 = (v68 + v71) * as_float(keys8 << 16);
+          const float v129 = (v100 + v103) * as_float(keys8 & 0xffff0000);
+          const float v130 = (v76 + v79) * as_float(keys10 << 16);
+          const float v131 = fmaf(query_sum_2, as_float(keys11 << 16), v130);
+          const float v132 = (v108 + v111) * as_float(keys10 & 0xffff0000);
+          const float v133 = fmaf(query_sum_2, as_float(keys11 & 0xffff0000), v132);
+          const float v134 = (v84 + v87) * as_float(keys12 << 16);
+          const float v135 = fmaf(query_sum_3, as_float(keys13 << 16), v134);
+          const float v136 = (v116 + v119) * as_float(keys12 & 0xffff0000);
+          const float v137 = (v92 + v95) * as_float(keys14 << 16);
+          const float v138 = (v124 + v127) * as_float(keys14 & 0xffff0000);
+          const float v139 = fmaf(query_sum, as_float(keys9 << 16), v128) + v131 + v135;
+          const float score = v139 + fmaf(query_sum_4, as_float(keys15 << 16), v137);
+          const float v140 = fmaf(query_sum, as_float(keys9 & 0xffff0000), v129) + v133;
+          const float v141 = v140 + fmaf(query_sum_3, as_float(keys13 & 0xffff0000), v136);
+          const float score_2 = v141 + fmaf(query_sum_4, as_float(keys15 & 0xffff0000), v138);
+          if (more) {
+            char* v142 = page_2 + v58;
+            stream4(keys0, keys1, keys2, keys3, v142);
+            stream4<512>(keys4, keys5, keys6, keys7, v142);
+            char* v143 = page_2 + v60;
+            stream4<2048>(keys8, keys9, keys10, keys11, v143);
+            stream4<2176>(keys12, keys13, keys14, keys15, v143);
+          }
+          const u32 v144 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v145 = rcp(softcap) * 2.88539f;
+            const float v146 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v145) + 1.0f), v146, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v145) + 1.0f), v146, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v144) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v144) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v147 = any_lane(6.0f < highest - maximum);
+          if (v147) {
+            const u32 v148 = shfl_xor(as_int(highest), 4);
+            const float v149 = fmaxf(highest, as_float(v148));
+            const u32 v150 = shfl_xor(as_int(v149), 8);
+            const float v151 = fmaxf(v149, as_float(v150));
+            const u32 v152 = shfl_xor(as_int(v151), 16);
+            const float raised = fmaxf(fmaxf(v151, as_float(v152)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0_2 *= factor;
+            out0_0_1_2 *= factor;
+            out0_0_2_2 *= factor;
+            out0_0_3_2 *= factor;
+            out0_1_0_2 *= factor;
+            out0_1_1_2 *= factor;
+            out0_1_2_2 *= factor;
+            out0_1_3_2 *= factor;
+            out0_2_0_2 *= factor;
+            out0_2_1_2 *= factor;
+            out0_2_2_2 *= factor;
+            out0_2_3_2 *= factor;
+            out0_3_0_2 *= factor;
+            out0_3_1_2 *= factor;
+            out0_3_2_2 *= factor;
+            out0_3_3_2 *= factor;
+            offsets0 *= factor;
+            offsets1 *= factor;
+            offsets2 *= factor;
+            offsets3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v153 = weight_2 * as_float(values8 & 0xffff0000);
+          offsets0 = fmaf(weight, as_float(values9 << 16), offsets0);
+          offsets0 = fmaf(weight_2, as_float(values9 & 0xffff0000), offsets0);
+          const u32 v154 = pack_bf16(weight * as_float(values8 << 16), v153);
+          const bool v155 = v41 == 0;
+          const u32 v156 = t * 2;
+          const u32 v157 = v156 * 4 + v37;
+          const u32 v158 = shfl(v154, v157);
+          const u32 v159 = v155 ? 17424u : 4164;
+          const u32 v160 = v155 ? 17458u : 12868;
+          const u32 v161 = (v156 + 1) * 4 + v37;
+          const u32 v162 = shfl(v154, v161);
+          const float v163 = weight_2 * as_float(values10 & 0xffff0000);
+          offsets1 = fmaf(weight, as_float(values11 << 16), offsets1);
+          offsets1 = fmaf(weight_2, as_float(values11 & 0xffff0000), offsets1);
+          const u32 v164 = pack_bf16(weight * as_float(values10 << 16), v163);
+          const u32 v165 = shfl(v164, v157);
+          const u32 v166 = shfl(v164, v161);
+          const float v167 = weight_2 * as_float(values12 & 0xffff0000);
+          offsets2 = fmaf(weight, as_float(values13 << 16), offsets2);
+          offsets2 = fmaf(weight_2, as_float(values13 & 0xffff0000), offsets2);
+          const u32 v168 = pack_bf16(weight * as_float(values12 << 16), v167);
+          const u32 v169 = shfl(v168, v157);
+          const u32 v170 = shfl(v168, v161);
+          const float v171 = weight_2 * as_float(values14 & 0xffff0000);
+          offsets3 = fmaf(weight, as_float(values15 << 16), offsets3);
+          offsets3 = fmaf(weight_2, as_float(values15 & 0xffff0000), offsets3);
+          const u32 v172 = pack_bf16(weight * as_float(values14 << 16), v171);
+          const u32 v173 = shfl(v172, v157);
+          const u32 v174 = shfl(v172, v161);
+          const u32 v175 = load_shared1<128>(prmt(values0, column, 0x5504));
+          const u32 v176 = load_shared1<128>(prmt(values0, column, 0x5514));
+          const u32 v177 = load_shared1<128>(prmt(values0, column, 0x5524));
+          const u32 v178 = load_shared1<128>(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v175, v176, v177, v178, prmt(v158, 0, v159),
+              prmt(v162, 0, v159), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
+          const u32 v179 = load_shared1<128>(prmt(values1, column, 0x5504));
+          const u32 v180 = load_shared1<128>(prmt(values1, column, 0x5514));
+          const u32 v181 = load_shared1<128>(prmt(values1, column, 0x5524));
+          const u32 v182 = load_shared1<128>(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v179, v180, v181, v182, prmt(v165, 0, v159),
+              prmt(v166, 0, v159), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
+          const u32 v183 = load_shared1<128>(prmt(values2, column, 0x5504));
+          const u32 v184 = load_shared1<128>(prmt(values2, column, 0x5514));
+          const u32 v185 = load_shared1<128>(prmt(values2, column, 0x5524));
+          const u32 v186 = load_shared1<128>(prmt(values2, column, 0x5534));
+          mma_bf16(out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2, v183, v184, v185, v186, prmt(v169, 0, v159),
+              prmt(v170, 0, v159), out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2);
+          const u32 v187 = load_shared1<128>(prmt(values3, column, 0x5504));
+          const u32 v188 = load_shared1<128>(prmt(values3, column, 0x5514));
+          const u32 v189 = load_shared1<128>(prmt(values3, column, 0x5524));
+          const u32 v190 = load_shared1<128>(prmt(values3, column, 0x5534));
+          mma_bf16(out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2, v187, v188, v189, v190, prmt(v173, 0, v159),
+              prmt(v174, 0, v159), out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2);
+          const u32 v191 = load_shared1<128>(prmt(values4, column, 0x5504));
+          const u32 v192 = load_shared1<128>(prmt(values4, column, 0x5514));
+          const u32 v193 = load_shared1<128>(prmt(values4, column, 0x5524));
+          const u32 v194 = load_shared1<128>(prmt(values4, column, 0x5534));
+          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v191, v192, v193, v194, prmt(v158, 0, v160),
+              prmt(v162, 0, v160), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
+          const u32 v195 = load_shared1<128>(prmt(values5, column, 0x5504));
+          const u32 v196 = load_shared1<128>(prmt(values5, column, 0x5514));
+          const u32 v197 = load_shared1<128>(prmt(values5, column, 0x5524));
+          const u32 v198 = load_shared1<128>(prmt(values5, column, 0x5534));
+          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v195, v196, v197, v198, prmt(v165, 0, v160),
+              prmt(v166, 0, v160), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
+          const u32 v199 = load_shared1<128>(prmt(values6, column, 0x5504));
+          const u32 v200 = load_shared1<128>(prmt(values6, column, 0x5514));
+          const u32 v201 = load_shared1<128>(prmt(values6, column, 0x5524));
+          const u32 v202 = load_shared1<128>(prmt(values6, column, 0x5534));
+          mma_bf16(out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2, v199, v200, v201, v202, prmt(v169, 0, v160),
+              prmt(v170, 0, v160), out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2);
+          const u32 v203 = load_shared1<128>(prmt(values7, column, 0x5504));
+          const u32 v204 = load_shared1<128>(prmt(values7, column, 0x5514));
+          const u32 v205 = load_shared1<128>(prmt(values7, column, 0x5524));
+          const u32 v206 = load_shared1<128>(prmt(values7, column, 0x5534));
+          mma_bf16(out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2, v203, v204, v205, v206, prmt(v173, 0, v160),
+              prmt(v174, 0, v160), out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2);
+          if (more) {
+            char* v207 = page_2 + v58;
+            stream4<1024>(values0, values1, values2, values3, v207);
+            stream4<1536>(values4, values5, values6, values7, v207);
+            char* v208 = page_2 + v60;
+            stream4<2304>(values8, values9, values10, values11, v208);
+            stream4<2432>(values12, values13, values14, values15, v208);
+          }
+        }
+        const u32 v209 = shfl_xor(as_int(offsets0), 4);
+        const float v210 = offsets0 + as_float(v209);
+        const u32 v211 = shfl_xor(as_int(v210), 8);
+        const float v212 = v210 + as_float(v211);
+        const u32 v213 = shfl_xor(as_int(v212), 16);
+        const float v214 = v212 + as_float(v213);
+        const u32 v215 = shfl_xor(as_int(offsets1), 4);
+        const float v216 = offsets1 + as_float(v215);
+        const u32 v217 = shfl_xor(as_int(v216), 8);
+        const float v218 = v216 + as_float(v217);
+        const u32 v219 = shfl_xor(as_int(v218), 16);
+        const float v220 = v218 + as_float(v219);
+        const u32 v221 = shfl_xor(as_int(offsets2), 4);
+        const float v222 = offsets2 + as_float(v221);
+        const u32 v223 = shfl_xor(as_int(v222), 8);
+        const float v224 = v222 + as_float(v223);
+        const u32 v225 = shfl_xor(as_int(v224), 16);
+        const float v226 = v224 + as_float(v225);
+        const u32 v227 = shfl_xor(as_int(offsets3), 4);
+        const float v228 = offsets3 + as_float(v227);
+        const u32 v229 = shfl_xor(as_int(v228), 8);
+        const float v230 = v228 + as_float(v229);
+        const u32 v231 = shfl_xor(as_int(v230), 16);
+        const float v232 = v230 + as_float(v231);
+        out0_0_0 = out0_0_0_2 + v214;
+        out0_0_1 = out0_0_1_2 + v214;
+        out0_0_2 = out0_0_2_2 + v214;
+        out0_0_3 = out0_0_3_2 + v214;
+        out0_1_0 = out0_1_0_2 + v220;
+        out0_1_1 = out0_1_1_2 + v220;
+        out0_1_2 = out0_1_2_2 + v220;
+        out0_1_3 = out0_1_3_2 + v220;
+        out0_2_0 = out0_2_0_2 + v226;
+        out0_2_1 = out0_2_1_2 + v226;
+        out0_2_2 = out0_2_2_2 + v226;
+        out0_2_3 = out0_2_3_2 + v226;
+        out0_3_0 = out0_3_0_2 + v232;
+        out0_3_1 = out0_3_1_2 + v232;
+        out0_3_2 = out0_3_2_2 + v232;
+        out0_3_3 = out0_3_3_2 + v232;
+        page_number = load1(tables + u64(v32) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v233 = u64(lane) * 16;
+        char* v234 = page + v233;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v234);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v234);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v234);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v234);
+        u32 keys16, keys17, keys18, keys19;
+        stream4<2048>(keys16, keys17, keys18, keys19, v234);
+        u32 keys20, keys21, keys22, keys23;
+        stream4<2560>(keys20, keys21, keys22, keys23, v234);
+        u32 keys24, keys25, keys26, keys27;
+        stream4<3072>(keys24, keys25, keys26, keys27, v234);
+        u32 keys28, keys29, keys30, keys31;
+        stream4<3584>(keys28, keys29, keys30, keys31, v234);
+        u32 values0, values1, values2, values3;
+        stream4<4096>(values0, values1, values2, values3, v234);
+        u32 values4, values5, values6, values7;
+        stream4<4608>(values4, values5, values6, values7, v234);
+        u32 values8, values9, values10, values11;
+        stream4<5120>(values8, values9, values10, values11, v234);
+        u32 values12, values13, values14, values15;
+        stream4<5632>(values12, values13, values14, values15, v234);
+        u32 values16, values17, values18, values19;
+        stream4<6144>(values16, values17, values18, values19, v234);
+        u32 values20, values21, values22, values23;
+        stream4<6656>(values20, values21, values22, values23, v234);
+        u32 values24, values25, values26, values27;
+        stream4<7168>(values24, values25, values26, values27, v234);
+        u32 values28, values29, values30, values31;
+        stream4<7680>(values28, values29, values30, values31, v234);
+        const u32 v235 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v32; int(tile) < int(v235); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v236 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v236) * exact_stride;
+
+          // Scores: keys times queries.
+          float v237, v238, v239, v240;
+          mma_f16(v237, v238, v239, v240, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v237, v238, v239, v240, keys4, keys5, keys6, keys7, q2, q3, v237, v238, v239, v240);
+          mma_f16(v237, v238, v239, v240, keys8, keys9, keys10, keys11, q4, q5, v237, v238, v239, v240);
+          mma_f16(v237, v238, v239, v240, keys12, keys13, keys14, keys15, q6, q7, v237, v238, v239, v240);
+          float v241, v242, v243, v244;
+          mma_f16(v241, v242, v243, v244, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v241, v242, v243, v244, keys20, keys21, keys22, keys23, q2, q3, v241, v242, v243, v244);
+          mma_f16(v241, v242, v243, v244, keys24, keys25, keys26, keys27, q4, q5, v241, v242, v243, v244);
+          mma_f16(v241, v242, v243, v244, keys28, keys29, keys30, keys31, q6, q7, v241, v242, v243, v244);
+          const float score = v237 + v240;
+          const float score_2 = v241 + v244;
+          if (more) {
+            char* v245 = page_2 + v233;
+            stream4(keys0, keys1, keys2, keys3, v245);
+            stream4<512>(keys4, keys5, keys6, keys7, v245);
+            stream4<1024>(keys8, keys9, keys10, keys11, v245);
+            stream4<1536>(keys12, keys13, keys14, keys15, v245);
+            stream4<2048>(keys16, keys17, keys18, keys19, v245);
+            stream4<2560>(keys20, keys21, keys22, keys23, v245);
+            stream4<3072>(keys24, keys25, keys26, keys27, v245);
+            stream4<3584>(keys28, keys29, keys30, keys31, v245);
+          }
+          const u32 v246 = tile * 16;
+          const u32 v247 = exact_first_2 - v246;
+          const u32 v248 = exact_end - v246;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v249 = rcp(softcap) * 2.88539f;
+            const float v250 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v249) + 1.0f), v250, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v249) + 1.0f), v250, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v247) <= int(g) && int(g) < int(v248) ? score0 : -INFINITY;
+          const u32 v251 = g + 8;
+          const float seen_2 = int(v247) <= int(v251) && int(v251) < int(v248) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v252 = any_lane(6.0f < highest - maximum);
+          if (v252) {
+            const u32 v253 = shfl_xor(as_int(highest), 4);
+            const float v254 = fmaxf(highest, as_float(v253));
+            const u32 v255 = shfl_xor(as_int(v254), 8);
+            const float v256 = fmaxf(v254, as_float(v255));
+            const u32 v257 = shfl_xor(as_int(v256), 16);
+            const float raised = fmaxf(fmaxf(v256, as_float(v257)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v258 = t * 2;
+          const bool v259 = int(v258) < int(v248);
+          const u32 v260 = v258 + 1;
+          const bool v261 = int(v260) < int(v248);
+          const bool v262 = int(v258 + 8) < int(v248);
+          const bool v263 = int(v258 + 9) < int(v248);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v264 = pack_f16(weight, weight_2);
+          const bool v265 = v41 == 0;
+          const u32 v266 = shfl(v264, v258 * 4 + v37);
+          const u32 v267 = v265 ? 17424u : 4164;
+          const u32 v268 = prmt(v266, 0, v267);
+          const u32 v269 = v265 ? 17458u : 12868;
+          const u32 v270 = prmt(v266, 0, v269);
+          const u32 v271 = shfl(v264, v260 * 4 + v37);
+          const u32 v272 = prmt(v271, 0, v267);
+          const u32 v273 = prmt(v271, 0, v269);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v259 ? values0 : 0, v259 ? values1 : 0, v261 ? values2 : 0,
+              v261 ? values3 : 0, v268, v272, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v259 ? values4 : 0, v259 ? values5 : 0, v261 ? values6 : 0,
+              v261 ? values7 : 0, v268, v272, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v259 ? values8 : 0, v259 ? values9 : 0, v261 ? values10 : 0,
+              v261 ? values11 : 0, v268, v272, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v259 ? values12 : 0, v259 ? values13 : 0,
+              v261 ? values14 : 0, v261 ? values15 : 0, v268, v272, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v262 ? values16 : 0, v262 ? values17 : 0,
+              v263 ? values18 : 0, v263 ? values19 : 0, v270, v273, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v262 ? values20 : 0, v262 ? values21 : 0,
+              v263 ? values22 : 0, v263 ? values23 : 0, v270, v273, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v262 ? values24 : 0, v262 ? values25 : 0,
+              v263 ? values26 : 0, v263 ? values27 : 0, v270, v273, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v262 ? values28 : 0, v262 ? values29 : 0,
+              v263 ? values30 : 0, v263 ? values31 : 0, v270, v273, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          if (more) {
+            char* v274 = page_2 + v233;
+            stream4<4096>(values0, values1, values2, values3, v274);
+            stream4<4608>(values4, values5, values6, values7, v274);
+            stream4<5120>(values8, values9, values10, values11, v274);
+            stream4<5632>(values12, values13, values14, values15, v274);
+            stream4<6144>(values16, values17, values18, values19, v274);
+            stream4<6656>(values20, values21, values22, values23, v274);
+            stream4<7168>(values24, values25, values26, values27, v274);
+            stream4<7680>(values28, values29, values30, values31, v274);
+          }
+        }
+      }
+      if (v27) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v275 = shfl_xor(as_int(sum), 4);
+      const float v276 = sum + as_float(v275);
+      const u32 v277 = shfl_xor(as_int(v276), 8);
+      const float v278 = v276 + as_float(v277);
+      const u32 v279 = shfl_xor(as_int(v278), 16);
+      const float v280 = v278 + as_float(v279);
+      const u32 v281 = first_head + t;
+      const u32 v282 = v38 + imin(v281, v39);
+      if (int(v281) < int(group)) {
+        const u32 result = slot * heads + v282;
+        char* v283 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v283, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v283, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v283, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v283, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v280));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v47; int(tile) < int(v53); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v54 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v54) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v28);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v28);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v284 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v55 = load_shared1(prmt(keys0, column, 0x5504));
-        const u32 v56 = load_shared1(prmt(keys0, column, 0x5514));
-        const u32 v57 = load_shared1(prmt(keys0, column, 0x5524));
-        const u32 v58 = load_shared1(prmt(keys0, column, 0x5534));
-        float v59, v60, v61, v62;
-        mma_f16(v59, v60, v61, v62, v55, v56, v57, v58, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v63 = load_shared1(prmt(keys1, column, 0x5504));
-        const u32 v64 = load_shared1(prmt(keys1, column, 0x5514));
-        const u32 v65 = load_shared1(prmt(keys1, column, 0x5524));
-        const u32 v66 = load_shared1(prmt(keys1, column, 0x5534));
-        float v67, v68, v69, v70;
-        mma_f16(v67, v68, v69, v70, v63, v64, v65, v66, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v71 = load_shared1(prmt(keys2, column, 0x5504));
-        const u32 v72 = load_shared1(prmt(keys2, column, 0x5514));
-        const u32 v73 = load_shared1(prmt(keys2, column, 0x5524));
-        const u32 v74 = load_shared1(prmt(keys2, column, 0x5534));
-        float v75, v76, v77, v78;
-        mma_f16(v75, v76, v77, v78, v71, v72, v73, v74, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v79 = load_shared1(prmt(keys3, column, 0x5504));
-        const u32 v80 = load_shared1(prmt(keys3, column, 0x5514));
-        const u32 v81 = load_shared1(prmt(keys3, column, 0x5524));
-        const u32 v82 = load_shared1(prmt(keys3, column, 0x5534));
-        float v83, v84, v85, v86;
-        mma_f16(v83, v84, v85, v86, v79, v80, v81, v82, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v87 = load_shared1(prmt(keys4, column, 0x5504));
-        const u32 v88 = load_shared1(prmt(keys4, column, 0x5514));
-        const u32 v89 = load_shared1(prmt(keys4, column, 0x5524));
-        const u32 v90 = load_shared1(prmt(keys4, column, 0x5534));
-        float v91, v92, v93, v94;
-        mma_f16(v91, v92, v93, v94, v87, v88, v89, v90, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v95 = load_shared1(prmt(keys5, column, 0x5504));
-        const u32 v96 = load_shared1(prmt(keys5, column, 0x5514));
-        const u32 v97 = load_shared1(prmt(keys5, column, 0x5524));
-        const u32 v98 = load_shared1(prmt(keys5, column, 0x5534));
-        float v99, v100, v101, v102;
-        mma_f16(v99, v100, v101, v102, v95, v96, v97, v98, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v103 = load_shared1(prmt(keys6, column, 0x5504));
-        const u32 v104 = load_shared1(prmt(keys6, column, 0x5514));
-        const u32 v105 = load_shared1(prmt(keys6, column, 0x5524));
-        const u32 v106 = load_shared1(prmt(keys6, column, 0x5534));
-        float v107, v108, v109, v110;
-        mma_f16(v107, v108, v109, v110, v103, v104, v105, v106, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v111 = load_shared1(prmt(keys7, column, 0x5504));
-        const u32 v112 = load_shared1(prmt(keys7, column, 0x5514));
-        const u32 v113 = load_shared1(prmt(keys7, column, 0x5524));
-        const u32 v114 = load_shared1(prmt(keys7, column, 0x5534));
-        float v115, v116, v117, v118;
-        mma_f16(v115, v116, v117, v118, v111, v112, v113, v114, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
-        const float v119 = (v59 + v62) * as_float(keys8 << 16);
-        const float v120 = (v91 + v94) * as_float(keys8 & 0xffff0000);
-        const float v121 = (v67 + v70) * as_float(keys10 << 16);
-        const float v122 = fmaf(query_sum_2, as_float(keys11 << 16), v121);
-        const float v123 = (v99 + v102) * as_float(keys10 & 0xffff0000);
-        const float v124 = fmaf(query_sum_2, as_float(keys11 & 0xffff0000), v123);
-        const float v125 = (v75 + v78) * as_float(keys12 << 16);
-        const float v126 = fmaf(query_sum_3, as_float(keys13 << 16), v125);
-        const float v127 = (v107 + v110) * as_float(keys12 & 0xffff0000);
-        const float v128 = (v83 + v86) * as_float(keys14 << 16);
-        const float v129 = (v115 + v118) * as_float(keys14 & 0xffff0000);
-        const float v130 = fmaf(query_sum, as_float(keys9 << 16), v119) + v122 + v126;
-        const float score = v130 + fmaf(query_sum_4, as_float(keys15 << 16), v128);
-        const float v131 = fmaf(query_sum, as_float(keys9 & 0xffff0000), v120) + v124;
-        const float v132 = v131 + fmaf(query_sum_3, as_float(keys13 & 0xffff0000), v127);
-        const float score_2 = v132 + fmaf(query_sum_4, as_float(keys15 & 0xffff0000), v129);
-        if (more) {
-          char* v133 = page_2 + v49;
-          stream4(keys0, keys1, keys2, keys3, v133);
-          stream4<512>(keys4, keys5, keys6, keys7, v133);
-          char* v134 = page_2 + v51;
-          stream4<2048>(keys8, keys9, keys10, keys11, v134);
-          stream4<2176>(keys12, keys13, keys14, keys15, v134);
-        }
-        const u32 v135 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v136 = rcp(softcap) * 2.88539f;
-          const float v137 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v136) + 1.0f), v137, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v136) + 1.0f), v137, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v135) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v135) <= int(g + 8) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v138 = any_lane(6.0f < highest - maximum);
-        if (v138) {
-          const u32 v139 = shfl_xor(as_int(highest), 4);
-          const float v140 = fmaxf(highest, as_float(v139));
-          const u32 v141 = shfl_xor(as_int(v140), 8);
-          const float v142 = fmaxf(v140, as_float(v141));
-          const u32 v143 = shfl_xor(as_int(v142), 16);
-          const float raised = fmaxf(fmaxf(v142, as_float(v143)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0_2 *= factor;
-          out0_0_1_2 *= factor;
-          out0_0_2_2 *= factor;
-          out0_0_3_2 *= factor;
-          out0_1_0_2 *= factor;
-          out0_1_1_2 *= factor;
-          out0_1_2_2 *= factor;
-          out0_1_3_2 *= factor;
-          out0_2_0_2 *= factor;
-          out0_2_1_2 *= factor;
-          out0_2_2_2 *= factor;
-          out0_2_3_2 *= factor;
-          out0_3_0_2 *= factor;
-          out0_3_1_2 *= factor;
-          out0_3_2_2 *= factor;
-          out0_3_3_2 *= factor;
-          offsets0 *= factor;
-          offsets1 *= factor;
-          offsets2 *= factor;
-          offsets3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v144 = weight_2 * as_float(values8 & 0xffff0000);
-        offsets0 = fmaf(weight, as_float(values9 << 16), offsets0);
-        offsets0 = fmaf(weight_2, as_float(values9 & 0xffff0000), offsets0);
-        const u32 v145 = pack_bf16(weight * as_float(values8 << 16), v144);
-        const bool v146 = v30 == 0;
-        const u32 v147 = t * 2;
-        const u32 v148 = v147 * 4 + v26;
-        const u32 v149 = shfl(v145, v148);
-        const u32 v150 = v146 ? 17424u : 4164;
-        const u32 v151 = v146 ? 17458u : 12868;
-        const u32 v152 = (v147 + 1) * 4 + v26;
-        const u32 v153 = shfl(v145, v152);
-        const float v154 = weight_2 * as_float(values10 & 0xffff0000);
-        offsets1 = fmaf(weight, as_float(values11 << 16), offsets1);
-        offsets1 = fmaf(weight_2, as_float(values11 & 0xffff0000), offsets1);
-        const u32 v155 = pack_bf16(weight * as_float(values10 << 16), v154);
-        const u32 v156 = shfl(v155, v148);
-        const u32 v157 = shfl(v155, v152);
-        const float v158 = weight_2 * as_float(values12 & 0xffff0000);
-        offsets2 = fmaf(weight, as_float(values13 << 16), offsets2);
-        offsets2 = fmaf(weight_2, as_float(values13 & 0xffff0000), offsets2);
-        const u32 v159 = pack_bf16(weight * as_float(values12 << 16), v158);
-        const u32 v160 = shfl(v159, v148);
-        const u32 v161 = shfl(v159, v152);
-        const float v162 = weight_2 * as_float(values14 & 0xffff0000);
-        offsets3 = fmaf(weight, as_float(values15 << 16), offsets3);
-        offsets3 = fmaf(weight_2, as_float(values15 & 0xffff0000), offsets3);
-        const u32 v163 = pack_bf16(weight * as_float(values14 << 16), v162);
-        const u32 v164 = shfl(v163, v148);
-        const u32 v165 = shfl(v163, v152);
-        const u32 v166 = load_shared1<128>(prmt(values0, column, 0x5504));
-        const u32 v167 = load_shared1<128>(prmt(values0, column, 0x5514));
-        const u32 v168 = load_shared1<128>(prmt(values0, column, 0x5524));
-        const u32 v169 = load_shared1<128>(prmt(values0, column, 0x5534));
-        mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v166, v167, v168, v169, prmt(v149, 0, v150),
-            prmt(v153, 0, v150), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
-        const u32 v170 = load_shared1<128>(prmt(values1, column, 0x5504));
-        const u32 v171 = load_shared1<128>(prmt(values1, column, 0x5514));
-        const u32 v172 = load_shared1<128>(prmt(values1, column, 0x5524));
-        const u32 v173 = load_shared1<128>(prmt(values1, column, 0x5534));
-        mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v170, v171, v172, v173, prmt(v156, 0, v150),
-            prmt(v157, 0, v150), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
-        const u32 v174 = load_shared1<128>(prmt(values2, column, 0x5504));
-        const u32 v175 = load_shared1<128>(prmt(values2, column, 0x5514));
-        const u32 v176 = load_shared1<128>(prmt(values2, column, 0x5524));
-        const u32 v177 = load_shared1<128>(prmt(values2, column, 0x5534));
-        mma_bf16(out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2, v174, v175, v176, v177, prmt(v160, 0, v150),
-            prmt(v161, 0, v150), out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2);
-        const u32 v178 = load_shared1<128>(prmt(values3, column, 0x5504));
-        const u32 v179 = load_shared1<128>(prmt(values3, column, 0x5514));
-        const u32 v180 = load_shared1<128>(prmt(values3, column, 0x5524));
-        const u32 v181 = load_shared1<128>(prmt(values3, column, 0x5534));
-        mma_bf16(out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2, v178, v179, v180, v181, prmt(v164, 0, v150),
-            prmt(v165, 0, v150), out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2);
-        const u32 v182 = load_shared1<128>(prmt(values4, column, 0x5504));
-        const u32 v183 = load_shared1<128>(prmt(values4, column, 0x5514));
-        const u32 v184 = load_shared1<128>(prmt(values4, column, 0x5524));
-        const u32 v185 = load_shared1<128>(prmt(values4, column, 0x5534));
-        mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v182, v183, v184, v185, prmt(v149, 0, v151),
-            prmt(v153, 0, v151), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
-        const u32 v186 = load_shared1<128>(prmt(values5, column, 0x5504));
-        const u32 v187 = load_shared1<128>(prmt(values5, column, 0x5514));
-        const u32 v188 = load_shared1<128>(prmt(values5, column, 0x5524));
-        const u32 v189 = load_shared1<128>(prmt(values5, column, 0x5534));
-        mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v186, v187, v188, v189, prmt(v156, 0, v151),
-            prmt(v157, 0, v151), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
-        const u32 v190 = load_shared1<128>(prmt(values6, column, 0x5504));
-        const u32 v191 = load_shared1<128>(prmt(values6, column, 0x5514));
-        const u32 v192 = load_shared1<128>(prmt(values6, column, 0x5524));
-        const u32 v193 = load_shared1<128>(prmt(values6, column, 0x5534));
-        mma_bf16(out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2, v190, v191, v192, v193, prmt(v160, 0, v151),
-            prmt(v161, 0, v151), out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2);
-        const u32 v194 = load_shared1<128>(prmt(values7, column, 0x5504));
-        const u32 v195 = load_shared1<128>(prmt(values7, column, 0x5514));
-        const u32 v196 = load_shared1<128>(prmt(values7, column, 0x5524));
-        const u32 v197 = load_shared1<128>(prmt(values7, column, 0x5534));
-        mma_bf16(out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2, v194, v195, v196, v197, prmt(v164, 0, v151),
-            prmt(v165, 0, v151), out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2);
-        if (more) {
-          char* v198 = page_2 + v49;
-          stream4<1024>(values0, values1, values2, values3, v198);
-          stream4<1536>(values4, values5, values6, values7, v198);
-          char* v199 = page_2 + v51;
-          stream4<2304>(values8, values9, values10, values11, v199);
-          stream4<2432>(values12, values13, values14, values15, v199);
-        }
-      }
-      const u32 v200 = shfl_xor(as_int(offsets0), 4);
-      const float v201 = offsets0 + as_float(v200);
-      const u32 v202 = shfl_xor(as_int(v201), 8);
-      const float v203 = v201 + as_float(v202);
-      const u32 v204 = shfl_xor(as_int(v203), 16);
-      const float v205 = v203 + as_float(v204);
-      const u32 v206 = shfl_xor(as_int(offsets1), 4);
-      const float v207 = offsets1 + as_float(v206);
-      const u32 v208 = shfl_xor(as_int(v207), 8);
-      const float v209 = v207 + as_float(v208);
-      const u32 v210 = shfl_xor(as_int(v209), 16);
-      const float v211 = v209 + as_float(v210);
-      const u32 v212 = shfl_xor(as_int(offsets2), 4);
-      const float v213 = offsets2 + as_float(v212);
-      const u32 v214 = shfl_xor(as_int(v213), 8);
-      const float v215 = v213 + as_float(v214);
-      const u32 v216 = shfl_xor(as_int(v215), 16);
-      const float v217 = v215 + as_float(v216);
-      const u32 v218 = shfl_xor(as_int(offsets3), 4);
-      const float v219 = offsets3 + as_float(v218);
-      const u32 v220 = shfl_xor(as_int(v219), 8);
-      const float v221 = v219 + as_float(v220);
-      const u32 v222 = shfl_xor(as_int(v221), 16);
-      const float v223 = v221 + as_float(v222);
-      out0_0_0 = out0_0_0_2 + v205;
-      out0_0_1 = out0_0_1_2 + v205;
-      out0_0_2 = out0_0_2_2 + v205;
-      out0_0_3 = out0_0_3_2 + v205;
-      out0_1_0 = out0_1_0_2 + v211;
-      out0_1_1 = out0_1_1_2 + v211;
-      out0_1_2 = out0_1_2_2 + v211;
-      out0_1_3 = out0_1_3_2 + v211;
-      out0_2_0 = out0_2_0_2 + v217;
-      out0_2_1 = out0_2_1_2 + v217;
-      out0_2_2 = out0_2_2_2 + v217;
-      out0_2_3 = out0_2_3_2 + v217;
-      out0_3_0 = out0_3_0_2 + v223;
-      out0_3_1 = out0_3_1_2 + v223;
-      out0_3_2 = out0_3_2_2 + v223;
-      out0_3_3 = out0_3_3_2 + v223;
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v224 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v225 = load1(tables + u64(v224) * 4);
-      char* page = exact_first + u64(v225) * exact_stride;
-      const u64 v226 = u64(lane) * 16;
-      char* v227 = page + v226;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v227);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v227);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v227);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v227);
-      u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v227);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v227);
-      u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v227);
-      u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v227);
-      u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v227);
-      u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v227);
-      u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v227);
-      u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v227);
-      u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v227);
-      u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v227);
-      u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v227);
-      u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v227);
-      const u32 v228 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v224; int(tile) < int(v228); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v229 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v229) * exact_stride;
-
-        // Scores: keys times queries.
-        float v230, v231, v232, v233;
-        mma_f16(v230, v231, v232, v233, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v230, v231, v232, v233, keys4, keys5, keys6, keys7, q2, q3, v230, v231, v232, v233);
-        mma_f16(v230, v231, v232, v233, keys8, keys9, keys10, keys11, q4, q5, v230, v231, v232, v233);
-        mma_f16(v230, v231, v232, v233, keys12, keys13, keys14, keys15, q6, q7, v230, v231, v232, v233);
-        float v234, v235, v236, v237;
-        mma_f16(v234, v235, v236, v237, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v234, v235, v236, v237, keys20, keys21, keys22, keys23, q2, q3, v234, v235, v236, v237);
-        mma_f16(v234, v235, v236, v237, keys24, keys25, keys26, keys27, q4, q5, v234, v235, v236, v237);
-        mma_f16(v234, v235, v236, v237, keys28, keys29, keys30, keys31, q6, q7, v234, v235, v236, v237);
-        const float score = v230 + v233;
-        const float score_2 = v234 + v237;
-        if (more) {
-          char* v238 = page_2 + v226;
-          stream4(keys0, keys1, keys2, keys3, v238);
-          stream4<512>(keys4, keys5, keys6, keys7, v238);
-          stream4<1024>(keys8, keys9, keys10, keys11, v238);
-          stream4<1536>(keys12, keys13, keys14, keys15, v238);
-          stream4<2048>(keys16, keys17, keys18, keys19, v238);
-          stream4<2560>(keys20, keys21, keys22, keys23, v238);
-          stream4<3072>(keys24, keys25, keys26, keys27, v238);
-          stream4<3584>(keys28, keys29, keys30, keys31, v238);
-        }
-        const u32 v239 = tile * 16;
-        const u32 v240 = exact_first_2 - v239;
-        const u32 v241 = exact_end - v239;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v242 = rcp(softcap) * 2.88539f;
-          const float v243 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v242) + 1.0f), v243, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v242) + 1.0f), v243, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v240) <= int(g) && int(g) < int(v241) ? score0 : -INFINITY;
-        const u32 v244 = g + 8;
-        const float seen_2 = int(v240) <= int(v244) && int(v244) < int(v241) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v245 = any_lane(6.0f < highest - maximum);
-        if (v245) {
-          const u32 v246 = shfl_xor(as_int(highest), 4);
-          const float v247 = fmaxf(highest, as_float(v246));
-          const u32 v248 = shfl_xor(as_int(v247), 8);
-          const float v249 = fmaxf(v247, as_float(v248));
-          const u32 v250 = shfl_xor(as_int(v249), 16);
-          const float raised = fmaxf(fmaxf(v249, as_float(v250)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v251 = t * 2;
-        const bool v252 = int(v251) < int(v241);
-        const u32 v253 = v251 + 1;
-        const bool v254 = int(v253) < int(v241);
-        const bool v255 = int(v251 + 8) < int(v241);
-        const bool v256 = int(v251 + 9) < int(v241);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v257 = pack_f16(weight, weight_2);
-        const bool v258 = v30 == 0;
-        const u32 v259 = shfl(v257, v251 * 4 + v26);
-        const u32 v260 = v258 ? 17424u : 4164;
-        const u32 v261 = prmt(v259, 0, v260);
-        const u32 v262 = v258 ? 17458u : 12868;
-        const u32 v263 = prmt(v259, 0, v262);
-        const u32 v264 = shfl(v257, v253 * 4 + v26);
-        const u32 v265 = prmt(v264, 0, v260);
-        const u32 v266 = prmt(v264, 0, v262);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v252 ? values0 : 0, v252 ? values1 : 0, v254 ? values2 : 0,
-            v254 ? values3 : 0, v261, v265, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v252 ? values4 : 0, v252 ? values5 : 0, v254 ? values6 : 0,
-            v254 ? values7 : 0, v261, v265, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v252 ? values8 : 0, v252 ? values9 : 0, v254 ? values10 : 0,
-            v254 ? values11 : 0, v261, v265, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v252 ? values12 : 0, v252 ? values13 : 0, v254 ? values14 : 0,
-            v254 ? values15 : 0, v261, v265, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v255 ? values16 : 0, v255 ? values17 : 0, v256 ? values18 : 0,
-            v256 ? values19 : 0, v263, v266, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v255 ? values20 : 0, v255 ? values21 : 0, v256 ? values22 : 0,
-            v256 ? values23 : 0, v263, v266, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v255 ? values24 : 0, v255 ? values25 : 0, v256 ? values26 : 0,
-            v256 ? values27 : 0, v263, v266, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v255 ? values28 : 0, v255 ? values29 : 0, v256 ? values30 : 0,
-            v256 ? values31 : 0, v263, v266, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        if (more) {
-          char* v267 = page_2 + v226;
-          stream4<4096>(values0, values1, values2, values3, v267);
-          stream4<4608>(values4, values5, values6, values7, v267);
-          stream4<5120>(values8, values9, values10, values11, v267);
-          stream4<5632>(values12, values13, values14, values15, v267);
-          stream4<6144>(values16, values17, values18, values19, v267);
-          stream4<6656>(values20, values21, values22, values23, v267);
-          stream4<7168>(values24, values25, values26, values27, v267);
-          stream4<7680>(values28, values29, values30, values31, v267);
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v285 = (v284 + (1u << shift)) * heads + (v38 + imin(first_head, v39));
+            char* counter = arrivals + u64(v285) * 4;
+            const u32 v286 = atomic_add(counter, 1);
+            awaited -= v286;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v287 = shfl(awaited, 0);
+          const bool came_last = v287 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v288 = heads_done + (lane >> 3);
+              const u32 v289 = first_head + imin(v288, 3);
+              const u32 v290 = v38 + imin(v289, v39);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
+                  total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
+                  total15 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 3) {
+                const bool v291 = int(batch) < int(children);
+                const u32 v292 = (v284 + ((v291 ? batch : batch) << shift)) * heads + v290;
+                u32 v293, v294;
+                fresh2(v293, v294, stats + u64(v292) * 8);
+                const float v295 = v291 ? as_float(v294) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v296 = u64(member) * 16;
+                char* v297 = partials + u64(v292) * 512 + v296;
+                u32 v298, v299, v300, v301;
+                fresh4(v298, v299, v300, v301, v297);
+                u32 v302, v303, v304, v305;
+                fresh4<128>(v302, v303, v304, v305, v297);
+                u32 v306, v307, v308, v309;
+                fresh4<256>(v306, v307, v308, v309, v297);
+                u32 v310, v311, v312, v313;
+                fresh4<384>(v310, v311, v312, v313, v297);
+                const u32 v314 = batch + 1;
+                const bool v315 = int(v314) < int(children);
+                const u32 v316 = (v284 + ((v315 ? v314 : batch) << shift)) * heads + v290;
+                u32 v317, v318;
+                fresh2(v317, v318, stats + u64(v316) * 8);
+                const float v319 = v315 ? as_float(v318) : 0.0f;
+                char* v320 = partials + u64(v316) * 512 + v296;
+                u32 v321, v322, v323, v324;
+                fresh4(v321, v322, v323, v324, v320);
+                u32 v325, v326, v327, v328;
+                fresh4<128>(v325, v326, v327, v328, v320);
+                u32 v329, v330, v331, v332;
+                fresh4<256>(v329, v330, v331, v332, v320);
+                u32 v333, v334, v335, v336;
+                fresh4<384>(v333, v334, v335, v336, v320);
+                const u32 v337 = batch + 2;
+                const bool v338 = int(v337) < int(children);
+                const u32 v339 = (v284 + ((v338 ? v337 : batch) << shift)) * heads + v290;
+                u32 v340, v341;
+                fresh2(v340, v341, stats + u64(v339) * 8);
+                const float v342 = v338 ? as_float(v341) : 0.0f;
+                char* v343 = partials + u64(v339) * 512 + v296;
+                u32 v344, v345, v346, v347;
+                fresh4(v344, v345, v346, v347, v343);
+                u32 v348, v349, v350, v351;
+                fresh4<128>(v348, v349, v350, v351, v343);
+                u32 v352, v353, v354, v355;
+                fresh4<256>(v352, v353, v354, v355, v343);
+                u32 v356, v357, v358, v359;
+                fresh4<384>(v356, v357, v358, v359, v343);
+                const float v360 = fmaxf(fmaxf(maximum_2, as_float(v293)), as_float(v317));
+                const float raised = fmaxf(v360, as_float(v340));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v295 ? ex2(as_float(v293) - raised) : 0.0f;
+                total0 = fmaf(as_float(v298), weight, total0 * factor);
+                total1 = fmaf(as_float(v299), weight, total1 * factor);
+                total2 = fmaf(as_float(v300), weight, total2 * factor);
+                total3 = fmaf(as_float(v301), weight, total3 * factor);
+                total4 = fmaf(as_float(v302), weight, total4 * factor);
+                total5 = fmaf(as_float(v303), weight, total5 * factor);
+                total6 = fmaf(as_float(v304), weight, total6 * factor);
+                total7 = fmaf(as_float(v305), weight, total7 * factor);
+                total8 = fmaf(as_float(v306), weight, total8 * factor);
+                total9 = fmaf(as_float(v307), weight, total9 * factor);
+                total10 = fmaf(as_float(v308), weight, total10 * factor);
+                total11 = fmaf(as_float(v309), weight, total11 * factor);
+                total12 = fmaf(as_float(v310), weight, total12 * factor);
+                total13 = fmaf(as_float(v311), weight, total13 * factor);
+                total14 = fmaf(as_float(v312), weight, total14 * factor);
+                total15 = fmaf(as_float(v313), weight, total15 * factor);
+                const float weight_2 = 0.0f < v319 ? ex2(as_float(v317) - raised) : 0.0f;
+                sum_2 = fmaf(v319, weight_2, fmaf(v295, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v342 ? ex2(as_float(v340) - raised) : 0.0f;
+                sum_2 = fmaf(v342, weight_3, sum_2);
+                total0 = fmaf(as_float(v344), weight_3, fmaf(as_float(v321), weight_2, total0));
+                total1 = fmaf(as_float(v345), weight_3, fmaf(as_float(v322), weight_2, total1));
+                total2 = fmaf(as_float(v346), weight_3, fmaf(as_float(v323), weight_2, total2));
+                total3 = fmaf(as_float(v347), weight_3, fmaf(as_float(v324), weight_2, total3));
+                total4 = fmaf(as_float(v348), weight_3, fmaf(as_float(v325), weight_2, total4));
+                total5 = fmaf(as_float(v349), weight_3, fmaf(as_float(v326), weight_2, total5));
+                total6 = fmaf(as_float(v350), weight_3, fmaf(as_float(v327), weight_2, total6));
+                total7 = fmaf(as_float(v351), weight_3, fmaf(as_float(v328), weight_2, total7));
+                total8 = fmaf(as_float(v352), weight_3, fmaf(as_float(v329), weight_2, total8));
+                total9 = fmaf(as_float(v353), weight_3, fmaf(as_float(v330), weight_2, total9));
+                total10 = fmaf(as_float(v354), weight_3, fmaf(as_float(v331), weight_2, total10));
+                total11 = fmaf(as_float(v355), weight_3, fmaf(as_float(v332), weight_2, total11));
+                total12 = fmaf(as_float(v356), weight_3, fmaf(as_float(v333), weight_2, total12));
+                total13 = fmaf(as_float(v357), weight_3, fmaf(as_float(v334), weight_2, total13));
+                total14 = fmaf(as_float(v358), weight_3, fmaf(as_float(v335), weight_2, total14));
+                total15 = fmaf(as_float(v359), weight_3, fmaf(as_float(v336), weight_2, total15));
+                maximum_2 = raised;
+              }
+              const bool v361 = int(v289) < int(group) && int(v288) < 4;
+              if (root) {
+                const float v362 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v363 = total0 * v362;
+                const float v364 = total1 * v362;
+                const float v365 = total2 * v362;
+                const float v366 = total3 * v362;
+                const float v367 = total4 * v362;
+                const float v368 = total5 * v362;
+                const float v369 = total6 * v362;
+                const float v370 = total7 * v362;
+                const float v371 = total8 * v362;
+                const float v372 = total9 * v362;
+                const float v373 = total10 * v362;
+                const float v374 = total11 * v362;
+                const float v375 = total12 * v362;
+                const float v376 = total13 * v362;
+                const float v377 = total14 * v362;
+                const float v378 = total15 * v362;
+                if (v361) {
+                  const u32 member = thread & 7;
+                  char* v379 = out + u64(row_2) * out_row_bytes + u64(v290) * 256 + u64(member) * 8;
+                  store2(v379, pack_bf16(v363, v364), pack_bf16(v365, v366));
+                  store2<64>(v379, pack_bf16(v367, v368), pack_bf16(v369, v370));
+                  store2<128>(v379, pack_bf16(v371, v372), pack_bf16(v373, v374));
+                  store2<192>(v379, pack_bf16(v375, v376), pack_bf16(v377, v378));
+                }
+              } else {
+                warp_barrier();
+                if (v361) {
+                  const u32 v380 = (v284 + (0u << shift)) * heads + v290;
+                  const u32 member = thread & 7;
+                  char* v381 = partials + u64(v380) * 512 + u64(member) * 16;
+                  store4(v381, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v381, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v381, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v381, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  if (member == 0) {
+                    store2(stats + u64(v380) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v268 = shfl_xor(as_int(sum), 4);
-    const float v269 = sum + as_float(v268);
-    const u32 v270 = shfl_xor(as_int(v269), 8);
-    const float v271 = v269 + as_float(v270);
-    const u32 v272 = shfl_xor(as_int(v271), 16);
-    const float v273 = v271 + as_float(v272);
-    const u32 v274 = first_head + t;
-    const u32 v275 = v27 + imin(v274, v28);
-    if (int(v274) < int(group)) {
-      const u32 result = slot * heads + v275;
-      char* v276 = partials + u64(result) * 512 + u64(g) * 16;
-      store4(v276, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v276, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v276, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v276, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v273));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

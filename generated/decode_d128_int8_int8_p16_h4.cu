@@ -85,6 +85,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
 }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -101,6 +105,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
 }
 
 template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
+
+template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
 
 template <int Imm = 0>
@@ -114,13 +121,56 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
-// Launch it with blocks of 512 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 4
 //   warp_heads = 4
-extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_int8_p16_h4(
+extern "C" __global__ void __launch_bounds__(128, 4) decode_d128_int8_int8_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
     char* queries,
     // exact is the layer's exact pages: [page][KV head].
@@ -133,10 +183,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_int8_p16_h
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -149,657 +199,887 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_int8_p16_h
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 4;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 16 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v5 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v5);
-    u32 exact_first_2, exact_end, v6, v7;
-    load4<16>(exact_first_2, exact_end, v6, v7, v5);
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v9 = segment + 1 == share_end;
+      char* v10 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v10);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v10);
+      const bool v11 = v9 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v11) {
+        admit_next();
+      }
+      const bool v12 = int(cold_first_2) < int(cold_end);
+      const u32 v13 = cold_first_2 >> 4;
+      const u32 v14 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v12 ? v13 : v14) * 4);
+      const u32 lane = thread & 31;
+      const u32 v15 = v13 + (lane >> 4);
+      if (int(v15 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v16 = load1(tables + u64(v15) * 4);
+        char* page = cold_first + u64(v16) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 4608; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v17 = v14 + (lane >> 5);
+      if (int(v17 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v18 = load1(tables + u64(v17) * 4);
+        char* page = exact_first + u64(v18) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
 
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 lane = thread & 31;
-    const u32 g = lane >> 2;
-    const u32 v8 = g >> 1;
-    const u32 v9 = kv_head * group;
-    const u32 v10 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v11 = u64(row * heads + (v9 + imin(first_head + v8, v10))) * 256;
-    const u32 v12 = g & 1;
-    char* query = queries + v11 + u64(t * 4 + v12 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<160>(query);
-    const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<224>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
-        out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
-      float v13, v14, v15, v16;
-      mma_f16(v13, v14, v15, v16, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v17, v18, v19, v20;
-      mma_f16(v17, v18, v19, v20, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v21, v22, v23, v24;
-      mma_f16(v21, v22, v23, v24, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v25, v26, v27, v28;
-      mma_f16(v25, v26, v27, v28, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
-      const float query_sum = v13 + v16;
-      const float query_sum_2 = v17 + v20;
-      const float query_sum_3 = v21 + v24;
-      const float query_sum_4 = v25 + v28;
-      const u32 v29 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v30 = load1(tables + u64(v29) * 4);
-      char* page = cold_first + u64(v30) * cold_stride;
-      const u64 v31 = u64(lane) * 16;
-      char* v32 = page + v31;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v32);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v32);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v32);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v32);
-      const u64 v33 = u64(g) * 16;
-      char* v34 = page + v33;
-      u32 keys16, keys17, keys18, keys19;
-      stream4<4096>(keys16, keys17, keys18, keys19, v34);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<4224>(keys20, keys21, keys22, keys23, v34);
-      u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v32);
-      u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v32);
-      u32 values8, values9, values10, values11;
-      stream4<3072>(values8, values9, values10, values11, v32);
-      u32 values12, values13, values14, values15;
-      stream4<3584>(values12, values13, values14, values15, v32);
-      u32 values16, values17, values18, values19;
-      stream4<4352>(values16, values17, values18, values19, v34);
-      u32 values20, values21, values22, values23;
-      stream4<4480>(values20, values21, values22, values23, v34);
-      const u32 v35 = last + 1;
-      float out0_0_0_2 = 0.0f, out0_0_1_2 = 0.0f, out0_0_2_2 = 0.0f, out0_0_3_2 = 0.0f, out0_1_0_2 = 0.0f,
-          out0_1_1_2 = 0.0f, out0_1_2_2 = 0.0f, out0_1_3_2 = 0.0f, out0_2_0_2 = 0.0f, out0_2_1_2 = 0.0f,
-          out0_2_2_2 = 0.0f, out0_2_3_2 = 0.0f, out0_3_0_2 = 0.0f, out0_3_1_2 = 0.0f, out0_3_2_2 = 0.0f,
-          out0_3_3_2 = 0.0f, offsets0 = 0.0f, offsets1 = 0.0f, offsets2 = 0.0f, offsets3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v19 = g >> 1;
+      const u32 v20 = kv_head * group;
+      const u32 v21 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v22 = u64(row * heads + (v20 + imin(first_head + v19, v21))) * 256;
+      const u32 v23 = g & 1;
+      char* query = queries + v22 + u64(t * 4 + v23 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      const u32 q4 = load1<128>(query);
+      const u32 q5 = load1<160>(query);
+      const u32 q6 = load1<192>(query);
+      const u32 q7 = load1<224>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
+          out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
+      if (v12) {
+        // The cold tiles.
+        float v24, v25, v26, v27;
+        mma_f16(v24, v25, v26, v27, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v28, v29, v30, v31;
+        mma_f16(v28, v29, v30, v31, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v32, v33, v34, v35;
+        mma_f16(v32, v33, v34, v35, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v36, v37, v38, v39;
+        mma_f16(v36, v37, v38, v39, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
+        const float query_sum = v24 + v27;
+        const float query_sum_2 = v28 + v31;
+        const float query_sum_3 = v32 + v35;
+        const float query_sum_4 = v36 + v39;
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v40 = u64(lane) * 16;
+        char* v41 = page + v40;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v41);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v41);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v41);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v41);
+        const u64 v42 = u64(g) * 16;
+        char* v43 = page + v42;
+        u32 keys16, keys17, keys18, keys19;
+        stream4<4096>(keys16, keys17, keys18, keys19, v43);
+        u32 keys20, keys21, keys22, keys23;
+        stream4<4224>(keys20, keys21, keys22, keys23, v43);
+        u32 values0, values1, values2, values3;
+        stream4<2048>(values0, values1, values2, values3, v41);
+        u32 values4, values5, values6, values7;
+        stream4<2560>(values4, values5, values6, values7, v41);
+        u32 values8, values9, values10, values11;
+        stream4<3072>(values8, values9, values10, values11, v41);
+        u32 values12, values13, values14, values15;
+        stream4<3584>(values12, values13, values14, values15, v41);
+        u32 values16, values17, values18, values19;
+        stream4<4352>(values16, values17, values18, values19, v43);
+        u32 values20, values21, values22, values23;
+        stream4<4480>(values20, values21, values22, values23, v43);
+        const u32 v44 = last + 1;
+        float out0_0_0_2 = 0.0f, out0_0_1_2 = 0.0f, out0_0_2_2 = 0.0f, out0_0_3_2 = 0.0f, out0_1_0_2 = 0.0f,
+            out0_1_1_2 = 0.0f, out0_1_2_2 = 0.0f, out0_1_3_2 = 0.0f, out0_2_0_2 = 0.0f, out0_2_1_2 = 0.0f,
+            out0_2_2_2 = 0.0f, out0_2_3_2 = 0.0f, out0_3_0_2 = 0.0f, out0_3_1_2 = 0.0f, out0_3_2_2 = 0.0f,
+            out0_3_3_2 = 0.0f, offsets0 = 0.0f, offsets1 = 0.0f, offsets2 = 0.0f, offsets3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v13; int(tile) < int(v44); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v45 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v45) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v46 = prmt(keys0, 0, 0x4140) | 0x64006400;
+          const u32 v47 = prmt(keys0, 0, 0x4342) | 0x64006400;
+          const u32 v48 = prmt(keys1, 0, 0x4140) | 0x64006400;
+          const u32 v49 = prmt(keys1, 0, 0x4342) | 0x64006400;
+          float v50, v51, v52, v53;
+          mma_f16(v50, v51, v52, v53, fma_f16(v46, 0x3c003c00u, 0xe480e480u), fma_f16(v47, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v48, 0x3c003c00u, 0xe480e480u), fma_f16(v49, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v54 = prmt(keys2, 0, 0x4140) | 0x64006400;
+          const u32 v55 = prmt(keys2, 0, 0x4342) | 0x64006400;
+          const u32 v56 = prmt(keys3, 0, 0x4140) | 0x64006400;
+          const u32 v57 = prmt(keys3, 0, 0x4342) | 0x64006400;
+          float v58, v59, v60, v61;
+          mma_f16(v58, v59, v60, v61, fma_f16(v54, 0x3c003c00u, 0xe480e480u), fma_f16(v55, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v56, 0x3c003c00u, 0xe480e480u), fma_f16(v57, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v62 = prmt(keys4, 0, 0x4140) | 0x64006400;
+          const u32 v63 = prmt(keys4, 0, 0x4342) | 0x64006400;
+          const u32 v64 = prmt(keys5, 0, 0x4140) | 0x64006400;
+          const u32 v65 = prmt(keys5, 0, 0x4342) | 0x64006400;
+          float v66, v67, v68, v69;
+          mma_f16(v66, v67, v68, v69, fma_f16(v62, 0x3c003c00u, 0xe480e480u), fma_f16(v63, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v64, 0x3c003c00u, 0xe480e480u), fma_f16(v65, 0x3c003c00u, 0xe480e480u), q4, q5, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v70 = prmt(keys6, 0, 0x4140) | 0x64006400;
+          const u32 v71 = prmt(keys6, 0, 0x4342) | 0x64006400;
+          const u32 v72 = prmt(keys7, 0, 0x4140) | 0x64006400;
+          const u32 v73 = prmt(keys7, 0, 0x4342) | 0x64006400;
+          float v74, v75, v76, v77;
+          mma_f16(v74, v75, v76, v77, fma_f16(v70, 0x3c003c00u, 0xe480e480u), fma_f16(v71, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v72, 0x3c003c00u, 0xe480e480u), fma_f16(v73, 0x3c003c00u, 0xe480e480u), q6, q7, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v78 = prmt(keys8, 0, 0x4140) | 0x64006400;
+          const u32 v79 = prmt(keys8, 0, 0x4342) | 0x64006400;
+          const u32 v80 = prmt(keys9, 0, 0x4140) | 0x64006400;
+          const u32 v81 = prmt(keys9, 0, 0x4342) | 0x64006400;
+          float v82, v83, v84, v85;
+          mma_f16(v82, v83, v84, v85, fma_f16(v78, 0x3c003c00u, 0xe480e480u), fma_f16(v79, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v80, 0x3c003c00u, 0xe480e480u), fma_f16(v81, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v86 = prmt(keys10, 0, 0x4140) | 0x64006400;
+          const u32 v87 = prmt(keys10, 0, 0x4342) | 0x64006400;
+          const u32 v88 = prmt(keys11, 0, 0x4140) | 0x64006400;
+          const u32 v89 = prmt(keys11, 0, 0x4342) | 0x64006400;
+          float v90, v91, v92, v93;
+          mma_f16(v90, v91, v92, v93, fma_f16(v86, 0x3c003c00u, 0xe480e480u), fma_f16(v87, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v88, 0x3c003c00u, 0xe480e480u), fma_f16(v89, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v94 = prmt(keys12, 0, 0x4140) | 0x64006400;
+          const u32 v95 = prmt(keys12, 0, 0x4342) | 0x64006400;
+          const u32 v96 = prmt(keys13, 0, 0x4140) | 0x64006400;
+          const u32 v97 = prmt(keys13, 0, 0x4342) | 0x64006400;
+          float v98, v99, v100, v101;
+          mma_f16(v98, v99, v100, v101, fma_f16(v94, 0x3c003c00u, 0xe480e480u), fma_f16(v95, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v96, 0x3c003c00u, 0xe480e480u), fma_f16(v97, 0x3c003c00u, 0xe480e480u), q4, q5, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v102 = prmt(keys14, 0, 0x4140) | 0x64006400;
+          const u32 v103 = prmt(keys14, 0, 0x4342) | 0x64006400;
+          const u32 v104 = prmt(keys15, 0, 0x4140) | 0x64006400;
+          const u32 v105 = prmt(keys15, 0, 0x4342) | 0x64006400;
+          float v106, v107, v108, v109;
+          mma_f16(v106, v107, v108, v109, fma_f16(v102, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v103, 0x3c003c00u, 0xe480e480u), fma_f16(v104, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v105, 0x3c003c00u, 0xe480e480u), q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
+          const float v110 = (v50 + v53) * as_float(keys16 << 16);
+          const float v111 = (v82 + v85) * as_float(keys16 & 0xffff0000);
+          const float v112 = (v58 + v61) * as_float(keys18 << 16);
+          const float v113 = fmaf(query_sum_2, as_float(keys19 << 16), v112);
+          const float v114 = (v90 + v93) * as_float(keys18 & 0xffff0000);
+          const float v115 = fmaf(query_sum_2, as_float(keys19 & 0xffff0000), v114);
+          const float v116 = (v66 + v69) * as_float(keys20 << 16);
+          const float v117 = fmaf(query_sum_3, as_float(keys21 << 16), v116);
+          const float v118 = (v98 + v101) * as_float(keys20 & 0xffff0000);
+          const float v119 = (v74 + v77) * as_float(keys22 << 16);
+          const float v120 = (v106 + v109) * as_float(keys22 & 0xffff0000);
+          const float v121 = fmaf(query_sum, as_float(keys17 << 16), v110) + v113 + v117;
+          const float score = v121 + fmaf(query_sum_4, as_float(keys23 << 16), v119);
+          const float v122 = fmaf(query_sum, as_float(keys17 & 0xffff0000), v111) + v115;
+          const float v123 = v122 + fmaf(query_sum_3, as_float(keys21 & 0xffff0000), v118);
+          const float score_2 = v123 + fmaf(query_sum_4, as_float(keys23 & 0xffff0000), v120);
+          if (more) {
+            char* v124 = page_2 + v40;
+            stream4(keys0, keys1, keys2, keys3, v124);
+            stream4<512>(keys4, keys5, keys6, keys7, v124);
+            stream4<1024>(keys8, keys9, keys10, keys11, v124);
+            stream4<1536>(keys12, keys13, keys14, keys15, v124);
+            char* v125 = page_2 + v42;
+            stream4<4096>(keys16, keys17, keys18, keys19, v125);
+            stream4<4224>(keys20, keys21, keys22, keys23, v125);
+          }
+          const u32 v126 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v127 = rcp(softcap) * 2.88539f;
+            const float v128 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v127) + 1.0f), v128, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v127) + 1.0f), v128, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v126) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v126) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v129 = any_lane(6.0f < highest - maximum);
+          if (v129) {
+            const u32 v130 = shfl_xor(as_int(highest), 4);
+            const float v131 = fmaxf(highest, as_float(v130));
+            const u32 v132 = shfl_xor(as_int(v131), 8);
+            const float v133 = fmaxf(v131, as_float(v132));
+            const u32 v134 = shfl_xor(as_int(v133), 16);
+            const float raised = fmaxf(fmaxf(v133, as_float(v134)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0_2 *= factor;
+            out0_0_1_2 *= factor;
+            out0_0_2_2 *= factor;
+            out0_0_3_2 *= factor;
+            out0_1_0_2 *= factor;
+            out0_1_1_2 *= factor;
+            out0_1_2_2 *= factor;
+            out0_1_3_2 *= factor;
+            out0_2_0_2 *= factor;
+            out0_2_1_2 *= factor;
+            out0_2_2_2 *= factor;
+            out0_2_3_2 *= factor;
+            out0_3_0_2 *= factor;
+            out0_3_1_2 *= factor;
+            out0_3_2_2 *= factor;
+            out0_3_3_2 *= factor;
+            offsets0 *= factor;
+            offsets1 *= factor;
+            offsets2 *= factor;
+            offsets3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v135 = weight_2 * as_float(values16 & 0xffff0000);
+          offsets0 = fmaf(weight, as_float(values17 << 16), offsets0);
+          offsets0 = fmaf(weight_2, as_float(values17 & 0xffff0000), offsets0);
+          const u32 v136 = pack_bf16(weight * as_float(values16 << 16), v135);
+          const bool v137 = v23 == 0;
+          const u32 v138 = t * 2;
+          const u32 v139 = v138 * 4 + v19;
+          const u32 v140 = shfl(v136, v139);
+          const u32 v141 = v137 ? 17424u : 4164;
+          const u32 v142 = v137 ? 17458u : 12868;
+          const u32 v143 = (v138 + 1) * 4 + v19;
+          const u32 v144 = shfl(v136, v143);
+          const float v145 = weight_2 * as_float(values18 & 0xffff0000);
+          offsets1 = fmaf(weight, as_float(values19 << 16), offsets1);
+          offsets1 = fmaf(weight_2, as_float(values19 & 0xffff0000), offsets1);
+          const u32 v146 = pack_bf16(weight * as_float(values18 << 16), v145);
+          const u32 v147 = shfl(v146, v139);
+          const u32 v148 = shfl(v146, v143);
+          const float v149 = weight_2 * as_float(values20 & 0xffff0000);
+          offsets2 = fmaf(weight, as_float(values21 << 16), offsets2);
+          offsets2 = fmaf(weight_2, as_float(values21 & 0xffff0000), offsets2);
+          const u32 v150 = pack_bf16(weight * as_float(values20 << 16), v149);
+          const u32 v151 = shfl(v150, v139);
+          const u32 v152 = shfl(v150, v143);
+          const float v153 = weight_2 * as_float(values22 & 0xffff0000);
+          offsets3 = fmaf(weight, as_float(values23 << 16), offsets3);
+          offsets3 = fmaf(weight_2, as_float(values23 & 0xffff0000), offsets3);
+          const u32 v154 = pack_bf16(weight * as_float(values22 << 16), v153);
+          const u32 v155 = shfl(v154, v139);
+          const u32 v156 = shfl(v154, v143);
+          const u32 v157 = prmt(values0, 0, 0x4140);
+          const u32 v158 = (v157 & 0x800080) ^ 0xc380c380;
+          const u32 v159 = prmt(values0, 0, 0x4342);
+          const u32 v160 = (v159 & 0x800080) ^ 0xc380c380;
+          const u32 v161 = prmt(values1, 0, 0x4140);
+          const u32 v162 = (v161 & 0x800080) ^ 0xc380c380;
+          const u32 v163 = prmt(values1, 0, 0x4342);
+          const u32 v164 = (v163 & 0x800080) ^ 0xc380c380;
+          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2,
+              fma_bf16((v157 & 0x7f007f) | 0x43004300, 0x3f803f80u, v158),
+              fma_bf16((v159 & 0x7f007f) | 0x43004300, 0x3f803f80u, v160),
+              fma_bf16((v161 & 0x7f007f) | 0x43004300, 0x3f803f80u, v162),
+              fma_bf16((v163 & 0x7f007f) | 0x43004300, 0x3f803f80u, v164), prmt(v140, 0, v141), prmt(v144, 0, v141),
+              out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
+          const u32 v165 = prmt(values2, 0, 0x4140);
+          const u32 v166 = (v165 & 0x800080) ^ 0xc380c380;
+          const u32 v167 = prmt(values2, 0, 0x4342);
+          const u32 v168 = (v167 & 0x800080) ^ 0xc380c380;
+          const u32 v169 = prmt(values3, 0, 0x4140);
+          const u32 v170 = (v169 & 0x800080) ^ 0xc380c380;
+          const u32 v171 = prmt(values3, 0, 0x4342);
+          const u32 v172 = (v171 & 0x800080) ^ 0xc380c380;
+          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2,
+              fma_bf16((v165 & 0x7f007f) | 0x43004300, 0x3f803f80u, v166),
+              fma_bf16((v167 & 0x7f007f) | 0x43004300, 0x3f803f80u, v168),
+              fma_bf16((v169 & 0x7f007f) | 0x43004300, 0x3f803f80u, v170),
+              fma_bf16((v171 & 0x7f007f) | 0x43004300, 0x3f803f80u, v172), prmt(v147, 0, v141), prmt(v148, 0, v141),
+              out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
+          const u32 v173 = prmt(values4, 0, 0x4140);
+          const u32 v174 = (v173 & 0x800080) ^ 0xc380c380;
+          const u32 v175 = prmt(values4, 0, 0x4342);
+          const u32 v176 = (v175 & 0x800080) ^ 0xc380c380;
+          const u32 v177 = prmt(values5, 0, 0x4140);
+          const u32 v178 = (v177 & 0x800080) ^ 0xc380c380;
+          const u32 v179 = prmt(values5, 0, 0x4342);
+          const u32 v180 = (v179 & 0x800080) ^ 0xc380c380;
+          mma_bf16(out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2,
+              fma_bf16((v173 & 0x7f007f) | 0x43004300, 0x3f803f80u, v174),
+              fma_bf16((v175 & 0x7f007f) | 0x43004300, 0x3f803f80u, v176),
+              fma_bf16((v177 & 0x7f007f) | 0x43004300, 0x3f803f80u, v178),
+              fma_bf16((v179 & 0x7f007f) | 0x43004300, 0x3f803f80u, v180), prmt(v151, 0, v141), prmt(v152, 0, v141),
+              out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2);
+          const u32 v181 = prmt(values6, 0, 0x4140);
+          const u32 v182 = (v181 & 0x800080) ^ 0xc380c380;
+          const u32 v183 = prmt(values6, 0, 0x4342);
+          const u32 v184 = (v183 & 0x800080) ^ 0xc380c380;
+          const u32 v185 = prmt(values7, 0, 0x4140);
+          const u32 v186 = (v185 & 0x800080) ^ 0xc380c380;
+          const u32 v187 = prmt(values7, 0, 0x4342);
+          const u32 v188 = (v187 & 0x800080) ^ 0xc380c380;
+          mma_bf16(out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2,
+              fma_bf16((v181 & 0x7f007f) | 0x43004300, 0x3f803f80u, v182),
+              fma_bf16((v183 & 0x7f007f) | 0x43004300, 0x3f803f80u, v184),
+              fma_bf16((v185 & 0x7f007f) | 0x43004300, 0x3f803f80u, v186),
+              fma_bf16((v187 & 0x7f007f) | 0x43004300, 0x3f803f80u, v188), prmt(v155, 0, v141), prmt(v156, 0, v141),
+              out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2);
+          const u32 v189 = prmt(values8, 0, 0x4140);
+          const u32 v190 = (v189 & 0x800080) ^ 0xc380c380;
+          const u32 v191 = prmt(values8, 0, 0x4342);
+          const u32 v192 = (v191 & 0x800080) ^ 0xc380c380;
+          const u32 v193 = prmt(values9, 0, 0x4140);
+          const u32 v194 = (v193 & 0x800080) ^ 0xc380c380;
+          const u32 v195 = prmt(values9, 0, 0x4342);
+          const u32 v196 = (v195 & 0x800080) ^ 0xc380c380;
+          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2,
+              fma_bf16((v189 & 0x7f007f) | 0x43004300, 0x3f803f80u, v190),
+              fma_bf16((v191 & 0x7f007f) | 0x43004300, 0x3f803f80u, v192),
+              fma_bf16((v193 & 0x7f007f) | 0x43004300, 0x3f803f80u, v194),
+              fma_bf16((v195 & 0x7f007f) | 0x43004300, 0x3f803f80u, v196), prmt(v140, 0, v142), prmt(v144, 0, v142),
+              out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
+          const u32 v197 = prmt(values10, 0, 0x4140);
+          const u32 v198 = (v197 & 0x800080) ^ 0xc380c380;
+          const u32 v199 = prmt(values10, 0, 0x4342);
+          const u32 v200 = (v199 & 0x800080) ^ 0xc380c380;
+          const u32 v201 = prmt(values11, 0, 0x4140);
+          const u32 v202 = (v201 & 0x800080) ^ 0xc380c380;
+          const u32 v203 = prmt(values11, 0, 0x4342);
+          const u32 v204 = (v203 & 0x800080) ^ 0xc380c380;
+          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2,
+              fma_bf16((v197 & 0x7f007f) | 0x43004300, 0x3f803f80u, v198),
+              fma_bf16((v199 & 0x7f007f) | 0x43004300, 0x3f803f80u, v200),
+              fma_bf16((v201 & 0x7f007f) | 0x43004300, 0x3f803f80u, v202),
+              fma_bf16((v203 & 0x7f007f) | 0x43004300, 0x3f803f80u, v204), prmt(v147, 0, v142), prmt(v148, 0, v142),
+              out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
+          const u32 v205 = prmt(values12, 0, 0x4140);
+          const u32 v206 = (v205 & 0x800080) ^ 0xc380c380;
+          const u32 v207 = prmt(values12, 0, 0x4342);
+          const u32 v208 = (v207 & 0x800080) ^ 0xc380c380;
+          const u32 v209 = prmt(values13, 0, 0x4140);
+          const u32 v210 = (v209 & 0x800080) ^ 0xc380c380;
+          const u32 v211 = prmt(values13, 0, 0x4342);
+          const u32 v212 = (v211 & 0x800080) ^ 0xc380c380;
+          mma_bf16(out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2,
+              fma_bf16((v205 & 0x7f007f) | 0x43004300, 0x3f803f80u, v206),
+              fma_bf16((v207 & 0x7f007f) | 0x43004300, 0x3f803f80u, v208),
+              fma_bf16((v209 & 0x7f007f) | 0x43004300, 0x3f803f80u, v210),
+              fma_bf16((v211 & 0x7f007f) | 0x43004300, 0x3f803f80u, v212), prmt(v151, 0, v142), prmt(v152, 0, v142),
+              out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2);
+          const u32 v213 = prmt(values14, 0, 0x4140);
+          const u32 v214 = (v213 & 0x800080) ^ 0xc380c380;
+          const u32 v215 = prmt(values14, 0, 0x4342);
+          const u32 v216 = (v215 & 0x800080) ^ 0xc380c380;
+          const u32 v217 = prmt(values15, 0, 0x4140);
+          const u32 v218 = (v217 & 0x800080) ^ 0xc380c380;
+          const u32 v219 = prmt(values15, 0, 0x4342);
+          const u32 v220 = (v219 & 0x800080) ^ 0xc380c380;
+          mma_bf16(out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2,
+              fma_bf16((v213 & 0x7f007f) | 0x43004300, 0x3f803f80u, v214),
+              fma_bf16((v215 & 0x7f007f) | 0x43004300, 0x3f803f80u, v216),
+              fma_bf16((v217 & 0x7f007f) | 0x43004300, 0x3f803f80u, v218),
+              fma_bf16((v219 & 0x7f007f) | 0x43004300, 0x3f803f80u, v220), prmt(v155, 0, v142), prmt(v156, 0, v142),
+              out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2);
+          if (more) {
+            char* v221 = page_2 + v40;
+            stream4<2048>(values0, values1, values2, values3, v221);
+            stream4<2560>(values4, values5, values6, values7, v221);
+            stream4<3072>(values8, values9, values10, values11, v221);
+            stream4<3584>(values12, values13, values14, values15, v221);
+            char* v222 = page_2 + v42;
+            stream4<4352>(values16, values17, values18, values19, v222);
+            stream4<4480>(values20, values21, values22, values23, v222);
+          }
+        }
+        const u32 v223 = shfl_xor(as_int(offsets0), 4);
+        const float v224 = offsets0 + as_float(v223);
+        const u32 v225 = shfl_xor(as_int(v224), 8);
+        const float v226 = v224 + as_float(v225);
+        const u32 v227 = shfl_xor(as_int(v226), 16);
+        const float v228 = v226 + as_float(v227);
+        const u32 v229 = shfl_xor(as_int(offsets1), 4);
+        const float v230 = offsets1 + as_float(v229);
+        const u32 v231 = shfl_xor(as_int(v230), 8);
+        const float v232 = v230 + as_float(v231);
+        const u32 v233 = shfl_xor(as_int(v232), 16);
+        const float v234 = v232 + as_float(v233);
+        const u32 v235 = shfl_xor(as_int(offsets2), 4);
+        const float v236 = offsets2 + as_float(v235);
+        const u32 v237 = shfl_xor(as_int(v236), 8);
+        const float v238 = v236 + as_float(v237);
+        const u32 v239 = shfl_xor(as_int(v238), 16);
+        const float v240 = v238 + as_float(v239);
+        const u32 v241 = shfl_xor(as_int(offsets3), 4);
+        const float v242 = offsets3 + as_float(v241);
+        const u32 v243 = shfl_xor(as_int(v242), 8);
+        const float v244 = v242 + as_float(v243);
+        const u32 v245 = shfl_xor(as_int(v244), 16);
+        const float v246 = v244 + as_float(v245);
+        out0_0_0 = out0_0_0_2 + v228;
+        out0_0_1 = out0_0_1_2 + v228;
+        out0_0_2 = out0_0_2_2 + v228;
+        out0_0_3 = out0_0_3_2 + v228;
+        out0_1_0 = out0_1_0_2 + v234;
+        out0_1_1 = out0_1_1_2 + v234;
+        out0_1_2 = out0_1_2_2 + v234;
+        out0_1_3 = out0_1_3_2 + v234;
+        out0_2_0 = out0_2_0_2 + v240;
+        out0_2_1 = out0_2_1_2 + v240;
+        out0_2_2 = out0_2_2_2 + v240;
+        out0_2_3 = out0_2_3_2 + v240;
+        out0_3_0 = out0_3_0_2 + v246;
+        out0_3_1 = out0_3_1_2 + v246;
+        out0_3_2 = out0_3_2_2 + v246;
+        out0_3_3 = out0_3_3_2 + v246;
+        page_number = load1(tables + u64(v14) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v247 = u64(lane) * 16;
+        char* v248 = page + v247;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v248);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v248);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v248);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v248);
+        u32 keys16, keys17, keys18, keys19;
+        stream4<2048>(keys16, keys17, keys18, keys19, v248);
+        u32 keys20, keys21, keys22, keys23;
+        stream4<2560>(keys20, keys21, keys22, keys23, v248);
+        u32 keys24, keys25, keys26, keys27;
+        stream4<3072>(keys24, keys25, keys26, keys27, v248);
+        u32 keys28, keys29, keys30, keys31;
+        stream4<3584>(keys28, keys29, keys30, keys31, v248);
+        u32 values0, values1, values2, values3;
+        stream4<4096>(values0, values1, values2, values3, v248);
+        u32 values4, values5, values6, values7;
+        stream4<4608>(values4, values5, values6, values7, v248);
+        u32 values8, values9, values10, values11;
+        stream4<5120>(values8, values9, values10, values11, v248);
+        u32 values12, values13, values14, values15;
+        stream4<5632>(values12, values13, values14, values15, v248);
+        u32 values16, values17, values18, values19;
+        stream4<6144>(values16, values17, values18, values19, v248);
+        u32 values20, values21, values22, values23;
+        stream4<6656>(values20, values21, values22, values23, v248);
+        u32 values24, values25, values26, values27;
+        stream4<7168>(values24, values25, values26, values27, v248);
+        u32 values28, values29, values30, values31;
+        stream4<7680>(values28, values29, values30, values31, v248);
+        const u32 v249 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v14; int(tile) < int(v249); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v250 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v250) * exact_stride;
+
+          // Scores: keys times queries.
+          float v251, v252, v253, v254;
+          mma_f16(v251, v252, v253, v254, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v251, v252, v253, v254, keys4, keys5, keys6, keys7, q2, q3, v251, v252, v253, v254);
+          mma_f16(v251, v252, v253, v254, keys8, keys9, keys10, keys11, q4, q5, v251, v252, v253, v254);
+          mma_f16(v251, v252, v253, v254, keys12, keys13, keys14, keys15, q6, q7, v251, v252, v253, v254);
+          float v255, v256, v257, v258;
+          mma_f16(v255, v256, v257, v258, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v255, v256, v257, v258, keys20, keys21, keys22, keys23, q2, q3, v255, v256, v257, v258);
+          mma_f16(v255, v256, v257, v258, keys24, keys25, keys26, keys27, q4, q5, v255, v256, v257, v258);
+          mma_f16(v255, v256, v257, v258, keys28, keys29, keys30, keys31, q6, q7, v255, v256, v257, v258);
+          const float score = v251 + v254;
+          const float score_2 = v255 + v258;
+          if (more) {
+            char* v259 = page_2 + v247;
+            stream4(keys0, keys1, keys2, keys3, v259);
+            stream4<512>(keys4, keys5, keys6, keys7, v259);
+            stream4<1024>(keys8, keys9, keys10, keys11, v259);
+            stream4<1536>(keys12, keys13, keys14, keys15, v259);
+            stream4<2048>(keys16, keys17, keys18, keys19, v259);
+            stream4<2560>(keys20, keys21, keys22, keys23, v259);
+            stream4<3072>(keys24, keys25, keys26, keys27, v259);
+            stream4<3584>(keys28, keys29, keys30, keys31, v259);
+          }
+          const u32 v260 = tile * 16;
+          const u32 v261 = exact_first_2 - v260;
+          const u32 v262 = exact_end - v260;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v263 = rcp(softcap) * 2.88539f;
+            const float v264 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v263) + 1.0f), v264, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v263) + 1.0f), v264, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v261) <= int(g) && int(g) < int(v262) ? score0 : -INFINITY;
+          const u32 v265 = g + 8;
+          const float seen_2 = int(v261) <= int(v265) && int(v265) < int(v262) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v266 = any_lane(6.0f < highest - maximum);
+          if (v266) {
+            const u32 v267 = shfl_xor(as_int(highest), 4);
+            const float v268 = fmaxf(highest, as_float(v267));
+            const u32 v269 = shfl_xor(as_int(v268), 8);
+            const float v270 = fmaxf(v268, as_float(v269));
+            const u32 v271 = shfl_xor(as_int(v270), 16);
+            const float raised = fmaxf(fmaxf(v270, as_float(v271)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v272 = t * 2;
+          const bool v273 = int(v272) < int(v262);
+          const u32 v274 = v272 + 1;
+          const bool v275 = int(v274) < int(v262);
+          const bool v276 = int(v272 + 8) < int(v262);
+          const bool v277 = int(v272 + 9) < int(v262);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v278 = pack_f16(weight, weight_2);
+          const bool v279 = v23 == 0;
+          const u32 v280 = shfl(v278, v272 * 4 + v19);
+          const u32 v281 = v279 ? 17424u : 4164;
+          const u32 v282 = prmt(v280, 0, v281);
+          const u32 v283 = v279 ? 17458u : 12868;
+          const u32 v284 = prmt(v280, 0, v283);
+          const u32 v285 = shfl(v278, v274 * 4 + v19);
+          const u32 v286 = prmt(v285, 0, v281);
+          const u32 v287 = prmt(v285, 0, v283);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v273 ? values0 : 0, v273 ? values1 : 0, v275 ? values2 : 0,
+              v275 ? values3 : 0, v282, v286, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v273 ? values4 : 0, v273 ? values5 : 0, v275 ? values6 : 0,
+              v275 ? values7 : 0, v282, v286, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v273 ? values8 : 0, v273 ? values9 : 0, v275 ? values10 : 0,
+              v275 ? values11 : 0, v282, v286, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v273 ? values12 : 0, v273 ? values13 : 0,
+              v275 ? values14 : 0, v275 ? values15 : 0, v282, v286, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v276 ? values16 : 0, v276 ? values17 : 0,
+              v277 ? values18 : 0, v277 ? values19 : 0, v284, v287, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v276 ? values20 : 0, v276 ? values21 : 0,
+              v277 ? values22 : 0, v277 ? values23 : 0, v284, v287, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v276 ? values24 : 0, v276 ? values25 : 0,
+              v277 ? values26 : 0, v277 ? values27 : 0, v284, v287, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v276 ? values28 : 0, v276 ? values29 : 0,
+              v277 ? values30 : 0, v277 ? values31 : 0, v284, v287, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          if (more) {
+            char* v288 = page_2 + v247;
+            stream4<4096>(values0, values1, values2, values3, v288);
+            stream4<4608>(values4, values5, values6, values7, v288);
+            stream4<5120>(values8, values9, values10, values11, v288);
+            stream4<5632>(values12, values13, values14, values15, v288);
+            stream4<6144>(values16, values17, values18, values19, v288);
+            stream4<6656>(values20, values21, values22, values23, v288);
+            stream4<7168>(values24, values25, values26, values27, v288);
+            stream4<7680>(values28, values29, values30, values31, v288);
+          }
+        }
+      }
+      if (v9) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v289 = shfl_xor(as_int(sum), 4);
+      const float v290 = sum + as_float(v289);
+      const u32 v291 = shfl_xor(as_int(v290), 8);
+      const float v292 = v290 + as_float(v291);
+      const u32 v293 = shfl_xor(as_int(v292), 16);
+      const float v294 = v292 + as_float(v293);
+      const u32 v295 = first_head + t;
+      const u32 v296 = v20 + imin(v295, v21);
+      if (int(v295) < int(group)) {
+        const u32 result = slot * heads + v296;
+        char* v297 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v297, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v297, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v297, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v297, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v294));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v29; int(tile) < int(v35); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v36 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v36) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v10);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v10);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v298 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v37 = prmt(keys0, 0, 0x4140) | 0x64006400;
-        const u32 v38 = prmt(keys0, 0, 0x4342) | 0x64006400;
-        const u32 v39 = prmt(keys1, 0, 0x4140) | 0x64006400;
-        const u32 v40 = prmt(keys1, 0, 0x4342) | 0x64006400;
-        float v41, v42, v43, v44;
-        mma_f16(v41, v42, v43, v44, fma_f16(v37, 0x3c003c00u, 0xe480e480u), fma_f16(v38, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v39, 0x3c003c00u, 0xe480e480u), fma_f16(v40, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v45 = prmt(keys2, 0, 0x4140) | 0x64006400;
-        const u32 v46 = prmt(keys2, 0, 0x4342) | 0x64006400;
-        const u32 v47 = prmt(keys3, 0, 0x4140) | 0x64006400;
-        const u32 v48 = prmt(keys3, 0, 0x4342) | 0x64006400;
-        float v49, v50, v51, v52;
-        mma_f16(v49, v50, v51, v52, fma_f16(v45, 0x3c003c00u, 0xe480e480u), fma_f16(v46, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v47, 0x3c003c00u, 0xe480e480u), fma_f16(v48, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v53 = prmt(keys4, 0, 0x4140) | 0x64006400;
-        const u32 v54 = prmt(keys4, 0, 0x4342) | 0x64006400;
-        const u32 v55 = prmt(keys5, 0, 0x4140) | 0x64006400;
-        const u32 v56 = prmt(keys5, 0, 0x4342) | 0x64006400;
-        float v57, v58, v59, v60;
-        mma_f16(v57, v58, v59, v60, fma_f16(v53, 0x3c003c00u, 0xe480e480u), fma_f16(v54, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v55, 0x3c003c00u, 0xe480e480u), fma_f16(v56, 0x3c003c00u, 0xe480e480u), q4, q5, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v61 = prmt(keys6, 0, 0x4140) | 0x64006400;
-        const u32 v62 = prmt(keys6, 0, 0x4342) | 0x64006400;
-        const u32 v63 = prmt(keys7, 0, 0x4140) | 0x64006400;
-        const u32 v64 = prmt(keys7, 0, 0x4342) | 0x64006400;
-        float v65, v66, v67, v68;
-        mma_f16(v65, v66, v67, v68, fma_f16(v61, 0x3c003c00u, 0xe480e480u), fma_f16(v62, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v63, 0x3c003c00u, 0xe480e480u), fma_f16(v64, 0x3c003c00u, 0xe480e480u), q6, q7, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v69 = prmt(keys8, 0, 0x4140) | 0x64006400;
-        const u32 v70 = prmt(keys8, 0, 0x4342) | 0x64006400;
-        const u32 v71 = prmt(keys9, 0, 0x4140) | 0x64006400;
-        const u32 v72 = prmt(keys9, 0, 0x4342) | 0x64006400;
-        float v73, v74, v75, v76;
-        mma_f16(v73, v74, v75, v76, fma_f16(v69, 0x3c003c00u, 0xe480e480u), fma_f16(v70, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v71, 0x3c003c00u, 0xe480e480u), fma_f16(v72, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v77 = prmt(keys10, 0, 0x4140) | 0x64006400;
-        const u32 v78 = prmt(keys10, 0, 0x4342) | 0x64006400;
-        const u32 v79 = prmt(keys11, 0, 0x4140) | 0x64006400;
-        const u32 v80 = prmt(keys11, 0, 0x4342) | 0x64006400;
-        float v81, v82, v83, v84;
-        mma_f16(v81, v82, v83, v84, fma_f16(v77, 0x3c003c00u, 0xe480e480u), fma_f16(v78, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v79, 0x3c003c00u, 0xe480e480u), fma_f16(v80, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v85 = prmt(keys12, 0, 0x4140) | 0x64006400;
-        const u32 v86 = prmt(keys12, 0, 0x4342) | 0x64006400;
-        const u32 v87 = prmt(keys13, 0, 0x4140) | 0x64006400;
-        const u32 v88 = prmt(keys13, 0, 0x4342) | 0x64006400;
-        float v89, v90, v91, v92;
-        mma_f16(v89, v90, v91, v92, fma_f16(v85, 0x3c003c00u, 0xe480e480u), fma_f16(v86, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v87, 0x3c003c00u, 0xe480e480u), fma_f16(v88, 0x3c003c00u, 0xe480e480u), q4, q5, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v93 = prmt(keys14, 0, 0x4140) | 0x64006400;
-        const u32 v94 = prmt(keys14, 0, 0x4342) | 0x64006400;
-        const u32 v95 = prmt(keys15, 0, 0x4140) | 0x64006400;
-        const u32 v96 = prmt(keys15, 0, 0x4342) | 0x64006400;
-        float v97, v98, v99, v100;
-        mma_f16(v97, v98, v99, v100, fma_f16(v93, 0x3c003c00u, 0xe480e480u), fma_f16(v94, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v95, 0x3c003c00u, 0xe480e480u), fma_f16(v96, 0x3c003c00u, 0xe480e480u), q6, q7, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const float v101 = (v41 + v44) * as_float(keys16 << 16);
-        const float v102 = (v73 + v76) * as_float(keys16 & 0xffff0000);
-        const float v103 = (v49 + v52) * as_float(keys18 << 16);
-        const float v104 = fmaf(query_sum_2, as_float(keys19 << 16), v103);
-        const float v105 = (v81 + v84) * as_float(keys18 & 0xffff0000);
-        const float v106 = fmaf(query_sum_2, as_float(keys19 & 0xffff0000), v105);
-        const float v107 = (v57 + v60) * as_float(keys20 << 16);
-        const float v108 = fmaf(query_sum_3, as_float(keys21 << 16), v107);
-        const float v109 = (v89 + v92) * as_float(keys20 & 0xffff0000);
-        const float v110 = (v65 + v68) * as_float(keys22 << 16);
-        const float v111 = (v97 + v100) * as_float(keys22 & 0xffff0000);
-        const float v112 = fmaf(query_sum, as_float(keys17 << 16), v101) + v104 + v108;
-        const float score = v112 + fmaf(query_sum_4, as_float(keys23 << 16), v110);
-        const float v113 = fmaf(query_sum, as_float(keys17 & 0xffff0000), v102) + v106;
-        const float v114 = v113 + fmaf(query_sum_3, as_float(keys21 & 0xffff0000), v109);
-        const float score_2 = v114 + fmaf(query_sum_4, as_float(keys23 & 0xffff0000), v111);
-        if (more) {
-          char* v115 = page_2 + v31;
-          stream4(keys0, keys1, keys2, keys3, v115);
-          stream4<512>(keys4, keys5, keys6, keys7, v115);
-          stream4<1024>(keys8, keys9, keys10, keys11, v115);
-          stream4<1536>(keys12, keys13, keys14, keys15, v115);
-          char* v116 = page_2 + v33;
-          stream4<4096>(keys16, keys17, keys18, keys19, v116);
-          stream4<4224>(keys20, keys21, keys22, keys23, v116);
-        }
-        const u32 v117 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v118 = rcp(softcap) * 2.88539f;
-          const float v119 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v118) + 1.0f), v119, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v118) + 1.0f), v119, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v117) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v117) <= int(g + 8) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v120 = any_lane(6.0f < highest - maximum);
-        if (v120) {
-          const u32 v121 = shfl_xor(as_int(highest), 4);
-          const float v122 = fmaxf(highest, as_float(v121));
-          const u32 v123 = shfl_xor(as_int(v122), 8);
-          const float v124 = fmaxf(v122, as_float(v123));
-          const u32 v125 = shfl_xor(as_int(v124), 16);
-          const float raised = fmaxf(fmaxf(v124, as_float(v125)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0_2 *= factor;
-          out0_0_1_2 *= factor;
-          out0_0_2_2 *= factor;
-          out0_0_3_2 *= factor;
-          out0_1_0_2 *= factor;
-          out0_1_1_2 *= factor;
-          out0_1_2_2 *= factor;
-          out0_1_3_2 *= factor;
-          out0_2_0_2 *= factor;
-          out0_2_1_2 *= factor;
-          out0_2_2_2 *= factor;
-          out0_2_3_2 *= factor;
-          out0_3_0_2 *= factor;
-          out0_3_1_2 *= factor;
-          out0_3_2_2 *= factor;
-          out0_3_3_2 *= factor;
-          offsets0 *= factor;
-          offsets1 *= factor;
-          offsets2 *= factor;
-          offsets3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v126 = weight_2 * as_float(values16 & 0xffff0000);
-        offsets0 = fmaf(weight, as_float(values17 << 16), offsets0);
-        offsets0 = fmaf(weight_2, as_float(values17 & 0xffff0000), offsets0);
-        const u32 v127 = pack_bf16(weight * as_float(values16 << 16), v126);
-        const bool v128 = v12 == 0;
-        const u32 v129 = t * 2;
-        const u32 v130 = v129 * 4 + v8;
-        const u32 v131 = shfl(v127, v130);
-        const u32 v132 = v128 ? 17424u : 4164;
-        const u32 v133 = v128 ? 17458u : 12868;
-        const u32 v134 = (v129 + 1) * 4 + v8;
-        const u32 v135 = shfl(v127, v134);
-        const float v136 = weight_2 * as_float(values18 & 0xffff0000);
-        offsets1 = fmaf(weight, as_float(values19 << 16), offsets1);
-        offsets1 = fmaf(weight_2, as_float(values19 & 0xffff0000), offsets1);
-        const u32 v137 = pack_bf16(weight * as_float(values18 << 16), v136);
-        const u32 v138 = shfl(v137, v130);
-        const u32 v139 = shfl(v137, v134);
-        const float v140 = weight_2 * as_float(values20 & 0xffff0000);
-        offsets2 = fmaf(weight, as_float(values21 << 16), offsets2);
-        offsets2 = fmaf(weight_2, as_float(values21 & 0xffff0000), offsets2);
-        const u32 v141 = pack_bf16(weight * as_float(values20 << 16), v140);
-        const u32 v142 = shfl(v141, v130);
-        const u32 v143 = shfl(v141, v134);
-        const float v144 = weight_2 * as_float(values22 & 0xffff0000);
-        offsets3 = fmaf(weight, as_float(values23 << 16), offsets3);
-        offsets3 = fmaf(weight_2, as_float(values23 & 0xffff0000), offsets3);
-        const u32 v145 = pack_bf16(weight * as_float(values22 << 16), v144);
-        const u32 v146 = shfl(v145, v130);
-        const u32 v147 = shfl(v145, v134);
-        const u32 v148 = prmt(values0, 0, 0x4140);
-        const u32 v149 = (v148 & 0x800080) ^ 0xc380c380;
-        const u32 v150 = prmt(values0, 0, 0x4342);
-        const u32 v151 = (v150 & 0x800080) ^ 0xc380c380;
-        const u32 v152 = prmt(values1, 0, 0x4140);
-        const u32 v153 = (v152 & 0x800080) ^ 0xc380c380;
-        const u32 v154 = prmt(values1, 0, 0x4342);
-        const u32 v155 = (v154 & 0x800080) ^ 0xc380c380;
-        mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2,
-            fma_bf16((v148 & 0x7f007f) | 0x43004300, 0x3f803f80u, v149),
-            fma_bf16((v150 & 0x7f007f) | 0x43004300, 0x3f803f80u, v151),
-            fma_bf16((v152 & 0x7f007f) | 0x43004300, 0x3f803f80u, v153),
-            fma_bf16((v154 & 0x7f007f) | 0x43004300, 0x3f803f80u, v155), prmt(v131, 0, v132), prmt(v135, 0, v132),
-            out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
-        const u32 v156 = prmt(values2, 0, 0x4140);
-        const u32 v157 = (v156 & 0x800080) ^ 0xc380c380;
-        const u32 v158 = prmt(values2, 0, 0x4342);
-        const u32 v159 = (v158 & 0x800080) ^ 0xc380c380;
-        const u32 v160 = prmt(values3, 0, 0x4140);
-        const u32 v161 = (v160 & 0x800080) ^ 0xc380c380;
-        const u32 v162 = prmt(values3, 0, 0x4342);
-        const u32 v163 = (v162 & 0x800080) ^ 0xc380c380;
-        mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2,
-            fma_bf16((v156 & 0x7f007f) | 0x43004300, 0x3f803f80u, v157),
-            fma_bf16((v158 & 0x7f007f) | 0x43004300, 0x3f803f80u, v159),
-            fma_bf16((v160 & 0x7f007f) | 0x43004300, 0x3f803f80u, v161),
-            fma_bf16((v162 & 0x7f007f) | 0x43004300, 0x3f803f80u, v163), prmt(v138, 0, v132), prmt(v139, 0, v132),
-            out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
-        const u32 v164 = prmt(values4, 0, 0x4140);
-        const u32 v165 = (v164 & 0x800080) ^ 0xc380c380;
-        const u32 v166 = prmt(values4, 0, 0x4342);
-        const u32 v167 = (v166 & 0x800080) ^ 0xc380c380;
-        const u32 v168 = prmt(values5, 0, 0x4140);
-        const u32 v169 = (v168 & 0x800080) ^ 0xc380c380;
-        const u32 v170 = prmt(values5, 0, 0x4342);
-        const u32 v171 = (v170 & 0x800080) ^ 0xc380c380;
-        mma_bf16(out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2,
-            fma_bf16((v164 & 0x7f007f) | 0x43004300, 0x3f803f80u, v165),
-            fma_bf16((v166 & 0x7f007f) | 0x43004300, 0x3f803f80u, v167),
-            fma_bf16((v168 & 0x7f007f) | 0x43004300, 0x3f803f80u, v169),
-            fma_bf16((v170 & 0x7f007f) | 0x43004300, 0x3f803f80u, v171), prmt(v142, 0, v132), prmt(v143, 0, v132),
-            out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2);
-        const u32 v172 = prmt(values6, 0, 0x4140);
-        const u32 v173 = (v172 & 0x800080) ^ 0xc380c380;
-        const u32 v174 = prmt(values6, 0, 0x4342);
-        const u32 v175 = (v174 & 0x800080) ^ 0xc380c380;
-        const u32 v176 = prmt(values7, 0, 0x4140);
-        const u32 v177 = (v176 & 0x800080) ^ 0xc380c380;
-        const u32 v178 = prmt(values7, 0, 0x4342);
-        const u32 v179 = (v178 & 0x800080) ^ 0xc380c380;
-        mma_bf16(out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2,
-            fma_bf16((v172 & 0x7f007f) | 0x43004300, 0x3f803f80u, v173),
-            fma_bf16((v174 & 0x7f007f) | 0x43004300, 0x3f803f80u, v175),
-            fma_bf16((v176 & 0x7f007f) | 0x43004300, 0x3f803f80u, v177),
-            fma_bf16((v178 & 0x7f007f) | 0x43004300, 0x3f803f80u, v179), prmt(v146, 0, v132), prmt(v147, 0, v132),
-            out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2);
-        const u32 v180 = prmt(values8, 0, 0x4140);
-        const u32 v181 = (v180 & 0x800080) ^ 0xc380c380;
-        const u32 v182 = prmt(values8, 0, 0x4342);
-        const u32 v183 = (v182 & 0x800080) ^ 0xc380c380;
-        const u32 v184 = prmt(values9, 0, 0x4140);
-        const u32 v185 = (v184 & 0x800080) ^ 0xc380c380;
-        const u32 v186 = prmt(values9, 0, 0x4342);
-        const u32 v187 = (v186 & 0x800080) ^ 0xc380c380;
-        mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2,
-            fma_bf16((v180 & 0x7f007f) | 0x43004300, 0x3f803f80u, v181),
-            fma_bf16((v182 & 0x7f007f) | 0x43004300, 0x3f803f80u, v183),
-            fma_bf16((v184 & 0x7f007f) | 0x43004300, 0x3f803f80u, v185),
-            fma_bf16((v186 & 0x7f007f) | 0x43004300, 0x3f803f80u, v187), prmt(v131, 0, v133), prmt(v135, 0, v133),
-            out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
-        const u32 v188 = prmt(values10, 0, 0x4140);
-        const u32 v189 = (v188 & 0x800080) ^ 0xc380c380;
-        const u32 v190 = prmt(values10, 0, 0x4342);
-        const u32 v191 = (v190 & 0x800080) ^ 0xc380c380;
-        const u32 v192 = prmt(values11, 0, 0x4140);
-        const u32 v193 = (v192 & 0x800080) ^ 0xc380c380;
-        const u32 v194 = prmt(values11, 0, 0x4342);
-        const u32 v195 = (v194 & 0x800080) ^ 0xc380c380;
-        mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2,
-            fma_bf16((v188 & 0x7f007f) | 0x43004300, 0x3f803f80u, v189),
-            fma_bf16((v190 & 0x7f007f) | 0x43004300, 0x3f803f80u, v191),
-            fma_bf16((v192 & 0x7f007f) | 0x43004300, 0x3f803f80u, v193),
-            fma_bf16((v194 & 0x7f007f) | 0x43004300, 0x3f803f80u, v195), prmt(v138, 0, v133), prmt(v139, 0, v133),
-            out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
-        const u32 v196 = prmt(values12, 0, 0x4140);
-        const u32 v197 = (v196 & 0x800080) ^ 0xc380c380;
-        const u32 v198 = prmt(values12, 0, 0x4342);
-        const u32 v199 = (v198 & 0x800080) ^ 0xc380c380;
-        const u32 v200 = prmt(values13, 0, 0x4140);
-        const u32 v201 = (v200 & 0x800080) ^ 0xc380c380;
-        const u32 v202 = prmt(values13, 0, 0x4342);
-        const u32 v203 = (v202 & 0x800080) ^ 0xc380c380;
-        mma_bf16(out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2,
-            fma_bf16((v196 & 0x7f007f) | 0x43004300, 0x3f803f80u, v197),
-            fma_bf16((v198 & 0x7f007f) | 0x43004300, 0x3f803f80u, v199),
-            fma_bf16((v200 & 0x7f007f) | 0x43004300, 0x3f803f80u, v201),
-            fma_bf16((v202 & 0x7f007f) | 0x43004300, 0x3f803f80u, v203), prmt(v142, 0, v133), prmt(v143, 0, v133),
-            out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2);
-        const u32 v204 = prmt(values14, 0, 0x4140);
-        const u32 v205 = (v204 & 0x800080) ^ 0xc380c380;
-        const u32 v206 = prmt(values14, 0, 0x4342);
-        const u32 v207 = (v206 & 0x800080) ^ 0xc380c380;
-        const u32 v208 = prmt(values15, 0, 0x4140);
-        const u32 v209 = (v208 & 0x800080) ^ 0xc380c380;
-        const u32 v210 = prmt(values15, 0, 0x4342);
-        const u32 v211 = (v210 & 0x800080) ^ 0xc380c380;
-        mma_bf16(out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2,
-            fma_bf16((v204 & 0x7f007f) | 0x43004300, 0x3f803f80u, v205),
-            fma_bf16((v206 & 0x7f007f) | 0x43004300, 0x3f803f80u, v207),
-            fma_bf16((v208 & 0x7f007f) | 0x43004300, 0x3f803f80u, v209),
-            fma_bf16((v210 & 0x7f007f) | 0x43004300, 0x3f803f80u, v211), prmt(v146, 0, v133), prmt(v147, 0, v133),
-            out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2);
-        if (more) {
-          char* v212 = page_2 + v31;
-          stream4<2048>(values0, values1, values2, values3, v212);
-          stream4<2560>(values4, values5, values6, values7, v212);
-          stream4<3072>(values8, values9, values10, values11, v212);
-          stream4<3584>(values12, values13, values14, values15, v212);
-          char* v213 = page_2 + v33;
-          stream4<4352>(values16, values17, values18, values19, v213);
-          stream4<4480>(values20, values21, values22, values23, v213);
-        }
-      }
-      const u32 v214 = shfl_xor(as_int(offsets0), 4);
-      const float v215 = offsets0 + as_float(v214);
-      const u32 v216 = shfl_xor(as_int(v215), 8);
-      const float v217 = v215 + as_float(v216);
-      const u32 v218 = shfl_xor(as_int(v217), 16);
-      const float v219 = v217 + as_float(v218);
-      const u32 v220 = shfl_xor(as_int(offsets1), 4);
-      const float v221 = offsets1 + as_float(v220);
-      const u32 v222 = shfl_xor(as_int(v221), 8);
-      const float v223 = v221 + as_float(v222);
-      const u32 v224 = shfl_xor(as_int(v223), 16);
-      const float v225 = v223 + as_float(v224);
-      const u32 v226 = shfl_xor(as_int(offsets2), 4);
-      const float v227 = offsets2 + as_float(v226);
-      const u32 v228 = shfl_xor(as_int(v227), 8);
-      const float v229 = v227 + as_float(v228);
-      const u32 v230 = shfl_xor(as_int(v229), 16);
-      const float v231 = v229 + as_float(v230);
-      const u32 v232 = shfl_xor(as_int(offsets3), 4);
-      const float v233 = offsets3 + as_float(v232);
-      const u32 v234 = shfl_xor(as_int(v233), 8);
-      const float v235 = v233 + as_float(v234);
-      const u32 v236 = shfl_xor(as_int(v235), 16);
-      const float v237 = v235 + as_float(v236);
-      out0_0_0 = out0_0_0_2 + v219;
-      out0_0_1 = out0_0_1_2 + v219;
-      out0_0_2 = out0_0_2_2 + v219;
-      out0_0_3 = out0_0_3_2 + v219;
-      out0_1_0 = out0_1_0_2 + v225;
-      out0_1_1 = out0_1_1_2 + v225;
-      out0_1_2 = out0_1_2_2 + v225;
-      out0_1_3 = out0_1_3_2 + v225;
-      out0_2_0 = out0_2_0_2 + v231;
-      out0_2_1 = out0_2_1_2 + v231;
-      out0_2_2 = out0_2_2_2 + v231;
-      out0_2_3 = out0_2_3_2 + v231;
-      out0_3_0 = out0_3_0_2 + v237;
-      out0_3_1 = out0_3_1_2 + v237;
-      out0_3_2 = out0_3_2_2 + v237;
-      out0_3_3 = out0_3_3_2 + v237;
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v238 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v239 = load1(tables + u64(v238) * 4);
-      char* page = exact_first + u64(v239) * exact_stride;
-      const u64 v240 = u64(lane) * 16;
-      char* v241 = page + v240;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v241);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v241);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v241);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v241);
-      u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v241);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v241);
-      u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v241);
-      u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v241);
-      u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v241);
-      u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v241);
-      u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v241);
-      u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v241);
-      u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v241);
-      u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v241);
-      u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v241);
-      u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v241);
-      const u32 v242 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v238; int(tile) < int(v242); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v243 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v243) * exact_stride;
-
-        // Scores: keys times queries.
-        float v244, v245, v246, v247;
-        mma_f16(v244, v245, v246, v247, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v244, v245, v246, v247, keys4, keys5, keys6, keys7, q2, q3, v244, v245, v246, v247);
-        mma_f16(v244, v245, v246, v247, keys8, keys9, keys10, keys11, q4, q5, v244, v245, v246, v247);
-        mma_f16(v244, v245, v246, v247, keys12, keys13, keys14, keys15, q6, q7, v244, v245, v246, v247);
-        float v248, v249, v250, v251;
-        mma_f16(v248, v249, v250, v251, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v248, v249, v250, v251, keys20, keys21, keys22, keys23, q2, q3, v248, v249, v250, v251);
-        mma_f16(v248, v249, v250, v251, keys24, keys25, keys26, keys27, q4, q5, v248, v249, v250, v251);
-        mma_f16(v248, v249, v250, v251, keys28, keys29, keys30, keys31, q6, q7, v248, v249, v250, v251);
-        const float score = v244 + v247;
-        const float score_2 = v248 + v251;
-        if (more) {
-          char* v252 = page_2 + v240;
-          stream4(keys0, keys1, keys2, keys3, v252);
-          stream4<512>(keys4, keys5, keys6, keys7, v252);
-          stream4<1024>(keys8, keys9, keys10, keys11, v252);
-          stream4<1536>(keys12, keys13, keys14, keys15, v252);
-          stream4<2048>(keys16, keys17, keys18, keys19, v252);
-          stream4<2560>(keys20, keys21, keys22, keys23, v252);
-          stream4<3072>(keys24, keys25, keys26, keys27, v252);
-          stream4<3584>(keys28, keys29, keys30, keys31, v252);
-        }
-        const u32 v253 = tile * 16;
-        const u32 v254 = exact_first_2 - v253;
-        const u32 v255 = exact_end - v253;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v256 = rcp(softcap) * 2.88539f;
-          const float v257 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v256) + 1.0f), v257, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v256) + 1.0f), v257, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v254) <= int(g) && int(g) < int(v255) ? score0 : -INFINITY;
-        const u32 v258 = g + 8;
-        const float seen_2 = int(v254) <= int(v258) && int(v258) < int(v255) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v259 = any_lane(6.0f < highest - maximum);
-        if (v259) {
-          const u32 v260 = shfl_xor(as_int(highest), 4);
-          const float v261 = fmaxf(highest, as_float(v260));
-          const u32 v262 = shfl_xor(as_int(v261), 8);
-          const float v263 = fmaxf(v261, as_float(v262));
-          const u32 v264 = shfl_xor(as_int(v263), 16);
-          const float raised = fmaxf(fmaxf(v263, as_float(v264)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v265 = t * 2;
-        const bool v266 = int(v265) < int(v255);
-        const u32 v267 = v265 + 1;
-        const bool v268 = int(v267) < int(v255);
-        const bool v269 = int(v265 + 8) < int(v255);
-        const bool v270 = int(v265 + 9) < int(v255);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v271 = pack_f16(weight, weight_2);
-        const bool v272 = v12 == 0;
-        const u32 v273 = shfl(v271, v265 * 4 + v8);
-        const u32 v274 = v272 ? 17424u : 4164;
-        const u32 v275 = prmt(v273, 0, v274);
-        const u32 v276 = v272 ? 17458u : 12868;
-        const u32 v277 = prmt(v273, 0, v276);
-        const u32 v278 = shfl(v271, v267 * 4 + v8);
-        const u32 v279 = prmt(v278, 0, v274);
-        const u32 v280 = prmt(v278, 0, v276);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v266 ? values0 : 0, v266 ? values1 : 0, v268 ? values2 : 0,
-            v268 ? values3 : 0, v275, v279, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v266 ? values4 : 0, v266 ? values5 : 0, v268 ? values6 : 0,
-            v268 ? values7 : 0, v275, v279, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v266 ? values8 : 0, v266 ? values9 : 0, v268 ? values10 : 0,
-            v268 ? values11 : 0, v275, v279, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v266 ? values12 : 0, v266 ? values13 : 0, v268 ? values14 : 0,
-            v268 ? values15 : 0, v275, v279, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v269 ? values16 : 0, v269 ? values17 : 0, v270 ? values18 : 0,
-            v270 ? values19 : 0, v277, v280, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v269 ? values20 : 0, v269 ? values21 : 0, v270 ? values22 : 0,
-            v270 ? values23 : 0, v277, v280, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v269 ? values24 : 0, v269 ? values25 : 0, v270 ? values26 : 0,
-            v270 ? values27 : 0, v277, v280, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v269 ? values28 : 0, v269 ? values29 : 0, v270 ? values30 : 0,
-            v270 ? values31 : 0, v277, v280, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        if (more) {
-          char* v281 = page_2 + v240;
-          stream4<4096>(values0, values1, values2, values3, v281);
-          stream4<4608>(values4, values5, values6, values7, v281);
-          stream4<5120>(values8, values9, values10, values11, v281);
-          stream4<5632>(values12, values13, values14, values15, v281);
-          stream4<6144>(values16, values17, values18, values19, v281);
-          stream4<6656>(values20, values21, values22, values23, v281);
-          stream4<7168>(values24, values25, values26, values27, v281);
-          stream4<7680>(values28, values29, values30, values31, v281);
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v299 = (v298 + (1u << shift)) * heads + (v20 + imin(first_head, v21));
+            char* counter = arrivals + u64(v299) * 4;
+            const u32 v300 = atomic_add(counter, 1);
+            awaited -= v300;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v301 = shfl(awaited, 0);
+          const bool came_last = v301 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v302 = heads_done + (lane >> 3);
+              const u32 v303 = first_head + imin(v302, 3);
+              const u32 v304 = v20 + imin(v303, v21);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
+                  total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
+                  total15 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 3) {
+                const bool v305 = int(batch) < int(children);
+                const u32 v306 = (v298 + ((v305 ? batch : batch) << shift)) * heads + v304;
+                u32 v307, v308;
+                fresh2(v307, v308, stats + u64(v306) * 8);
+                const float v309 = v305 ? as_float(v308) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v310 = u64(member) * 16;
+                char* v311 = partials + u64(v306) * 512 + v310;
+                u32 v312, v313, v314, v315;
+                fresh4(v312, v313, v314, v315, v311);
+                u32 v316, v317, v318, v319;
+                fresh4<128>(v316, v317, v318, v319, v311);
+                u32 v320, v321, v322, v323;
+                fresh4<256>(v320, v321, v322, v323, v311);
+                u32 v324, v325, v326, v327;
+                fresh4<384>(v324, v325, v326, v327, v311);
+                const u32 v328 = batch + 1;
+                const bool v329 = int(v328) < int(children);
+                const u32 v330 = (v298 + ((v329 ? v328 : batch) << shift)) * heads + v304;
+                u32 v331, v332;
+                fresh2(v331, v332, stats + u64(v330) * 8);
+                const float v333 = v329 ? as_float(v332) : 0.0f;
+                char* v334 = partials + u64(v330) * 512 + v310;
+                u32 v335, v336, v337, v338;
+                fresh4(v335, v336, v337, v338, v334);
+                u32 v339, v340, v341, v342;
+                fresh4<128>(v339, v340, v341, v342, v334);
+                u32 v343, v344, v345, v346;
+                fresh4<256>(v343, v344, v345, v346, v334);
+                u32 v347, v348, v349, v350;
+                fresh4<384>(v347, v348, v349, v350, v334);
+                const u32 v351 = batch + 2;
+                const bool v352 = int(v351) < int(children);
+                const u32 v353 = (v298 + ((v352 ? v351 : batch) << shift)) * heads + v304;
+                u32 v354, v355;
+                fresh2(v354, v355, stats + u64(v353) * 8);
+                const float v356 = v352 ? as_float(v355) : 0.0f;
+                char* v357 = partials + u64(v353) * 512 + v310;
+                u32 v358, v359, v360, v361;
+                fresh4(v358, v359, v360, v361, v357);
+                u32 v362, v363, v364, v365;
+                fresh4<128>(v362, v363, v364, v365, v357);
+                u32 v366, v367, v368, v369;
+                fresh4<256>(v366, v367, v368, v369, v357);
+                u32 v370, v371, v372, v373;
+                fresh4<384>(v370, v371, v372, v373, v357);
+                const float v374 = fmaxf(fmaxf(maximum_2, as_float(v307)), as_float(v331));
+                const float raised = fmaxf(v374, as_float(v354));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v309 ? ex2(as_float(v307) - raised) : 0.0f;
+                total0 = fmaf(as_float(v312), weight, total0 * factor);
+                total1 = fmaf(as_float(v313), weight, total1 * factor);
+                total2 = fmaf(as_float(v314), weight, total2 * factor);
+                total3 = fmaf(as_float(v315), weight, total3 * factor);
+                total4 = fmaf(as_float(v316), weight, total4 * factor);
+                total5 = fmaf(as_float(v317), weight, total5 * factor);
+                total6 = fmaf(as_float(v318), weight, total6 * factor);
+                total7 = fmaf(as_float(v319), weight, total7 * factor);
+                total8 = fmaf(as_float(v320), weight, total8 * factor);
+                total9 = fmaf(as_float(v321), weight, total9 * factor);
+                total10 = fmaf(as_float(v322), weight, total10 * factor);
+                total11 = fmaf(as_float(v323), weight, total11 * factor);
+                total12 = fmaf(as_float(v324), weight, total12 * factor);
+                total13 = fmaf(as_float(v325), weight, total13 * factor);
+                total14 = fmaf(as_float(v326), weight, total14 * factor);
+                total15 = fmaf(as_float(v327), weight, total15 * factor);
+                const float weight_2 = 0.0f < v333 ? ex2(as_float(v331) - raised) : 0.0f;
+                sum_2 = fmaf(v333, weight_2, fmaf(v309, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v356 ? ex2(as_float(v354) - raised) : 0.0f;
+                sum_2 = fmaf(v356, weight_3, sum_2);
+                total0 = fmaf(as_float(v358), weight_3, fmaf(as_float(v335), weight_2, total0));
+                total1 = fmaf(as_float(v359), weight_3, fmaf(as_float(v336), weight_2, total1));
+                total2 = fmaf(as_float(v360), weight_3, fmaf(as_float(v337), weight_2, total2));
+                total3 = fmaf(as_float(v361), weight_3, fmaf(as_float(v338), weight_2, total3));
+                total4 = fmaf(as_float(v362), weight_3, fmaf(as_float(v339), weight_2, total4));
+                total5 = fmaf(as_float(v363), weight_3, fmaf(as_float(v340), weight_2, total5));
+                total6 = fmaf(as_float(v364), weight_3, fmaf(as_float(v341), weight_2, total6));
+                total7 = fmaf(as_float(v365), weight_3, fmaf(as_float(v342), weight_2, total7));
+                total8 = fmaf(as_float(v366), weight_3, fmaf(as_float(v343), weight_2, total8));
+                total9 = fmaf(as_float(v367), weight_3, fmaf(as_float(v344), weight_2, total9));
+                total10 = fmaf(as_float(v368), weight_3, fmaf(as_float(v345), weight_2, total10));
+                total11 = fmaf(as_float(v369), weight_3, fmaf(as_float(v346), weight_2, total11));
+                total12 = fmaf(as_float(v370), weight_3, fmaf(as_float(v347), weight_2, total12));
+                total13 = fmaf(as_float(v371), weight_3, fmaf(as_float(v348), weight_2, total13));
+                total14 = fmaf(as_float(v372), weight_3, fmaf(as_float(v349), weight_2, total14));
+                total15 = fmaf(as_float(v373), weight_3, fmaf(as_float(v350), weight_2, total15));
+                maximum_2 = raised;
+              }
+              const bool v375 = int(v303) < int(group) && int(v302) < 4;
+              if (root) {
+                const float v376 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v377 = total0 * v376;
+                const float v378 = total1 * v376;
+                const float v379 = total2 * v376;
+                const float v380 = total3 * v376;
+                const float v381 = total4 * v376;
+                const float v382 = total5 * v376;
+                const float v383 = total6 * v376;
+                const float v384 = total7 * v376;
+                const float v385 = total8 * v376;
+                const float v386 = total9 * v376;
+                const float v387 = total10 * v376;
+                const float v388 = total11 * v376;
+                const float v389 = total12 * v376;
+                const float v390 = total13 * v376;
+                const float v391 = total14 * v376;
+                const float v392 = total15 * v376;
+                if (v375) {
+                  const u32 member = thread & 7;
+                  char* v393 = out + u64(row_2) * out_row_bytes + u64(v304) * 256 + u64(member) * 8;
+                  store2(v393, pack_bf16(v377, v378), pack_bf16(v379, v380));
+                  store2<64>(v393, pack_bf16(v381, v382), pack_bf16(v383, v384));
+                  store2<128>(v393, pack_bf16(v385, v386), pack_bf16(v387, v388));
+                  store2<192>(v393, pack_bf16(v389, v390), pack_bf16(v391, v392));
+                }
+              } else {
+                warp_barrier();
+                if (v375) {
+                  const u32 v394 = (v298 + (0u << shift)) * heads + v304;
+                  const u32 member = thread & 7;
+                  char* v395 = partials + u64(v394) * 512 + u64(member) * 16;
+                  store4(v395, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v395, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v395, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v395, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  if (member == 0) {
+                    store2(stats + u64(v394) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v282 = shfl_xor(as_int(sum), 4);
-    const float v283 = sum + as_float(v282);
-    const u32 v284 = shfl_xor(as_int(v283), 8);
-    const float v285 = v283 + as_float(v284);
-    const u32 v286 = shfl_xor(as_int(v285), 16);
-    const float v287 = v285 + as_float(v286);
-    const u32 v288 = first_head + t;
-    const u32 v289 = v9 + imin(v288, v10);
-    if (int(v288) < int(group)) {
-      const u32 result = slot * heads + v289;
-      char* v290 = partials + u64(result) * 512 + u64(g) * 16;
-      store4(v290, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v290, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v290, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v290, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v287));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

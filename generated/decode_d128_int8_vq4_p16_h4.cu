@@ -85,6 +85,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -99,6 +103,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -127,6 +134,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[1024] = {
@@ -248,9 +296,11 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 512 threads and 65536 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_vq4_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -265,10 +315,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_vq4_p16_h4
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -281,563 +331,961 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_vq4_p16_h4
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 16;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 16 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 512) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v5 + u64((thread + 1536) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v5 + u64((thread + 2048) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v5 + u64((thread + 2560) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v5 + u64((thread + 3072) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v5 + u64((thread + 3584) >> 3) * 8);
-  const u32 v22 = thread * 16;
-  store_shared4(v22, v6, v7, v6, v7);
-  store_shared4<8192>(v22, v8, v9, v8, v9);
-  store_shared4<16384>(v22, v10, v11, v10, v11);
-  store_shared4<24576>(v22, v12, v13, v12, v13);
-  store_shared4<32768>(v22, v14, v15, v14, v15);
-  store_shared4<40960>(v22, v16, v17, v16, v17);
-  store_shared4<49152>(v22, v18, v19, v18, v19);
-  store_shared4<57344>(v22, v20, v21, v20, v21);
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v23 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v23);
-    u32 exact_first_2, exact_end, v24, v25;
-    load4<16>(exact_first_2, exact_end, v24, v25, v23);
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64((thread + 512) >> 3) * 8);
+    u32 v14, v15;
+    load2(v14, v15, v9 + u64((thread + 1024) >> 3) * 8);
+    u32 v16, v17;
+    load2(v16, v17, v9 + u64((thread + 1536) >> 3) * 8);
+    u32 v18, v19;
+    load2(v18, v19, v9 + u64((thread + 2048) >> 3) * 8);
+    u32 v20, v21;
+    load2(v20, v21, v9 + u64((thread + 2560) >> 3) * 8);
+    u32 v22, v23;
+    load2(v22, v23, v9 + u64((thread + 3072) >> 3) * 8);
+    u32 v24, v25;
+    load2(v24, v25, v9 + u64((thread + 3584) >> 3) * 8);
+    const u32 v26 = thread * 16;
+    store_shared4(v26, v10, v11, v10, v11);
+    store_shared4<8192>(v26, v12, v13, v12, v13);
+    store_shared4<16384>(v26, v14, v15, v14, v15);
+    store_shared4<24576>(v26, v16, v17, v16, v17);
+    store_shared4<32768>(v26, v18, v19, v18, v19);
+    store_shared4<40960>(v26, v20, v21, v20, v21);
+    store_shared4<49152>(v26, v22, v23, v22, v23);
+    store_shared4<57344>(v26, v24, v25, v24, v25);
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v27 = segment + 1 == share_end;
+      char* v28 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v28);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v28);
+      const bool v29 = v27 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v29) {
+        admit_next();
+      }
+      const bool v30 = int(cold_first_2) < int(cold_end);
+      const u32 v31 = cold_first_2 >> 4;
+      const u32 v32 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v30 ? v31 : v32) * 4);
+      const u32 v33 = v31 + (lane >> 4);
+      if (int(v33 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v34 = load1(tables + u64(v33) * 4);
+        char* page = cold_first + u64(v34) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 3360; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v35 = v32 + (lane >> 5);
+      if (int(v35 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v36 = load1(tables + u64(v35) * 4);
+        char* page = exact_first + u64(v36) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
 
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v26 = g >> 1;
-    const u32 v27 = kv_head * group;
-    const u32 v28 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v29 = u64(row * heads + (v27 + imin(first_head + v26, v28))) * 256;
-    const u32 v30 = g & 1;
-    char* query = queries + v29 + u64(t * 4 + v30 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<160>(query);
-    const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<224>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
-        out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
-      float v31, v32, v33, v34;
-      mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v35, v36, v37, v38;
-      mma_f16(v35, v36, v37, v38, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v39, v40, v41, v42;
-      mma_f16(v39, v40, v41, v42, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v43, v44, v45, v46;
-      mma_f16(v43, v44, v45, v46, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
-      const float query_sum = v31 + v34;
-      const float query_sum_2 = v35 + v38;
-      const float query_sum_3 = v39 + v42;
-      const float query_sum_4 = v43 + v46;
-      const u32 v47 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v48 = load1(tables + u64(v47) * 4);
-      char* page = cold_first + u64(v48) * cold_stride;
-      const u64 v49 = u64(lane) * 16;
-      char* v50 = page + v49;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v50);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v50);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v50);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v50);
-      const u64 v51 = u64(g) * 16;
-      char* v52 = page + v51;
-      u32 keys16, keys17, keys18, keys19;
-      stream4<3072>(keys16, keys17, keys18, keys19, v52);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<3200>(keys20, keys21, keys22, keys23, v52);
-      u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v50);
-      u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v50);
-      const u64 v53 = u64(g) * 4;
-      u32 values8 = stream1<3328>(page + v53);
-      const u32 v54 = last + 1;
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v37 = g >> 1;
+      const u32 v38 = kv_head * group;
+      const u32 v39 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v40 = u64(row * heads + (v38 + imin(first_head + v37, v39))) * 256;
+      const u32 v41 = g & 1;
+      char* query = queries + v40 + u64(t * 4 + v41 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      const u32 q4 = load1<128>(query);
+      const u32 q5 = load1<160>(query);
+      const u32 q6 = load1<192>(query);
+      const u32 q7 = load1<224>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
+          out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
+      if (v30) {
+        // The cold tiles.
+        float v42, v43, v44, v45;
+        mma_f16(v42, v43, v44, v45, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v46, v47, v48, v49;
+        mma_f16(v46, v47, v48, v49, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v50, v51, v52, v53;
+        mma_f16(v50, v51, v52, v53, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v54, v55, v56, v57;
+        mma_f16(v54, v55, v56, v57, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
+        const float query_sum = v42 + v45;
+        const float query_sum_2 = v46 + v49;
+        const float query_sum_3 = v50 + v53;
+        const float query_sum_4 = v54 + v57;
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v58 = u64(lane) * 16;
+        char* v59 = page + v58;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v59);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v59);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v59);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v59);
+        const u64 v60 = u64(g) * 16;
+        char* v61 = page + v60;
+        u32 keys16, keys17, keys18, keys19;
+        stream4<3072>(keys16, keys17, keys18, keys19, v61);
+        u32 keys20, keys21, keys22, keys23;
+        stream4<3200>(keys20, keys21, keys22, keys23, v61);
+        u32 values0, values1, values2, values3;
+        stream4<2048>(values0, values1, values2, values3, v59);
+        u32 values4, values5, values6, values7;
+        stream4<2560>(values4, values5, values6, values7, v59);
+        const u64 v62 = u64(g) * 4;
+        u32 values8 = stream1<3328>(page + v62);
+        const u32 v63 = last + 1;
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v31; int(tile) < int(v63); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v64 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v64) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v65 = prmt(keys0, 0, 0x4140) | 0x64006400;
+          const u32 v66 = prmt(keys0, 0, 0x4342) | 0x64006400;
+          const u32 v67 = prmt(keys1, 0, 0x4140) | 0x64006400;
+          const u32 v68 = prmt(keys1, 0, 0x4342) | 0x64006400;
+          float v69, v70, v71, v72;
+          mma_f16(v69, v70, v71, v72, fma_f16(v65, 0x3c003c00u, 0xe480e480u), fma_f16(v66, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v67, 0x3c003c00u, 0xe480e480u), fma_f16(v68, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v73 = prmt(keys2, 0, 0x4140) | 0x64006400;
+          const u32 v74 = prmt(keys2, 0, 0x4342) | 0x64006400;
+          const u32 v75 = prmt(keys3, 0, 0x4140) | 0x64006400;
+          const u32 v76 = prmt(keys3, 0, 0x4342) | 0x64006400;
+          float v77, v78, v79, v80;
+          mma_f16(v77, v78, v79, v80, fma_f16(v73, 0x3c003c00u, 0xe480e480u), fma_f16(v74, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v75, 0x3c003c00u, 0xe480e480u), fma_f16(v76, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v81 = prmt(keys4, 0, 0x4140) | 0x64006400;
+          const u32 v82 = prmt(keys4, 0, 0x4342) | 0x64006400;
+          const u32 v83 = prmt(keys5, 0, 0x4140) | 0x64006400;
+          const u32 v84 = prmt(keys5, 0, 0x4342) | 0x64006400;
+          float v85, v86, v87, v88;
+          mma_f16(v85, v86, v87, v88, fma_f16(v81, 0x3c003c00u, 0xe480e480u), fma_f16(v82, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v83, 0x3c003c00u, 0xe480e480u), fma_f16(v84, 0x3c003c00u, 0xe480e480u), q4, q5, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v89 = prmt(keys6, 0, 0x4140) | 0x64006400;
+          const u32 v90 = prmt(keys6, 0, 0x4342) | 0x64006400;
+          const u32 v91 = prmt(keys7, 0, 0x4140) | 0x64006400;
+          const u32 v92 = prmt(keys7, 0, 0x4342) | 0x64006400;
+          float v93, v94, v95, v96;
+          mma_f16(v93, v94, v95, v96, fma_f16(v89, 0x3c003c00u, 0xe480e480u), fma_f16(v90, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v91, 0x3c003c00u, 0xe480e480u), fma_f16(v92, 0x3c003c00u, 0xe480e480u), q6, q7, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v97 = prmt(keys8, 0, 0x4140) | 0x64006400;
+          const u32 v98 = prmt(keys8, 0, 0x4342) | 0x64006400;
+          const u32 v99 = prmt(keys9, 0, 0x4140) | 0x64006400;
+          const u32 v100 = prmt(keys9, 0, 0x4342) | 0x64006400;
+          float v101, v102, v103, v104;
+          mma_f16(v101, v102, v103, v104, fma_f16(v97, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v98, 0x3c003c00u, 0xe480e480u), fma_f16(v99, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v100, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v105 = prmt(keys10, 0, 0x4140) | 0x64006400;
+          const u32 v106 = prmt(keys10, 0, 0x4342) | 0x64006400;
+          const u32 v107 = prmt(keys11, 0, 0x4140) | 0x64006400;
+          const u32 v108 = prmt(keys11, 0, 0x4342) | 0x64006400;
+          float v109, v110, v111, v112;
+          mma_f16(v109, v110, v111, v112, fma_f16(v105, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v106, 0x3c003c00u, 0xe480e480u), fma_f16(v107, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v108, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v113 = prmt(keys12, 0, 0x4140) | 0x64006400;
+          const u32 v114 = prmt(keys12, 0, 0x4342) | 0x64006400;
+          const u32 v115 = prmt(keys13, 0, 0x4140) | 0x64006400;
+          const u32 v116 = prmt(keys13, 0, 0x4342) | 0x64006400;
+          float v117, v118, v119, v120;
+          mma_f16(v117, v118, v119, v120, fma_f16(v113, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v114, 0x3c003c00u, 0xe480e480u), fma_f16(v115, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v116, 0x3c003c00u, 0xe480e480u), q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v121 = prmt(keys14, 0, 0x4140) | 0x64006400;
+          const u32 v122 = prmt(keys14, 0, 0x4342) | 0x64006400;
+          const u32 v123 = prmt(keys15, 0, 0x4140) | 0x64006400;
+          const u32 v124 = prmt(keys15, 0, 0x4342) | 0x64006400;
+          float v125, v126, v127, v128;
+          mma_f16(v125, v126, v127, v128, fma_f16(v121, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v122, 0x3c003c00u, 0xe480e480u), fma_f16(v123, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v124, 0x3c003c00u, 0xe480e480u), q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
+          const float v129 = (v69 + v72) * as_float(keys16 << 16);
+          const float v130 = (v101 + v104) * as_float(keys16 & 0xffff0000);
+          const float v131 = (v77 + v80) * as_float(keys18 << 16);
+          const float v132 = fmaf(query_sum_2, as_float(keys19 << 16), v131);
+          const float v133 = (v109 + v112) * as_float(keys18 & 0xffff0000);
+          const float v134 = fmaf(query_sum_2, as_float(keys19 & 0xffff0000), v133);
+          const float v135 = (v85 + v88) * as_float(keys20 << 16);
+          const float v136 = fmaf(query_sum_3, as_float(keys21 << 16), v135);
+          const float v137 = (v117 + v120) * as_float(keys20 & 0xffff0000);
+          const float v138 = (v93 + v96) * as_float(keys22 << 16);
+          const float v139 = (v125 + v128) * as_float(keys22 & 0xffff0000);
+          const float v140 = fmaf(query_sum, as_float(keys17 << 16), v129) + v132 + v136;
+          const float score = v140 + fmaf(query_sum_4, as_float(keys23 << 16), v138);
+          const float v141 = fmaf(query_sum, as_float(keys17 & 0xffff0000), v130) + v134;
+          const float v142 = v141 + fmaf(query_sum_3, as_float(keys21 & 0xffff0000), v137);
+          const float score_2 = v142 + fmaf(query_sum_4, as_float(keys23 & 0xffff0000), v139);
+          if (more) {
+            char* v143 = page_2 + v58;
+            stream4(keys0, keys1, keys2, keys3, v143);
+            stream4<512>(keys4, keys5, keys6, keys7, v143);
+            stream4<1024>(keys8, keys9, keys10, keys11, v143);
+            stream4<1536>(keys12, keys13, keys14, keys15, v143);
+            char* v144 = page_2 + v60;
+            stream4<3072>(keys16, keys17, keys18, keys19, v144);
+            stream4<3200>(keys20, keys21, keys22, keys23, v144);
+          }
+          const u32 v145 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v146 = rcp(softcap) * 2.88539f;
+            const float v147 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v146) + 1.0f), v147, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v146) + 1.0f), v147, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v145) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v145) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v148 = any_lane(6.0f < highest - maximum);
+          if (v148) {
+            const u32 v149 = shfl_xor(as_int(highest), 4);
+            const float v150 = fmaxf(highest, as_float(v149));
+            const u32 v151 = shfl_xor(as_int(v150), 8);
+            const float v152 = fmaxf(v150, as_float(v151));
+            const u32 v153 = shfl_xor(as_int(v152), 16);
+            const float raised = fmaxf(fmaxf(v152, as_float(v153)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v154 = weight_2 * as_float(values8 & 0xffff0000);
+          const u32 v155 = pack_bf16(weight * as_float(values8 << 16), v154);
+          const bool v156 = v41 == 0;
+          const u32 v157 = t * 2;
+          const u32 v158 = shfl(v155, v157 * 4 + v37);
+          const u32 v159 = v156 ? 17424u : 4164;
+          const u32 v160 = prmt(v158, 0, v159);
+          const u32 v161 = v156 ? 17458u : 12868;
+          const u32 v162 = prmt(v158, 0, v161);
+          const u32 v163 = shfl(v155, (v157 + 1) * 4 + v37);
+          const u32 v164 = prmt(v163, 0, v159);
+          const u32 v165 = prmt(v163, 0, v161);
+          const u32 v166 = load_shared1(prmt(values0, column, 0x5504));
+          const u32 v167 = load_shared1(prmt(values0, column, 0x5514));
+          const u32 v168 = load_shared1(prmt(values0, column, 0x5524));
+          const u32 v169 = load_shared1(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v166, v167, v168, v169, v160, v164, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v170 = load_shared1(prmt(values1, column, 0x5504));
+          const u32 v171 = load_shared1(prmt(values1, column, 0x5514));
+          const u32 v172 = load_shared1(prmt(values1, column, 0x5524));
+          const u32 v173 = load_shared1(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v170, v171, v172, v173, v160, v164, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v174 = load_shared1(prmt(values2, column, 0x5504));
+          const u32 v175 = load_shared1(prmt(values2, column, 0x5514));
+          const u32 v176 = load_shared1(prmt(values2, column, 0x5524));
+          const u32 v177 = load_shared1(prmt(values2, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v174, v175, v176, v177, v160, v164, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v178 = load_shared1(prmt(values3, column, 0x5504));
+          const u32 v179 = load_shared1(prmt(values3, column, 0x5514));
+          const u32 v180 = load_shared1(prmt(values3, column, 0x5524));
+          const u32 v181 = load_shared1(prmt(values3, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v178, v179, v180, v181, v160, v164, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          const u32 v182 = load_shared1(prmt(values4, column, 0x5504));
+          const u32 v183 = load_shared1(prmt(values4, column, 0x5514));
+          const u32 v184 = load_shared1(prmt(values4, column, 0x5524));
+          const u32 v185 = load_shared1(prmt(values4, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v182, v183, v184, v185, v162, v165, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v186 = load_shared1(prmt(values5, column, 0x5504));
+          const u32 v187 = load_shared1(prmt(values5, column, 0x5514));
+          const u32 v188 = load_shared1(prmt(values5, column, 0x5524));
+          const u32 v189 = load_shared1(prmt(values5, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v186, v187, v188, v189, v162, v165, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v190 = load_shared1(prmt(values6, column, 0x5504));
+          const u32 v191 = load_shared1(prmt(values6, column, 0x5514));
+          const u32 v192 = load_shared1(prmt(values6, column, 0x5524));
+          const u32 v193 = load_shared1(prmt(values6, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v190, v191, v192, v193, v162, v165, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v194 = load_shared1(prmt(values7, column, 0x5504));
+          const u32 v195 = load_shared1(prmt(values7, column, 0x5514));
+          const u32 v196 = load_shared1(prmt(values7, column, 0x5524));
+          const u32 v197 = load_shared1(prmt(values7, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v194, v195, v196, v197, v162, v165, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          if (more) {
+            char* v198 = page_2 + v58;
+            stream4<2048>(values0, values1, values2, values3, v198);
+            stream4<2560>(values4, values5, values6, values7, v198);
+            values8 = stream1<3328>(page_2 + v62);
+          }
+        }
+        page_number = load1(tables + u64(v32) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v199 = u64(lane) * 16;
+        char* v200 = page + v199;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v200);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v200);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v200);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v200);
+        u32 keys16, keys17, keys18, keys19;
+        stream4<2048>(keys16, keys17, keys18, keys19, v200);
+        u32 keys20, keys21, keys22, keys23;
+        stream4<2560>(keys20, keys21, keys22, keys23, v200);
+        u32 keys24, keys25, keys26, keys27;
+        stream4<3072>(keys24, keys25, keys26, keys27, v200);
+        u32 keys28, keys29, keys30, keys31;
+        stream4<3584>(keys28, keys29, keys30, keys31, v200);
+        u32 values0, values1, values2, values3;
+        stream4<4096>(values0, values1, values2, values3, v200);
+        u32 values4, values5, values6, values7;
+        stream4<4608>(values4, values5, values6, values7, v200);
+        u32 values8, values9, values10, values11;
+        stream4<5120>(values8, values9, values10, values11, v200);
+        u32 values12, values13, values14, values15;
+        stream4<5632>(values12, values13, values14, values15, v200);
+        u32 values16, values17, values18, values19;
+        stream4<6144>(values16, values17, values18, values19, v200);
+        u32 values20, values21, values22, values23;
+        stream4<6656>(values20, values21, values22, values23, v200);
+        u32 values24, values25, values26, values27;
+        stream4<7168>(values24, values25, values26, values27, v200);
+        u32 values28, values29, values30, values31;
+        stream4<7680>(values28, values29, values30, values31, v200);
+        const u32 v201 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v32; int(tile) < int(v201); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v202 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v202) * exact_stride;
+
+          // Scores: keys times queries.
+          float v203, v204, v205, v206;
+          mma_f16(v203, v204, v205, v206, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v203, v204, v205, v206, keys4, keys5, keys6, keys7, q2, q3, v203, v204, v205, v206);
+          mma_f16(v203, v204, v205, v206, keys8, keys9, keys10, keys11, q4, q5, v203, v204, v205, v206);
+          mma_f16(v203, v204, v205, v206, keys12, keys13, keys14, keys15, q6, q7, v203, v204, v205, v206);
+          float v207, v208, v209, v210;
+          mma_f16(v207, v208, v209, v210, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v207, v208, v209, v210, keys20, keys21, keys22, keys23, q2, q3, v207, v208, v209, v210);
+          mma_f16(v207, v208, v209, v210, keys24, keys25, keys26, keys27, q4, q5, v207, v208, v209, v210);
+          mma_f16(v207, v208, v209, v210, keys28, keys29, keys30, keys31, q6, q7, v207, v208, v209, v210);
+          const float score = v203 + v206;
+          const float score_2 = v207 + v210;
+          if (more) {
+            char* v211 = page_2 + v199;
+            stream4(keys0, keys1, keys2, keys3, v211);
+            stream4<512>(keys4, keys5, keys6, keys7, v211);
+            stream4<1024>(keys8, keys9, keys10, keys11, v211);
+            stream4<1536>(keys12, keys13, keys14, keys15, v211);
+            stream4<2048>(keys16, keys17, keys18, keys19, v211);
+            stream4<2560>(keys20, keys21, keys22, keys23, v211);
+            stream4<3072>(keys24, keys25, keys26, keys27, v211);
+            stream4<3584>(keys28, keys29, keys30, keys31, v211);
+          }
+          const u32 v212 = tile * 16;
+          const u32 v213 = exact_first_2 - v212;
+          const u32 v214 = exact_end - v212;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v215 = rcp(softcap) * 2.88539f;
+            const float v216 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v215) + 1.0f), v216, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v215) + 1.0f), v216, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v213) <= int(g) && int(g) < int(v214) ? score0 : -INFINITY;
+          const u32 v217 = g + 8;
+          const float seen_2 = int(v213) <= int(v217) && int(v217) < int(v214) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v218 = any_lane(6.0f < highest - maximum);
+          if (v218) {
+            const u32 v219 = shfl_xor(as_int(highest), 4);
+            const float v220 = fmaxf(highest, as_float(v219));
+            const u32 v221 = shfl_xor(as_int(v220), 8);
+            const float v222 = fmaxf(v220, as_float(v221));
+            const u32 v223 = shfl_xor(as_int(v222), 16);
+            const float raised = fmaxf(fmaxf(v222, as_float(v223)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v224 = t * 2;
+          const bool v225 = int(v224) < int(v214);
+          const u32 v226 = v224 + 1;
+          const bool v227 = int(v226) < int(v214);
+          const bool v228 = int(v224 + 8) < int(v214);
+          const bool v229 = int(v224 + 9) < int(v214);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v230 = pack_f16(weight, weight_2);
+          const bool v231 = v41 == 0;
+          const u32 v232 = shfl(v230, v224 * 4 + v37);
+          const u32 v233 = v231 ? 17424u : 4164;
+          const u32 v234 = prmt(v232, 0, v233);
+          const u32 v235 = v231 ? 17458u : 12868;
+          const u32 v236 = prmt(v232, 0, v235);
+          const u32 v237 = shfl(v230, v226 * 4 + v37);
+          const u32 v238 = prmt(v237, 0, v233);
+          const u32 v239 = prmt(v237, 0, v235);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v225 ? values0 : 0, v225 ? values1 : 0, v227 ? values2 : 0,
+              v227 ? values3 : 0, v234, v238, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v225 ? values4 : 0, v225 ? values5 : 0, v227 ? values6 : 0,
+              v227 ? values7 : 0, v234, v238, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v225 ? values8 : 0, v225 ? values9 : 0, v227 ? values10 : 0,
+              v227 ? values11 : 0, v234, v238, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v225 ? values12 : 0, v225 ? values13 : 0,
+              v227 ? values14 : 0, v227 ? values15 : 0, v234, v238, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v228 ? values16 : 0, v228 ? values17 : 0,
+              v229 ? values18 : 0, v229 ? values19 : 0, v236, v239, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v228 ? values20 : 0, v228 ? values21 : 0,
+              v229 ? values22 : 0, v229 ? values23 : 0, v236, v239, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v228 ? values24 : 0, v228 ? values25 : 0,
+              v229 ? values26 : 0, v229 ? values27 : 0, v236, v239, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v228 ? values28 : 0, v228 ? values29 : 0,
+              v229 ? values30 : 0, v229 ? values31 : 0, v236, v239, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          if (more) {
+            char* v240 = page_2 + v199;
+            stream4<4096>(values0, values1, values2, values3, v240);
+            stream4<4608>(values4, values5, values6, values7, v240);
+            stream4<5120>(values8, values9, values10, values11, v240);
+            stream4<5632>(values12, values13, values14, values15, v240);
+            stream4<6144>(values16, values17, values18, values19, v240);
+            stream4<6656>(values20, values21, values22, values23, v240);
+            stream4<7168>(values24, values25, values26, values27, v240);
+            stream4<7680>(values28, values29, values30, values31, v240);
+          }
+        }
+      }
+      if (v27) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v241 = shfl_xor(as_int(sum), 4);
+      const float v242 = sum + as_float(v241);
+      const u32 v243 = shfl_xor(as_int(v242), 8);
+      const float v244 = v242 + as_float(v243);
+      const u32 v245 = shfl_xor(as_int(v244), 16);
+      const float v246 = v244 + as_float(v245);
+      const u32 v247 = first_head + t;
+      const u32 v248 = v38 + imin(v247, v39);
+      if (int(v247) < int(group)) {
+        const u32 result = slot * heads + v248;
+        char* v249 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v249, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v249, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v249, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v249, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v246));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v47; int(tile) < int(v54); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v55 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v55) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v28);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v28);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v250 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v56 = prmt(keys0, 0, 0x4140) | 0x64006400;
-        const u32 v57 = prmt(keys0, 0, 0x4342) | 0x64006400;
-        const u32 v58 = prmt(keys1, 0, 0x4140) | 0x64006400;
-        const u32 v59 = prmt(keys1, 0, 0x4342) | 0x64006400;
-        float v60, v61, v62, v63;
-        mma_f16(v60, v61, v62, v63, fma_f16(v56, 0x3c003c00u, 0xe480e480u), fma_f16(v57, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v58, 0x3c003c00u, 0xe480e480u), fma_f16(v59, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v64 = prmt(keys2, 0, 0x4140) | 0x64006400;
-        const u32 v65 = prmt(keys2, 0, 0x4342) | 0x64006400;
-        const u32 v66 = prmt(keys3, 0, 0x4140) | 0x64006400;
-        const u32 v67 = prmt(keys3, 0, 0x4342) | 0x64006400;
-        float v68, v69, v70, v71;
-        mma_f16(v68, v69, v70, v71, fma_f16(v64, 0x3c003c00u, 0xe480e480u), fma_f16(v65, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v66, 0x3c003c00u, 0xe480e480u), fma_f16(v67, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v72 = prmt(keys4, 0, 0x4140) | 0x64006400;
-        const u32 v73 = prmt(keys4, 0, 0x4342) | 0x64006400;
-        const u32 v74 = prmt(keys5, 0, 0x4140) | 0x64006400;
-        const u32 v75 = prmt(keys5, 0, 0x4342) | 0x64006400;
-        float v76, v77, v78, v79;
-        mma_f16(v76, v77, v78, v79, fma_f16(v72, 0x3c003c00u, 0xe480e480u), fma_f16(v73, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v74, 0x3c003c00u, 0xe480e480u), fma_f16(v75, 0x3c003c00u, 0xe480e480u), q4, q5, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v80 = prmt(keys6, 0, 0x4140) | 0x64006400;
-        const u32 v81 = prmt(keys6, 0, 0x4342) | 0x64006400;
-        const u32 v82 = prmt(keys7, 0, 0x4140) | 0x64006400;
-        const u32 v83 = prmt(keys7, 0, 0x4342) | 0x64006400;
-        float v84, v85, v86, v87;
-        mma_f16(v84, v85, v86, v87, fma_f16(v80, 0x3c003c00u, 0xe480e480u), fma_f16(v81, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v82, 0x3c003c00u, 0xe480e480u), fma_f16(v83, 0x3c003c00u, 0xe480e480u), q6, q7, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v88 = prmt(keys8, 0, 0x4140) | 0x64006400;
-        const u32 v89 = prmt(keys8, 0, 0x4342) | 0x64006400;
-        const u32 v90 = prmt(keys9, 0, 0x4140) | 0x64006400;
-        const u32 v91 = prmt(keys9, 0, 0x4342) | 0x64006400;
-        float v92, v93, v94, v95;
-        mma_f16(v92, v93, v94, v95, fma_f16(v88, 0x3c003c00u, 0xe480e480u), fma_f16(v89, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v90, 0x3c003c00u, 0xe480e480u), fma_f16(v91, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v96 = prmt(keys10, 0, 0x4140) | 0x64006400;
-        const u32 v97 = prmt(keys10, 0, 0x4342) | 0x64006400;
-        const u32 v98 = prmt(keys11, 0, 0x4140) | 0x64006400;
-        const u32 v99 = prmt(keys11, 0, 0x4342) | 0x64006400;
-        float v100, v101, v102, v103;
-        mma_f16(v100, v101, v102, v103, fma_f16(v96, 0x3c003c00u, 0xe480e480u), fma_f16(v97, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v98, 0x3c003c00u, 0xe480e480u), fma_f16(v99, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v104 = prmt(keys12, 0, 0x4140) | 0x64006400;
-        const u32 v105 = prmt(keys12, 0, 0x4342) | 0x64006400;
-        const u32 v106 = prmt(keys13, 0, 0x4140) | 0x64006400;
-        const u32 v107 = prmt(keys13, 0, 0x4342) | 0x64006400;
-        float v108, v109, v110, v111;
-        mma_f16(v108, v109, v110, v111, fma_f16(v104, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v105, 0x3c003c00u, 0xe480e480u), fma_f16(v106, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v107, 0x3c003c00u, 0xe480e480u), q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v112 = prmt(keys14, 0, 0x4140) | 0x64006400;
-        const u32 v113 = prmt(keys14, 0, 0x4342) | 0x64006400;
-        const u32 v114 = prmt(keys15, 0, 0x4140) | 0x64006400;
-        const u32 v115 = prmt(keys15, 0, 0x4342) | 0x64006400;
-        float v116, v117, v118, v119;
-        mma_f16(v116, v117, v118, v119, fma_f16(v112, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v113, 0x3c003c00u, 0xe480e480u), fma_f16(v114, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v115, 0x3c003c00u, 0xe480e480u), q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
-        const float v120 = (v60 + v63) * as_float(keys16 << 16);
-        const float v121 = (v92 + v95) * as_float(keys16 & 0xffff0000);
-        const float v122 = (v68 + v71) * as_float(keys18 << 16);
-        const float v123 = fmaf(query_sum_2, as_float(keys19 << 16), v122);
-        const float v124 = (v100 + v103) * as_float(keys18 & 0xffff0000);
-        const float v125 = fmaf(query_sum_2, as_float(keys19 & 0xffff0000), v124);
-        const float v126 = (v76 + v79) * as_float(keys20 << 16);
-        const float v127 = fmaf(query_sum_3, as_float(keys21 << 16), v126);
-        const float v128 = (v108 + v111) * as_float(keys20 & 0xffff0000);
-        const float v129 = (v84 + v87) * as_float(keys22 << 16);
-        const float v130 = (v116 + v119) * as_float(keys22 & 0xffff0000);
-        const float v131 = fmaf(query_sum, as_float(keys17 << 16), v120) + v123 + v127;
-        const float score = v131 + fmaf(query_sum_4, as_float(keys23 << 16), v129);
-        const float v132 = fmaf(query_sum, as_float(keys17 & 0xffff0000), v121) + v125;
-        const float v133 = v132 + fmaf(query_sum_3, as_float(keys21 & 0xffff0000), v128);
-        const float score_2 = v133 + fmaf(query_sum_4, as_float(keys23 & 0xffff0000), v130);
-        if (more) {
-          char* v134 = page_2 + v49;
-          stream4(keys0, keys1, keys2, keys3, v134);
-          stream4<512>(keys4, keys5, keys6, keys7, v134);
-          stream4<1024>(keys8, keys9, keys10, keys11, v134);
-          stream4<1536>(keys12, keys13, keys14, keys15, v134);
-          char* v135 = page_2 + v51;
-          stream4<3072>(keys16, keys17, keys18, keys19, v135);
-          stream4<3200>(keys20, keys21, keys22, keys23, v135);
-        }
-        const u32 v136 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v137 = rcp(softcap) * 2.88539f;
-          const float v138 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v137) + 1.0f), v138, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v137) + 1.0f), v138, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v136) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v136) <= int(g + 8) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v251 = (v250 + (1u << shift)) * heads + (v38 + imin(first_head, v39));
+            char* counter = arrivals + u64(v251) * 4;
+            const u32 v252 = atomic_add(counter, 1);
+            awaited -= v252;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v253 = shfl(awaited, 0);
+          const bool came_last = v253 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v254 = heads_done + (lane >> 3);
+              const u32 v255 = first_head + imin(v254, 3);
+              const u32 v256 = v38 + imin(v255, v39);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
+                  total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
+                  total15 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 3) {
+                const bool v257 = int(batch) < int(children);
+                const u32 v258 = (v250 + ((v257 ? batch : batch) << shift)) * heads + v256;
+                u32 v259, v260;
+                fresh2(v259, v260, stats + u64(v258) * 8);
+                const float v261 = v257 ? as_float(v260) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v262 = u64(member) * 16;
+                char* v263 = partials + u64(v258) * 512 + v262;
+                u32 v264, v265, v266, v267;
+                fresh4(v264, v265, v266, v267, v263);
+                u32 v268, v269, v270, v271;
+                fresh4<128>(v268, v269, v270, v271, v263);
+                u32 v272, v273, v274, v275;
+                fresh4<256>(v272, v273, v274, v275, v263);
+                u32 v276, v277, v278, v279;
+                fresh4<384>(v276, v277, v278, v279, v263);
+                const u32 v280 = batch + 1;
+                const bool v281 = int(v280) < int(children);
+                const u32 v282 = (v250 + ((v281 ? v280 : batch) << shift)) * heads + v256;
+                u32 v283, v284;
+                fresh2(v283, v284, stats + u64(v282) * 8);
+                const float v285 = v281 ? as_float(v284) : 0.0f;
+                char* v286 = partials + u64(v282) * 512 + v262;
+                u32 v287, v288, v289, v290;
+                fresh4(v287, v288, v289, v290, v286);
+                u32 v291, v292, v293, v294;
+                fresh4<128>(v291, v292, v293, v294, v286);
+                u32 v295, v296, v297, v298;
+                fresh4<256>(v295, v296, v297, v298, v286);
+                u32 v299, v300, v301, v302;
+                fresh4<384>(v299, v300, v301, v302, v286);
+                const u32 v303 = batch + 2;
+                const bool v304 = int(v303) < int(children);
+                const u32 v305 = (v250 + ((v304 ? v303 : batch) << shift)) * heads + v256;
+                u32 v306, v307;
+                fresh2(v306, v307, stats + u64(v305) * 8);
+                const float v308 = v304 ? as_float(v307) : 0.0f;
+                char* v309 = partials + u64(v305) * 512 + v262;
+                u32 v310, v311, v312, v313;
+                fresh4(v310, v311, v312, v313, v309);
+                u32 v314, v315, v316, v317;
+                fresh4<128>(v314, v315, v316, v317, v309);
+                u32 v318, v319, v320, v321;
+                fresh4<256>(v318, v319, v320, v321, v309);
+                u32 v322, v323, v324, v325;
+                fresh4<384>(v322, v323, v324, v325, v309);
+                const float v326 = fmaxf(fmaxf(maximum_2, as_float(v259)), as_float(v283));
+                const float raised = fmaxf(v326, as_float(v306));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v261 ? ex2(as_float(v259) - raised) : 0.0f;
+                total0 = fmaf(as_float(v264), weight, total0 * factor);
+                total1 = fmaf(as_float(v265), weight, total1 * factor);
+                total2 = fmaf(as_float(v266), weight, total2 * factor);
+                total3 = fmaf(as_float(v267), weight, total3 * factor);
+                total4 = fmaf(as_float(v268), weight, total4 * factor);
+                total5 = fmaf(as_float(v269), weight, total5 * factor);
+                total6 = fmaf(as_float(v270), weight, total6 * factor);
+                total7 = fmaf(as_float(v271), weight, total7 * factor);
+                total8 = fmaf(as_float(v272), weight, total8 * factor);
+                total9 = fmaf(as_float(v273), weight, total9 * factor);
+                total10 = fmaf(as_float(v274), weight, total10 * factor);
+                total11 = fmaf(as_float(v275), weight, total11 * factor);
+                total12 = fmaf(as_float(v276), weight, total12 * factor);
+                total13 = fmaf(as_float(v277), weight, total13 * factor);
+                total14 = fmaf(as_float(v278), weight, total14 * factor);
+                total15 = fmaf(as_float(v279), weight, total15 * factor);
+                const float weight_2 = 0.0f < v285 ? ex2(as_float(v283) - raised) : 0.0f;
+                sum_2 = fmaf(v285, weight_2, fmaf(v261, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v308 ? ex2(as_float(v306) - raised) : 0.0f;
+                sum_2 = fmaf(v308, weight_3, sum_2);
+                total0 = fmaf(as_float(v310), weight_3, fmaf(as_float(v287), weight_2, total0));
+                total1 = fmaf(as_float(v311), weight_3, fmaf(as_float(v288), weight_2, total1));
+                total2 = fmaf(as_float(v312), weight_3, fmaf(as_float(v289), weight_2, total2));
+                total3 = fmaf(as_float(v313), weight_3, fmaf(as_float(v290), weight_2, total3));
+                total4 = fmaf(as_float(v314), weight_3, fmaf(as_float(v291), weight_2, total4));
+                total5 = fmaf(as_float(v315), weight_3, fmaf(as_float(v292), weight_2, total5));
+                total6 = fmaf(as_float(v316), weight_3, fmaf(as_float(v293), weight_2, total6));
+                total7 = fmaf(as_float(v317), weight_3, fmaf(as_float(v294), weight_2, total7));
+                total8 = fmaf(as_float(v318), weight_3, fmaf(as_float(v295), weight_2, total8));
+                total9 = fmaf(as_float(v319), weight_3, fmaf(as_float(v296), weight_2, total9));
+                total10 = fmaf(as_float(v320), weight_3, fmaf(as_float(v297), weight_2, total10));
+                total11 = fmaf(as_float(v321), weight_3, fmaf(as_float(v298), weight_2, total11));
+                total12 = fmaf(as_float(v322), weight_3, fmaf(as_float(v299), weight_2, total12));
+                total13 = fmaf(as_float(v323), weight_3, fmaf(as_float(v300), weight_2, total13));
+                total14 = fmaf(as_float(v324), weight_3, fmaf(as_float(v301), weight_2, total14));
+                total15 = fmaf(as_float(v325), weight_3, fmaf(as_float(v302), weight_2, total15));
+                maximum_2 = raised;
+              }
+              const bool v327 = int(v255) < int(group) && int(v254) < 4;
+              if (root) {
+                const float v328 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v329 = __fmul_rn(total0, v328);
+                const float v330 = __fmul_rn(total1, v328);
+                const float v331 = __fmul_rn(total2, v328);
+                const float v332 = __fmul_rn(total3, v328);
+                const float v333 = __fmul_rn(total4, v328);
+                const float v334 = __fmul_rn(total5, v328);
+                const float v335 = __fmul_rn(total6, v328);
+                const float v336 = __fmul_rn(total7, v328);
+                const float v337 = __fmul_rn(total8, v328);
+                const float v338 = __fmul_rn(total9, v328);
+                const float v339 = __fmul_rn(total10, v328);
+                const float v340 = __fmul_rn(total11, v328);
+                const float v341 = __fmul_rn(total12, v328);
+                const float v342 = __fmul_rn(total13, v328);
+                const float v343 = __fmul_rn(total14, v328);
+                const float v344 = __fmul_rn(total15, v328);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v139 = any_lane(6.0f < highest - maximum);
-        if (v139) {
-          const u32 v140 = shfl_xor(as_int(highest), 4);
-          const float v141 = fmaxf(highest, as_float(v140));
-          const u32 v142 = shfl_xor(as_int(v141), 8);
-          const float v143 = fmaxf(v141, as_float(v142));
-          const u32 v144 = shfl_xor(as_int(v143), 16);
-          const float raised = fmaxf(fmaxf(v143, as_float(v144)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v145 = weight_2 * as_float(values8 & 0xffff0000);
-        const u32 v146 = pack_bf16(weight * as_float(values8 << 16), v145);
-        const bool v147 = v30 == 0;
-        const u32 v148 = t * 2;
-        const u32 v149 = shfl(v146, v148 * 4 + v26);
-        const u32 v150 = v147 ? 17424u : 4164;
-        const u32 v151 = prmt(v149, 0, v150);
-        const u32 v152 = v147 ? 17458u : 12868;
-        const u32 v153 = prmt(v149, 0, v152);
-        const u32 v154 = shfl(v146, (v148 + 1) * 4 + v26);
-        const u32 v155 = prmt(v154, 0, v150);
-        const u32 v156 = prmt(v154, 0, v152);
-        const u32 v157 = load_shared1(prmt(values0, column, 0x5504));
-        const u32 v158 = load_shared1(prmt(values0, column, 0x5514));
-        const u32 v159 = load_shared1(prmt(values0, column, 0x5524));
-        const u32 v160 = load_shared1(prmt(values0, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v157, v158, v159, v160, v151, v155, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        const u32 v161 = load_shared1(prmt(values1, column, 0x5504));
-        const u32 v162 = load_shared1(prmt(values1, column, 0x5514));
-        const u32 v163 = load_shared1(prmt(values1, column, 0x5524));
-        const u32 v164 = load_shared1(prmt(values1, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v161, v162, v163, v164, v151, v155, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v165 = load_shared1(prmt(values2, column, 0x5504));
-        const u32 v166 = load_shared1(prmt(values2, column, 0x5514));
-        const u32 v167 = load_shared1(prmt(values2, column, 0x5524));
-        const u32 v168 = load_shared1(prmt(values2, column, 0x5534));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v165, v166, v167, v168, v151, v155, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v169 = load_shared1(prmt(values3, column, 0x5504));
-        const u32 v170 = load_shared1(prmt(values3, column, 0x5514));
-        const u32 v171 = load_shared1(prmt(values3, column, 0x5524));
-        const u32 v172 = load_shared1(prmt(values3, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v169, v170, v171, v172, v151, v155, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        const u32 v173 = load_shared1(prmt(values4, column, 0x5504));
-        const u32 v174 = load_shared1(prmt(values4, column, 0x5514));
-        const u32 v175 = load_shared1(prmt(values4, column, 0x5524));
-        const u32 v176 = load_shared1(prmt(values4, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v173, v174, v175, v176, v153, v156, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        const u32 v177 = load_shared1(prmt(values5, column, 0x5504));
-        const u32 v178 = load_shared1(prmt(values5, column, 0x5514));
-        const u32 v179 = load_shared1(prmt(values5, column, 0x5524));
-        const u32 v180 = load_shared1(prmt(values5, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v177, v178, v179, v180, v153, v156, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v181 = load_shared1(prmt(values6, column, 0x5504));
-        const u32 v182 = load_shared1(prmt(values6, column, 0x5514));
-        const u32 v183 = load_shared1(prmt(values6, column, 0x5524));
-        const u32 v184 = load_shared1(prmt(values6, column, 0x5534));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v181, v182, v183, v184, v153, v156, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v185 = load_shared1(prmt(values7, column, 0x5504));
-        const u32 v186 = load_shared1(prmt(values7, column, 0x5514));
-        const u32 v187 = load_shared1(prmt(values7, column, 0x5524));
-        const u32 v188 = load_shared1(prmt(values7, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v185, v186, v187, v188, v153, v156, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        if (more) {
-          char* v189 = page_2 + v49;
-          stream4<2048>(values0, values1, values2, values3, v189);
-          stream4<2560>(values4, values5, values6, values7, v189);
-          values8 = stream1<3328>(page_2 + v53);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v190 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v191 = load1(tables + u64(v190) * 4);
-      char* page = exact_first + u64(v191) * exact_stride;
-      const u64 v192 = u64(lane) * 16;
-      char* v193 = page + v192;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v193);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v193);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v193);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v193);
-      u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v193);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v193);
-      u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v193);
-      u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v193);
-      u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v193);
-      u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v193);
-      u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v193);
-      u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v193);
-      u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v193);
-      u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v193);
-      u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v193);
-      u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v193);
-      const u32 v194 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v190; int(tile) < int(v194); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v195 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v195) * exact_stride;
-
-        // Scores: keys times queries.
-        float v196, v197, v198, v199;
-        mma_f16(v196, v197, v198, v199, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v196, v197, v198, v199, keys4, keys5, keys6, keys7, q2, q3, v196, v197, v198, v199);
-        mma_f16(v196, v197, v198, v199, keys8, keys9, keys10, keys11, q4, q5, v196, v197, v198, v199);
-        mma_f16(v196, v197, v198, v199, keys12, keys13, keys14, keys15, q6, q7, v196, v197, v198, v199);
-        float v200, v201, v202, v203;
-        mma_f16(v200, v201, v202, v203, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v200, v201, v202, v203, keys20, keys21, keys22, keys23, q2, q3, v200, v201, v202, v203);
-        mma_f16(v200, v201, v202, v203, keys24, keys25, keys26, keys27, q4, q5, v200, v201, v202, v203);
-        mma_f16(v200, v201, v202, v203, keys28, keys29, keys30, keys31, q6, q7, v200, v201, v202, v203);
-        const float score = v196 + v199;
-        const float score_2 = v200 + v203;
-        if (more) {
-          char* v204 = page_2 + v192;
-          stream4(keys0, keys1, keys2, keys3, v204);
-          stream4<512>(keys4, keys5, keys6, keys7, v204);
-          stream4<1024>(keys8, keys9, keys10, keys11, v204);
-          stream4<1536>(keys12, keys13, keys14, keys15, v204);
-          stream4<2048>(keys16, keys17, keys18, keys19, v204);
-          stream4<2560>(keys20, keys21, keys22, keys23, v204);
-          stream4<3072>(keys24, keys25, keys26, keys27, v204);
-          stream4<3584>(keys28, keys29, keys30, keys31, v204);
-        }
-        const u32 v205 = tile * 16;
-        const u32 v206 = exact_first_2 - v205;
-        const u32 v207 = exact_end - v205;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v208 = rcp(softcap) * 2.88539f;
-          const float v209 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v208) + 1.0f), v209, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v208) + 1.0f), v209, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v206) <= int(g) && int(g) < int(v207) ? score0 : -INFINITY;
-        const u32 v210 = g + 8;
-        const float seen_2 = int(v206) <= int(v210) && int(v210) < int(v207) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v211 = any_lane(6.0f < highest - maximum);
-        if (v211) {
-          const u32 v212 = shfl_xor(as_int(highest), 4);
-          const float v213 = fmaxf(highest, as_float(v212));
-          const u32 v214 = shfl_xor(as_int(v213), 8);
-          const float v215 = fmaxf(v213, as_float(v214));
-          const u32 v216 = shfl_xor(as_int(v215), 16);
-          const float raised = fmaxf(fmaxf(v215, as_float(v216)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v217 = t * 2;
-        const bool v218 = int(v217) < int(v207);
-        const u32 v219 = v217 + 1;
-        const bool v220 = int(v219) < int(v207);
-        const bool v221 = int(v217 + 8) < int(v207);
-        const bool v222 = int(v217 + 9) < int(v207);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v223 = pack_f16(weight, weight_2);
-        const bool v224 = v30 == 0;
-        const u32 v225 = shfl(v223, v217 * 4 + v26);
-        const u32 v226 = v224 ? 17424u : 4164;
-        const u32 v227 = prmt(v225, 0, v226);
-        const u32 v228 = v224 ? 17458u : 12868;
-        const u32 v229 = prmt(v225, 0, v228);
-        const u32 v230 = shfl(v223, v219 * 4 + v26);
-        const u32 v231 = prmt(v230, 0, v226);
-        const u32 v232 = prmt(v230, 0, v228);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v218 ? values0 : 0, v218 ? values1 : 0, v220 ? values2 : 0,
-            v220 ? values3 : 0, v227, v231, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v218 ? values4 : 0, v218 ? values5 : 0, v220 ? values6 : 0,
-            v220 ? values7 : 0, v227, v231, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v218 ? values8 : 0, v218 ? values9 : 0, v220 ? values10 : 0,
-            v220 ? values11 : 0, v227, v231, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v218 ? values12 : 0, v218 ? values13 : 0, v220 ? values14 : 0,
-            v220 ? values15 : 0, v227, v231, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v221 ? values16 : 0, v221 ? values17 : 0, v222 ? values18 : 0,
-            v222 ? values19 : 0, v229, v232, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v221 ? values20 : 0, v221 ? values21 : 0, v222 ? values22 : 0,
-            v222 ? values23 : 0, v229, v232, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v221 ? values24 : 0, v221 ? values25 : 0, v222 ? values26 : 0,
-            v222 ? values27 : 0, v229, v232, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v221 ? values28 : 0, v221 ? values29 : 0, v222 ? values30 : 0,
-            v222 ? values31 : 0, v229, v232, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        if (more) {
-          char* v233 = page_2 + v192;
-          stream4<4096>(values0, values1, values2, values3, v233);
-          stream4<4608>(values4, values5, values6, values7, v233);
-          stream4<5120>(values8, values9, values10, values11, v233);
-          stream4<5632>(values12, values13, values14, values15, v233);
-          stream4<6144>(values16, values17, values18, values19, v233);
-          stream4<6656>(values20, values21, values22, values23, v233);
-          stream4<7168>(values24, values25, values26, values27, v233);
-          stream4<7680>(values28, values29, values30, values31, v233);
+                // Undo the rotation.
+                const float v345 = v329 + v330;
+                const float v346 = v329 - v330;
+                const float v347 = v331 + v332;
+                const float v348 = v331 - v332;
+                const float v349 = v333 + v334;
+                const float v350 = v333 - v334;
+                const float v351 = v335 + v336;
+                const float v352 = v335 - v336;
+                const float v353 = v337 + v338;
+                const float v354 = v337 - v338;
+                const float v355 = v339 + v340;
+                const float v356 = v339 - v340;
+                const float v357 = v341 + v342;
+                const float v358 = v341 - v342;
+                const float v359 = v343 + v344;
+                const float v360 = v343 - v344;
+                const float v361 = v345 + v347;
+                const float v362 = v345 - v347;
+                const float v363 = v346 + v348;
+                const float v364 = v346 - v348;
+                const float v365 = v349 + v351;
+                const float v366 = v349 - v351;
+                const float v367 = v350 + v352;
+                const float v368 = v350 - v352;
+                const float v369 = v353 + v355;
+                const float v370 = v353 - v355;
+                const float v371 = v354 + v356;
+                const float v372 = v354 - v356;
+                const float v373 = v357 + v359;
+                const float v374 = v357 - v359;
+                const float v375 = v358 + v360;
+                const float v376 = v358 - v360;
+                const float v377 = v361 + v365;
+                const float v378 = v361 - v365;
+                const float v379 = v363 + v367;
+                const float v380 = v363 - v367;
+                const float v381 = v362 + v366;
+                const float v382 = v362 - v366;
+                const float v383 = v364 + v368;
+                const float v384 = v364 - v368;
+                const float v385 = v369 + v373;
+                const float v386 = v369 - v373;
+                const float v387 = v371 + v375;
+                const float v388 = v371 - v375;
+                const float v389 = v370 + v374;
+                const float v390 = v370 - v374;
+                const float v391 = v372 + v376;
+                const float v392 = v372 - v376;
+                const float v393 = v377 + v385;
+                const float v394 = v377 - v385;
+                const float v395 = v379 + v387;
+                const float v396 = v379 - v387;
+                const float v397 = v381 + v389;
+                const float v398 = v381 - v389;
+                const float v399 = v383 + v391;
+                const float v400 = v383 - v391;
+                const float v401 = v378 + v386;
+                const float v402 = v378 - v386;
+                const float v403 = v380 + v388;
+                const float v404 = v380 - v388;
+                const float v405 = v382 + v390;
+                const float v406 = v382 - v390;
+                const float v407 = v384 + v392;
+                const float v408 = v384 - v392;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v409 = shfl_xor(as_int(v393), 1);
+                const float v410 = fmaf(v393, sign, as_float(v409));
+                const u32 v411 = shfl_xor(as_int(v395), 1);
+                const float v412 = fmaf(v395, sign, as_float(v411));
+                const u32 v413 = shfl_xor(as_int(v397), 1);
+                const float v414 = fmaf(v397, sign, as_float(v413));
+                const u32 v415 = shfl_xor(as_int(v399), 1);
+                const float v416 = fmaf(v399, sign, as_float(v415));
+                const u32 v417 = shfl_xor(as_int(v401), 1);
+                const float v418 = fmaf(v401, sign, as_float(v417));
+                const u32 v419 = shfl_xor(as_int(v403), 1);
+                const float v420 = fmaf(v403, sign, as_float(v419));
+                const u32 v421 = shfl_xor(as_int(v405), 1);
+                const float v422 = fmaf(v405, sign, as_float(v421));
+                const u32 v423 = shfl_xor(as_int(v407), 1);
+                const float v424 = fmaf(v407, sign, as_float(v423));
+                const u32 v425 = shfl_xor(as_int(v394), 1);
+                const float v426 = fmaf(v394, sign, as_float(v425));
+                const u32 v427 = shfl_xor(as_int(v396), 1);
+                const float v428 = fmaf(v396, sign, as_float(v427));
+                const u32 v429 = shfl_xor(as_int(v398), 1);
+                const float v430 = fmaf(v398, sign, as_float(v429));
+                const u32 v431 = shfl_xor(as_int(v400), 1);
+                const float v432 = fmaf(v400, sign, as_float(v431));
+                const u32 v433 = shfl_xor(as_int(v402), 1);
+                const float v434 = fmaf(v402, sign, as_float(v433));
+                const u32 v435 = shfl_xor(as_int(v404), 1);
+                const float v436 = fmaf(v404, sign, as_float(v435));
+                const u32 v437 = shfl_xor(as_int(v406), 1);
+                const float v438 = fmaf(v406, sign, as_float(v437));
+                const u32 v439 = shfl_xor(as_int(v408), 1);
+                const float v440 = fmaf(v408, sign, as_float(v439));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v441 = shfl_xor(as_int(v410), 2);
+                const float v442 = fmaf(v410, sign_2, as_float(v441));
+                const u32 v443 = shfl_xor(as_int(v412), 2);
+                const float v444 = fmaf(v412, sign_2, as_float(v443));
+                const u32 v445 = shfl_xor(as_int(v414), 2);
+                const float v446 = fmaf(v414, sign_2, as_float(v445));
+                const u32 v447 = shfl_xor(as_int(v416), 2);
+                const float v448 = fmaf(v416, sign_2, as_float(v447));
+                const u32 v449 = shfl_xor(as_int(v418), 2);
+                const float v450 = fmaf(v418, sign_2, as_float(v449));
+                const u32 v451 = shfl_xor(as_int(v420), 2);
+                const float v452 = fmaf(v420, sign_2, as_float(v451));
+                const u32 v453 = shfl_xor(as_int(v422), 2);
+                const float v454 = fmaf(v422, sign_2, as_float(v453));
+                const u32 v455 = shfl_xor(as_int(v424), 2);
+                const float v456 = fmaf(v424, sign_2, as_float(v455));
+                const u32 v457 = shfl_xor(as_int(v426), 2);
+                const float v458 = fmaf(v426, sign_2, as_float(v457));
+                const u32 v459 = shfl_xor(as_int(v428), 2);
+                const float v460 = fmaf(v428, sign_2, as_float(v459));
+                const u32 v461 = shfl_xor(as_int(v430), 2);
+                const float v462 = fmaf(v430, sign_2, as_float(v461));
+                const u32 v463 = shfl_xor(as_int(v432), 2);
+                const float v464 = fmaf(v432, sign_2, as_float(v463));
+                const u32 v465 = shfl_xor(as_int(v434), 2);
+                const float v466 = fmaf(v434, sign_2, as_float(v465));
+                const u32 v467 = shfl_xor(as_int(v436), 2);
+                const float v468 = fmaf(v436, sign_2, as_float(v467));
+                const u32 v469 = shfl_xor(as_int(v438), 2);
+                const float v470 = fmaf(v438, sign_2, as_float(v469));
+                const u32 v471 = shfl_xor(as_int(v440), 2);
+                const float v472 = fmaf(v440, sign_2, as_float(v471));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v473 = shfl_xor(as_int(v442), 4);
+                const u32 v474 = shfl_xor(as_int(v444), 4);
+                const u32 v475 = shfl_xor(as_int(v446), 4);
+                const u32 v476 = shfl_xor(as_int(v448), 4);
+                const u32 v477 = shfl_xor(as_int(v450), 4);
+                const u32 v478 = shfl_xor(as_int(v452), 4);
+                const u32 v479 = shfl_xor(as_int(v454), 4);
+                const u32 v480 = shfl_xor(as_int(v456), 4);
+                const u32 v481 = shfl_xor(as_int(v458), 4);
+                const u32 v482 = shfl_xor(as_int(v460), 4);
+                const u32 v483 = shfl_xor(as_int(v462), 4);
+                const u32 v484 = shfl_xor(as_int(v464), 4);
+                const u32 v485 = shfl_xor(as_int(v466), 4);
+                const u32 v486 = shfl_xor(as_int(v468), 4);
+                const u32 v487 = shfl_xor(as_int(v470), 4);
+                const u32 v488 = shfl_xor(as_int(v472), 4);
+                const u32 v489 = as_int(fmaf(v442, sign_3, as_float(v473))) ^ ((73u >> member) << 31);
+                const u32 v490 = as_int(fmaf(v444, sign_3, as_float(v474))) ^ ((16u >> member) << 31);
+                const u32 v491 = as_int(fmaf(v446, sign_3, as_float(v475))) ^ ((14u >> member) << 31);
+                const u32 v492 = as_int(fmaf(v448, sign_3, as_float(v476))) ^ ((198u >> member) << 31);
+                const u32 v493 = as_int(fmaf(v450, sign_3, as_float(v477))) ^ ((196u >> member) << 31);
+                const u32 v494 = as_int(fmaf(v452, sign_3, as_float(v478))) ^ ((26u >> member) << 31);
+                const u32 v495 = as_int(fmaf(v454, sign_3, as_float(v479))) ^ ((7u >> member) << 31);
+                const u32 v496 = as_int(fmaf(v456, sign_3, as_float(v480))) ^ ((151u >> member) << 31);
+                const u32 v497 = as_int(fmaf(v458, sign_3, as_float(v481))) ^ ((65u >> member) << 31);
+                const u32 v498 = as_int(fmaf(v460, sign_3, as_float(v482))) ^ ((155u >> member) << 31);
+                const u32 v499 = as_int(fmaf(v462, sign_3, as_float(v483))) ^ ((223u >> member) << 31);
+                const u32 v500 = as_int(fmaf(v464, sign_3, as_float(v484))) ^ ((60u >> member) << 31);
+                const u32 v501 = as_int(fmaf(v466, sign_3, as_float(v485))) ^ ((149u >> member) << 31);
+                const u32 v502 = as_int(fmaf(v468, sign_3, as_float(v486))) ^ ((242u >> member) << 31);
+                const u32 v503 = as_int(fmaf(v470, sign_3, as_float(v487))) ^ ((100u >> member) << 31);
+                const u32 v504 = as_int(fmaf(v472, sign_3, as_float(v488))) ^ ((254u >> member) << 31);
+                if (v327) {
+                  char* v505 = out + u64(row_2) * out_row_bytes + u64(v256) * 256 + u64(member) * 8;
+                  store2(v505, pack_bf16(as_float(v489), as_float(v490)), pack_bf16(as_float(v491), as_float(v492)));
+                  store2<64>(v505, pack_bf16(as_float(v493), as_float(v494)),
+                      pack_bf16(as_float(v495), as_float(v496)));
+                  store2<128>(v505, pack_bf16(as_float(v497), as_float(v498)),
+                      pack_bf16(as_float(v499), as_float(v500)));
+                  store2<192>(v505, pack_bf16(as_float(v501), as_float(v502)),
+                      pack_bf16(as_float(v503), as_float(v504)));
+                }
+              } else {
+                warp_barrier();
+                if (v327) {
+                  const u32 v506 = (v250 + (0u << shift)) * heads + v256;
+                  const u32 member = thread & 7;
+                  char* v507 = partials + u64(v506) * 512 + u64(member) * 16;
+                  store4(v507, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v507, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v507, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v507, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  if (member == 0) {
+                    store2(stats + u64(v506) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v234 = shfl_xor(as_int(sum), 4);
-    const float v235 = sum + as_float(v234);
-    const u32 v236 = shfl_xor(as_int(v235), 8);
-    const float v237 = v235 + as_float(v236);
-    const u32 v238 = shfl_xor(as_int(v237), 16);
-    const float v239 = v237 + as_float(v238);
-    const u32 v240 = first_head + t;
-    const u32 v241 = v27 + imin(v240, v28);
-    if (int(v240) < int(group)) {
-      const u32 result = slot * heads + v241;
-      char* v242 = partials + u64(result) * 512 + u64(g) * 16;
-      store4(v242, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v242, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v242, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v242, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v239));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

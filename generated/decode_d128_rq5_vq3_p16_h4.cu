@@ -91,6 +91,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -105,6 +109,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -138,6 +145,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[256] = {
@@ -174,9 +222,11 @@ static __device__ const __align__(16) u32 codebooks_table[256] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 512 threads and 16384 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -191,10 +241,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -207,514 +257,913 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 16;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 16 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 512) >> 3) * 8);
-  const u32 v10 = thread * 16;
-  store_shared4(v10, v6, v7, v6, v7);
-  store_shared4<8192>(v10, v8, v9, v8, v9);
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v11 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v11);
-    u32 exact_first_2, exact_end, v12, v13;
-    load4<16>(exact_first_2, exact_end, v12, v13, v11);
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64((thread + 512) >> 3) * 8);
+    const u32 v14 = thread * 16;
+    store_shared4(v14, v10, v11, v10, v11);
+    store_shared4<8192>(v14, v12, v13, v12, v13);
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v15 = segment + 1 == share_end;
+      char* v16 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v16);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v16);
+      const bool v17 = v15 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v17) {
+        admit_next();
+      }
+      const bool v18 = int(cold_first_2) < int(cold_end);
+      const u32 v19 = cold_first_2 >> 4;
+      const u32 v20 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v18 ? v19 : v20) * 4);
+      const u32 v21 = lane >> 3;
+      const u32 v22 = v19 + v21;
+      if (int(v22 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v23 = load1(tables + u64(v22) * 4);
+        char* page = cold_first + u64(v23) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 7) * 128; int(line) < 2144; line += 1024) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v24 = v20 + (lane >> 5);
+      if (int(v24 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v25 = load1(tables + u64(v24) * 4);
+        char* page = exact_first + u64(v25) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
 
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v14 = g >> 1;
-    const u32 v15 = kv_head * group;
-    const u32 v16 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v17 = u64(row * heads + (v15 + imin(first_head + v14, v16))) * 256;
-    const u32 v18 = g & 1;
-    char* query = queries + v17 + u64(t * 4 + v18 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<160>(query);
-    const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<224>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
-        out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
-      float v19, v20, v21, v22;
-      mma_f16(v19, v20, v21, v22, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-      mma_f16(v19, v20, v21, v22, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v19, v20, v21, v22);
-      mma_f16(v19, v20, v21, v22, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, v19, v20, v21, v22);
-      mma_f16(v19, v20, v21, v22, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, v19, v20, v21, v22);
-      const float query_sum = v19 + v22;
-      const u32 v23 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v24 = load1(tables + u64(v23) * 4);
-      char* page = cold_first + u64(v24) * cold_stride;
-      const u64 v25 = u64(lane) * 16;
-      char* v26 = page + v25;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v26);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v26);
-      const u64 v27 = u64(lane) * 8;
-      char* v28 = page + v27;
-      u32 keys8, keys9;
-      stream2<1024>(keys8, keys9, v28);
-      const u64 v29 = u64(g) * 8;
-      u32 keys10, keys11;
-      stream2<2048>(keys10, keys11, page + v29);
-      u32 values0, values1, values2, values3;
-      stream4<1280>(values0, values1, values2, values3, v26);
-      u32 values4, values5;
-      stream2<1792>(values4, values5, v28);
-      const u64 v30 = u64(g) * 4;
-      u32 values6 = stream1<2112>(page + v30);
-      const u32 v31 = last + 1;
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v26 = g >> 1;
+      const u32 v27 = kv_head * group;
+      const u32 v28 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v29 = u64(row * heads + (v27 + imin(first_head + v26, v28))) * 256;
+      const u32 v30 = g & 1;
+      char* query = queries + v29 + u64(t * 4 + v30 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      const u32 q4 = load1<128>(query);
+      const u32 q5 = load1<160>(query);
+      const u32 q6 = load1<192>(query);
+      const u32 q7 = load1<224>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
+          out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
+      if (v18) {
+        // The cold tiles.
+        float v31, v32, v33, v34;
+        mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v31, v32, v33, v34);
+        mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, v31, v32, v33, v34);
+        mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, v31, v32, v33, v34);
+        const float query_sum = v31 + v34;
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v35 = u64(lane) * 16;
+        char* v36 = page + v35;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v36);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v36);
+        const u64 v37 = u64(lane) * 8;
+        char* v38 = page + v37;
+        u32 keys8, keys9;
+        stream2<1024>(keys8, keys9, v38);
+        const u64 v39 = u64(g) * 8;
+        u32 keys10, keys11;
+        stream2<2048>(keys10, keys11, page + v39);
+        u32 values0, values1, values2, values3;
+        stream4<1280>(values0, values1, values2, values3, v36);
+        u32 values4, values5;
+        stream2<1792>(values4, values5, v38);
+        const u64 v40 = u64(g) * 4;
+        u32 values6 = stream1<2112>(page + v40);
+        const u32 v41 = last + 1;
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v19; int(tile) < int(v41); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v42 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v42) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v43 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
+          const u32 v44 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
+          const u32 v45 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
+          const u32 v46 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
+          float v47, v48, v49, v50;
+          mma_f16(v47, v48, v49, v50, fma_f16(v43, 0x3c003c00u, 0xe410e410u), fma_f16(v44, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v45, 0x3c003c00u, 0xe410e410u), fma_f16(v46 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
+              0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v51 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
+          const u32 v52 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
+          const u32 v53 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
+          const u32 v54 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
+          mma_f16(v47, v48, v49, v50, fma_f16(v51, 0x3c003c00u, 0xe410e410u), fma_f16(v52, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v53 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v54, 0x3c003c00u, 0xe410e410u), q2, q3, v47,
+              v48, v49, v50);
+          const u32 v55 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
+          const u32 v56 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
+          const u32 v57 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
+          const u32 v58 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
+          mma_f16(v47, v48, v49, v50, fma_f16(v55, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v56 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v57, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v58, 0x3c003c00u, 0xe410e410u), q4, q5, v47, v48, v49, v50);
+          const u32 v59 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
+          const u32 v60 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
+          const u32 v61 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
+          const u32 v62 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
+          mma_f16(v47, v48, v49, v50, fma_f16(v59 | 0x64006400, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v60, 0x3c003c00u, 0xe410e410u), fma_f16(v61, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v62, 0x3c003c00u, 0xe410e410u), q6, q7, v47, v48, v49, v50);
+          const u32 v63 = (keys5 & 31) | (((keys5 >> 5) & 31) << 16) | 0x64006400;
+          const u32 v64 = ((keys5 >> 10) & 31) | (((keys5 >> 15) & 31) << 16) | 0x64006400;
+          const u32 v65 = ((keys5 >> 20) & 31) | (((keys5 >> 25) & 31) << 16) | 0x64006400;
+          const u32 v66 = (funnel_shr(keys5, keys6, 30) & 31) | (((keys6 >> 3) & 31) << 16);
+          float v67, v68, v69, v70;
+          mma_f16(v67, v68, v69, v70, fma_f16(v63, 0x3c003c00u, 0xe410e410u), fma_f16(v64, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v65, 0x3c003c00u, 0xe410e410u), fma_f16(v66 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
+              0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v71 = ((keys6 >> 8) & 31) | (((keys6 >> 13) & 31) << 16) | 0x64006400;
+          const u32 v72 = ((keys6 >> 18) & 31) | (((keys6 >> 23) & 31) << 16) | 0x64006400;
+          const u32 v73 = (funnel_shr(keys6, keys7, 28) & 31) | (((keys7 >> 1) & 31) << 16);
+          const u32 v74 = ((keys7 >> 6) & 31) | (((keys7 >> 11) & 31) << 16) | 0x64006400;
+          mma_f16(v67, v68, v69, v70, fma_f16(v71, 0x3c003c00u, 0xe410e410u), fma_f16(v72, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v73 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v74, 0x3c003c00u, 0xe410e410u), q2, q3, v67,
+              v68, v69, v70);
+          const u32 v75 = ((keys7 >> 16) & 31) | (((keys7 >> 21) & 31) << 16) | 0x64006400;
+          const u32 v76 = ((keys7 >> 26) & 31) | ((funnel_shr(keys7, keys8, 31) & 31) << 16);
+          const u32 v77 = ((keys8 >> 4) & 31) | (((keys8 >> 9) & 31) << 16) | 0x64006400;
+          const u32 v78 = ((keys8 >> 14) & 31) | (((keys8 >> 19) & 31) << 16) | 0x64006400;
+          mma_f16(v67, v68, v69, v70, fma_f16(v75, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v76 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v77, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v78, 0x3c003c00u, 0xe410e410u), q4, q5, v67, v68, v69, v70);
+          const u32 v79 = ((keys8 >> 24) & 31) | ((funnel_shr(keys8, keys9, 29) & 31) << 16);
+          const u32 v80 = ((keys9 >> 2) & 31) | (((keys9 >> 7) & 31) << 16) | 0x64006400;
+          const u32 v81 = ((keys9 >> 12) & 31) | (((keys9 >> 17) & 31) << 16) | 0x64006400;
+          const u32 v82 = ((keys9 >> 22) & 31) | (((keys9 >> 27) & 31) << 16) | 0x64006400;
+          mma_f16(v67, v68, v69, v70, fma_f16(v79 | 0x64006400, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v80, 0x3c003c00u, 0xe410e410u), fma_f16(v81, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v82, 0x3c003c00u, 0xe410e410u), q6, q7, v67, v68, v69, v70);
+          const float v83 = (v47 + v50) * as_float(keys10 << 16);
+          const float score = fmaf(query_sum, as_float(keys11 << 16), v83);
+          const float v84 = (v67 + v70) * as_float(keys10 & 0xffff0000);
+          const float score_2 = fmaf(query_sum, as_float(keys11 & 0xffff0000), v84);
+          if (more) {
+            char* v85 = page_2 + v35;
+            stream4(keys0, keys1, keys2, keys3, v85);
+            stream4<512>(keys4, keys5, keys6, keys7, v85);
+            stream2<1024>(keys8, keys9, page_2 + v37);
+            stream2<2048>(keys10, keys11, page_2 + v39);
+          }
+          const u32 v86 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v87 = rcp(softcap) * 2.88539f;
+            const float v88 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v87) + 1.0f), v88, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v87) + 1.0f), v88, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v86) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v86) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v89 = any_lane(6.0f < highest - maximum);
+          if (v89) {
+            const u32 v90 = shfl_xor(as_int(highest), 4);
+            const float v91 = fmaxf(highest, as_float(v90));
+            const u32 v92 = shfl_xor(as_int(v91), 8);
+            const float v93 = fmaxf(v91, as_float(v92));
+            const u32 v94 = shfl_xor(as_int(v93), 16);
+            const float raised = fmaxf(fmaxf(v93, as_float(v94)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v95 = weight_2 * as_float(values6 & 0xffff0000);
+          const u32 v96 = pack_bf16(weight * as_float(values6 << 16), v95);
+          const bool v97 = v30 == 0;
+          const u32 v98 = t * 2;
+          const u32 v99 = shfl(v96, v98 * 4 + v26);
+          const u32 v100 = v97 ? 17424u : 4164;
+          const u32 v101 = prmt(v99, 0, v100);
+          const u32 v102 = v97 ? 17458u : 12868;
+          const u32 v103 = prmt(v99, 0, v102);
+          const u32 v104 = shfl(v96, (v98 + 1) * 4 + v26);
+          const u32 v105 = prmt(v104, 0, v100);
+          const u32 v106 = prmt(v104, 0, v102);
+          const u32 v107 = load_shared1(((values0 << 8) & 0x3f00) | column);
+          const u32 v108 = load_shared1(((values0 << 2) & 0x3f00) | column);
+          const u32 v109 = load_shared1(((values0 >> 4) & 0x3f00) | column);
+          const u32 v110 = load_shared1(((values0 >> 10) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v107, v108, v109, v110, v101, v105, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v111 = load_shared1(((values0 >> 16) & 0x3f00) | column);
+          const u32 v112 = load_shared1((funnel_shr(values0, values1, 22) & 0x3f00) | column);
+          const u32 v113 = load_shared1(((values1 << 4) & 0x3f00) | column);
+          const u32 v114 = load_shared1(((values1 >> 2) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v111, v112, v113, v114, v101, v105, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v115 = load_shared1(((values1 >> 8) & 0x3f00) | column);
+          const u32 v116 = load_shared1(((values1 >> 14) & 0x3f00) | column);
+          const u32 v117 = load_shared1((funnel_shr(values1, values2, 20) & 0x3f00) | column);
+          const u32 v118 = load_shared1(((values2 << 6) & 0x3f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v115, v116, v117, v118, v101, v105, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v119 = load_shared1((values2 & 0x3f00) | column);
+          const u32 v120 = load_shared1(((values2 >> 6) & 0x3f00) | column);
+          const u32 v121 = load_shared1(((values2 >> 12) & 0x3f00) | column);
+          const u32 v122 = load_shared1(((values2 >> 18) & 0x3f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v119, v120, v121, v122, v101, v105, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          const u32 v123 = load_shared1(((values3 << 8) & 0x3f00) | column);
+          const u32 v124 = load_shared1(((values3 << 2) & 0x3f00) | column);
+          const u32 v125 = load_shared1(((values3 >> 4) & 0x3f00) | column);
+          const u32 v126 = load_shared1(((values3 >> 10) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v123, v124, v125, v126, v103, v106, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v127 = load_shared1(((values3 >> 16) & 0x3f00) | column);
+          const u32 v128 = load_shared1((funnel_shr(values3, values4, 22) & 0x3f00) | column);
+          const u32 v129 = load_shared1(((values4 << 4) & 0x3f00) | column);
+          const u32 v130 = load_shared1(((values4 >> 2) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v127, v128, v129, v130, v103, v106, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v131 = load_shared1(((values4 >> 8) & 0x3f00) | column);
+          const u32 v132 = load_shared1(((values4 >> 14) & 0x3f00) | column);
+          const u32 v133 = load_shared1((funnel_shr(values4, values5, 20) & 0x3f00) | column);
+          const u32 v134 = load_shared1(((values5 << 6) & 0x3f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v131, v132, v133, v134, v103, v106, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v135 = load_shared1((values5 & 0x3f00) | column);
+          const u32 v136 = load_shared1(((values5 >> 6) & 0x3f00) | column);
+          const u32 v137 = load_shared1(((values5 >> 12) & 0x3f00) | column);
+          const u32 v138 = load_shared1(((values5 >> 18) & 0x3f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v135, v136, v137, v138, v103, v106, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          if (more) {
+            stream4<1280>(values0, values1, values2, values3, page_2 + v35);
+            stream2<1792>(values4, values5, page_2 + v37);
+            values6 = stream1<2112>(page_2 + v40);
+          }
+        }
+        page_number = load1(tables + u64(v20) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v139 = u64(lane) * 16;
+        char* v140 = page + v139;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v140);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v140);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v140);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v140);
+        u32 keys16, keys17, keys18, keys19;
+        stream4<2048>(keys16, keys17, keys18, keys19, v140);
+        u32 keys20, keys21, keys22, keys23;
+        stream4<2560>(keys20, keys21, keys22, keys23, v140);
+        u32 keys24, keys25, keys26, keys27;
+        stream4<3072>(keys24, keys25, keys26, keys27, v140);
+        u32 keys28, keys29, keys30, keys31;
+        stream4<3584>(keys28, keys29, keys30, keys31, v140);
+        u32 values0, values1, values2, values3;
+        stream4<4096>(values0, values1, values2, values3, v140);
+        u32 values4, values5, values6, values7;
+        stream4<4608>(values4, values5, values6, values7, v140);
+        u32 values8, values9, values10, values11;
+        stream4<5120>(values8, values9, values10, values11, v140);
+        u32 values12, values13, values14, values15;
+        stream4<5632>(values12, values13, values14, values15, v140);
+        u32 values16, values17, values18, values19;
+        stream4<6144>(values16, values17, values18, values19, v140);
+        u32 values20, values21, values22, values23;
+        stream4<6656>(values20, values21, values22, values23, v140);
+        u32 values24, values25, values26, values27;
+        stream4<7168>(values24, values25, values26, values27, v140);
+        u32 values28, values29, values30, values31;
+        stream4<7680>(values28, values29, values30, values31, v140);
+        const u32 v141 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v20; int(tile) < int(v141); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v142 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v142) * exact_stride;
+
+          // Scores: keys times queries.
+          float v143, v144, v145, v146;
+          mma_f16(v143, v144, v145, v146, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v143, v144, v145, v146, keys4, keys5, keys6, keys7, q2, q3, v143, v144, v145, v146);
+          mma_f16(v143, v144, v145, v146, keys8, keys9, keys10, keys11, q4, q5, v143, v144, v145, v146);
+          mma_f16(v143, v144, v145, v146, keys12, keys13, keys14, keys15, q6, q7, v143, v144, v145, v146);
+          float v147, v148, v149, v150;
+          mma_f16(v147, v148, v149, v150, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v147, v148, v149, v150, keys20, keys21, keys22, keys23, q2, q3, v147, v148, v149, v150);
+          mma_f16(v147, v148, v149, v150, keys24, keys25, keys26, keys27, q4, q5, v147, v148, v149, v150);
+          mma_f16(v147, v148, v149, v150, keys28, keys29, keys30, keys31, q6, q7, v147, v148, v149, v150);
+          const float score = v143 + v146;
+          const float score_2 = v147 + v150;
+          if (more) {
+            char* v151 = page_2 + v139;
+            stream4(keys0, keys1, keys2, keys3, v151);
+            stream4<512>(keys4, keys5, keys6, keys7, v151);
+            stream4<1024>(keys8, keys9, keys10, keys11, v151);
+            stream4<1536>(keys12, keys13, keys14, keys15, v151);
+            stream4<2048>(keys16, keys17, keys18, keys19, v151);
+            stream4<2560>(keys20, keys21, keys22, keys23, v151);
+            stream4<3072>(keys24, keys25, keys26, keys27, v151);
+            stream4<3584>(keys28, keys29, keys30, keys31, v151);
+          }
+          const u32 v152 = tile * 16;
+          const u32 v153 = exact_first_2 - v152;
+          const u32 v154 = exact_end - v152;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v155 = rcp(softcap) * 2.88539f;
+            const float v156 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v155) + 1.0f), v156, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v155) + 1.0f), v156, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v153) <= int(g) && int(g) < int(v154) ? score0 : -INFINITY;
+          const u32 v157 = g + 8;
+          const float seen_2 = int(v153) <= int(v157) && int(v157) < int(v154) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v158 = any_lane(6.0f < highest - maximum);
+          if (v158) {
+            const u32 v159 = shfl_xor(as_int(highest), 4);
+            const float v160 = fmaxf(highest, as_float(v159));
+            const u32 v161 = shfl_xor(as_int(v160), 8);
+            const float v162 = fmaxf(v160, as_float(v161));
+            const u32 v163 = shfl_xor(as_int(v162), 16);
+            const float raised = fmaxf(fmaxf(v162, as_float(v163)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v164 = t * 2;
+          const bool v165 = int(v164) < int(v154);
+          const u32 v166 = v164 + 1;
+          const bool v167 = int(v166) < int(v154);
+          const bool v168 = int(v164 + 8) < int(v154);
+          const bool v169 = int(v164 + 9) < int(v154);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v170 = pack_f16(weight, weight_2);
+          const bool v171 = v30 == 0;
+          const u32 v172 = shfl(v170, v164 * 4 + v26);
+          const u32 v173 = v171 ? 17424u : 4164;
+          const u32 v174 = prmt(v172, 0, v173);
+          const u32 v175 = v171 ? 17458u : 12868;
+          const u32 v176 = prmt(v172, 0, v175);
+          const u32 v177 = shfl(v170, v166 * 4 + v26);
+          const u32 v178 = prmt(v177, 0, v173);
+          const u32 v179 = prmt(v177, 0, v175);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v165 ? values0 : 0, v165 ? values1 : 0, v167 ? values2 : 0,
+              v167 ? values3 : 0, v174, v178, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v165 ? values4 : 0, v165 ? values5 : 0, v167 ? values6 : 0,
+              v167 ? values7 : 0, v174, v178, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v165 ? values8 : 0, v165 ? values9 : 0, v167 ? values10 : 0,
+              v167 ? values11 : 0, v174, v178, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v165 ? values12 : 0, v165 ? values13 : 0,
+              v167 ? values14 : 0, v167 ? values15 : 0, v174, v178, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v168 ? values16 : 0, v168 ? values17 : 0,
+              v169 ? values18 : 0, v169 ? values19 : 0, v176, v179, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v168 ? values20 : 0, v168 ? values21 : 0,
+              v169 ? values22 : 0, v169 ? values23 : 0, v176, v179, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v168 ? values24 : 0, v168 ? values25 : 0,
+              v169 ? values26 : 0, v169 ? values27 : 0, v176, v179, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v168 ? values28 : 0, v168 ? values29 : 0,
+              v169 ? values30 : 0, v169 ? values31 : 0, v176, v179, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          if (more) {
+            char* v180 = page_2 + v139;
+            stream4<4096>(values0, values1, values2, values3, v180);
+            stream4<4608>(values4, values5, values6, values7, v180);
+            stream4<5120>(values8, values9, values10, values11, v180);
+            stream4<5632>(values12, values13, values14, values15, v180);
+            stream4<6144>(values16, values17, values18, values19, v180);
+            stream4<6656>(values20, values21, values22, values23, v180);
+            stream4<7168>(values24, values25, values26, values27, v180);
+            stream4<7680>(values28, values29, values30, values31, v180);
+          }
+        }
+      }
+      if (v15) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v181 = shfl_xor(as_int(sum), 4);
+      const float v182 = sum + as_float(v181);
+      const u32 v183 = shfl_xor(as_int(v182), 8);
+      const float v184 = v182 + as_float(v183);
+      const u32 v185 = shfl_xor(as_int(v184), 16);
+      const float v186 = v184 + as_float(v185);
+      const u32 v187 = first_head + t;
+      const u32 v188 = v27 + imin(v187, v28);
+      if (int(v187) < int(group)) {
+        const u32 result = slot * heads + v188;
+        char* v189 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v189, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v189, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v189, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v189, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v186));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v23; int(tile) < int(v31); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v32 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v32) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v16);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v16);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v190 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v33 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
-        const u32 v34 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
-        const u32 v35 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
-        const u32 v36 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
-        float v37, v38, v39, v40;
-        mma_f16(v37, v38, v39, v40, fma_f16(v33, 0x3c003c00u, 0xe410e410u), fma_f16(v34, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v35, 0x3c003c00u, 0xe410e410u), fma_f16(v36 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1, 0.0f,
-            0.0f, 0.0f, 0.0f);
-        const u32 v41 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
-        const u32 v42 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
-        const u32 v43 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
-        const u32 v44 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
-        mma_f16(v37, v38, v39, v40, fma_f16(v41, 0x3c003c00u, 0xe410e410u), fma_f16(v42, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v43 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v44, 0x3c003c00u, 0xe410e410u), q2, q3, v37,
-            v38, v39, v40);
-        const u32 v45 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
-        const u32 v46 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
-        const u32 v47 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
-        const u32 v48 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
-        mma_f16(v37, v38, v39, v40, fma_f16(v45, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v46 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v47, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v48, 0x3c003c00u, 0xe410e410u), q4, q5, v37, v38, v39, v40);
-        const u32 v49 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
-        const u32 v50 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
-        const u32 v51 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
-        const u32 v52 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
-        mma_f16(v37, v38, v39, v40, fma_f16(v49 | 0x64006400, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v50, 0x3c003c00u, 0xe410e410u), fma_f16(v51, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v52, 0x3c003c00u, 0xe410e410u), q6, q7, v37, v38, v39, v40);
-        const u32 v53 = (keys5 & 31) | (((keys5 >> 5) & 31) << 16) | 0x64006400;
-        const u32 v54 = ((keys5 >> 10) & 31) | (((keys5 >> 15) & 31) << 16) | 0x64006400;
-        const u32 v55 = ((keys5 >> 20) & 31) | (((keys5 >> 25) & 31) << 16) | 0x64006400;
-        const u32 v56 = (funnel_shr(keys5, keys6, 30) & 31) | (((keys6 >> 3) & 31) << 16);
-        float v57, v58, v59, v60;
-        mma_f16(v57, v58, v59, v60, fma_f16(v53, 0x3c003c00u, 0xe410e410u), fma_f16(v54, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v55, 0x3c003c00u, 0xe410e410u), fma_f16(v56 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1, 0.0f,
-            0.0f, 0.0f, 0.0f);
-        const u32 v61 = ((keys6 >> 8) & 31) | (((keys6 >> 13) & 31) << 16) | 0x64006400;
-        const u32 v62 = ((keys6 >> 18) & 31) | (((keys6 >> 23) & 31) << 16) | 0x64006400;
-        const u32 v63 = (funnel_shr(keys6, keys7, 28) & 31) | (((keys7 >> 1) & 31) << 16);
-        const u32 v64 = ((keys7 >> 6) & 31) | (((keys7 >> 11) & 31) << 16) | 0x64006400;
-        mma_f16(v57, v58, v59, v60, fma_f16(v61, 0x3c003c00u, 0xe410e410u), fma_f16(v62, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v63 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v64, 0x3c003c00u, 0xe410e410u), q2, q3, v57,
-            v58, v59, v60);
-        const u32 v65 = ((keys7 >> 16) & 31) | (((keys7 >> 21) & 31) << 16) | 0x64006400;
-        const u32 v66 = ((keys7 >> 26) & 31) | ((funnel_shr(keys7, keys8, 31) & 31) << 16);
-        const u32 v67 = ((keys8 >> 4) & 31) | (((keys8 >> 9) & 31) << 16) | 0x64006400;
-        const u32 v68 = ((keys8 >> 14) & 31) | (((keys8 >> 19) & 31) << 16) | 0x64006400;
-        mma_f16(v57, v58, v59, v60, fma_f16(v65, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v66 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v67, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v68, 0x3c003c00u, 0xe410e410u), q4, q5, v57, v58, v59, v60);
-        const u32 v69 = ((keys8 >> 24) & 31) | ((funnel_shr(keys8, keys9, 29) & 31) << 16);
-        const u32 v70 = ((keys9 >> 2) & 31) | (((keys9 >> 7) & 31) << 16) | 0x64006400;
-        const u32 v71 = ((keys9 >> 12) & 31) | (((keys9 >> 17) & 31) << 16) | 0x64006400;
-        const u32 v72 = ((keys9 >> 22) & 31) | (((keys9 >> 27) & 31) << 16) | 0x64006400;
-        mma_f16(v57, v58, v59, v60, fma_f16(v69 | 0x64006400, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v70, 0x3c003c00u, 0xe410e410u), fma_f16(v71, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v72, 0x3c003c00u, 0xe410e410u), q6, q7, v57, v58, v59, v60);
-        const float v73 = (v37 + v40) * as_float(keys10 << 16);
-        const float score = fmaf(query_sum, as_float(keys11 << 16), v73);
-        const float v74 = (v57 + v60) * as_float(keys10 & 0xffff0000);
-        const float score_2 = fmaf(query_sum, as_float(keys11 & 0xffff0000), v74);
-        if (more) {
-          char* v75 = page_2 + v25;
-          stream4(keys0, keys1, keys2, keys3, v75);
-          stream4<512>(keys4, keys5, keys6, keys7, v75);
-          stream2<1024>(keys8, keys9, page_2 + v27);
-          stream2<2048>(keys10, keys11, page_2 + v29);
-        }
-        const u32 v76 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v77 = rcp(softcap) * 2.88539f;
-          const float v78 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v77) + 1.0f), v78, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v77) + 1.0f), v78, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v76) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v76) <= int(g + 8) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v191 = (v190 + (1u << shift)) * heads + (v27 + imin(first_head, v28));
+            char* counter = arrivals + u64(v191) * 4;
+            const u32 v192 = atomic_add(counter, 1);
+            awaited -= v192;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v193 = shfl(awaited, 0);
+          const bool came_last = v193 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v194 = heads_done + v21;
+              const u32 v195 = first_head + imin(v194, 3);
+              const u32 v196 = v27 + imin(v195, v28);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
+                  total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
+                  total15 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 3) {
+                const bool v197 = int(batch) < int(children);
+                const u32 v198 = (v190 + ((v197 ? batch : batch) << shift)) * heads + v196;
+                u32 v199, v200;
+                fresh2(v199, v200, stats + u64(v198) * 8);
+                const float v201 = v197 ? as_float(v200) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v202 = u64(member) * 16;
+                char* v203 = partials + u64(v198) * 512 + v202;
+                u32 v204, v205, v206, v207;
+                fresh4(v204, v205, v206, v207, v203);
+                u32 v208, v209, v210, v211;
+                fresh4<128>(v208, v209, v210, v211, v203);
+                u32 v212, v213, v214, v215;
+                fresh4<256>(v212, v213, v214, v215, v203);
+                u32 v216, v217, v218, v219;
+                fresh4<384>(v216, v217, v218, v219, v203);
+                const u32 v220 = batch + 1;
+                const bool v221 = int(v220) < int(children);
+                const u32 v222 = (v190 + ((v221 ? v220 : batch) << shift)) * heads + v196;
+                u32 v223, v224;
+                fresh2(v223, v224, stats + u64(v222) * 8);
+                const float v225 = v221 ? as_float(v224) : 0.0f;
+                char* v226 = partials + u64(v222) * 512 + v202;
+                u32 v227, v228, v229, v230;
+                fresh4(v227, v228, v229, v230, v226);
+                u32 v231, v232, v233, v234;
+                fresh4<128>(v231, v232, v233, v234, v226);
+                u32 v235, v236, v237, v238;
+                fresh4<256>(v235, v236, v237, v238, v226);
+                u32 v239, v240, v241, v242;
+                fresh4<384>(v239, v240, v241, v242, v226);
+                const u32 v243 = batch + 2;
+                const bool v244 = int(v243) < int(children);
+                const u32 v245 = (v190 + ((v244 ? v243 : batch) << shift)) * heads + v196;
+                u32 v246, v247;
+                fresh2(v246, v247, stats + u64(v245) * 8);
+                const float v248 = v244 ? as_float(v247) : 0.0f;
+                char* v249 = partials + u64(v245) * 512 + v202;
+                u32 v250, v251, v252, v253;
+                fresh4(v250, v251, v252, v253, v249);
+                u32 v254, v255, v256, v257;
+                fresh4<128>(v254, v255, v256, v257, v249);
+                u32 v258, v259, v260, v261;
+                fresh4<256>(v258, v259, v260, v261, v249);
+                u32 v262, v263, v264, v265;
+                fresh4<384>(v262, v263, v264, v265, v249);
+                const float v266 = fmaxf(fmaxf(maximum_2, as_float(v199)), as_float(v223));
+                const float raised = fmaxf(v266, as_float(v246));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v201 ? ex2(as_float(v199) - raised) : 0.0f;
+                total0 = fmaf(as_float(v204), weight, total0 * factor);
+                total1 = fmaf(as_float(v205), weight, total1 * factor);
+                total2 = fmaf(as_float(v206), weight, total2 * factor);
+                total3 = fmaf(as_float(v207), weight, total3 * factor);
+                total4 = fmaf(as_float(v208), weight, total4 * factor);
+                total5 = fmaf(as_float(v209), weight, total5 * factor);
+                total6 = fmaf(as_float(v210), weight, total6 * factor);
+                total7 = fmaf(as_float(v211), weight, total7 * factor);
+                total8 = fmaf(as_float(v212), weight, total8 * factor);
+                total9 = fmaf(as_float(v213), weight, total9 * factor);
+                total10 = fmaf(as_float(v214), weight, total10 * factor);
+                total11 = fmaf(as_float(v215), weight, total11 * factor);
+                total12 = fmaf(as_float(v216), weight, total12 * factor);
+                total13 = fmaf(as_float(v217), weight, total13 * factor);
+                total14 = fmaf(as_float(v218), weight, total14 * factor);
+                total15 = fmaf(as_float(v219), weight, total15 * factor);
+                const float weight_2 = 0.0f < v225 ? ex2(as_float(v223) - raised) : 0.0f;
+                sum_2 = fmaf(v225, weight_2, fmaf(v201, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v248 ? ex2(as_float(v246) - raised) : 0.0f;
+                sum_2 = fmaf(v248, weight_3, sum_2);
+                total0 = fmaf(as_float(v250), weight_3, fmaf(as_float(v227), weight_2, total0));
+                total1 = fmaf(as_float(v251), weight_3, fmaf(as_float(v228), weight_2, total1));
+                total2 = fmaf(as_float(v252), weight_3, fmaf(as_float(v229), weight_2, total2));
+                total3 = fmaf(as_float(v253), weight_3, fmaf(as_float(v230), weight_2, total3));
+                total4 = fmaf(as_float(v254), weight_3, fmaf(as_float(v231), weight_2, total4));
+                total5 = fmaf(as_float(v255), weight_3, fmaf(as_float(v232), weight_2, total5));
+                total6 = fmaf(as_float(v256), weight_3, fmaf(as_float(v233), weight_2, total6));
+                total7 = fmaf(as_float(v257), weight_3, fmaf(as_float(v234), weight_2, total7));
+                total8 = fmaf(as_float(v258), weight_3, fmaf(as_float(v235), weight_2, total8));
+                total9 = fmaf(as_float(v259), weight_3, fmaf(as_float(v236), weight_2, total9));
+                total10 = fmaf(as_float(v260), weight_3, fmaf(as_float(v237), weight_2, total10));
+                total11 = fmaf(as_float(v261), weight_3, fmaf(as_float(v238), weight_2, total11));
+                total12 = fmaf(as_float(v262), weight_3, fmaf(as_float(v239), weight_2, total12));
+                total13 = fmaf(as_float(v263), weight_3, fmaf(as_float(v240), weight_2, total13));
+                total14 = fmaf(as_float(v264), weight_3, fmaf(as_float(v241), weight_2, total14));
+                total15 = fmaf(as_float(v265), weight_3, fmaf(as_float(v242), weight_2, total15));
+                maximum_2 = raised;
+              }
+              const bool v267 = int(v195) < int(group) && int(v194) < 4;
+              if (root) {
+                const float v268 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v269 = __fmul_rn(total0, v268);
+                const float v270 = __fmul_rn(total1, v268);
+                const float v271 = __fmul_rn(total2, v268);
+                const float v272 = __fmul_rn(total3, v268);
+                const float v273 = __fmul_rn(total4, v268);
+                const float v274 = __fmul_rn(total5, v268);
+                const float v275 = __fmul_rn(total6, v268);
+                const float v276 = __fmul_rn(total7, v268);
+                const float v277 = __fmul_rn(total8, v268);
+                const float v278 = __fmul_rn(total9, v268);
+                const float v279 = __fmul_rn(total10, v268);
+                const float v280 = __fmul_rn(total11, v268);
+                const float v281 = __fmul_rn(total12, v268);
+                const float v282 = __fmul_rn(total13, v268);
+                const float v283 = __fmul_rn(total14, v268);
+                const float v284 = __fmul_rn(total15, v268);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v79 = any_lane(6.0f < highest - maximum);
-        if (v79) {
-          const u32 v80 = shfl_xor(as_int(highest), 4);
-          const float v81 = fmaxf(highest, as_float(v80));
-          const u32 v82 = shfl_xor(as_int(v81), 8);
-          const float v83 = fmaxf(v81, as_float(v82));
-          const u32 v84 = shfl_xor(as_int(v83), 16);
-          const float raised = fmaxf(fmaxf(v83, as_float(v84)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v85 = weight_2 * as_float(values6 & 0xffff0000);
-        const u32 v86 = pack_bf16(weight * as_float(values6 << 16), v85);
-        const bool v87 = v18 == 0;
-        const u32 v88 = t * 2;
-        const u32 v89 = shfl(v86, v88 * 4 + v14);
-        const u32 v90 = v87 ? 17424u : 4164;
-        const u32 v91 = prmt(v89, 0, v90);
-        const u32 v92 = v87 ? 17458u : 12868;
-        const u32 v93 = prmt(v89, 0, v92);
-        const u32 v94 = shfl(v86, (v88 + 1) * 4 + v14);
-        const u32 v95 = prmt(v94, 0, v90);
-        const u32 v96 = prmt(v94, 0, v92);
-        const u32 v97 = load_shared1(((values0 << 8) & 0x3f00) | column);
-        const u32 v98 = load_shared1(((values0 << 2) & 0x3f00) | column);
-        const u32 v99 = load_shared1(((values0 >> 4) & 0x3f00) | column);
-        const u32 v100 = load_shared1(((values0 >> 10) & 0x3f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v97, v98, v99, v100, v91, v95, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        const u32 v101 = load_shared1(((values0 >> 16) & 0x3f00) | column);
-        const u32 v102 = load_shared1((funnel_shr(values0, values1, 22) & 0x3f00) | column);
-        const u32 v103 = load_shared1(((values1 << 4) & 0x3f00) | column);
-        const u32 v104 = load_shared1(((values1 >> 2) & 0x3f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v101, v102, v103, v104, v91, v95, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v105 = load_shared1(((values1 >> 8) & 0x3f00) | column);
-        const u32 v106 = load_shared1(((values1 >> 14) & 0x3f00) | column);
-        const u32 v107 = load_shared1((funnel_shr(values1, values2, 20) & 0x3f00) | column);
-        const u32 v108 = load_shared1(((values2 << 6) & 0x3f00) | column);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v105, v106, v107, v108, v91, v95, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v109 = load_shared1((values2 & 0x3f00) | column);
-        const u32 v110 = load_shared1(((values2 >> 6) & 0x3f00) | column);
-        const u32 v111 = load_shared1(((values2 >> 12) & 0x3f00) | column);
-        const u32 v112 = load_shared1(((values2 >> 18) & 0x3f00) | column);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v109, v110, v111, v112, v91, v95, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        const u32 v113 = load_shared1(((values3 << 8) & 0x3f00) | column);
-        const u32 v114 = load_shared1(((values3 << 2) & 0x3f00) | column);
-        const u32 v115 = load_shared1(((values3 >> 4) & 0x3f00) | column);
-        const u32 v116 = load_shared1(((values3 >> 10) & 0x3f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v113, v114, v115, v116, v93, v96, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        const u32 v117 = load_shared1(((values3 >> 16) & 0x3f00) | column);
-        const u32 v118 = load_shared1((funnel_shr(values3, values4, 22) & 0x3f00) | column);
-        const u32 v119 = load_shared1(((values4 << 4) & 0x3f00) | column);
-        const u32 v120 = load_shared1(((values4 >> 2) & 0x3f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v117, v118, v119, v120, v93, v96, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v121 = load_shared1(((values4 >> 8) & 0x3f00) | column);
-        const u32 v122 = load_shared1(((values4 >> 14) & 0x3f00) | column);
-        const u32 v123 = load_shared1((funnel_shr(values4, values5, 20) & 0x3f00) | column);
-        const u32 v124 = load_shared1(((values5 << 6) & 0x3f00) | column);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v121, v122, v123, v124, v93, v96, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v125 = load_shared1((values5 & 0x3f00) | column);
-        const u32 v126 = load_shared1(((values5 >> 6) & 0x3f00) | column);
-        const u32 v127 = load_shared1(((values5 >> 12) & 0x3f00) | column);
-        const u32 v128 = load_shared1(((values5 >> 18) & 0x3f00) | column);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v125, v126, v127, v128, v93, v96, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        if (more) {
-          stream4<1280>(values0, values1, values2, values3, page_2 + v25);
-          stream2<1792>(values4, values5, page_2 + v27);
-          values6 = stream1<2112>(page_2 + v30);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v129 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v130 = load1(tables + u64(v129) * 4);
-      char* page = exact_first + u64(v130) * exact_stride;
-      const u64 v131 = u64(lane) * 16;
-      char* v132 = page + v131;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v132);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v132);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v132);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v132);
-      u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v132);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v132);
-      u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v132);
-      u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v132);
-      u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v132);
-      u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v132);
-      u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v132);
-      u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v132);
-      u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v132);
-      u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v132);
-      u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v132);
-      u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v132);
-      const u32 v133 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v129; int(tile) < int(v133); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v134 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v134) * exact_stride;
-
-        // Scores: keys times queries.
-        float v135, v136, v137, v138;
-        mma_f16(v135, v136, v137, v138, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v135, v136, v137, v138, keys4, keys5, keys6, keys7, q2, q3, v135, v136, v137, v138);
-        mma_f16(v135, v136, v137, v138, keys8, keys9, keys10, keys11, q4, q5, v135, v136, v137, v138);
-        mma_f16(v135, v136, v137, v138, keys12, keys13, keys14, keys15, q6, q7, v135, v136, v137, v138);
-        float v139, v140, v141, v142;
-        mma_f16(v139, v140, v141, v142, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v139, v140, v141, v142, keys20, keys21, keys22, keys23, q2, q3, v139, v140, v141, v142);
-        mma_f16(v139, v140, v141, v142, keys24, keys25, keys26, keys27, q4, q5, v139, v140, v141, v142);
-        mma_f16(v139, v140, v141, v142, keys28, keys29, keys30, keys31, q6, q7, v139, v140, v141, v142);
-        const float score = v135 + v138;
-        const float score_2 = v139 + v142;
-        if (more) {
-          char* v143 = page_2 + v131;
-          stream4(keys0, keys1, keys2, keys3, v143);
-          stream4<512>(keys4, keys5, keys6, keys7, v143);
-          stream4<1024>(keys8, keys9, keys10, keys11, v143);
-          stream4<1536>(keys12, keys13, keys14, keys15, v143);
-          stream4<2048>(keys16, keys17, keys18, keys19, v143);
-          stream4<2560>(keys20, keys21, keys22, keys23, v143);
-          stream4<3072>(keys24, keys25, keys26, keys27, v143);
-          stream4<3584>(keys28, keys29, keys30, keys31, v143);
-        }
-        const u32 v144 = tile * 16;
-        const u32 v145 = exact_first_2 - v144;
-        const u32 v146 = exact_end - v144;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v147 = rcp(softcap) * 2.88539f;
-          const float v148 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v147) + 1.0f), v148, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v147) + 1.0f), v148, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v145) <= int(g) && int(g) < int(v146) ? score0 : -INFINITY;
-        const u32 v149 = g + 8;
-        const float seen_2 = int(v145) <= int(v149) && int(v149) < int(v146) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v150 = any_lane(6.0f < highest - maximum);
-        if (v150) {
-          const u32 v151 = shfl_xor(as_int(highest), 4);
-          const float v152 = fmaxf(highest, as_float(v151));
-          const u32 v153 = shfl_xor(as_int(v152), 8);
-          const float v154 = fmaxf(v152, as_float(v153));
-          const u32 v155 = shfl_xor(as_int(v154), 16);
-          const float raised = fmaxf(fmaxf(v154, as_float(v155)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v156 = t * 2;
-        const bool v157 = int(v156) < int(v146);
-        const u32 v158 = v156 + 1;
-        const bool v159 = int(v158) < int(v146);
-        const bool v160 = int(v156 + 8) < int(v146);
-        const bool v161 = int(v156 + 9) < int(v146);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v162 = pack_f16(weight, weight_2);
-        const bool v163 = v18 == 0;
-        const u32 v164 = shfl(v162, v156 * 4 + v14);
-        const u32 v165 = v163 ? 17424u : 4164;
-        const u32 v166 = prmt(v164, 0, v165);
-        const u32 v167 = v163 ? 17458u : 12868;
-        const u32 v168 = prmt(v164, 0, v167);
-        const u32 v169 = shfl(v162, v158 * 4 + v14);
-        const u32 v170 = prmt(v169, 0, v165);
-        const u32 v171 = prmt(v169, 0, v167);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v157 ? values0 : 0, v157 ? values1 : 0, v159 ? values2 : 0,
-            v159 ? values3 : 0, v166, v170, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v157 ? values4 : 0, v157 ? values5 : 0, v159 ? values6 : 0,
-            v159 ? values7 : 0, v166, v170, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v157 ? values8 : 0, v157 ? values9 : 0, v159 ? values10 : 0,
-            v159 ? values11 : 0, v166, v170, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v157 ? values12 : 0, v157 ? values13 : 0, v159 ? values14 : 0,
-            v159 ? values15 : 0, v166, v170, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v160 ? values16 : 0, v160 ? values17 : 0, v161 ? values18 : 0,
-            v161 ? values19 : 0, v168, v171, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v160 ? values20 : 0, v160 ? values21 : 0, v161 ? values22 : 0,
-            v161 ? values23 : 0, v168, v171, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v160 ? values24 : 0, v160 ? values25 : 0, v161 ? values26 : 0,
-            v161 ? values27 : 0, v168, v171, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v160 ? values28 : 0, v160 ? values29 : 0, v161 ? values30 : 0,
-            v161 ? values31 : 0, v168, v171, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        if (more) {
-          char* v172 = page_2 + v131;
-          stream4<4096>(values0, values1, values2, values3, v172);
-          stream4<4608>(values4, values5, values6, values7, v172);
-          stream4<5120>(values8, values9, values10, values11, v172);
-          stream4<5632>(values12, values13, values14, values15, v172);
-          stream4<6144>(values16, values17, values18, values19, v172);
-          stream4<6656>(values20, values21, values22, values23, v172);
-          stream4<7168>(values24, values25, values26, values27, v172);
-          stream4<7680>(values28, values29, values30, values31, v172);
+                // Undo the rotation.
+                const float v285 = v269 + v270;
+                const float v286 = v269 - v270;
+                const float v287 = v271 + v272;
+                const float v288 = v271 - v272;
+                const float v289 = v273 + v274;
+                const float v290 = v273 - v274;
+                const float v291 = v275 + v276;
+                const float v292 = v275 - v276;
+                const float v293 = v277 + v278;
+                const float v294 = v277 - v278;
+                const float v295 = v279 + v280;
+                const float v296 = v279 - v280;
+                const float v297 = v281 + v282;
+                const float v298 = v281 - v282;
+                const float v299 = v283 + v284;
+                const float v300 = v283 - v284;
+                const float v301 = v285 + v287;
+                const float v302 = v285 - v287;
+                const float v303 = v286 + v288;
+                const float v304 = v286 - v288;
+                const float v305 = v289 + v291;
+                const float v306 = v289 - v291;
+                const float v307 = v290 + v292;
+                const float v308 = v290 - v292;
+                const float v309 = v293 + v295;
+                const float v310 = v293 - v295;
+                const float v311 = v294 + v296;
+                const float v312 = v294 - v296;
+                const float v313 = v297 + v299;
+                const float v314 = v297 - v299;
+                const float v315 = v298 + v300;
+                const float v316 = v298 - v300;
+                const float v317 = v301 + v305;
+                const float v318 = v301 - v305;
+                const float v319 = v303 + v307;
+                const float v320 = v303 - v307;
+                const float v321 = v302 + v306;
+                const float v322 = v302 - v306;
+                const float v323 = v304 + v308;
+                const float v324 = v304 - v308;
+                const float v325 = v309 + v313;
+                const float v326 = v309 - v313;
+                const float v327 = v311 + v315;
+                const float v328 = v311 - v315;
+                const float v329 = v310 + v314;
+                const float v330 = v310 - v314;
+                const float v331 = v312 + v316;
+                const float v332 = v312 - v316;
+                const float v333 = v317 + v325;
+                const float v334 = v317 - v325;
+                const float v335 = v319 + v327;
+                const float v336 = v319 - v327;
+                const float v337 = v321 + v329;
+                const float v338 = v321 - v329;
+                const float v339 = v323 + v331;
+                const float v340 = v323 - v331;
+                const float v341 = v318 + v326;
+                const float v342 = v318 - v326;
+                const float v343 = v320 + v328;
+                const float v344 = v320 - v328;
+                const float v345 = v322 + v330;
+                const float v346 = v322 - v330;
+                const float v347 = v324 + v332;
+                const float v348 = v324 - v332;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v349 = shfl_xor(as_int(v333), 1);
+                const float v350 = fmaf(v333, sign, as_float(v349));
+                const u32 v351 = shfl_xor(as_int(v335), 1);
+                const float v352 = fmaf(v335, sign, as_float(v351));
+                const u32 v353 = shfl_xor(as_int(v337), 1);
+                const float v354 = fmaf(v337, sign, as_float(v353));
+                const u32 v355 = shfl_xor(as_int(v339), 1);
+                const float v356 = fmaf(v339, sign, as_float(v355));
+                const u32 v357 = shfl_xor(as_int(v341), 1);
+                const float v358 = fmaf(v341, sign, as_float(v357));
+                const u32 v359 = shfl_xor(as_int(v343), 1);
+                const float v360 = fmaf(v343, sign, as_float(v359));
+                const u32 v361 = shfl_xor(as_int(v345), 1);
+                const float v362 = fmaf(v345, sign, as_float(v361));
+                const u32 v363 = shfl_xor(as_int(v347), 1);
+                const float v364 = fmaf(v347, sign, as_float(v363));
+                const u32 v365 = shfl_xor(as_int(v334), 1);
+                const float v366 = fmaf(v334, sign, as_float(v365));
+                const u32 v367 = shfl_xor(as_int(v336), 1);
+                const float v368 = fmaf(v336, sign, as_float(v367));
+                const u32 v369 = shfl_xor(as_int(v338), 1);
+                const float v370 = fmaf(v338, sign, as_float(v369));
+                const u32 v371 = shfl_xor(as_int(v340), 1);
+                const float v372 = fmaf(v340, sign, as_float(v371));
+                const u32 v373 = shfl_xor(as_int(v342), 1);
+                const float v374 = fmaf(v342, sign, as_float(v373));
+                const u32 v375 = shfl_xor(as_int(v344), 1);
+                const float v376 = fmaf(v344, sign, as_float(v375));
+                const u32 v377 = shfl_xor(as_int(v346), 1);
+                const float v378 = fmaf(v346, sign, as_float(v377));
+                const u32 v379 = shfl_xor(as_int(v348), 1);
+                const float v380 = fmaf(v348, sign, as_float(v379));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v381 = shfl_xor(as_int(v350), 2);
+                const float v382 = fmaf(v350, sign_2, as_float(v381));
+                const u32 v383 = shfl_xor(as_int(v352), 2);
+                const float v384 = fmaf(v352, sign_2, as_float(v383));
+                const u32 v385 = shfl_xor(as_int(v354), 2);
+                const float v386 = fmaf(v354, sign_2, as_float(v385));
+                const u32 v387 = shfl_xor(as_int(v356), 2);
+                const float v388 = fmaf(v356, sign_2, as_float(v387));
+                const u32 v389 = shfl_xor(as_int(v358), 2);
+                const float v390 = fmaf(v358, sign_2, as_float(v389));
+                const u32 v391 = shfl_xor(as_int(v360), 2);
+                const float v392 = fmaf(v360, sign_2, as_float(v391));
+                const u32 v393 = shfl_xor(as_int(v362), 2);
+                const float v394 = fmaf(v362, sign_2, as_float(v393));
+                const u32 v395 = shfl_xor(as_int(v364), 2);
+                const float v396 = fmaf(v364, sign_2, as_float(v395));
+                const u32 v397 = shfl_xor(as_int(v366), 2);
+                const float v398 = fmaf(v366, sign_2, as_float(v397));
+                const u32 v399 = shfl_xor(as_int(v368), 2);
+                const float v400 = fmaf(v368, sign_2, as_float(v399));
+                const u32 v401 = shfl_xor(as_int(v370), 2);
+                const float v402 = fmaf(v370, sign_2, as_float(v401));
+                const u32 v403 = shfl_xor(as_int(v372), 2);
+                const float v404 = fmaf(v372, sign_2, as_float(v403));
+                const u32 v405 = shfl_xor(as_int(v374), 2);
+                const float v406 = fmaf(v374, sign_2, as_float(v405));
+                const u32 v407 = shfl_xor(as_int(v376), 2);
+                const float v408 = fmaf(v376, sign_2, as_float(v407));
+                const u32 v409 = shfl_xor(as_int(v378), 2);
+                const float v410 = fmaf(v378, sign_2, as_float(v409));
+                const u32 v411 = shfl_xor(as_int(v380), 2);
+                const float v412 = fmaf(v380, sign_2, as_float(v411));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v413 = shfl_xor(as_int(v382), 4);
+                const u32 v414 = shfl_xor(as_int(v384), 4);
+                const u32 v415 = shfl_xor(as_int(v386), 4);
+                const u32 v416 = shfl_xor(as_int(v388), 4);
+                const u32 v417 = shfl_xor(as_int(v390), 4);
+                const u32 v418 = shfl_xor(as_int(v392), 4);
+                const u32 v419 = shfl_xor(as_int(v394), 4);
+                const u32 v420 = shfl_xor(as_int(v396), 4);
+                const u32 v421 = shfl_xor(as_int(v398), 4);
+                const u32 v422 = shfl_xor(as_int(v400), 4);
+                const u32 v423 = shfl_xor(as_int(v402), 4);
+                const u32 v424 = shfl_xor(as_int(v404), 4);
+                const u32 v425 = shfl_xor(as_int(v406), 4);
+                const u32 v426 = shfl_xor(as_int(v408), 4);
+                const u32 v427 = shfl_xor(as_int(v410), 4);
+                const u32 v428 = shfl_xor(as_int(v412), 4);
+                const u32 v429 = as_int(fmaf(v382, sign_3, as_float(v413))) ^ ((73u >> member) << 31);
+                const u32 v430 = as_int(fmaf(v384, sign_3, as_float(v414))) ^ ((16u >> member) << 31);
+                const u32 v431 = as_int(fmaf(v386, sign_3, as_float(v415))) ^ ((14u >> member) << 31);
+                const u32 v432 = as_int(fmaf(v388, sign_3, as_float(v416))) ^ ((198u >> member) << 31);
+                const u32 v433 = as_int(fmaf(v390, sign_3, as_float(v417))) ^ ((196u >> member) << 31);
+                const u32 v434 = as_int(fmaf(v392, sign_3, as_float(v418))) ^ ((26u >> member) << 31);
+                const u32 v435 = as_int(fmaf(v394, sign_3, as_float(v419))) ^ ((7u >> member) << 31);
+                const u32 v436 = as_int(fmaf(v396, sign_3, as_float(v420))) ^ ((151u >> member) << 31);
+                const u32 v437 = as_int(fmaf(v398, sign_3, as_float(v421))) ^ ((65u >> member) << 31);
+                const u32 v438 = as_int(fmaf(v400, sign_3, as_float(v422))) ^ ((155u >> member) << 31);
+                const u32 v439 = as_int(fmaf(v402, sign_3, as_float(v423))) ^ ((223u >> member) << 31);
+                const u32 v440 = as_int(fmaf(v404, sign_3, as_float(v424))) ^ ((60u >> member) << 31);
+                const u32 v441 = as_int(fmaf(v406, sign_3, as_float(v425))) ^ ((149u >> member) << 31);
+                const u32 v442 = as_int(fmaf(v408, sign_3, as_float(v426))) ^ ((242u >> member) << 31);
+                const u32 v443 = as_int(fmaf(v410, sign_3, as_float(v427))) ^ ((100u >> member) << 31);
+                const u32 v444 = as_int(fmaf(v412, sign_3, as_float(v428))) ^ ((254u >> member) << 31);
+                if (v267) {
+                  char* v445 = out + u64(row_2) * out_row_bytes + u64(v196) * 256 + u64(member) * 8;
+                  store2(v445, pack_bf16(as_float(v429), as_float(v430)), pack_bf16(as_float(v431), as_float(v432)));
+                  store2<64>(v445, pack_bf16(as_float(v433), as_float(v434)),
+                      pack_bf16(as_float(v435), as_float(v436)));
+                  store2<128>(v445, pack_bf16(as_float(v437), as_float(v438)),
+                      pack_bf16(as_float(v439), as_float(v440)));
+                  store2<192>(v445, pack_bf16(as_float(v441), as_float(v442)),
+                      pack_bf16(as_float(v443), as_float(v444)));
+                }
+              } else {
+                warp_barrier();
+                if (v267) {
+                  const u32 v446 = (v190 + (0u << shift)) * heads + v196;
+                  const u32 member = thread & 7;
+                  char* v447 = partials + u64(v446) * 512 + u64(member) * 16;
+                  store4(v447, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v447, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v447, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v447, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  if (member == 0) {
+                    store2(stats + u64(v446) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v173 = shfl_xor(as_int(sum), 4);
-    const float v174 = sum + as_float(v173);
-    const u32 v175 = shfl_xor(as_int(v174), 8);
-    const float v176 = v174 + as_float(v175);
-    const u32 v177 = shfl_xor(as_int(v176), 16);
-    const float v178 = v176 + as_float(v177);
-    const u32 v179 = first_head + t;
-    const u32 v180 = v15 + imin(v179, v16);
-    if (int(v179) < int(group)) {
-      const u32 result = slot * heads + v180;
-      char* v181 = partials + u64(result) * 512 + u64(g) * 16;
-      store4(v181, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v181, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v181, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v181, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v178));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

@@ -91,6 +91,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -105,6 +109,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -138,6 +145,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[1024] = {
@@ -259,9 +307,11 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 512 threads and 65536 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq4_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -276,10 +326,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq4_p16_h4(
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -292,532 +342,930 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq4_p16_h4(
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 16;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 16 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 512) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v5 + u64((thread + 1536) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v5 + u64((thread + 2048) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v5 + u64((thread + 2560) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v5 + u64((thread + 3072) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v5 + u64((thread + 3584) >> 3) * 8);
-  const u32 v22 = thread * 16;
-  store_shared4(v22, v6, v7, v6, v7);
-  store_shared4<8192>(v22, v8, v9, v8, v9);
-  store_shared4<16384>(v22, v10, v11, v10, v11);
-  store_shared4<24576>(v22, v12, v13, v12, v13);
-  store_shared4<32768>(v22, v14, v15, v14, v15);
-  store_shared4<40960>(v22, v16, v17, v16, v17);
-  store_shared4<49152>(v22, v18, v19, v18, v19);
-  store_shared4<57344>(v22, v20, v21, v20, v21);
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v23 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v23);
-    u32 exact_first_2, exact_end, v24, v25;
-    load4<16>(exact_first_2, exact_end, v24, v25, v23);
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64((thread + 512) >> 3) * 8);
+    u32 v14, v15;
+    load2(v14, v15, v9 + u64((thread + 1024) >> 3) * 8);
+    u32 v16, v17;
+    load2(v16, v17, v9 + u64((thread + 1536) >> 3) * 8);
+    u32 v18, v19;
+    load2(v18, v19, v9 + u64((thread + 2048) >> 3) * 8);
+    u32 v20, v21;
+    load2(v20, v21, v9 + u64((thread + 2560) >> 3) * 8);
+    u32 v22, v23;
+    load2(v22, v23, v9 + u64((thread + 3072) >> 3) * 8);
+    u32 v24, v25;
+    load2(v24, v25, v9 + u64((thread + 3584) >> 3) * 8);
+    const u32 v26 = thread * 16;
+    store_shared4(v26, v10, v11, v10, v11);
+    store_shared4<8192>(v26, v12, v13, v12, v13);
+    store_shared4<16384>(v26, v14, v15, v14, v15);
+    store_shared4<24576>(v26, v16, v17, v16, v17);
+    store_shared4<32768>(v26, v18, v19, v18, v19);
+    store_shared4<40960>(v26, v20, v21, v20, v21);
+    store_shared4<49152>(v26, v22, v23, v22, v23);
+    store_shared4<57344>(v26, v24, v25, v24, v25);
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v27 = segment + 1 == share_end;
+      char* v28 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v28);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v28);
+      const bool v29 = v27 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v29) {
+        admit_next();
+      }
+      const bool v30 = int(cold_first_2) < int(cold_end);
+      const u32 v31 = cold_first_2 >> 4;
+      const u32 v32 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v30 ? v31 : v32) * 4);
+      const u32 v33 = v31 + (lane >> 4);
+      if (int(v33 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v34 = load1(tables + u64(v33) * 4);
+        char* page = cold_first + u64(v34) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 2400; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v35 = v32 + (lane >> 5);
+      if (int(v35 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v36 = load1(tables + u64(v35) * 4);
+        char* page = exact_first + u64(v36) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
 
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v26 = g >> 1;
-    const u32 v27 = kv_head * group;
-    const u32 v28 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v29 = u64(row * heads + (v27 + imin(first_head + v26, v28))) * 256;
-    const u32 v30 = g & 1;
-    char* query = queries + v29 + u64(t * 4 + v30 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<160>(query);
-    const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<224>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
-        out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
-      float v31, v32, v33, v34;
-      mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-      mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v31, v32, v33, v34);
-      mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, v31, v32, v33, v34);
-      mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, v31, v32, v33, v34);
-      const float query_sum = v31 + v34;
-      const u32 v35 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v36 = load1(tables + u64(v35) * 4);
-      char* page = cold_first + u64(v36) * cold_stride;
-      const u64 v37 = u64(lane) * 16;
-      char* v38 = page + v37;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v38);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v38);
-      const u64 v39 = u64(lane) * 8;
-      u32 keys8, keys9;
-      stream2<1024>(keys8, keys9, page + v39);
-      const u64 v40 = u64(g) * 8;
-      u32 keys10, keys11;
-      stream2<2304>(keys10, keys11, page + v40);
-      u32 values0, values1, values2, values3;
-      stream4<1280>(values0, values1, values2, values3, v38);
-      u32 values4, values5, values6, values7;
-      stream4<1792>(values4, values5, values6, values7, v38);
-      const u64 v41 = u64(g) * 4;
-      u32 values8 = stream1<2368>(page + v41);
-      const u32 v42 = last + 1;
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v37 = g >> 1;
+      const u32 v38 = kv_head * group;
+      const u32 v39 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v40 = u64(row * heads + (v38 + imin(first_head + v37, v39))) * 256;
+      const u32 v41 = g & 1;
+      char* query = queries + v40 + u64(t * 4 + v41 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      const u32 q4 = load1<128>(query);
+      const u32 q5 = load1<160>(query);
+      const u32 q6 = load1<192>(query);
+      const u32 q7 = load1<224>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
+          out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
+      if (v30) {
+        // The cold tiles.
+        float v42, v43, v44, v45;
+        mma_f16(v42, v43, v44, v45, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v42, v43, v44, v45, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v42, v43, v44, v45);
+        mma_f16(v42, v43, v44, v45, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, v42, v43, v44, v45);
+        mma_f16(v42, v43, v44, v45, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, v42, v43, v44, v45);
+        const float query_sum = v42 + v45;
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v46 = u64(lane) * 16;
+        char* v47 = page + v46;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v47);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v47);
+        const u64 v48 = u64(lane) * 8;
+        u32 keys8, keys9;
+        stream2<1024>(keys8, keys9, page + v48);
+        const u64 v49 = u64(g) * 8;
+        u32 keys10, keys11;
+        stream2<2304>(keys10, keys11, page + v49);
+        u32 values0, values1, values2, values3;
+        stream4<1280>(values0, values1, values2, values3, v47);
+        u32 values4, values5, values6, values7;
+        stream4<1792>(values4, values5, values6, values7, v47);
+        const u64 v50 = u64(g) * 4;
+        u32 values8 = stream1<2368>(page + v50);
+        const u32 v51 = last + 1;
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v31; int(tile) < int(v51); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v52 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v52) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v53 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
+          const u32 v54 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
+          const u32 v55 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
+          const u32 v56 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
+          float v57, v58, v59, v60;
+          mma_f16(v57, v58, v59, v60, fma_f16(v53, 0x3c003c00u, 0xe410e410u), fma_f16(v54, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v55, 0x3c003c00u, 0xe410e410u), fma_f16(v56 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
+              0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v61 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
+          const u32 v62 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
+          const u32 v63 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
+          const u32 v64 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
+          mma_f16(v57, v58, v59, v60, fma_f16(v61, 0x3c003c00u, 0xe410e410u), fma_f16(v62, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v63 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v64, 0x3c003c00u, 0xe410e410u), q2, q3, v57,
+              v58, v59, v60);
+          const u32 v65 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
+          const u32 v66 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
+          const u32 v67 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
+          const u32 v68 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
+          mma_f16(v57, v58, v59, v60, fma_f16(v65, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v66 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v67, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v68, 0x3c003c00u, 0xe410e410u), q4, q5, v57, v58, v59, v60);
+          const u32 v69 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
+          const u32 v70 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
+          const u32 v71 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
+          const u32 v72 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
+          mma_f16(v57, v58, v59, v60, fma_f16(v69 | 0x64006400, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v70, 0x3c003c00u, 0xe410e410u), fma_f16(v71, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v72, 0x3c003c00u, 0xe410e410u), q6, q7, v57, v58, v59, v60);
+          const u32 v73 = (keys5 & 31) | (((keys5 >> 5) & 31) << 16) | 0x64006400;
+          const u32 v74 = ((keys5 >> 10) & 31) | (((keys5 >> 15) & 31) << 16) | 0x64006400;
+          const u32 v75 = ((keys5 >> 20) & 31) | (((keys5 >> 25) & 31) << 16) | 0x64006400;
+          const u32 v76 = (funnel_shr(keys5, keys6, 30) & 31) | (((keys6 >> 3) & 31) << 16);
+          float v77, v78, v79, v80;
+          mma_f16(v77, v78, v79, v80, fma_f16(v73, 0x3c003c00u, 0xe410e410u), fma_f16(v74, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v75, 0x3c003c00u, 0xe410e410u), fma_f16(v76 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
+              0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v81 = ((keys6 >> 8) & 31) | (((keys6 >> 13) & 31) << 16) | 0x64006400;
+          const u32 v82 = ((keys6 >> 18) & 31) | (((keys6 >> 23) & 31) << 16) | 0x64006400;
+          const u32 v83 = (funnel_shr(keys6, keys7, 28) & 31) | (((keys7 >> 1) & 31) << 16);
+          const u32 v84 = ((keys7 >> 6) & 31) | (((keys7 >> 11) & 31) << 16) | 0x64006400;
+          mma_f16(v77, v78, v79, v80, fma_f16(v81, 0x3c003c00u, 0xe410e410u), fma_f16(v82, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v83 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v84, 0x3c003c00u, 0xe410e410u), q2, q3, v77,
+              v78, v79, v80);
+          const u32 v85 = ((keys7 >> 16) & 31) | (((keys7 >> 21) & 31) << 16) | 0x64006400;
+          const u32 v86 = ((keys7 >> 26) & 31) | ((funnel_shr(keys7, keys8, 31) & 31) << 16);
+          const u32 v87 = ((keys8 >> 4) & 31) | (((keys8 >> 9) & 31) << 16) | 0x64006400;
+          const u32 v88 = ((keys8 >> 14) & 31) | (((keys8 >> 19) & 31) << 16) | 0x64006400;
+          mma_f16(v77, v78, v79, v80, fma_f16(v85, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v86 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v87, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v88, 0x3c003c00u, 0xe410e410u), q4, q5, v77, v78, v79, v80);
+          const u32 v89 = ((keys8 >> 24) & 31) | ((funnel_shr(keys8, keys9, 29) & 31) << 16);
+          const u32 v90 = ((keys9 >> 2) & 31) | (((keys9 >> 7) & 31) << 16) | 0x64006400;
+          const u32 v91 = ((keys9 >> 12) & 31) | (((keys9 >> 17) & 31) << 16) | 0x64006400;
+          const u32 v92 = ((keys9 >> 22) & 31) | (((keys9 >> 27) & 31) << 16) | 0x64006400;
+          mma_f16(v77, v78, v79, v80, fma_f16(v89 | 0x64006400, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v90, 0x3c003c00u, 0xe410e410u), fma_f16(v91, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v92, 0x3c003c00u, 0xe410e410u), q6, q7, v77, v78, v79, v80);
+          const float v93 = (v57 + v60) * as_float(keys10 << 16);
+          const float score = fmaf(query_sum, as_float(keys11 << 16), v93);
+          const float v94 = (v77 + v80) * as_float(keys10 & 0xffff0000);
+          const float score_2 = fmaf(query_sum, as_float(keys11 & 0xffff0000), v94);
+          if (more) {
+            char* v95 = page_2 + v46;
+            stream4(keys0, keys1, keys2, keys3, v95);
+            stream4<512>(keys4, keys5, keys6, keys7, v95);
+            stream2<1024>(keys8, keys9, page_2 + v48);
+            stream2<2304>(keys10, keys11, page_2 + v49);
+          }
+          const u32 v96 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v97 = rcp(softcap) * 2.88539f;
+            const float v98 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v97) + 1.0f), v98, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v97) + 1.0f), v98, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v96) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v96) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v99 = any_lane(6.0f < highest - maximum);
+          if (v99) {
+            const u32 v100 = shfl_xor(as_int(highest), 4);
+            const float v101 = fmaxf(highest, as_float(v100));
+            const u32 v102 = shfl_xor(as_int(v101), 8);
+            const float v103 = fmaxf(v101, as_float(v102));
+            const u32 v104 = shfl_xor(as_int(v103), 16);
+            const float raised = fmaxf(fmaxf(v103, as_float(v104)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v105 = weight_2 * as_float(values8 & 0xffff0000);
+          const u32 v106 = pack_bf16(weight * as_float(values8 << 16), v105);
+          const bool v107 = v41 == 0;
+          const u32 v108 = t * 2;
+          const u32 v109 = shfl(v106, v108 * 4 + v37);
+          const u32 v110 = v107 ? 17424u : 4164;
+          const u32 v111 = prmt(v109, 0, v110);
+          const u32 v112 = v107 ? 17458u : 12868;
+          const u32 v113 = prmt(v109, 0, v112);
+          const u32 v114 = shfl(v106, (v108 + 1) * 4 + v37);
+          const u32 v115 = prmt(v114, 0, v110);
+          const u32 v116 = prmt(v114, 0, v112);
+          const u32 v117 = load_shared1(prmt(values0, column, 0x5504));
+          const u32 v118 = load_shared1(prmt(values0, column, 0x5514));
+          const u32 v119 = load_shared1(prmt(values0, column, 0x5524));
+          const u32 v120 = load_shared1(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v117, v118, v119, v120, v111, v115, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v121 = load_shared1(prmt(values1, column, 0x5504));
+          const u32 v122 = load_shared1(prmt(values1, column, 0x5514));
+          const u32 v123 = load_shared1(prmt(values1, column, 0x5524));
+          const u32 v124 = load_shared1(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v121, v122, v123, v124, v111, v115, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v125 = load_shared1(prmt(values2, column, 0x5504));
+          const u32 v126 = load_shared1(prmt(values2, column, 0x5514));
+          const u32 v127 = load_shared1(prmt(values2, column, 0x5524));
+          const u32 v128 = load_shared1(prmt(values2, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v125, v126, v127, v128, v111, v115, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v129 = load_shared1(prmt(values3, column, 0x5504));
+          const u32 v130 = load_shared1(prmt(values3, column, 0x5514));
+          const u32 v131 = load_shared1(prmt(values3, column, 0x5524));
+          const u32 v132 = load_shared1(prmt(values3, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v129, v130, v131, v132, v111, v115, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          const u32 v133 = load_shared1(prmt(values4, column, 0x5504));
+          const u32 v134 = load_shared1(prmt(values4, column, 0x5514));
+          const u32 v135 = load_shared1(prmt(values4, column, 0x5524));
+          const u32 v136 = load_shared1(prmt(values4, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v133, v134, v135, v136, v113, v116, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v137 = load_shared1(prmt(values5, column, 0x5504));
+          const u32 v138 = load_shared1(prmt(values5, column, 0x5514));
+          const u32 v139 = load_shared1(prmt(values5, column, 0x5524));
+          const u32 v140 = load_shared1(prmt(values5, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v137, v138, v139, v140, v113, v116, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v141 = load_shared1(prmt(values6, column, 0x5504));
+          const u32 v142 = load_shared1(prmt(values6, column, 0x5514));
+          const u32 v143 = load_shared1(prmt(values6, column, 0x5524));
+          const u32 v144 = load_shared1(prmt(values6, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v141, v142, v143, v144, v113, v116, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v145 = load_shared1(prmt(values7, column, 0x5504));
+          const u32 v146 = load_shared1(prmt(values7, column, 0x5514));
+          const u32 v147 = load_shared1(prmt(values7, column, 0x5524));
+          const u32 v148 = load_shared1(prmt(values7, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v145, v146, v147, v148, v113, v116, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          if (more) {
+            char* v149 = page_2 + v46;
+            stream4<1280>(values0, values1, values2, values3, v149);
+            stream4<1792>(values4, values5, values6, values7, v149);
+            values8 = stream1<2368>(page_2 + v50);
+          }
+        }
+        page_number = load1(tables + u64(v32) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v150 = u64(lane) * 16;
+        char* v151 = page + v150;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v151);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v151);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v151);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v151);
+        u32 keys16, keys17, keys18, keys19;
+        stream4<2048>(keys16, keys17, keys18, keys19, v151);
+        u32 keys20, keys21, keys22, keys23;
+        stream4<2560>(keys20, keys21, keys22, keys23, v151);
+        u32 keys24, keys25, keys26, keys27;
+        stream4<3072>(keys24, keys25, keys26, keys27, v151);
+        u32 keys28, keys29, keys30, keys31;
+        stream4<3584>(keys28, keys29, keys30, keys31, v151);
+        u32 values0, values1, values2, values3;
+        stream4<4096>(values0, values1, values2, values3, v151);
+        u32 values4, values5, values6, values7;
+        stream4<4608>(values4, values5, values6, values7, v151);
+        u32 values8, values9, values10, values11;
+        stream4<5120>(values8, values9, values10, values11, v151);
+        u32 values12, values13, values14, values15;
+        stream4<5632>(values12, values13, values14, values15, v151);
+        u32 values16, values17, values18, values19;
+        stream4<6144>(values16, values17, values18, values19, v151);
+        u32 values20, values21, values22, values23;
+        stream4<6656>(values20, values21, values22, values23, v151);
+        u32 values24, values25, values26, values27;
+        stream4<7168>(values24, values25, values26, values27, v151);
+        u32 values28, values29, values30, values31;
+        stream4<7680>(values28, values29, values30, values31, v151);
+        const u32 v152 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v32; int(tile) < int(v152); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v153 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v153) * exact_stride;
+
+          // Scores: keys times queries.
+          float v154, v155, v156, v157;
+          mma_f16(v154, v155, v156, v157, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v154, v155, v156, v157, keys4, keys5, keys6, keys7, q2, q3, v154, v155, v156, v157);
+          mma_f16(v154, v155, v156, v157, keys8, keys9, keys10, keys11, q4, q5, v154, v155, v156, v157);
+          mma_f16(v154, v155, v156, v157, keys12, keys13, keys14, keys15, q6, q7, v154, v155, v156, v157);
+          float v158, v159, v160, v161;
+          mma_f16(v158, v159, v160, v161, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v158, v159, v160, v161, keys20, keys21, keys22, keys23, q2, q3, v158, v159, v160, v161);
+          mma_f16(v158, v159, v160, v161, keys24, keys25, keys26, keys27, q4, q5, v158, v159, v160, v161);
+          mma_f16(v158, v159, v160, v161, keys28, keys29, keys30, keys31, q6, q7, v158, v159, v160, v161);
+          const float score = v154 + v157;
+          const float score_2 = v158 + v161;
+          if (more) {
+            char* v162 = page_2 + v150;
+            stream4(keys0, keys1, keys2, keys3, v162);
+            stream4<512>(keys4, keys5, keys6, keys7, v162);
+            stream4<1024>(keys8, keys9, keys10, keys11, v162);
+            stream4<1536>(keys12, keys13, keys14, keys15, v162);
+            stream4<2048>(keys16, keys17, keys18, keys19, v162);
+            stream4<2560>(keys20, keys21, keys22, keys23, v162);
+            stream4<3072>(keys24, keys25, keys26, keys27, v162);
+            stream4<3584>(keys28, keys29, keys30, keys31, v162);
+          }
+          const u32 v163 = tile * 16;
+          const u32 v164 = exact_first_2 - v163;
+          const u32 v165 = exact_end - v163;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v166 = rcp(softcap) * 2.88539f;
+            const float v167 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v166) + 1.0f), v167, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v166) + 1.0f), v167, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v164) <= int(g) && int(g) < int(v165) ? score0 : -INFINITY;
+          const u32 v168 = g + 8;
+          const float seen_2 = int(v164) <= int(v168) && int(v168) < int(v165) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v169 = any_lane(6.0f < highest - maximum);
+          if (v169) {
+            const u32 v170 = shfl_xor(as_int(highest), 4);
+            const float v171 = fmaxf(highest, as_float(v170));
+            const u32 v172 = shfl_xor(as_int(v171), 8);
+            const float v173 = fmaxf(v171, as_float(v172));
+            const u32 v174 = shfl_xor(as_int(v173), 16);
+            const float raised = fmaxf(fmaxf(v173, as_float(v174)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v175 = t * 2;
+          const bool v176 = int(v175) < int(v165);
+          const u32 v177 = v175 + 1;
+          const bool v178 = int(v177) < int(v165);
+          const bool v179 = int(v175 + 8) < int(v165);
+          const bool v180 = int(v175 + 9) < int(v165);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v181 = pack_f16(weight, weight_2);
+          const bool v182 = v41 == 0;
+          const u32 v183 = shfl(v181, v175 * 4 + v37);
+          const u32 v184 = v182 ? 17424u : 4164;
+          const u32 v185 = prmt(v183, 0, v184);
+          const u32 v186 = v182 ? 17458u : 12868;
+          const u32 v187 = prmt(v183, 0, v186);
+          const u32 v188 = shfl(v181, v177 * 4 + v37);
+          const u32 v189 = prmt(v188, 0, v184);
+          const u32 v190 = prmt(v188, 0, v186);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v176 ? values0 : 0, v176 ? values1 : 0, v178 ? values2 : 0,
+              v178 ? values3 : 0, v185, v189, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v176 ? values4 : 0, v176 ? values5 : 0, v178 ? values6 : 0,
+              v178 ? values7 : 0, v185, v189, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v176 ? values8 : 0, v176 ? values9 : 0, v178 ? values10 : 0,
+              v178 ? values11 : 0, v185, v189, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v176 ? values12 : 0, v176 ? values13 : 0,
+              v178 ? values14 : 0, v178 ? values15 : 0, v185, v189, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v179 ? values16 : 0, v179 ? values17 : 0,
+              v180 ? values18 : 0, v180 ? values19 : 0, v187, v190, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v179 ? values20 : 0, v179 ? values21 : 0,
+              v180 ? values22 : 0, v180 ? values23 : 0, v187, v190, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v179 ? values24 : 0, v179 ? values25 : 0,
+              v180 ? values26 : 0, v180 ? values27 : 0, v187, v190, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v179 ? values28 : 0, v179 ? values29 : 0,
+              v180 ? values30 : 0, v180 ? values31 : 0, v187, v190, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          if (more) {
+            char* v191 = page_2 + v150;
+            stream4<4096>(values0, values1, values2, values3, v191);
+            stream4<4608>(values4, values5, values6, values7, v191);
+            stream4<5120>(values8, values9, values10, values11, v191);
+            stream4<5632>(values12, values13, values14, values15, v191);
+            stream4<6144>(values16, values17, values18, values19, v191);
+            stream4<6656>(values20, values21, values22, values23, v191);
+            stream4<7168>(values24, values25, values26, values27, v191);
+            stream4<7680>(values28, values29, values30, values31, v191);
+          }
+        }
+      }
+      if (v27) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v192 = shfl_xor(as_int(sum), 4);
+      const float v193 = sum + as_float(v192);
+      const u32 v194 = shfl_xor(as_int(v193), 8);
+      const float v195 = v193 + as_float(v194);
+      const u32 v196 = shfl_xor(as_int(v195), 16);
+      const float v197 = v195 + as_float(v196);
+      const u32 v198 = first_head + t;
+      const u32 v199 = v38 + imin(v198, v39);
+      if (int(v198) < int(group)) {
+        const u32 result = slot * heads + v199;
+        char* v200 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v200, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v200, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v200, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v200, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v197));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v35; int(tile) < int(v42); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v43 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v43) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v28);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v28);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v201 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v44 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
-        const u32 v45 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
-        const u32 v46 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
-        const u32 v47 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
-        float v48, v49, v50, v51;
-        mma_f16(v48, v49, v50, v51, fma_f16(v44, 0x3c003c00u, 0xe410e410u), fma_f16(v45, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v46, 0x3c003c00u, 0xe410e410u), fma_f16(v47 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1, 0.0f,
-            0.0f, 0.0f, 0.0f);
-        const u32 v52 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
-        const u32 v53 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
-        const u32 v54 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
-        const u32 v55 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
-        mma_f16(v48, v49, v50, v51, fma_f16(v52, 0x3c003c00u, 0xe410e410u), fma_f16(v53, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v54 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v55, 0x3c003c00u, 0xe410e410u), q2, q3, v48,
-            v49, v50, v51);
-        const u32 v56 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
-        const u32 v57 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
-        const u32 v58 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
-        const u32 v59 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
-        mma_f16(v48, v49, v50, v51, fma_f16(v56, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v57 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v58, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v59, 0x3c003c00u, 0xe410e410u), q4, q5, v48, v49, v50, v51);
-        const u32 v60 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
-        const u32 v61 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
-        const u32 v62 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
-        const u32 v63 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
-        mma_f16(v48, v49, v50, v51, fma_f16(v60 | 0x64006400, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v61, 0x3c003c00u, 0xe410e410u), fma_f16(v62, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v63, 0x3c003c00u, 0xe410e410u), q6, q7, v48, v49, v50, v51);
-        const u32 v64 = (keys5 & 31) | (((keys5 >> 5) & 31) << 16) | 0x64006400;
-        const u32 v65 = ((keys5 >> 10) & 31) | (((keys5 >> 15) & 31) << 16) | 0x64006400;
-        const u32 v66 = ((keys5 >> 20) & 31) | (((keys5 >> 25) & 31) << 16) | 0x64006400;
-        const u32 v67 = (funnel_shr(keys5, keys6, 30) & 31) | (((keys6 >> 3) & 31) << 16);
-        float v68, v69, v70, v71;
-        mma_f16(v68, v69, v70, v71, fma_f16(v64, 0x3c003c00u, 0xe410e410u), fma_f16(v65, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v66, 0x3c003c00u, 0xe410e410u), fma_f16(v67 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1, 0.0f,
-            0.0f, 0.0f, 0.0f);
-        const u32 v72 = ((keys6 >> 8) & 31) | (((keys6 >> 13) & 31) << 16) | 0x64006400;
-        const u32 v73 = ((keys6 >> 18) & 31) | (((keys6 >> 23) & 31) << 16) | 0x64006400;
-        const u32 v74 = (funnel_shr(keys6, keys7, 28) & 31) | (((keys7 >> 1) & 31) << 16);
-        const u32 v75 = ((keys7 >> 6) & 31) | (((keys7 >> 11) & 31) << 16) | 0x64006400;
-        mma_f16(v68, v69, v70, v71, fma_f16(v72, 0x3c003c00u, 0xe410e410u), fma_f16(v73, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v74 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v75, 0x3c003c00u, 0xe410e410u), q2, q3, v68,
-            v69, v70, v71);
-        const u32 v76 = ((keys7 >> 16) & 31) | (((keys7 >> 21) & 31) << 16) | 0x64006400;
-        const u32 v77 = ((keys7 >> 26) & 31) | ((funnel_shr(keys7, keys8, 31) & 31) << 16);
-        const u32 v78 = ((keys8 >> 4) & 31) | (((keys8 >> 9) & 31) << 16) | 0x64006400;
-        const u32 v79 = ((keys8 >> 14) & 31) | (((keys8 >> 19) & 31) << 16) | 0x64006400;
-        mma_f16(v68, v69, v70, v71, fma_f16(v76, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v77 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v78, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v79, 0x3c003c00u, 0xe410e410u), q4, q5, v68, v69, v70, v71);
-        const u32 v80 = ((keys8 >> 24) & 31) | ((funnel_shr(keys8, keys9, 29) & 31) << 16);
-        const u32 v81 = ((keys9 >> 2) & 31) | (((keys9 >> 7) & 31) << 16) | 0x64006400;
-        const u32 v82 = ((keys9 >> 12) & 31) | (((keys9 >> 17) & 31) << 16) | 0x64006400;
-        const u32 v83 = ((keys9 >> 22) & 31) | (((keys9 >> 27) & 31) << 16) | 0x64006400;
-        mma_f16(v68, v69, v70, v71, fma_f16(v80 | 0x64006400, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v81, 0x3c003c00u, 0xe410e410u), fma_f16(v82, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v83, 0x3c003c00u, 0xe410e410u), q6, q7, v68, v69, v70, v71);
-        const float v84 = (v48 + v51) * as_float(keys10 << 16);
-        const float score = fmaf(query_sum, as_float(keys11 << 16), v84);
-        const float v85 = (v68 + v71) * as_float(keys10 & 0xffff0000);
-        const float score_2 = fmaf(query_sum, as_float(keys11 & 0xffff0000), v85);
-        if (more) {
-          char* v86 = page_2 + v37;
-          stream4(keys0, keys1, keys2, keys3, v86);
-          stream4<512>(keys4, keys5, keys6, keys7, v86);
-          stream2<1024>(keys8, keys9, page_2 + v39);
-          stream2<2304>(keys10, keys11, page_2 + v40);
-        }
-        const u32 v87 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v88 = rcp(softcap) * 2.88539f;
-          const float v89 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v88) + 1.0f), v89, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v88) + 1.0f), v89, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v87) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v87) <= int(g + 8) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v202 = (v201 + (1u << shift)) * heads + (v38 + imin(first_head, v39));
+            char* counter = arrivals + u64(v202) * 4;
+            const u32 v203 = atomic_add(counter, 1);
+            awaited -= v203;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v204 = shfl(awaited, 0);
+          const bool came_last = v204 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v205 = heads_done + (lane >> 3);
+              const u32 v206 = first_head + imin(v205, 3);
+              const u32 v207 = v38 + imin(v206, v39);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
+                  total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
+                  total15 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 3) {
+                const bool v208 = int(batch) < int(children);
+                const u32 v209 = (v201 + ((v208 ? batch : batch) << shift)) * heads + v207;
+                u32 v210, v211;
+                fresh2(v210, v211, stats + u64(v209) * 8);
+                const float v212 = v208 ? as_float(v211) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v213 = u64(member) * 16;
+                char* v214 = partials + u64(v209) * 512 + v213;
+                u32 v215, v216, v217, v218;
+                fresh4(v215, v216, v217, v218, v214);
+                u32 v219, v220, v221, v222;
+                fresh4<128>(v219, v220, v221, v222, v214);
+                u32 v223, v224, v225, v226;
+                fresh4<256>(v223, v224, v225, v226, v214);
+                u32 v227, v228, v229, v230;
+                fresh4<384>(v227, v228, v229, v230, v214);
+                const u32 v231 = batch + 1;
+                const bool v232 = int(v231) < int(children);
+                const u32 v233 = (v201 + ((v232 ? v231 : batch) << shift)) * heads + v207;
+                u32 v234, v235;
+                fresh2(v234, v235, stats + u64(v233) * 8);
+                const float v236 = v232 ? as_float(v235) : 0.0f;
+                char* v237 = partials + u64(v233) * 512 + v213;
+                u32 v238, v239, v240, v241;
+                fresh4(v238, v239, v240, v241, v237);
+                u32 v242, v243, v244, v245;
+                fresh4<128>(v242, v243, v244, v245, v237);
+                u32 v246, v247, v248, v249;
+                fresh4<256>(v246, v247, v248, v249, v237);
+                u32 v250, v251, v252, v253;
+                fresh4<384>(v250, v251, v252, v253, v237);
+                const u32 v254 = batch + 2;
+                const bool v255 = int(v254) < int(children);
+                const u32 v256 = (v201 + ((v255 ? v254 : batch) << shift)) * heads + v207;
+                u32 v257, v258;
+                fresh2(v257, v258, stats + u64(v256) * 8);
+                const float v259 = v255 ? as_float(v258) : 0.0f;
+                char* v260 = partials + u64(v256) * 512 + v213;
+                u32 v261, v262, v263, v264;
+                fresh4(v261, v262, v263, v264, v260);
+                u32 v265, v266, v267, v268;
+                fresh4<128>(v265, v266, v267, v268, v260);
+                u32 v269, v270, v271, v272;
+                fresh4<256>(v269, v270, v271, v272, v260);
+                u32 v273, v274, v275, v276;
+                fresh4<384>(v273, v274, v275, v276, v260);
+                const float v277 = fmaxf(fmaxf(maximum_2, as_float(v210)), as_float(v234));
+                const float raised = fmaxf(v277, as_float(v257));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v212 ? ex2(as_float(v210) - raised) : 0.0f;
+                total0 = fmaf(as_float(v215), weight, total0 * factor);
+                total1 = fmaf(as_float(v216), weight, total1 * factor);
+                total2 = fmaf(as_float(v217), weight, total2 * factor);
+                total3 = fmaf(as_float(v218), weight, total3 * factor);
+                total4 = fmaf(as_float(v219), weight, total4 * factor);
+                total5 = fmaf(as_float(v220), weight, total5 * factor);
+                total6 = fmaf(as_float(v221), weight, total6 * factor);
+                total7 = fmaf(as_float(v222), weight, total7 * factor);
+                total8 = fmaf(as_float(v223), weight, total8 * factor);
+                total9 = fmaf(as_float(v224), weight, total9 * factor);
+                total10 = fmaf(as_float(v225), weight, total10 * factor);
+                total11 = fmaf(as_float(v226), weight, total11 * factor);
+                total12 = fmaf(as_float(v227), weight, total12 * factor);
+                total13 = fmaf(as_float(v228), weight, total13 * factor);
+                total14 = fmaf(as_float(v229), weight, total14 * factor);
+                total15 = fmaf(as_float(v230), weight, total15 * factor);
+                const float weight_2 = 0.0f < v236 ? ex2(as_float(v234) - raised) : 0.0f;
+                sum_2 = fmaf(v236, weight_2, fmaf(v212, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v259 ? ex2(as_float(v257) - raised) : 0.0f;
+                sum_2 = fmaf(v259, weight_3, sum_2);
+                total0 = fmaf(as_float(v261), weight_3, fmaf(as_float(v238), weight_2, total0));
+                total1 = fmaf(as_float(v262), weight_3, fmaf(as_float(v239), weight_2, total1));
+                total2 = fmaf(as_float(v263), weight_3, fmaf(as_float(v240), weight_2, total2));
+                total3 = fmaf(as_float(v264), weight_3, fmaf(as_float(v241), weight_2, total3));
+                total4 = fmaf(as_float(v265), weight_3, fmaf(as_float(v242), weight_2, total4));
+                total5 = fmaf(as_float(v266), weight_3, fmaf(as_float(v243), weight_2, total5));
+                total6 = fmaf(as_float(v267), weight_3, fmaf(as_float(v244), weight_2, total6));
+                total7 = fmaf(as_float(v268), weight_3, fmaf(as_float(v245), weight_2, total7));
+                total8 = fmaf(as_float(v269), weight_3, fmaf(as_float(v246), weight_2, total8));
+                total9 = fmaf(as_float(v270), weight_3, fmaf(as_float(v247), weight_2, total9));
+                total10 = fmaf(as_float(v271), weight_3, fmaf(as_float(v248), weight_2, total10));
+                total11 = fmaf(as_float(v272), weight_3, fmaf(as_float(v249), weight_2, total11));
+                total12 = fmaf(as_float(v273), weight_3, fmaf(as_float(v250), weight_2, total12));
+                total13 = fmaf(as_float(v274), weight_3, fmaf(as_float(v251), weight_2, total13));
+                total14 = fmaf(as_float(v275), weight_3, fmaf(as_float(v252), weight_2, total14));
+                total15 = fmaf(as_float(v276), weight_3, fmaf(as_float(v253), weight_2, total15));
+                maximum_2 = raised;
+              }
+              const bool v278 = int(v206) < int(group) && int(v205) < 4;
+              if (root) {
+                const float v279 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v280 = __fmul_rn(total0, v279);
+                const float v281 = __fmul_rn(total1, v279);
+                const float v282 = __fmul_rn(total2, v279);
+                const float v283 = __fmul_rn(total3, v279);
+                const float v284 = __fmul_rn(total4, v279);
+                const float v285 = __fmul_rn(total5, v279);
+                const float v286 = __fmul_rn(total6, v279);
+                const float v287 = __fmul_rn(total7, v279);
+                const float v288 = __fmul_rn(total8, v279);
+                const float v289 = __fmul_rn(total9, v279);
+                const float v290 = __fmul_rn(total10, v279);
+                const float v291 = __fmul_rn(total11, v279);
+                const float v292 = __fmul_rn(total12, v279);
+                const float v293 = __fmul_rn(total13, v279);
+                const float v294 = __fmul_rn(total14, v279);
+                const float v295 = __fmul_rn(total15, v279);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v90 = any_lane(6.0f < highest - maximum);
-        if (v90) {
-          const u32 v91 = shfl_xor(as_int(highest), 4);
-          const float v92 = fmaxf(highest, as_float(v91));
-          const u32 v93 = shfl_xor(as_int(v92), 8);
-          const float v94 = fmaxf(v92, as_float(v93));
-          const u32 v95 = shfl_xor(as_int(v94), 16);
-          const float raised = fmaxf(fmaxf(v94, as_float(v95)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v96 = weight_2 * as_float(values8 & 0xffff0000);
-        const u32 v97 = pack_bf16(weight * as_float(values8 << 16), v96);
-        const bool v98 = v30 == 0;
-        const u32 v99 = t * 2;
-        const u32 v100 = shfl(v97, v99 * 4 + v26);
-        const u32 v101 = v98 ? 17424u : 4164;
-        const u32 v102 = prmt(v100, 0, v101);
-        const u32 v103 = v98 ? 17458u : 12868;
-        const u32 v104 = prmt(v100, 0, v103);
-        const u32 v105 = shfl(v97, (v99 + 1) * 4 + v26);
-        const u32 v106 = prmt(v105, 0, v101);
-        const u32 v107 = prmt(v105, 0, v103);
-        const u32 v108 = load_shared1(prmt(values0, column, 0x5504));
-        const u32 v109 = load_shared1(prmt(values0, column, 0x5514));
-        const u32 v110 = load_shared1(prmt(values0, column, 0x5524));
-        const u32 v111 = load_shared1(prmt(values0, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v108, v109, v110, v111, v102, v106, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        const u32 v112 = load_shared1(prmt(values1, column, 0x5504));
-        const u32 v113 = load_shared1(prmt(values1, column, 0x5514));
-        const u32 v114 = load_shared1(prmt(values1, column, 0x5524));
-        const u32 v115 = load_shared1(prmt(values1, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v112, v113, v114, v115, v102, v106, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v116 = load_shared1(prmt(values2, column, 0x5504));
-        const u32 v117 = load_shared1(prmt(values2, column, 0x5514));
-        const u32 v118 = load_shared1(prmt(values2, column, 0x5524));
-        const u32 v119 = load_shared1(prmt(values2, column, 0x5534));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v116, v117, v118, v119, v102, v106, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v120 = load_shared1(prmt(values3, column, 0x5504));
-        const u32 v121 = load_shared1(prmt(values3, column, 0x5514));
-        const u32 v122 = load_shared1(prmt(values3, column, 0x5524));
-        const u32 v123 = load_shared1(prmt(values3, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v120, v121, v122, v123, v102, v106, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        const u32 v124 = load_shared1(prmt(values4, column, 0x5504));
-        const u32 v125 = load_shared1(prmt(values4, column, 0x5514));
-        const u32 v126 = load_shared1(prmt(values4, column, 0x5524));
-        const u32 v127 = load_shared1(prmt(values4, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v124, v125, v126, v127, v104, v107, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        const u32 v128 = load_shared1(prmt(values5, column, 0x5504));
-        const u32 v129 = load_shared1(prmt(values5, column, 0x5514));
-        const u32 v130 = load_shared1(prmt(values5, column, 0x5524));
-        const u32 v131 = load_shared1(prmt(values5, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v128, v129, v130, v131, v104, v107, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v132 = load_shared1(prmt(values6, column, 0x5504));
-        const u32 v133 = load_shared1(prmt(values6, column, 0x5514));
-        const u32 v134 = load_shared1(prmt(values6, column, 0x5524));
-        const u32 v135 = load_shared1(prmt(values6, column, 0x5534));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v132, v133, v134, v135, v104, v107, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v136 = load_shared1(prmt(values7, column, 0x5504));
-        const u32 v137 = load_shared1(prmt(values7, column, 0x5514));
-        const u32 v138 = load_shared1(prmt(values7, column, 0x5524));
-        const u32 v139 = load_shared1(prmt(values7, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v136, v137, v138, v139, v104, v107, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        if (more) {
-          char* v140 = page_2 + v37;
-          stream4<1280>(values0, values1, values2, values3, v140);
-          stream4<1792>(values4, values5, values6, values7, v140);
-          values8 = stream1<2368>(page_2 + v41);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v141 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v142 = load1(tables + u64(v141) * 4);
-      char* page = exact_first + u64(v142) * exact_stride;
-      const u64 v143 = u64(lane) * 16;
-      char* v144 = page + v143;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v144);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v144);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v144);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v144);
-      u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v144);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v144);
-      u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v144);
-      u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v144);
-      u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v144);
-      u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v144);
-      u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v144);
-      u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v144);
-      u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v144);
-      u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v144);
-      u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v144);
-      u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v144);
-      const u32 v145 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v141; int(tile) < int(v145); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v146 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v146) * exact_stride;
-
-        // Scores: keys times queries.
-        float v147, v148, v149, v150;
-        mma_f16(v147, v148, v149, v150, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v147, v148, v149, v150, keys4, keys5, keys6, keys7, q2, q3, v147, v148, v149, v150);
-        mma_f16(v147, v148, v149, v150, keys8, keys9, keys10, keys11, q4, q5, v147, v148, v149, v150);
-        mma_f16(v147, v148, v149, v150, keys12, keys13, keys14, keys15, q6, q7, v147, v148, v149, v150);
-        float v151, v152, v153, v154;
-        mma_f16(v151, v152, v153, v154, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v151, v152, v153, v154, keys20, keys21, keys22, keys23, q2, q3, v151, v152, v153, v154);
-        mma_f16(v151, v152, v153, v154, keys24, keys25, keys26, keys27, q4, q5, v151, v152, v153, v154);
-        mma_f16(v151, v152, v153, v154, keys28, keys29, keys30, keys31, q6, q7, v151, v152, v153, v154);
-        const float score = v147 + v150;
-        const float score_2 = v151 + v154;
-        if (more) {
-          char* v155 = page_2 + v143;
-          stream4(keys0, keys1, keys2, keys3, v155);
-          stream4<512>(keys4, keys5, keys6, keys7, v155);
-          stream4<1024>(keys8, keys9, keys10, keys11, v155);
-          stream4<1536>(keys12, keys13, keys14, keys15, v155);
-          stream4<2048>(keys16, keys17, keys18, keys19, v155);
-          stream4<2560>(keys20, keys21, keys22, keys23, v155);
-          stream4<3072>(keys24, keys25, keys26, keys27, v155);
-          stream4<3584>(keys28, keys29, keys30, keys31, v155);
-        }
-        const u32 v156 = tile * 16;
-        const u32 v157 = exact_first_2 - v156;
-        const u32 v158 = exact_end - v156;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v159 = rcp(softcap) * 2.88539f;
-          const float v160 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v159) + 1.0f), v160, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v159) + 1.0f), v160, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v157) <= int(g) && int(g) < int(v158) ? score0 : -INFINITY;
-        const u32 v161 = g + 8;
-        const float seen_2 = int(v157) <= int(v161) && int(v161) < int(v158) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v162 = any_lane(6.0f < highest - maximum);
-        if (v162) {
-          const u32 v163 = shfl_xor(as_int(highest), 4);
-          const float v164 = fmaxf(highest, as_float(v163));
-          const u32 v165 = shfl_xor(as_int(v164), 8);
-          const float v166 = fmaxf(v164, as_float(v165));
-          const u32 v167 = shfl_xor(as_int(v166), 16);
-          const float raised = fmaxf(fmaxf(v166, as_float(v167)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v168 = t * 2;
-        const bool v169 = int(v168) < int(v158);
-        const u32 v170 = v168 + 1;
-        const bool v171 = int(v170) < int(v158);
-        const bool v172 = int(v168 + 8) < int(v158);
-        const bool v173 = int(v168 + 9) < int(v158);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v174 = pack_f16(weight, weight_2);
-        const bool v175 = v30 == 0;
-        const u32 v176 = shfl(v174, v168 * 4 + v26);
-        const u32 v177 = v175 ? 17424u : 4164;
-        const u32 v178 = prmt(v176, 0, v177);
-        const u32 v179 = v175 ? 17458u : 12868;
-        const u32 v180 = prmt(v176, 0, v179);
-        const u32 v181 = shfl(v174, v170 * 4 + v26);
-        const u32 v182 = prmt(v181, 0, v177);
-        const u32 v183 = prmt(v181, 0, v179);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v169 ? values0 : 0, v169 ? values1 : 0, v171 ? values2 : 0,
-            v171 ? values3 : 0, v178, v182, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v169 ? values4 : 0, v169 ? values5 : 0, v171 ? values6 : 0,
-            v171 ? values7 : 0, v178, v182, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v169 ? values8 : 0, v169 ? values9 : 0, v171 ? values10 : 0,
-            v171 ? values11 : 0, v178, v182, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v169 ? values12 : 0, v169 ? values13 : 0, v171 ? values14 : 0,
-            v171 ? values15 : 0, v178, v182, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v172 ? values16 : 0, v172 ? values17 : 0, v173 ? values18 : 0,
-            v173 ? values19 : 0, v180, v183, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v172 ? values20 : 0, v172 ? values21 : 0, v173 ? values22 : 0,
-            v173 ? values23 : 0, v180, v183, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v172 ? values24 : 0, v172 ? values25 : 0, v173 ? values26 : 0,
-            v173 ? values27 : 0, v180, v183, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v172 ? values28 : 0, v172 ? values29 : 0, v173 ? values30 : 0,
-            v173 ? values31 : 0, v180, v183, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        if (more) {
-          char* v184 = page_2 + v143;
-          stream4<4096>(values0, values1, values2, values3, v184);
-          stream4<4608>(values4, values5, values6, values7, v184);
-          stream4<5120>(values8, values9, values10, values11, v184);
-          stream4<5632>(values12, values13, values14, values15, v184);
-          stream4<6144>(values16, values17, values18, values19, v184);
-          stream4<6656>(values20, values21, values22, values23, v184);
-          stream4<7168>(values24, values25, values26, values27, v184);
-          stream4<7680>(values28, values29, values30, values31, v184);
+                // Undo the rotation.
+                const float v296 = v280 + v281;
+                const float v297 = v280 - v281;
+                const float v298 = v282 + v283;
+                const float v299 = v282 - v283;
+                const float v300 = v284 + v285;
+                const float v301 = v284 - v285;
+                const float v302 = v286 + v287;
+                const float v303 = v286 - v287;
+                const float v304 = v288 + v289;
+                const float v305 = v288 - v289;
+                const float v306 = v290 + v291;
+                const float v307 = v290 - v291;
+                const float v308 = v292 + v293;
+                const float v309 = v292 - v293;
+                const float v310 = v294 + v295;
+                const float v311 = v294 - v295;
+                const float v312 = v296 + v298;
+                const float v313 = v296 - v298;
+                const float v314 = v297 + v299;
+                const float v315 = v297 - v299;
+                const float v316 = v300 + v302;
+                const float v317 = v300 - v302;
+                const float v318 = v301 + v303;
+                const float v319 = v301 - v303;
+                const float v320 = v304 + v306;
+                const float v321 = v304 - v306;
+                const float v322 = v305 + v307;
+                const float v323 = v305 - v307;
+                const float v324 = v308 + v310;
+                const float v325 = v308 - v310;
+                const float v326 = v309 + v311;
+                const float v327 = v309 - v311;
+                const float v328 = v312 + v316;
+                const float v329 = v312 - v316;
+                const float v330 = v314 + v318;
+                const float v331 = v314 - v318;
+                const float v332 = v313 + v317;
+                const float v333 = v313 - v317;
+                const float v334 = v315 + v319;
+                const float v335 = v315 - v319;
+                const float v336 = v320 + v324;
+                const float v337 = v320 - v324;
+                const float v338 = v322 + v326;
+                const float v339 = v322 - v326;
+                const float v340 = v321 + v325;
+                const float v341 = v321 - v325;
+                const float v342 = v323 + v327;
+                const float v343 = v323 - v327;
+                const float v344 = v328 + v336;
+                const float v345 = v328 - v336;
+                const float v346 = v330 + v338;
+                const float v347 = v330 - v338;
+                const float v348 = v332 + v340;
+                const float v349 = v332 - v340;
+                const float v350 = v334 + v342;
+                const float v351 = v334 - v342;
+                const float v352 = v329 + v337;
+                const float v353 = v329 - v337;
+                const float v354 = v331 + v339;
+                const float v355 = v331 - v339;
+                const float v356 = v333 + v341;
+                const float v357 = v333 - v341;
+                const float v358 = v335 + v343;
+                const float v359 = v335 - v343;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v360 = shfl_xor(as_int(v344), 1);
+                const float v361 = fmaf(v344, sign, as_float(v360));
+                const u32 v362 = shfl_xor(as_int(v346), 1);
+                const float v363 = fmaf(v346, sign, as_float(v362));
+                const u32 v364 = shfl_xor(as_int(v348), 1);
+                const float v365 = fmaf(v348, sign, as_float(v364));
+                const u32 v366 = shfl_xor(as_int(v350), 1);
+                const float v367 = fmaf(v350, sign, as_float(v366));
+                const u32 v368 = shfl_xor(as_int(v352), 1);
+                const float v369 = fmaf(v352, sign, as_float(v368));
+                const u32 v370 = shfl_xor(as_int(v354), 1);
+                const float v371 = fmaf(v354, sign, as_float(v370));
+                const u32 v372 = shfl_xor(as_int(v356), 1);
+                const float v373 = fmaf(v356, sign, as_float(v372));
+                const u32 v374 = shfl_xor(as_int(v358), 1);
+                const float v375 = fmaf(v358, sign, as_float(v374));
+                const u32 v376 = shfl_xor(as_int(v345), 1);
+                const float v377 = fmaf(v345, sign, as_float(v376));
+                const u32 v378 = shfl_xor(as_int(v347), 1);
+                const float v379 = fmaf(v347, sign, as_float(v378));
+                const u32 v380 = shfl_xor(as_int(v349), 1);
+                const float v381 = fmaf(v349, sign, as_float(v380));
+                const u32 v382 = shfl_xor(as_int(v351), 1);
+                const float v383 = fmaf(v351, sign, as_float(v382));
+                const u32 v384 = shfl_xor(as_int(v353), 1);
+                const float v385 = fmaf(v353, sign, as_float(v384));
+                const u32 v386 = shfl_xor(as_int(v355), 1);
+                const float v387 = fmaf(v355, sign, as_float(v386));
+                const u32 v388 = shfl_xor(as_int(v357), 1);
+                const float v389 = fmaf(v357, sign, as_float(v388));
+                const u32 v390 = shfl_xor(as_int(v359), 1);
+                const float v391 = fmaf(v359, sign, as_float(v390));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v392 = shfl_xor(as_int(v361), 2);
+                const float v393 = fmaf(v361, sign_2, as_float(v392));
+                const u32 v394 = shfl_xor(as_int(v363), 2);
+                const float v395 = fmaf(v363, sign_2, as_float(v394));
+                const u32 v396 = shfl_xor(as_int(v365), 2);
+                const float v397 = fmaf(v365, sign_2, as_float(v396));
+                const u32 v398 = shfl_xor(as_int(v367), 2);
+                const float v399 = fmaf(v367, sign_2, as_float(v398));
+                const u32 v400 = shfl_xor(as_int(v369), 2);
+                const float v401 = fmaf(v369, sign_2, as_float(v400));
+                const u32 v402 = shfl_xor(as_int(v371), 2);
+                const float v403 = fmaf(v371, sign_2, as_float(v402));
+                const u32 v404 = shfl_xor(as_int(v373), 2);
+                const float v405 = fmaf(v373, sign_2, as_float(v404));
+                const u32 v406 = shfl_xor(as_int(v375), 2);
+                const float v407 = fmaf(v375, sign_2, as_float(v406));
+                const u32 v408 = shfl_xor(as_int(v377), 2);
+                const float v409 = fmaf(v377, sign_2, as_float(v408));
+                const u32 v410 = shfl_xor(as_int(v379), 2);
+                const float v411 = fmaf(v379, sign_2, as_float(v410));
+                const u32 v412 = shfl_xor(as_int(v381), 2);
+                const float v413 = fmaf(v381, sign_2, as_float(v412));
+                const u32 v414 = shfl_xor(as_int(v383), 2);
+                const float v415 = fmaf(v383, sign_2, as_float(v414));
+                const u32 v416 = shfl_xor(as_int(v385), 2);
+                const float v417 = fmaf(v385, sign_2, as_float(v416));
+                const u32 v418 = shfl_xor(as_int(v387), 2);
+                const float v419 = fmaf(v387, sign_2, as_float(v418));
+                const u32 v420 = shfl_xor(as_int(v389), 2);
+                const float v421 = fmaf(v389, sign_2, as_float(v420));
+                const u32 v422 = shfl_xor(as_int(v391), 2);
+                const float v423 = fmaf(v391, sign_2, as_float(v422));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v424 = shfl_xor(as_int(v393), 4);
+                const u32 v425 = shfl_xor(as_int(v395), 4);
+                const u32 v426 = shfl_xor(as_int(v397), 4);
+                const u32 v427 = shfl_xor(as_int(v399), 4);
+                const u32 v428 = shfl_xor(as_int(v401), 4);
+                const u32 v429 = shfl_xor(as_int(v403), 4);
+                const u32 v430 = shfl_xor(as_int(v405), 4);
+                const u32 v431 = shfl_xor(as_int(v407), 4);
+                const u32 v432 = shfl_xor(as_int(v409), 4);
+                const u32 v433 = shfl_xor(as_int(v411), 4);
+                const u32 v434 = shfl_xor(as_int(v413), 4);
+                const u32 v435 = shfl_xor(as_int(v415), 4);
+                const u32 v436 = shfl_xor(as_int(v417), 4);
+                const u32 v437 = shfl_xor(as_int(v419), 4);
+                const u32 v438 = shfl_xor(as_int(v421), 4);
+                const u32 v439 = shfl_xor(as_int(v423), 4);
+                const u32 v440 = as_int(fmaf(v393, sign_3, as_float(v424))) ^ ((73u >> member) << 31);
+                const u32 v441 = as_int(fmaf(v395, sign_3, as_float(v425))) ^ ((16u >> member) << 31);
+                const u32 v442 = as_int(fmaf(v397, sign_3, as_float(v426))) ^ ((14u >> member) << 31);
+                const u32 v443 = as_int(fmaf(v399, sign_3, as_float(v427))) ^ ((198u >> member) << 31);
+                const u32 v444 = as_int(fmaf(v401, sign_3, as_float(v428))) ^ ((196u >> member) << 31);
+                const u32 v445 = as_int(fmaf(v403, sign_3, as_float(v429))) ^ ((26u >> member) << 31);
+                const u32 v446 = as_int(fmaf(v405, sign_3, as_float(v430))) ^ ((7u >> member) << 31);
+                const u32 v447 = as_int(fmaf(v407, sign_3, as_float(v431))) ^ ((151u >> member) << 31);
+                const u32 v448 = as_int(fmaf(v409, sign_3, as_float(v432))) ^ ((65u >> member) << 31);
+                const u32 v449 = as_int(fmaf(v411, sign_3, as_float(v433))) ^ ((155u >> member) << 31);
+                const u32 v450 = as_int(fmaf(v413, sign_3, as_float(v434))) ^ ((223u >> member) << 31);
+                const u32 v451 = as_int(fmaf(v415, sign_3, as_float(v435))) ^ ((60u >> member) << 31);
+                const u32 v452 = as_int(fmaf(v417, sign_3, as_float(v436))) ^ ((149u >> member) << 31);
+                const u32 v453 = as_int(fmaf(v419, sign_3, as_float(v437))) ^ ((242u >> member) << 31);
+                const u32 v454 = as_int(fmaf(v421, sign_3, as_float(v438))) ^ ((100u >> member) << 31);
+                const u32 v455 = as_int(fmaf(v423, sign_3, as_float(v439))) ^ ((254u >> member) << 31);
+                if (v278) {
+                  char* v456 = out + u64(row_2) * out_row_bytes + u64(v207) * 256 + u64(member) * 8;
+                  store2(v456, pack_bf16(as_float(v440), as_float(v441)), pack_bf16(as_float(v442), as_float(v443)));
+                  store2<64>(v456, pack_bf16(as_float(v444), as_float(v445)),
+                      pack_bf16(as_float(v446), as_float(v447)));
+                  store2<128>(v456, pack_bf16(as_float(v448), as_float(v449)),
+                      pack_bf16(as_float(v450), as_float(v451)));
+                  store2<192>(v456, pack_bf16(as_float(v452), as_float(v453)),
+                      pack_bf16(as_float(v454), as_float(v455)));
+                }
+              } else {
+                warp_barrier();
+                if (v278) {
+                  const u32 v457 = (v201 + (0u << shift)) * heads + v207;
+                  const u32 member = thread & 7;
+                  char* v458 = partials + u64(v457) * 512 + u64(member) * 16;
+                  store4(v458, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v458, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v458, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v458, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  if (member == 0) {
+                    store2(stats + u64(v457) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v185 = shfl_xor(as_int(sum), 4);
-    const float v186 = sum + as_float(v185);
-    const u32 v187 = shfl_xor(as_int(v186), 8);
-    const float v188 = v186 + as_float(v187);
-    const u32 v189 = shfl_xor(as_int(v188), 16);
-    const float v190 = v188 + as_float(v189);
-    const u32 v191 = first_head + t;
-    const u32 v192 = v27 + imin(v191, v28);
-    if (int(v191) < int(group)) {
-      const u32 result = slot * heads + v192;
-      char* v193 = partials + u64(result) * 512 + u64(g) * 16;
-      store4(v193, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v193, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v193, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v193, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v190));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

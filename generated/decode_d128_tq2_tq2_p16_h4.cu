@@ -79,6 +79,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -93,6 +97,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -124,6 +131,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[1024] = {
@@ -245,9 +293,11 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 640 threads and 65536 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq2_tq2_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -262,10 +312,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq2_tq2_p16_h4(
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -278,467 +328,854 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq2_tq2_p16_h4(
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 20;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 20 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 8) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 8) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 640) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 1280) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v5 + u64((thread + 1920) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v5 + u64((thread + 2560) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v5 + u64((thread + 3200) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v5 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-  const u32 v20 = thread * 16;
-  store_shared4(v20, v6, v7, v6, v7);
-  store_shared4<10240>(v20, v8, v9, v8, v9);
-  store_shared4<20480>(v20, v10, v11, v10, v11);
-  store_shared4<30720>(v20, v12, v13, v12, v13);
-  store_shared4<40960>(v20, v14, v15, v14, v15);
-  store_shared4<51200>(v20, v16, v17, v16, v17);
-  if (int(thread) < 256) {
-    store_shared4<61440>(v20, v18, v19, v18, v19);
-  }
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v21 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v21);
-    u32 exact_first_2, exact_end, v22, v23;
-    load4<16>(exact_first_2, exact_end, v22, v23, v21);
-
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v24 = g >> 1;
-    const u32 v25 = kv_head * group;
-    const u32 v26 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v27 = u64(row * heads + (v25 + imin(first_head + v24, v26))) * 256;
-    const u32 v28 = g & 1;
-    char* query = queries + v27 + u64(t * 4 + v28 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<160>(query);
-    const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<224>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
-        out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
+    u32 v14, v15;
+    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
+    u32 v16, v17;
+    load2(v16, v17, v9 + u64((thread + 1920) >> 3) * 8);
+    u32 v18, v19;
+    load2(v18, v19, v9 + u64((thread + 2560) >> 3) * 8);
+    u32 v20, v21;
+    load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
+    u32 v22, v23;
+    load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
+    const u32 v24 = thread * 16;
+    store_shared4(v24, v10, v11, v10, v11);
+    store_shared4<10240>(v24, v12, v13, v12, v13);
+    store_shared4<20480>(v24, v14, v15, v14, v15);
+    store_shared4<30720>(v24, v16, v17, v16, v17);
+    store_shared4<40960>(v24, v18, v19, v18, v19);
+    store_shared4<51200>(v24, v20, v21, v20, v21);
+    if (int(thread) < 256) {
+      store_shared4<61440>(v24, v22, v23, v22, v23);
+    }
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v25 = segment + 1 == share_end;
+      char* v26 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v26);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v26);
+      const bool v27 = v25 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v27) {
+        admit_next();
+      }
+      const bool v28 = int(cold_first_2) < int(cold_end);
       const u32 v29 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v30 = load1(tables + u64(v29) * 4);
-      char* page = cold_first + u64(v30) * cold_stride;
-      const u64 v31 = u64(lane) * 16;
-      char* v32 = page + v31;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v32);
-      const u64 v33 = u64(g) * 4;
-      char* v34 = page + v33;
-      u32 keys4 = stream1<1024>(v34);
-      u32 values0, values1, values2, values3;
-      stream4<512>(values0, values1, values2, values3, v32);
-      u32 values4 = stream1<1056>(v34);
-      const u32 v35 = last + 1;
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      const u32 v30 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v28 ? v29 : v30) * 4);
+      const u32 g = lane >> 2;
+      const u32 v31 = v29 + g;
+      if (int(v31 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v32 = load1(tables + u64(v31) * 4);
+        char* page = cold_first + u64(v32) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 3) * 128; int(line) < 1088; line += 512) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v33 = v30 + (lane >> 5);
+      if (int(v33 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v34 = load1(tables + u64(v33) * 4);
+        char* page = exact_first + u64(v34) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 v35 = g >> 1;
+      const u32 v36 = kv_head * group;
+      const u32 v37 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v38 = u64(row * heads + (v36 + imin(first_head + v35, v37))) * 256;
+      const u32 v39 = g & 1;
+      char* query = queries + v38 + u64(t * 4 + v39 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      const u32 q4 = load1<128>(query);
+      const u32 q5 = load1<160>(query);
+      const u32 q6 = load1<192>(query);
+      const u32 q7 = load1<224>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
+          out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
+      if (v28) {
+        // The cold tiles.
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v40 = u64(lane) * 16;
+        char* v41 = page + v40;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v41);
+        const u64 v42 = u64(g) * 4;
+        char* v43 = page + v42;
+        u32 keys4 = stream1<1024>(v43);
+        u32 values0, values1, values2, values3;
+        stream4<512>(values0, values1, values2, values3, v41);
+        u32 values4 = stream1<1056>(v43);
+        const u32 v44 = last + 1;
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v29; int(tile) < int(v44); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v45 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v45) * cold_stride;
+
+          // Scores: keys times queries.
+          u32 v46, v47;
+          load_shared2(v46, v47, prmt(keys0, column, 0x5504));
+          u32 v48, v49;
+          load_shared2(v48, v49, prmt(keys0, column, 0x5514));
+          float v50, v51, v52, v53;
+          mma_f16(v50, v51, v52, v53, v46, v47, v48, v49, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v54, v55;
+          load_shared2(v54, v55, prmt(keys0, column, 0x5524));
+          u32 v56, v57;
+          load_shared2(v56, v57, prmt(keys0, column, 0x5534));
+          mma_f16(v50, v51, v52, v53, v54, v55, v56, v57, q2, q3, v50, v51, v52, v53);
+          u32 v58, v59;
+          load_shared2(v58, v59, prmt(keys1, column, 0x5504));
+          u32 v60, v61;
+          load_shared2(v60, v61, prmt(keys1, column, 0x5514));
+          mma_f16(v50, v51, v52, v53, v58, v59, v60, v61, q4, q5, v50, v51, v52, v53);
+          u32 v62, v63;
+          load_shared2(v62, v63, prmt(keys1, column, 0x5524));
+          u32 v64, v65;
+          load_shared2(v64, v65, prmt(keys1, column, 0x5534));
+          mma_f16(v50, v51, v52, v53, v62, v63, v64, v65, q6, q7, v50, v51, v52, v53);
+          u32 v66, v67;
+          load_shared2(v66, v67, prmt(keys2, column, 0x5504));
+          u32 v68, v69;
+          load_shared2(v68, v69, prmt(keys2, column, 0x5514));
+          float v70, v71, v72, v73;
+          mma_f16(v70, v71, v72, v73, v66, v67, v68, v69, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v74, v75;
+          load_shared2(v74, v75, prmt(keys2, column, 0x5524));
+          u32 v76, v77;
+          load_shared2(v76, v77, prmt(keys2, column, 0x5534));
+          mma_f16(v70, v71, v72, v73, v74, v75, v76, v77, q2, q3, v70, v71, v72, v73);
+          u32 v78, v79;
+          load_shared2(v78, v79, prmt(keys3, column, 0x5504));
+          u32 v80, v81;
+          load_shared2(v80, v81, prmt(keys3, column, 0x5514));
+          mma_f16(v70, v71, v72, v73, v78, v79, v80, v81, q4, q5, v70, v71, v72, v73);
+          u32 v82, v83;
+          load_shared2(v82, v83, prmt(keys3, column, 0x5524));
+          u32 v84, v85;
+          load_shared2(v84, v85, prmt(keys3, column, 0x5534));
+          mma_f16(v70, v71, v72, v73, v82, v83, v84, v85, q6, q7, v70, v71, v72, v73);
+          const float score = __fmul_rn(v50 + v53, as_float(keys4 << 16));
+          const float score_2 = __fmul_rn(v70 + v73, as_float(keys4 & 0xffff0000));
+          if (more) {
+            stream4(keys0, keys1, keys2, keys3, page_2 + v40);
+            keys4 = stream1<1024>(page_2 + v42);
+          }
+          const u32 v86 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v87 = rcp(softcap) * 2.88539f;
+            const float v88 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v87) + 1.0f), v88, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v87) + 1.0f), v88, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v86) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v86) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v89 = any_lane(6.0f < highest - maximum);
+          if (v89) {
+            const u32 v90 = shfl_xor(as_int(highest), 4);
+            const float v91 = fmaxf(highest, as_float(v90));
+            const u32 v92 = shfl_xor(as_int(v91), 8);
+            const float v93 = fmaxf(v91, as_float(v92));
+            const u32 v94 = shfl_xor(as_int(v93), 16);
+            const float raised = fmaxf(fmaxf(v93, as_float(v94)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v95 = weight_2 * as_float(values4 & 0xffff0000);
+          const u32 v96 = pack_bf16(weight * as_float(values4 << 16), v95);
+          const bool v97 = v39 == 0;
+          const u32 v98 = t * 2;
+          const u32 v99 = shfl(v96, v98 * 4 + v35);
+          const u32 v100 = v97 ? 17424u : 4164;
+          const u32 v101 = prmt(v99, 0, v100);
+          const u32 v102 = v97 ? 17458u : 12868;
+          const u32 v103 = prmt(v99, 0, v102);
+          const u32 v104 = shfl(v96, (v98 + 1) * 4 + v35);
+          const u32 v105 = prmt(v104, 0, v100);
+          const u32 v106 = prmt(v104, 0, v102);
+          u32 v107, v108;
+          load_shared2<128>(v107, v108, prmt(values0, column, 0x5504));
+          u32 v109, v110;
+          load_shared2<128>(v109, v110, prmt(values0, column, 0x5514));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v107, v108, v109, v110, v101, v105, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          u32 v111, v112;
+          load_shared2<128>(v111, v112, prmt(values0, column, 0x5524));
+          u32 v113, v114;
+          load_shared2<128>(v113, v114, prmt(values0, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v111, v112, v113, v114, v101, v105, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          u32 v115, v116;
+          load_shared2<128>(v115, v116, prmt(values1, column, 0x5504));
+          u32 v117, v118;
+          load_shared2<128>(v117, v118, prmt(values1, column, 0x5514));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v115, v116, v117, v118, v101, v105, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          u32 v119, v120;
+          load_shared2<128>(v119, v120, prmt(values1, column, 0x5524));
+          u32 v121, v122;
+          load_shared2<128>(v121, v122, prmt(values1, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v119, v120, v121, v122, v101, v105, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          u32 v123, v124;
+          load_shared2<128>(v123, v124, prmt(values2, column, 0x5504));
+          u32 v125, v126;
+          load_shared2<128>(v125, v126, prmt(values2, column, 0x5514));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v123, v124, v125, v126, v103, v106, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          u32 v127, v128;
+          load_shared2<128>(v127, v128, prmt(values2, column, 0x5524));
+          u32 v129, v130;
+          load_shared2<128>(v129, v130, prmt(values2, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v127, v128, v129, v130, v103, v106, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          u32 v131, v132;
+          load_shared2<128>(v131, v132, prmt(values3, column, 0x5504));
+          u32 v133, v134;
+          load_shared2<128>(v133, v134, prmt(values3, column, 0x5514));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v131, v132, v133, v134, v103, v106, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          u32 v135, v136;
+          load_shared2<128>(v135, v136, prmt(values3, column, 0x5524));
+          u32 v137, v138;
+          load_shared2<128>(v137, v138, prmt(values3, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v135, v136, v137, v138, v103, v106, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          if (more) {
+            stream4<512>(values0, values1, values2, values3, page_2 + v40);
+            values4 = stream1<1056>(page_2 + v42);
+          }
+        }
+        page_number = load1(tables + u64(v30) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        u32 tile_page = page_number;
+        #pragma unroll 1
+        for (u32 tile = v30; int(tile) < int(last + 1); ++tile) {
+          char* page = exact_first + u64(tile_page) * exact_stride;
+          tile_page = load1(tables + u64(imin(tile + 1, last)) * 4);
+
+          // Scores: keys times queries.
+          char* v139 = page + u64(lane) * 16;
+          u32 key_bits0, key_bits1, key_bits2, key_bits3;
+          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v139);
+          u32 key_bits4, key_bits5, key_bits6, key_bits7;
+          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v139);
+          u32 key_bits8, key_bits9, key_bits10, key_bits11;
+          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v139);
+          u32 key_bits12, key_bits13, key_bits14, key_bits15;
+          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v139);
+          u32 key_bits16, key_bits17, key_bits18, key_bits19;
+          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v139);
+          u32 key_bits20, key_bits21, key_bits22, key_bits23;
+          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v139);
+          u32 key_bits24, key_bits25, key_bits26, key_bits27;
+          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v139);
+          u32 key_bits28, key_bits29, key_bits30, key_bits31;
+          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v139);
+          float v140, v141, v142, v143;
+          mma_f16(v140, v141, v142, v143, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v140, v141, v142, v143, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v140, v141, v142, v143);
+          mma_f16(v140, v141, v142, v143, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v140, v141, v142, v143);
+          mma_f16(v140, v141, v142, v143, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v140, v141, v142,
+              v143);
+          float v144, v145, v146, v147;
+          mma_f16(v144, v145, v146, v147, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          mma_f16(v144, v145, v146, v147, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v144, v145, v146,
+              v147);
+          mma_f16(v144, v145, v146, v147, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v144, v145, v146,
+              v147);
+          mma_f16(v144, v145, v146, v147, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v144, v145, v146,
+              v147);
+          const float score = v140 + v143;
+          const float score_2 = v144 + v147;
+          const u32 v148 = tile * 16;
+          const u32 v149 = exact_first_2 - v148;
+          const u32 v150 = exact_end - v148;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v151 = rcp(softcap) * 2.88539f;
+            const float v152 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v151) + 1.0f), v152, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v151) + 1.0f), v152, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v149) <= int(g) && int(g) < int(v150) ? score0 : -INFINITY;
+          const u32 v153 = g + 8;
+          const float seen_2 = int(v149) <= int(v153) && int(v153) < int(v150) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v154 = any_lane(6.0f < highest - maximum);
+          if (v154) {
+            const u32 v155 = shfl_xor(as_int(highest), 4);
+            const float v156 = fmaxf(highest, as_float(v155));
+            const u32 v157 = shfl_xor(as_int(v156), 8);
+            const float v158 = fmaxf(v156, as_float(v157));
+            const u32 v159 = shfl_xor(as_int(v158), 16);
+            const float raised = fmaxf(fmaxf(v158, as_float(v159)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          u32 value_bits0, value_bits1, value_bits2, value_bits3;
+          stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v139);
+          u32 value_bits4, value_bits5, value_bits6, value_bits7;
+          stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v139);
+          u32 value_bits8, value_bits9, value_bits10, value_bits11;
+          stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v139);
+          u32 value_bits12, value_bits13, value_bits14, value_bits15;
+          stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v139);
+          u32 value_bits16, value_bits17, value_bits18, value_bits19;
+          stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v139);
+          u32 value_bits20, value_bits21, value_bits22, value_bits23;
+          stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v139);
+          u32 value_bits24, value_bits25, value_bits26, value_bits27;
+          stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v139);
+          u32 value_bits28, value_bits29, value_bits30, value_bits31;
+          stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v139);
+          const u32 v160 = t * 2;
+          const bool v161 = int(v160) < int(v150);
+          const u32 v162 = v160 + 1;
+          const bool v163 = int(v162) < int(v150);
+          const bool v164 = int(v160 + 8) < int(v150);
+          const bool v165 = int(v160 + 9) < int(v150);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v166 = pack_f16(weight, weight_2);
+          const bool v167 = v39 == 0;
+          const u32 v168 = shfl(v166, v160 * 4 + v35);
+          const u32 v169 = v167 ? 17424u : 4164;
+          const u32 v170 = prmt(v168, 0, v169);
+          const u32 v171 = v167 ? 17458u : 12868;
+          const u32 v172 = prmt(v168, 0, v171);
+          const u32 v173 = shfl(v166, v162 * 4 + v35);
+          const u32 v174 = prmt(v173, 0, v169);
+          const u32 v175 = prmt(v173, 0, v171);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v161 ? value_bits0 : 0, v161 ? value_bits1 : 0,
+              v163 ? value_bits2 : 0, v163 ? value_bits3 : 0, v170, v174, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v161 ? value_bits4 : 0, v161 ? value_bits5 : 0,
+              v163 ? value_bits6 : 0, v163 ? value_bits7 : 0, v170, v174, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v161 ? value_bits8 : 0, v161 ? value_bits9 : 0,
+              v163 ? value_bits10 : 0, v163 ? value_bits11 : 0, v170, v174, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v161 ? value_bits12 : 0, v161 ? value_bits13 : 0,
+              v163 ? value_bits14 : 0, v163 ? value_bits15 : 0, v170, v174, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v164 ? value_bits16 : 0, v164 ? value_bits17 : 0,
+              v165 ? value_bits18 : 0, v165 ? value_bits19 : 0, v172, v175, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v164 ? value_bits20 : 0, v164 ? value_bits21 : 0,
+              v165 ? value_bits22 : 0, v165 ? value_bits23 : 0, v172, v175, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v164 ? value_bits24 : 0, v164 ? value_bits25 : 0,
+              v165 ? value_bits26 : 0, v165 ? value_bits27 : 0, v172, v175, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v164 ? value_bits28 : 0, v164 ? value_bits29 : 0,
+              v165 ? value_bits30 : 0, v165 ? value_bits31 : 0, v172, v175, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+        }
+      }
+      if (v25) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v176 = shfl_xor(as_int(sum), 4);
+      const float v177 = sum + as_float(v176);
+      const u32 v178 = shfl_xor(as_int(v177), 8);
+      const float v179 = v177 + as_float(v178);
+      const u32 v180 = shfl_xor(as_int(v179), 16);
+      const float v181 = v179 + as_float(v180);
+      const u32 v182 = first_head + t;
+      const u32 v183 = v36 + imin(v182, v37);
+      if (int(v182) < int(group)) {
+        const u32 result = slot * heads + v183;
+        char* v184 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v184, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v184, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v184, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v184, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v181));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v29; int(tile) < int(v35); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v36 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v36) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v26);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v26);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v185 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        u32 v37, v38;
-        load_shared2(v37, v38, prmt(keys0, column, 0x5504));
-        u32 v39, v40;
-        load_shared2(v39, v40, prmt(keys0, column, 0x5514));
-        float v41, v42, v43, v44;
-        mma_f16(v41, v42, v43, v44, v37, v38, v39, v40, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v45, v46;
-        load_shared2(v45, v46, prmt(keys0, column, 0x5524));
-        u32 v47, v48;
-        load_shared2(v47, v48, prmt(keys0, column, 0x5534));
-        mma_f16(v41, v42, v43, v44, v45, v46, v47, v48, q2, q3, v41, v42, v43, v44);
-        u32 v49, v50;
-        load_shared2(v49, v50, prmt(keys1, column, 0x5504));
-        u32 v51, v52;
-        load_shared2(v51, v52, prmt(keys1, column, 0x5514));
-        mma_f16(v41, v42, v43, v44, v49, v50, v51, v52, q4, q5, v41, v42, v43, v44);
-        u32 v53, v54;
-        load_shared2(v53, v54, prmt(keys1, column, 0x5524));
-        u32 v55, v56;
-        load_shared2(v55, v56, prmt(keys1, column, 0x5534));
-        mma_f16(v41, v42, v43, v44, v53, v54, v55, v56, q6, q7, v41, v42, v43, v44);
-        u32 v57, v58;
-        load_shared2(v57, v58, prmt(keys2, column, 0x5504));
-        u32 v59, v60;
-        load_shared2(v59, v60, prmt(keys2, column, 0x5514));
-        float v61, v62, v63, v64;
-        mma_f16(v61, v62, v63, v64, v57, v58, v59, v60, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v65, v66;
-        load_shared2(v65, v66, prmt(keys2, column, 0x5524));
-        u32 v67, v68;
-        load_shared2(v67, v68, prmt(keys2, column, 0x5534));
-        mma_f16(v61, v62, v63, v64, v65, v66, v67, v68, q2, q3, v61, v62, v63, v64);
-        u32 v69, v70;
-        load_shared2(v69, v70, prmt(keys3, column, 0x5504));
-        u32 v71, v72;
-        load_shared2(v71, v72, prmt(keys3, column, 0x5514));
-        mma_f16(v61, v62, v63, v64, v69, v70, v71, v72, q4, q5, v61, v62, v63, v64);
-        u32 v73, v74;
-        load_shared2(v73, v74, prmt(keys3, column, 0x5524));
-        u32 v75, v76;
-        load_shared2(v75, v76, prmt(keys3, column, 0x5534));
-        mma_f16(v61, v62, v63, v64, v73, v74, v75, v76, q6, q7, v61, v62, v63, v64);
-        const float score = __fmul_rn(v41 + v44, as_float(keys4 << 16));
-        const float score_2 = __fmul_rn(v61 + v64, as_float(keys4 & 0xffff0000));
-        if (more) {
-          stream4(keys0, keys1, keys2, keys3, page_2 + v31);
-          keys4 = stream1<1024>(page_2 + v33);
-        }
-        const u32 v77 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v78 = rcp(softcap) * 2.88539f;
-          const float v79 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v78) + 1.0f), v79, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v78) + 1.0f), v79, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v77) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v77) <= int(g + 8) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v186 = (v185 + (1u << shift)) * heads + (v36 + imin(first_head, v37));
+            char* counter = arrivals + u64(v186) * 4;
+            const u32 v187 = atomic_add(counter, 1);
+            awaited -= v187;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v188 = shfl(awaited, 0);
+          const bool came_last = v188 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v189 = heads_done + (lane >> 3);
+              const u32 v190 = first_head + imin(v189, 3);
+              const u32 v191 = v36 + imin(v190, v37);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
+                  total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
+                  total15 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 2) {
+                const bool v192 = int(batch) < int(children);
+                const u32 v193 = (v185 + ((v192 ? batch : batch) << shift)) * heads + v191;
+                u32 v194, v195;
+                fresh2(v194, v195, stats + u64(v193) * 8);
+                const float v196 = v192 ? as_float(v195) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v197 = u64(member) * 16;
+                char* v198 = partials + u64(v193) * 512 + v197;
+                u32 v199, v200, v201, v202;
+                fresh4(v199, v200, v201, v202, v198);
+                u32 v203, v204, v205, v206;
+                fresh4<128>(v203, v204, v205, v206, v198);
+                u32 v207, v208, v209, v210;
+                fresh4<256>(v207, v208, v209, v210, v198);
+                u32 v211, v212, v213, v214;
+                fresh4<384>(v211, v212, v213, v214, v198);
+                const u32 v215 = batch + 1;
+                const bool v216 = int(v215) < int(children);
+                const u32 v217 = (v185 + ((v216 ? v215 : batch) << shift)) * heads + v191;
+                u32 v218, v219;
+                fresh2(v218, v219, stats + u64(v217) * 8);
+                const float v220 = v216 ? as_float(v219) : 0.0f;
+                char* v221 = partials + u64(v217) * 512 + v197;
+                u32 v222, v223, v224, v225;
+                fresh4(v222, v223, v224, v225, v221);
+                u32 v226, v227, v228, v229;
+                fresh4<128>(v226, v227, v228, v229, v221);
+                u32 v230, v231, v232, v233;
+                fresh4<256>(v230, v231, v232, v233, v221);
+                u32 v234, v235, v236, v237;
+                fresh4<384>(v234, v235, v236, v237, v221);
+                const float raised = fmaxf(fmaxf(maximum_2, as_float(v194)), as_float(v218));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v196 ? ex2(as_float(v194) - raised) : 0.0f;
+                total0 = fmaf(as_float(v199), weight, total0 * factor);
+                total1 = fmaf(as_float(v200), weight, total1 * factor);
+                total2 = fmaf(as_float(v201), weight, total2 * factor);
+                total3 = fmaf(as_float(v202), weight, total3 * factor);
+                total4 = fmaf(as_float(v203), weight, total4 * factor);
+                total5 = fmaf(as_float(v204), weight, total5 * factor);
+                total6 = fmaf(as_float(v205), weight, total6 * factor);
+                total7 = fmaf(as_float(v206), weight, total7 * factor);
+                total8 = fmaf(as_float(v207), weight, total8 * factor);
+                total9 = fmaf(as_float(v208), weight, total9 * factor);
+                total10 = fmaf(as_float(v209), weight, total10 * factor);
+                total11 = fmaf(as_float(v210), weight, total11 * factor);
+                total12 = fmaf(as_float(v211), weight, total12 * factor);
+                total13 = fmaf(as_float(v212), weight, total13 * factor);
+                total14 = fmaf(as_float(v213), weight, total14 * factor);
+                total15 = fmaf(as_float(v214), weight, total15 * factor);
+                const float weight_2 = 0.0f < v220 ? ex2(as_float(v218) - raised) : 0.0f;
+                sum_2 = fmaf(v220, weight_2, fmaf(v196, weight, sum_2 * factor));
+                total0 = fmaf(as_float(v222), weight_2, total0);
+                total1 = fmaf(as_float(v223), weight_2, total1);
+                total2 = fmaf(as_float(v224), weight_2, total2);
+                total3 = fmaf(as_float(v225), weight_2, total3);
+                total4 = fmaf(as_float(v226), weight_2, total4);
+                total5 = fmaf(as_float(v227), weight_2, total5);
+                total6 = fmaf(as_float(v228), weight_2, total6);
+                total7 = fmaf(as_float(v229), weight_2, total7);
+                total8 = fmaf(as_float(v230), weight_2, total8);
+                total9 = fmaf(as_float(v231), weight_2, total9);
+                total10 = fmaf(as_float(v232), weight_2, total10);
+                total11 = fmaf(as_float(v233), weight_2, total11);
+                total12 = fmaf(as_float(v234), weight_2, total12);
+                total13 = fmaf(as_float(v235), weight_2, total13);
+                total14 = fmaf(as_float(v236), weight_2, total14);
+                total15 = fmaf(as_float(v237), weight_2, total15);
+                maximum_2 = raised;
+              }
+              const bool v238 = int(v190) < int(group) && int(v189) < 4;
+              if (root) {
+                const float v239 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v240 = __fmul_rn(total0, v239);
+                const float v241 = __fmul_rn(total1, v239);
+                const float v242 = __fmul_rn(total2, v239);
+                const float v243 = __fmul_rn(total3, v239);
+                const float v244 = __fmul_rn(total4, v239);
+                const float v245 = __fmul_rn(total5, v239);
+                const float v246 = __fmul_rn(total6, v239);
+                const float v247 = __fmul_rn(total7, v239);
+                const float v248 = __fmul_rn(total8, v239);
+                const float v249 = __fmul_rn(total9, v239);
+                const float v250 = __fmul_rn(total10, v239);
+                const float v251 = __fmul_rn(total11, v239);
+                const float v252 = __fmul_rn(total12, v239);
+                const float v253 = __fmul_rn(total13, v239);
+                const float v254 = __fmul_rn(total14, v239);
+                const float v255 = __fmul_rn(total15, v239);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v80 = any_lane(6.0f < highest - maximum);
-        if (v80) {
-          const u32 v81 = shfl_xor(as_int(highest), 4);
-          const float v82 = fmaxf(highest, as_float(v81));
-          const u32 v83 = shfl_xor(as_int(v82), 8);
-          const float v84 = fmaxf(v82, as_float(v83));
-          const u32 v85 = shfl_xor(as_int(v84), 16);
-          const float raised = fmaxf(fmaxf(v84, as_float(v85)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
+                // Undo the rotation.
+                const float v256 = v240 + v241;
+                const float v257 = v240 - v241;
+                const float v258 = v242 + v243;
+                const float v259 = v242 - v243;
+                const float v260 = v244 + v245;
+                const float v261 = v244 - v245;
+                const float v262 = v246 + v247;
+                const float v263 = v246 - v247;
+                const float v264 = v248 + v249;
+                const float v265 = v248 - v249;
+                const float v266 = v250 + v251;
+                const float v267 = v250 - v251;
+                const float v268 = v252 + v253;
+                const float v269 = v252 - v253;
+                const float v270 = v254 + v255;
+                const float v271 = v254 - v255;
+                const float v272 = v256 + v258;
+                const float v273 = v256 - v258;
+                const float v274 = v257 + v259;
+                const float v275 = v257 - v259;
+                const float v276 = v260 + v262;
+                const float v277 = v260 - v262;
+                const float v278 = v261 + v263;
+                const float v279 = v261 - v263;
+                const float v280 = v264 + v266;
+                const float v281 = v264 - v266;
+                const float v282 = v265 + v267;
+                const float v283 = v265 - v267;
+                const float v284 = v268 + v270;
+                const float v285 = v268 - v270;
+                const float v286 = v269 + v271;
+                const float v287 = v269 - v271;
+                const float v288 = v272 + v276;
+                const float v289 = v272 - v276;
+                const float v290 = v274 + v278;
+                const float v291 = v274 - v278;
+                const float v292 = v273 + v277;
+                const float v293 = v273 - v277;
+                const float v294 = v275 + v279;
+                const float v295 = v275 - v279;
+                const float v296 = v280 + v284;
+                const float v297 = v280 - v284;
+                const float v298 = v282 + v286;
+                const float v299 = v282 - v286;
+                const float v300 = v281 + v285;
+                const float v301 = v281 - v285;
+                const float v302 = v283 + v287;
+                const float v303 = v283 - v287;
+                const float v304 = v288 + v296;
+                const float v305 = v288 - v296;
+                const float v306 = v290 + v298;
+                const float v307 = v290 - v298;
+                const float v308 = v292 + v300;
+                const float v309 = v292 - v300;
+                const float v310 = v294 + v302;
+                const float v311 = v294 - v302;
+                const float v312 = v289 + v297;
+                const float v313 = v289 - v297;
+                const float v314 = v291 + v299;
+                const float v315 = v291 - v299;
+                const float v316 = v293 + v301;
+                const float v317 = v293 - v301;
+                const float v318 = v295 + v303;
+                const float v319 = v295 - v303;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v320 = shfl_xor(as_int(v304), 1);
+                const float v321 = fmaf(v304, sign, as_float(v320));
+                const u32 v322 = shfl_xor(as_int(v306), 1);
+                const float v323 = fmaf(v306, sign, as_float(v322));
+                const u32 v324 = shfl_xor(as_int(v308), 1);
+                const float v325 = fmaf(v308, sign, as_float(v324));
+                const u32 v326 = shfl_xor(as_int(v310), 1);
+                const float v327 = fmaf(v310, sign, as_float(v326));
+                const u32 v328 = shfl_xor(as_int(v312), 1);
+                const float v329 = fmaf(v312, sign, as_float(v328));
+                const u32 v330 = shfl_xor(as_int(v314), 1);
+                const float v331 = fmaf(v314, sign, as_float(v330));
+                const u32 v332 = shfl_xor(as_int(v316), 1);
+                const float v333 = fmaf(v316, sign, as_float(v332));
+                const u32 v334 = shfl_xor(as_int(v318), 1);
+                const float v335 = fmaf(v318, sign, as_float(v334));
+                const u32 v336 = shfl_xor(as_int(v305), 1);
+                const float v337 = fmaf(v305, sign, as_float(v336));
+                const u32 v338 = shfl_xor(as_int(v307), 1);
+                const float v339 = fmaf(v307, sign, as_float(v338));
+                const u32 v340 = shfl_xor(as_int(v309), 1);
+                const float v341 = fmaf(v309, sign, as_float(v340));
+                const u32 v342 = shfl_xor(as_int(v311), 1);
+                const float v343 = fmaf(v311, sign, as_float(v342));
+                const u32 v344 = shfl_xor(as_int(v313), 1);
+                const float v345 = fmaf(v313, sign, as_float(v344));
+                const u32 v346 = shfl_xor(as_int(v315), 1);
+                const float v347 = fmaf(v315, sign, as_float(v346));
+                const u32 v348 = shfl_xor(as_int(v317), 1);
+                const float v349 = fmaf(v317, sign, as_float(v348));
+                const u32 v350 = shfl_xor(as_int(v319), 1);
+                const float v351 = fmaf(v319, sign, as_float(v350));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v352 = shfl_xor(as_int(v321), 2);
+                const float v353 = fmaf(v321, sign_2, as_float(v352));
+                const u32 v354 = shfl_xor(as_int(v323), 2);
+                const float v355 = fmaf(v323, sign_2, as_float(v354));
+                const u32 v356 = shfl_xor(as_int(v325), 2);
+                const float v357 = fmaf(v325, sign_2, as_float(v356));
+                const u32 v358 = shfl_xor(as_int(v327), 2);
+                const float v359 = fmaf(v327, sign_2, as_float(v358));
+                const u32 v360 = shfl_xor(as_int(v329), 2);
+                const float v361 = fmaf(v329, sign_2, as_float(v360));
+                const u32 v362 = shfl_xor(as_int(v331), 2);
+                const float v363 = fmaf(v331, sign_2, as_float(v362));
+                const u32 v364 = shfl_xor(as_int(v333), 2);
+                const float v365 = fmaf(v333, sign_2, as_float(v364));
+                const u32 v366 = shfl_xor(as_int(v335), 2);
+                const float v367 = fmaf(v335, sign_2, as_float(v366));
+                const u32 v368 = shfl_xor(as_int(v337), 2);
+                const float v369 = fmaf(v337, sign_2, as_float(v368));
+                const u32 v370 = shfl_xor(as_int(v339), 2);
+                const float v371 = fmaf(v339, sign_2, as_float(v370));
+                const u32 v372 = shfl_xor(as_int(v341), 2);
+                const float v373 = fmaf(v341, sign_2, as_float(v372));
+                const u32 v374 = shfl_xor(as_int(v343), 2);
+                const float v375 = fmaf(v343, sign_2, as_float(v374));
+                const u32 v376 = shfl_xor(as_int(v345), 2);
+                const float v377 = fmaf(v345, sign_2, as_float(v376));
+                const u32 v378 = shfl_xor(as_int(v347), 2);
+                const float v379 = fmaf(v347, sign_2, as_float(v378));
+                const u32 v380 = shfl_xor(as_int(v349), 2);
+                const float v381 = fmaf(v349, sign_2, as_float(v380));
+                const u32 v382 = shfl_xor(as_int(v351), 2);
+                const float v383 = fmaf(v351, sign_2, as_float(v382));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v384 = shfl_xor(as_int(v353), 4);
+                const u32 v385 = shfl_xor(as_int(v355), 4);
+                const u32 v386 = shfl_xor(as_int(v357), 4);
+                const u32 v387 = shfl_xor(as_int(v359), 4);
+                const u32 v388 = shfl_xor(as_int(v361), 4);
+                const u32 v389 = shfl_xor(as_int(v363), 4);
+                const u32 v390 = shfl_xor(as_int(v365), 4);
+                const u32 v391 = shfl_xor(as_int(v367), 4);
+                const u32 v392 = shfl_xor(as_int(v369), 4);
+                const u32 v393 = shfl_xor(as_int(v371), 4);
+                const u32 v394 = shfl_xor(as_int(v373), 4);
+                const u32 v395 = shfl_xor(as_int(v375), 4);
+                const u32 v396 = shfl_xor(as_int(v377), 4);
+                const u32 v397 = shfl_xor(as_int(v379), 4);
+                const u32 v398 = shfl_xor(as_int(v381), 4);
+                const u32 v399 = shfl_xor(as_int(v383), 4);
+                const u32 v400 = as_int(fmaf(v353, sign_3, as_float(v384))) ^ ((73u >> member) << 31);
+                const u32 v401 = as_int(fmaf(v355, sign_3, as_float(v385))) ^ ((16u >> member) << 31);
+                const u32 v402 = as_int(fmaf(v357, sign_3, as_float(v386))) ^ ((14u >> member) << 31);
+                const u32 v403 = as_int(fmaf(v359, sign_3, as_float(v387))) ^ ((198u >> member) << 31);
+                const u32 v404 = as_int(fmaf(v361, sign_3, as_float(v388))) ^ ((196u >> member) << 31);
+                const u32 v405 = as_int(fmaf(v363, sign_3, as_float(v389))) ^ ((26u >> member) << 31);
+                const u32 v406 = as_int(fmaf(v365, sign_3, as_float(v390))) ^ ((7u >> member) << 31);
+                const u32 v407 = as_int(fmaf(v367, sign_3, as_float(v391))) ^ ((151u >> member) << 31);
+                const u32 v408 = as_int(fmaf(v369, sign_3, as_float(v392))) ^ ((65u >> member) << 31);
+                const u32 v409 = as_int(fmaf(v371, sign_3, as_float(v393))) ^ ((155u >> member) << 31);
+                const u32 v410 = as_int(fmaf(v373, sign_3, as_float(v394))) ^ ((223u >> member) << 31);
+                const u32 v411 = as_int(fmaf(v375, sign_3, as_float(v395))) ^ ((60u >> member) << 31);
+                const u32 v412 = as_int(fmaf(v377, sign_3, as_float(v396))) ^ ((149u >> member) << 31);
+                const u32 v413 = as_int(fmaf(v379, sign_3, as_float(v397))) ^ ((242u >> member) << 31);
+                const u32 v414 = as_int(fmaf(v381, sign_3, as_float(v398))) ^ ((100u >> member) << 31);
+                const u32 v415 = as_int(fmaf(v383, sign_3, as_float(v399))) ^ ((254u >> member) << 31);
+                if (v238) {
+                  char* v416 = out + u64(row_2) * out_row_bytes + u64(v191) * 256 + u64(member) * 8;
+                  store2(v416, pack_bf16(as_float(v400), as_float(v401)), pack_bf16(as_float(v402), as_float(v403)));
+                  store2<64>(v416, pack_bf16(as_float(v404), as_float(v405)),
+                      pack_bf16(as_float(v406), as_float(v407)));
+                  store2<128>(v416, pack_bf16(as_float(v408), as_float(v409)),
+                      pack_bf16(as_float(v410), as_float(v411)));
+                  store2<192>(v416, pack_bf16(as_float(v412), as_float(v413)),
+                      pack_bf16(as_float(v414), as_float(v415)));
+                }
+              } else {
+                warp_barrier();
+                if (v238) {
+                  const u32 v417 = (v185 + (0u << shift)) * heads + v191;
+                  const u32 member = thread & 7;
+                  char* v418 = partials + u64(v417) * 512 + u64(member) * 16;
+                  store4(v418, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v418, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v418, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v418, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  if (member == 0) {
+                    store2(stats + u64(v417) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v86 = weight_2 * as_float(values4 & 0xffff0000);
-        const u32 v87 = pack_bf16(weight * as_float(values4 << 16), v86);
-        const bool v88 = v28 == 0;
-        const u32 v89 = t * 2;
-        const u32 v90 = shfl(v87, v89 * 4 + v24);
-        const u32 v91 = v88 ? 17424u : 4164;
-        const u32 v92 = prmt(v90, 0, v91);
-        const u32 v93 = v88 ? 17458u : 12868;
-        const u32 v94 = prmt(v90, 0, v93);
-        const u32 v95 = shfl(v87, (v89 + 1) * 4 + v24);
-        const u32 v96 = prmt(v95, 0, v91);
-        const u32 v97 = prmt(v95, 0, v93);
-        u32 v98, v99;
-        load_shared2<128>(v98, v99, prmt(values0, column, 0x5504));
-        u32 v100, v101;
-        load_shared2<128>(v100, v101, prmt(values0, column, 0x5514));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v98, v99, v100, v101, v92, v96, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        u32 v102, v103;
-        load_shared2<128>(v102, v103, prmt(values0, column, 0x5524));
-        u32 v104, v105;
-        load_shared2<128>(v104, v105, prmt(values0, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v102, v103, v104, v105, v92, v96, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        u32 v106, v107;
-        load_shared2<128>(v106, v107, prmt(values1, column, 0x5504));
-        u32 v108, v109;
-        load_shared2<128>(v108, v109, prmt(values1, column, 0x5514));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v106, v107, v108, v109, v92, v96, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        u32 v110, v111;
-        load_shared2<128>(v110, v111, prmt(values1, column, 0x5524));
-        u32 v112, v113;
-        load_shared2<128>(v112, v113, prmt(values1, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v110, v111, v112, v113, v92, v96, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        u32 v114, v115;
-        load_shared2<128>(v114, v115, prmt(values2, column, 0x5504));
-        u32 v116, v117;
-        load_shared2<128>(v116, v117, prmt(values2, column, 0x5514));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v114, v115, v116, v117, v94, v97, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        u32 v118, v119;
-        load_shared2<128>(v118, v119, prmt(values2, column, 0x5524));
-        u32 v120, v121;
-        load_shared2<128>(v120, v121, prmt(values2, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v118, v119, v120, v121, v94, v97, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        u32 v122, v123;
-        load_shared2<128>(v122, v123, prmt(values3, column, 0x5504));
-        u32 v124, v125;
-        load_shared2<128>(v124, v125, prmt(values3, column, 0x5514));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v122, v123, v124, v125, v94, v97, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        u32 v126, v127;
-        load_shared2<128>(v126, v127, prmt(values3, column, 0x5524));
-        u32 v128, v129;
-        load_shared2<128>(v128, v129, prmt(values3, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v126, v127, v128, v129, v94, v97, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        if (more) {
-          stream4<512>(values0, values1, values2, values3, page_2 + v31);
-          values4 = stream1<1056>(page_2 + v33);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v130 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = exact_first_2 >> 4; int(tile) < int(v130); ++tile) {
-        const u32 v131 = load1(tables + u64(tile) * 4);
-        char* page = exact_first + u64(v131) * exact_stride;
-
-        // Scores: keys times queries.
-        char* v132 = page + u64(lane) * 16;
-        u32 key_bits0, key_bits1, key_bits2, key_bits3;
-        stream4(key_bits0, key_bits1, key_bits2, key_bits3, v132);
-        u32 key_bits4, key_bits5, key_bits6, key_bits7;
-        stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v132);
-        u32 key_bits8, key_bits9, key_bits10, key_bits11;
-        stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v132);
-        u32 key_bits12, key_bits13, key_bits14, key_bits15;
-        stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v132);
-        u32 key_bits16, key_bits17, key_bits18, key_bits19;
-        stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v132);
-        u32 key_bits20, key_bits21, key_bits22, key_bits23;
-        stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v132);
-        u32 key_bits24, key_bits25, key_bits26, key_bits27;
-        stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v132);
-        u32 key_bits28, key_bits29, key_bits30, key_bits31;
-        stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v132);
-        float v133, v134, v135, v136;
-        mma_f16(v133, v134, v135, v136, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v133, v134, v135, v136, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v133, v134, v135, v136);
-        mma_f16(v133, v134, v135, v136, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v133, v134, v135, v136);
-        mma_f16(v133, v134, v135, v136, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v133, v134, v135, v136);
-        float v137, v138, v139, v140;
-        mma_f16(v137, v138, v139, v140, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v137, v138, v139, v140, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v137, v138, v139, v140);
-        mma_f16(v137, v138, v139, v140, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v137, v138, v139, v140);
-        mma_f16(v137, v138, v139, v140, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v137, v138, v139, v140);
-        const float score = v133 + v136;
-        const float score_2 = v137 + v140;
-        const u32 v141 = tile * 16;
-        const u32 v142 = exact_first_2 - v141;
-        const u32 v143 = exact_end - v141;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v144 = rcp(softcap) * 2.88539f;
-          const float v145 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v144) + 1.0f), v145, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v144) + 1.0f), v145, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v142) <= int(g) && int(g) < int(v143) ? score0 : -INFINITY;
-        const u32 v146 = g + 8;
-        const float seen_2 = int(v142) <= int(v146) && int(v146) < int(v143) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v147 = any_lane(6.0f < highest - maximum);
-        if (v147) {
-          const u32 v148 = shfl_xor(as_int(highest), 4);
-          const float v149 = fmaxf(highest, as_float(v148));
-          const u32 v150 = shfl_xor(as_int(v149), 8);
-          const float v151 = fmaxf(v149, as_float(v150));
-          const u32 v152 = shfl_xor(as_int(v151), 16);
-          const float raised = fmaxf(fmaxf(v151, as_float(v152)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        u32 value_bits0, value_bits1, value_bits2, value_bits3;
-        stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v132);
-        u32 value_bits4, value_bits5, value_bits6, value_bits7;
-        stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v132);
-        u32 value_bits8, value_bits9, value_bits10, value_bits11;
-        stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v132);
-        u32 value_bits12, value_bits13, value_bits14, value_bits15;
-        stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v132);
-        u32 value_bits16, value_bits17, value_bits18, value_bits19;
-        stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v132);
-        u32 value_bits20, value_bits21, value_bits22, value_bits23;
-        stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v132);
-        u32 value_bits24, value_bits25, value_bits26, value_bits27;
-        stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v132);
-        u32 value_bits28, value_bits29, value_bits30, value_bits31;
-        stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v132);
-        const u32 v153 = t * 2;
-        const bool v154 = int(v153) < int(v143);
-        const u32 v155 = v153 + 1;
-        const bool v156 = int(v155) < int(v143);
-        const bool v157 = int(v153 + 8) < int(v143);
-        const bool v158 = int(v153 + 9) < int(v143);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v159 = pack_f16(weight, weight_2);
-        const bool v160 = v28 == 0;
-        const u32 v161 = shfl(v159, v153 * 4 + v24);
-        const u32 v162 = v160 ? 17424u : 4164;
-        const u32 v163 = prmt(v161, 0, v162);
-        const u32 v164 = v160 ? 17458u : 12868;
-        const u32 v165 = prmt(v161, 0, v164);
-        const u32 v166 = shfl(v159, v155 * 4 + v24);
-        const u32 v167 = prmt(v166, 0, v162);
-        const u32 v168 = prmt(v166, 0, v164);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v154 ? value_bits0 : 0, v154 ? value_bits1 : 0,
-            v156 ? value_bits2 : 0, v156 ? value_bits3 : 0, v163, v167, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v154 ? value_bits4 : 0, v154 ? value_bits5 : 0,
-            v156 ? value_bits6 : 0, v156 ? value_bits7 : 0, v163, v167, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v154 ? value_bits8 : 0, v154 ? value_bits9 : 0,
-            v156 ? value_bits10 : 0, v156 ? value_bits11 : 0, v163, v167, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v154 ? value_bits12 : 0, v154 ? value_bits13 : 0,
-            v156 ? value_bits14 : 0, v156 ? value_bits15 : 0, v163, v167, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v157 ? value_bits16 : 0, v157 ? value_bits17 : 0,
-            v158 ? value_bits18 : 0, v158 ? value_bits19 : 0, v165, v168, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v157 ? value_bits20 : 0, v157 ? value_bits21 : 0,
-            v158 ? value_bits22 : 0, v158 ? value_bits23 : 0, v165, v168, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v157 ? value_bits24 : 0, v157 ? value_bits25 : 0,
-            v158 ? value_bits26 : 0, v158 ? value_bits27 : 0, v165, v168, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v157 ? value_bits28 : 0, v157 ? value_bits29 : 0,
-            v158 ? value_bits30 : 0, v158 ? value_bits31 : 0, v165, v168, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
       }
     }
-
-    // Leave the partial result.
-    const u32 v169 = shfl_xor(as_int(sum), 4);
-    const float v170 = sum + as_float(v169);
-    const u32 v171 = shfl_xor(as_int(v170), 8);
-    const float v172 = v170 + as_float(v171);
-    const u32 v173 = shfl_xor(as_int(v172), 16);
-    const float v174 = v172 + as_float(v173);
-    const u32 v175 = first_head + t;
-    const u32 v176 = v25 + imin(v175, v26);
-    if (int(v175) < int(group)) {
-      const u32 result = slot * heads + v176;
-      char* v177 = partials + u64(result) * 512 + u64(g) * 16;
-      store4(v177, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v177, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v177, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v177, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v174));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

@@ -79,6 +79,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -93,6 +97,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -121,6 +128,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[1024] = {
@@ -242,9 +290,11 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 512 threads and 65536 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -259,10 +309,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -275,503 +325,902 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 16;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 16 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 512) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v5 + u64((thread + 1536) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v5 + u64((thread + 2048) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v5 + u64((thread + 2560) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v5 + u64((thread + 3072) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v5 + u64((thread + 3584) >> 3) * 8);
-  const u32 v22 = thread * 16;
-  store_shared4(v22, v6, v7, v6, v7);
-  store_shared4<8192>(v22, v8, v9, v8, v9);
-  store_shared4<16384>(v22, v10, v11, v10, v11);
-  store_shared4<24576>(v22, v12, v13, v12, v13);
-  store_shared4<32768>(v22, v14, v15, v14, v15);
-  store_shared4<40960>(v22, v16, v17, v16, v17);
-  store_shared4<49152>(v22, v18, v19, v18, v19);
-  store_shared4<57344>(v22, v20, v21, v20, v21);
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v23 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v23);
-    u32 exact_first_2, exact_end, v24, v25;
-    load4<16>(exact_first_2, exact_end, v24, v25, v23);
-
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v26 = g >> 1;
-    const u32 v27 = kv_head * group;
-    const u32 v28 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v29 = u64(row * heads + (v27 + imin(first_head + v26, v28))) * 256;
-    const u32 v30 = g & 1;
-    char* query = queries + v29 + u64(t * 4 + v30 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<160>(query);
-    const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<224>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
-        out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64((thread + 512) >> 3) * 8);
+    u32 v14, v15;
+    load2(v14, v15, v9 + u64((thread + 1024) >> 3) * 8);
+    u32 v16, v17;
+    load2(v16, v17, v9 + u64((thread + 1536) >> 3) * 8);
+    u32 v18, v19;
+    load2(v18, v19, v9 + u64((thread + 2048) >> 3) * 8);
+    u32 v20, v21;
+    load2(v20, v21, v9 + u64((thread + 2560) >> 3) * 8);
+    u32 v22, v23;
+    load2(v22, v23, v9 + u64((thread + 3072) >> 3) * 8);
+    u32 v24, v25;
+    load2(v24, v25, v9 + u64((thread + 3584) >> 3) * 8);
+    const u32 v26 = thread * 16;
+    store_shared4(v26, v10, v11, v10, v11);
+    store_shared4<8192>(v26, v12, v13, v12, v13);
+    store_shared4<16384>(v26, v14, v15, v14, v15);
+    store_shared4<24576>(v26, v16, v17, v16, v17);
+    store_shared4<32768>(v26, v18, v19, v18, v19);
+    store_shared4<40960>(v26, v20, v21, v20, v21);
+    store_shared4<49152>(v26, v22, v23, v22, v23);
+    store_shared4<57344>(v26, v24, v25, v24, v25);
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v27 = segment + 1 == share_end;
+      char* v28 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v28);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v28);
+      const bool v29 = v27 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v29) {
+        admit_next();
+      }
+      const bool v30 = int(cold_first_2) < int(cold_end);
       const u32 v31 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v32 = load1(tables + u64(v31) * 4);
-      char* page = cold_first + u64(v32) * cold_stride;
-      const u64 v33 = u64(lane) * 16;
-      char* v34 = page + v33;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v34);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v34);
-      const u64 v35 = u64(g) * 4;
-      char* v36 = page + v35;
-      u32 keys8 = stream1<2048>(v36);
-      u32 values0, values1, values2, values3;
-      stream4<1024>(values0, values1, values2, values3, v34);
-      u32 values4, values5, values6, values7;
-      stream4<1536>(values4, values5, values6, values7, v34);
-      u32 values8 = stream1<2080>(v36);
-      const u32 v37 = last + 1;
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      const u32 v32 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v30 ? v31 : v32) * 4);
+      const u32 v33 = lane >> 3;
+      const u32 v34 = v31 + v33;
+      if (int(v34 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v35 = load1(tables + u64(v34) * 4);
+        char* page = cold_first + u64(v35) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 7) * 128; int(line) < 2112; line += 1024) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v36 = v32 + (lane >> 5);
+      if (int(v36 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v37 = load1(tables + u64(v36) * 4);
+        char* page = exact_first + u64(v37) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v38 = g >> 1;
+      const u32 v39 = kv_head * group;
+      const u32 v40 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v41 = u64(row * heads + (v39 + imin(first_head + v38, v40))) * 256;
+      const u32 v42 = g & 1;
+      char* query = queries + v41 + u64(t * 4 + v42 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      const u32 q4 = load1<128>(query);
+      const u32 q5 = load1<160>(query);
+      const u32 q6 = load1<192>(query);
+      const u32 q7 = load1<224>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
+          out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
+      if (v30) {
+        // The cold tiles.
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v43 = u64(lane) * 16;
+        char* v44 = page + v43;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v44);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v44);
+        const u64 v45 = u64(g) * 4;
+        char* v46 = page + v45;
+        u32 keys8 = stream1<2048>(v46);
+        u32 values0, values1, values2, values3;
+        stream4<1024>(values0, values1, values2, values3, v44);
+        u32 values4, values5, values6, values7;
+        stream4<1536>(values4, values5, values6, values7, v44);
+        u32 values8 = stream1<2080>(v46);
+        const u32 v47 = last + 1;
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v31; int(tile) < int(v47); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v48 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v48) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v49 = load_shared1(prmt(keys0, column, 0x5504));
+          const u32 v50 = load_shared1(prmt(keys0, column, 0x5514));
+          const u32 v51 = load_shared1(prmt(keys0, column, 0x5524));
+          const u32 v52 = load_shared1(prmt(keys0, column, 0x5534));
+          float v53, v54, v55, v56;
+          mma_f16(v53, v54, v55, v56, v49, v50, v51, v52, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v57 = load_shared1(prmt(keys1, column, 0x5504));
+          const u32 v58 = load_shared1(prmt(keys1, column, 0x5514));
+          const u32 v59 = load_shared1(prmt(keys1, column, 0x5524));
+          const u32 v60 = load_shared1(prmt(keys1, column, 0x5534));
+          mma_f16(v53, v54, v55, v56, v57, v58, v59, v60, q2, q3, v53, v54, v55, v56);
+          const u32 v61 = load_shared1(prmt(keys2, column, 0x5504));
+          const u32 v62 = load_shared1(prmt(keys2, column, 0x5514));
+          const u32 v63 = load_shared1(prmt(keys2, column, 0x5524));
+          const u32 v64 = load_shared1(prmt(keys2, column, 0x5534));
+          mma_f16(v53, v54, v55, v56, v61, v62, v63, v64, q4, q5, v53, v54, v55, v56);
+          const u32 v65 = load_shared1(prmt(keys3, column, 0x5504));
+          const u32 v66 = load_shared1(prmt(keys3, column, 0x5514));
+          const u32 v67 = load_shared1(prmt(keys3, column, 0x5524));
+          const u32 v68 = load_shared1(prmt(keys3, column, 0x5534));
+          mma_f16(v53, v54, v55, v56, v65, v66, v67, v68, q6, q7, v53, v54, v55, v56);
+          const u32 v69 = load_shared1(prmt(keys4, column, 0x5504));
+          const u32 v70 = load_shared1(prmt(keys4, column, 0x5514));
+          const u32 v71 = load_shared1(prmt(keys4, column, 0x5524));
+          const u32 v72 = load_shared1(prmt(keys4, column, 0x5534));
+          float v73, v74, v75, v76;
+          mma_f16(v73, v74, v75, v76, v69, v70, v71, v72, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v77 = load_shared1(prmt(keys5, column, 0x5504));
+          const u32 v78 = load_shared1(prmt(keys5, column, 0x5514));
+          const u32 v79 = load_shared1(prmt(keys5, column, 0x5524));
+          const u32 v80 = load_shared1(prmt(keys5, column, 0x5534));
+          mma_f16(v73, v74, v75, v76, v77, v78, v79, v80, q2, q3, v73, v74, v75, v76);
+          const u32 v81 = load_shared1(prmt(keys6, column, 0x5504));
+          const u32 v82 = load_shared1(prmt(keys6, column, 0x5514));
+          const u32 v83 = load_shared1(prmt(keys6, column, 0x5524));
+          const u32 v84 = load_shared1(prmt(keys6, column, 0x5534));
+          mma_f16(v73, v74, v75, v76, v81, v82, v83, v84, q4, q5, v73, v74, v75, v76);
+          const u32 v85 = load_shared1(prmt(keys7, column, 0x5504));
+          const u32 v86 = load_shared1(prmt(keys7, column, 0x5514));
+          const u32 v87 = load_shared1(prmt(keys7, column, 0x5524));
+          const u32 v88 = load_shared1(prmt(keys7, column, 0x5534));
+          mma_f16(v73, v74, v75, v76, v85, v86, v87, v88, q6, q7, v73, v74, v75, v76);
+          const float score = __fmul_rn(v53 + v56, as_float(keys8 << 16));
+          const float score_2 = __fmul_rn(v73 + v76, as_float(keys8 & 0xffff0000));
+          if (more) {
+            char* v89 = page_2 + v43;
+            stream4(keys0, keys1, keys2, keys3, v89);
+            stream4<512>(keys4, keys5, keys6, keys7, v89);
+            keys8 = stream1<2048>(page_2 + v45);
+          }
+          const u32 v90 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v91 = rcp(softcap) * 2.88539f;
+            const float v92 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v91) + 1.0f), v92, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v91) + 1.0f), v92, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v90) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v90) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v93 = any_lane(6.0f < highest - maximum);
+          if (v93) {
+            const u32 v94 = shfl_xor(as_int(highest), 4);
+            const float v95 = fmaxf(highest, as_float(v94));
+            const u32 v96 = shfl_xor(as_int(v95), 8);
+            const float v97 = fmaxf(v95, as_float(v96));
+            const u32 v98 = shfl_xor(as_int(v97), 16);
+            const float raised = fmaxf(fmaxf(v97, as_float(v98)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v99 = weight_2 * as_float(values8 & 0xffff0000);
+          const u32 v100 = pack_bf16(weight * as_float(values8 << 16), v99);
+          const bool v101 = v42 == 0;
+          const u32 v102 = t * 2;
+          const u32 v103 = shfl(v100, v102 * 4 + v38);
+          const u32 v104 = v101 ? 17424u : 4164;
+          const u32 v105 = prmt(v103, 0, v104);
+          const u32 v106 = v101 ? 17458u : 12868;
+          const u32 v107 = prmt(v103, 0, v106);
+          const u32 v108 = shfl(v100, (v102 + 1) * 4 + v38);
+          const u32 v109 = prmt(v108, 0, v104);
+          const u32 v110 = prmt(v108, 0, v106);
+          const u32 v111 = load_shared1<128>(prmt(values0, column, 0x5504));
+          const u32 v112 = load_shared1<128>(prmt(values0, column, 0x5514));
+          const u32 v113 = load_shared1<128>(prmt(values0, column, 0x5524));
+          const u32 v114 = load_shared1<128>(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v111, v112, v113, v114, v105, v109, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v115 = load_shared1<128>(prmt(values1, column, 0x5504));
+          const u32 v116 = load_shared1<128>(prmt(values1, column, 0x5514));
+          const u32 v117 = load_shared1<128>(prmt(values1, column, 0x5524));
+          const u32 v118 = load_shared1<128>(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v115, v116, v117, v118, v105, v109, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v119 = load_shared1<128>(prmt(values2, column, 0x5504));
+          const u32 v120 = load_shared1<128>(prmt(values2, column, 0x5514));
+          const u32 v121 = load_shared1<128>(prmt(values2, column, 0x5524));
+          const u32 v122 = load_shared1<128>(prmt(values2, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v119, v120, v121, v122, v105, v109, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v123 = load_shared1<128>(prmt(values3, column, 0x5504));
+          const u32 v124 = load_shared1<128>(prmt(values3, column, 0x5514));
+          const u32 v125 = load_shared1<128>(prmt(values3, column, 0x5524));
+          const u32 v126 = load_shared1<128>(prmt(values3, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v123, v124, v125, v126, v105, v109, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          const u32 v127 = load_shared1<128>(prmt(values4, column, 0x5504));
+          const u32 v128 = load_shared1<128>(prmt(values4, column, 0x5514));
+          const u32 v129 = load_shared1<128>(prmt(values4, column, 0x5524));
+          const u32 v130 = load_shared1<128>(prmt(values4, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v127, v128, v129, v130, v107, v110, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v131 = load_shared1<128>(prmt(values5, column, 0x5504));
+          const u32 v132 = load_shared1<128>(prmt(values5, column, 0x5514));
+          const u32 v133 = load_shared1<128>(prmt(values5, column, 0x5524));
+          const u32 v134 = load_shared1<128>(prmt(values5, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v131, v132, v133, v134, v107, v110, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v135 = load_shared1<128>(prmt(values6, column, 0x5504));
+          const u32 v136 = load_shared1<128>(prmt(values6, column, 0x5514));
+          const u32 v137 = load_shared1<128>(prmt(values6, column, 0x5524));
+          const u32 v138 = load_shared1<128>(prmt(values6, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v135, v136, v137, v138, v107, v110, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v139 = load_shared1<128>(prmt(values7, column, 0x5504));
+          const u32 v140 = load_shared1<128>(prmt(values7, column, 0x5514));
+          const u32 v141 = load_shared1<128>(prmt(values7, column, 0x5524));
+          const u32 v142 = load_shared1<128>(prmt(values7, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v139, v140, v141, v142, v107, v110, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          if (more) {
+            char* v143 = page_2 + v43;
+            stream4<1024>(values0, values1, values2, values3, v143);
+            stream4<1536>(values4, values5, values6, values7, v143);
+            values8 = stream1<2080>(page_2 + v45);
+          }
+        }
+        page_number = load1(tables + u64(v32) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v144 = u64(lane) * 16;
+        char* v145 = page + v144;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v145);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v145);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v145);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v145);
+        u32 keys16, keys17, keys18, keys19;
+        stream4<2048>(keys16, keys17, keys18, keys19, v145);
+        u32 keys20, keys21, keys22, keys23;
+        stream4<2560>(keys20, keys21, keys22, keys23, v145);
+        u32 keys24, keys25, keys26, keys27;
+        stream4<3072>(keys24, keys25, keys26, keys27, v145);
+        u32 keys28, keys29, keys30, keys31;
+        stream4<3584>(keys28, keys29, keys30, keys31, v145);
+        u32 values0, values1, values2, values3;
+        stream4<4096>(values0, values1, values2, values3, v145);
+        u32 values4, values5, values6, values7;
+        stream4<4608>(values4, values5, values6, values7, v145);
+        u32 values8, values9, values10, values11;
+        stream4<5120>(values8, values9, values10, values11, v145);
+        u32 values12, values13, values14, values15;
+        stream4<5632>(values12, values13, values14, values15, v145);
+        u32 values16, values17, values18, values19;
+        stream4<6144>(values16, values17, values18, values19, v145);
+        u32 values20, values21, values22, values23;
+        stream4<6656>(values20, values21, values22, values23, v145);
+        u32 values24, values25, values26, values27;
+        stream4<7168>(values24, values25, values26, values27, v145);
+        u32 values28, values29, values30, values31;
+        stream4<7680>(values28, values29, values30, values31, v145);
+        const u32 v146 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v32; int(tile) < int(v146); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v147 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v147) * exact_stride;
+
+          // Scores: keys times queries.
+          float v148, v149, v150, v151;
+          mma_f16(v148, v149, v150, v151, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v148, v149, v150, v151, keys4, keys5, keys6, keys7, q2, q3, v148, v149, v150, v151);
+          mma_f16(v148, v149, v150, v151, keys8, keys9, keys10, keys11, q4, q5, v148, v149, v150, v151);
+          mma_f16(v148, v149, v150, v151, keys12, keys13, keys14, keys15, q6, q7, v148, v149, v150, v151);
+          float v152, v153, v154, v155;
+          mma_f16(v152, v153, v154, v155, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v152, v153, v154, v155, keys20, keys21, keys22, keys23, q2, q3, v152, v153, v154, v155);
+          mma_f16(v152, v153, v154, v155, keys24, keys25, keys26, keys27, q4, q5, v152, v153, v154, v155);
+          mma_f16(v152, v153, v154, v155, keys28, keys29, keys30, keys31, q6, q7, v152, v153, v154, v155);
+          const float score = v148 + v151;
+          const float score_2 = v152 + v155;
+          if (more) {
+            char* v156 = page_2 + v144;
+            stream4(keys0, keys1, keys2, keys3, v156);
+            stream4<512>(keys4, keys5, keys6, keys7, v156);
+            stream4<1024>(keys8, keys9, keys10, keys11, v156);
+            stream4<1536>(keys12, keys13, keys14, keys15, v156);
+            stream4<2048>(keys16, keys17, keys18, keys19, v156);
+            stream4<2560>(keys20, keys21, keys22, keys23, v156);
+            stream4<3072>(keys24, keys25, keys26, keys27, v156);
+            stream4<3584>(keys28, keys29, keys30, keys31, v156);
+          }
+          const u32 v157 = tile * 16;
+          const u32 v158 = exact_first_2 - v157;
+          const u32 v159 = exact_end - v157;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v160 = rcp(softcap) * 2.88539f;
+            const float v161 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v160) + 1.0f), v161, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v160) + 1.0f), v161, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v158) <= int(g) && int(g) < int(v159) ? score0 : -INFINITY;
+          const u32 v162 = g + 8;
+          const float seen_2 = int(v158) <= int(v162) && int(v162) < int(v159) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v163 = any_lane(6.0f < highest - maximum);
+          if (v163) {
+            const u32 v164 = shfl_xor(as_int(highest), 4);
+            const float v165 = fmaxf(highest, as_float(v164));
+            const u32 v166 = shfl_xor(as_int(v165), 8);
+            const float v167 = fmaxf(v165, as_float(v166));
+            const u32 v168 = shfl_xor(as_int(v167), 16);
+            const float raised = fmaxf(fmaxf(v167, as_float(v168)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v169 = t * 2;
+          const bool v170 = int(v169) < int(v159);
+          const u32 v171 = v169 + 1;
+          const bool v172 = int(v171) < int(v159);
+          const bool v173 = int(v169 + 8) < int(v159);
+          const bool v174 = int(v169 + 9) < int(v159);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v175 = pack_f16(weight, weight_2);
+          const bool v176 = v42 == 0;
+          const u32 v177 = shfl(v175, v169 * 4 + v38);
+          const u32 v178 = v176 ? 17424u : 4164;
+          const u32 v179 = prmt(v177, 0, v178);
+          const u32 v180 = v176 ? 17458u : 12868;
+          const u32 v181 = prmt(v177, 0, v180);
+          const u32 v182 = shfl(v175, v171 * 4 + v38);
+          const u32 v183 = prmt(v182, 0, v178);
+          const u32 v184 = prmt(v182, 0, v180);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v170 ? values0 : 0, v170 ? values1 : 0, v172 ? values2 : 0,
+              v172 ? values3 : 0, v179, v183, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v170 ? values4 : 0, v170 ? values5 : 0, v172 ? values6 : 0,
+              v172 ? values7 : 0, v179, v183, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v170 ? values8 : 0, v170 ? values9 : 0, v172 ? values10 : 0,
+              v172 ? values11 : 0, v179, v183, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v170 ? values12 : 0, v170 ? values13 : 0,
+              v172 ? values14 : 0, v172 ? values15 : 0, v179, v183, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v173 ? values16 : 0, v173 ? values17 : 0,
+              v174 ? values18 : 0, v174 ? values19 : 0, v181, v184, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v173 ? values20 : 0, v173 ? values21 : 0,
+              v174 ? values22 : 0, v174 ? values23 : 0, v181, v184, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v173 ? values24 : 0, v173 ? values25 : 0,
+              v174 ? values26 : 0, v174 ? values27 : 0, v181, v184, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v173 ? values28 : 0, v173 ? values29 : 0,
+              v174 ? values30 : 0, v174 ? values31 : 0, v181, v184, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          if (more) {
+            char* v185 = page_2 + v144;
+            stream4<4096>(values0, values1, values2, values3, v185);
+            stream4<4608>(values4, values5, values6, values7, v185);
+            stream4<5120>(values8, values9, values10, values11, v185);
+            stream4<5632>(values12, values13, values14, values15, v185);
+            stream4<6144>(values16, values17, values18, values19, v185);
+            stream4<6656>(values20, values21, values22, values23, v185);
+            stream4<7168>(values24, values25, values26, values27, v185);
+            stream4<7680>(values28, values29, values30, values31, v185);
+          }
+        }
+      }
+      if (v27) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v186 = shfl_xor(as_int(sum), 4);
+      const float v187 = sum + as_float(v186);
+      const u32 v188 = shfl_xor(as_int(v187), 8);
+      const float v189 = v187 + as_float(v188);
+      const u32 v190 = shfl_xor(as_int(v189), 16);
+      const float v191 = v189 + as_float(v190);
+      const u32 v192 = first_head + t;
+      const u32 v193 = v39 + imin(v192, v40);
+      if (int(v192) < int(group)) {
+        const u32 result = slot * heads + v193;
+        char* v194 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v194, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v194, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v194, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v194, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v191));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v31; int(tile) < int(v37); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v38 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v38) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v28);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v28);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v195 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v39 = load_shared1(prmt(keys0, column, 0x5504));
-        const u32 v40 = load_shared1(prmt(keys0, column, 0x5514));
-        const u32 v41 = load_shared1(prmt(keys0, column, 0x5524));
-        const u32 v42 = load_shared1(prmt(keys0, column, 0x5534));
-        float v43, v44, v45, v46;
-        mma_f16(v43, v44, v45, v46, v39, v40, v41, v42, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v47 = load_shared1(prmt(keys1, column, 0x5504));
-        const u32 v48 = load_shared1(prmt(keys1, column, 0x5514));
-        const u32 v49 = load_shared1(prmt(keys1, column, 0x5524));
-        const u32 v50 = load_shared1(prmt(keys1, column, 0x5534));
-        mma_f16(v43, v44, v45, v46, v47, v48, v49, v50, q2, q3, v43, v44, v45, v46);
-        const u32 v51 = load_shared1(prmt(keys2, column, 0x5504));
-        const u32 v52 = load_shared1(prmt(keys2, column, 0x5514));
-        const u32 v53 = load_shared1(prmt(keys2, column, 0x5524));
-        const u32 v54 = load_shared1(prmt(keys2, column, 0x5534));
-        mma_f16(v43, v44, v45, v46, v51, v52, v53, v54, q4, q5, v43, v44, v45, v46);
-        const u32 v55 = load_shared1(prmt(keys3, column, 0x5504));
-        const u32 v56 = load_shared1(prmt(keys3, column, 0x5514));
-        const u32 v57 = load_shared1(prmt(keys3, column, 0x5524));
-        const u32 v58 = load_shared1(prmt(keys3, column, 0x5534));
-        mma_f16(v43, v44, v45, v46, v55, v56, v57, v58, q6, q7, v43, v44, v45, v46);
-        const u32 v59 = load_shared1(prmt(keys4, column, 0x5504));
-        const u32 v60 = load_shared1(prmt(keys4, column, 0x5514));
-        const u32 v61 = load_shared1(prmt(keys4, column, 0x5524));
-        const u32 v62 = load_shared1(prmt(keys4, column, 0x5534));
-        float v63, v64, v65, v66;
-        mma_f16(v63, v64, v65, v66, v59, v60, v61, v62, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v67 = load_shared1(prmt(keys5, column, 0x5504));
-        const u32 v68 = load_shared1(prmt(keys5, column, 0x5514));
-        const u32 v69 = load_shared1(prmt(keys5, column, 0x5524));
-        const u32 v70 = load_shared1(prmt(keys5, column, 0x5534));
-        mma_f16(v63, v64, v65, v66, v67, v68, v69, v70, q2, q3, v63, v64, v65, v66);
-        const u32 v71 = load_shared1(prmt(keys6, column, 0x5504));
-        const u32 v72 = load_shared1(prmt(keys6, column, 0x5514));
-        const u32 v73 = load_shared1(prmt(keys6, column, 0x5524));
-        const u32 v74 = load_shared1(prmt(keys6, column, 0x5534));
-        mma_f16(v63, v64, v65, v66, v71, v72, v73, v74, q4, q5, v63, v64, v65, v66);
-        const u32 v75 = load_shared1(prmt(keys7, column, 0x5504));
-        const u32 v76 = load_shared1(prmt(keys7, column, 0x5514));
-        const u32 v77 = load_shared1(prmt(keys7, column, 0x5524));
-        const u32 v78 = load_shared1(prmt(keys7, column, 0x5534));
-        mma_f16(v63, v64, v65, v66, v75, v76, v77, v78, q6, q7, v63, v64, v65, v66);
-        const float score = __fmul_rn(v43 + v46, as_float(keys8 << 16));
-        const float score_2 = __fmul_rn(v63 + v66, as_float(keys8 & 0xffff0000));
-        if (more) {
-          char* v79 = page_2 + v33;
-          stream4(keys0, keys1, keys2, keys3, v79);
-          stream4<512>(keys4, keys5, keys6, keys7, v79);
-          keys8 = stream1<2048>(page_2 + v35);
-        }
-        const u32 v80 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v81 = rcp(softcap) * 2.88539f;
-          const float v82 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v81) + 1.0f), v82, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v81) + 1.0f), v82, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v80) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v80) <= int(g + 8) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v196 = (v195 + (1u << shift)) * heads + (v39 + imin(first_head, v40));
+            char* counter = arrivals + u64(v196) * 4;
+            const u32 v197 = atomic_add(counter, 1);
+            awaited -= v197;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v198 = shfl(awaited, 0);
+          const bool came_last = v198 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v199 = heads_done + v33;
+              const u32 v200 = first_head + imin(v199, 3);
+              const u32 v201 = v39 + imin(v200, v40);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
+                  total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
+                  total15 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 3) {
+                const bool v202 = int(batch) < int(children);
+                const u32 v203 = (v195 + ((v202 ? batch : batch) << shift)) * heads + v201;
+                u32 v204, v205;
+                fresh2(v204, v205, stats + u64(v203) * 8);
+                const float v206 = v202 ? as_float(v205) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v207 = u64(member) * 16;
+                char* v208 = partials + u64(v203) * 512 + v207;
+                u32 v209, v210, v211, v212;
+                fresh4(v209, v210, v211, v212, v208);
+                u32 v213, v214, v215, v216;
+                fresh4<128>(v213, v214, v215, v216, v208);
+                u32 v217, v218, v219, v220;
+                fresh4<256>(v217, v218, v219, v220, v208);
+                u32 v221, v222, v223, v224;
+                fresh4<384>(v221, v222, v223, v224, v208);
+                const u32 v225 = batch + 1;
+                const bool v226 = int(v225) < int(children);
+                const u32 v227 = (v195 + ((v226 ? v225 : batch) << shift)) * heads + v201;
+                u32 v228, v229;
+                fresh2(v228, v229, stats + u64(v227) * 8);
+                const float v230 = v226 ? as_float(v229) : 0.0f;
+                char* v231 = partials + u64(v227) * 512 + v207;
+                u32 v232, v233, v234, v235;
+                fresh4(v232, v233, v234, v235, v231);
+                u32 v236, v237, v238, v239;
+                fresh4<128>(v236, v237, v238, v239, v231);
+                u32 v240, v241, v242, v243;
+                fresh4<256>(v240, v241, v242, v243, v231);
+                u32 v244, v245, v246, v247;
+                fresh4<384>(v244, v245, v246, v247, v231);
+                const u32 v248 = batch + 2;
+                const bool v249 = int(v248) < int(children);
+                const u32 v250 = (v195 + ((v249 ? v248 : batch) << shift)) * heads + v201;
+                u32 v251, v252;
+                fresh2(v251, v252, stats + u64(v250) * 8);
+                const float v253 = v249 ? as_float(v252) : 0.0f;
+                char* v254 = partials + u64(v250) * 512 + v207;
+                u32 v255, v256, v257, v258;
+                fresh4(v255, v256, v257, v258, v254);
+                u32 v259, v260, v261, v262;
+                fresh4<128>(v259, v260, v261, v262, v254);
+                u32 v263, v264, v265, v266;
+                fresh4<256>(v263, v264, v265, v266, v254);
+                u32 v267, v268, v269, v270;
+                fresh4<384>(v267, v268, v269, v270, v254);
+                const float v271 = fmaxf(fmaxf(maximum_2, as_float(v204)), as_float(v228));
+                const float raised = fmaxf(v271, as_float(v251));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v206 ? ex2(as_float(v204) - raised) : 0.0f;
+                total0 = fmaf(as_float(v209), weight, total0 * factor);
+                total1 = fmaf(as_float(v210), weight, total1 * factor);
+                total2 = fmaf(as_float(v211), weight, total2 * factor);
+                total3 = fmaf(as_float(v212), weight, total3 * factor);
+                total4 = fmaf(as_float(v213), weight, total4 * factor);
+                total5 = fmaf(as_float(v214), weight, total5 * factor);
+                total6 = fmaf(as_float(v215), weight, total6 * factor);
+                total7 = fmaf(as_float(v216), weight, total7 * factor);
+                total8 = fmaf(as_float(v217), weight, total8 * factor);
+                total9 = fmaf(as_float(v218), weight, total9 * factor);
+                total10 = fmaf(as_float(v219), weight, total10 * factor);
+                total11 = fmaf(as_float(v220), weight, total11 * factor);
+                total12 = fmaf(as_float(v221), weight, total12 * factor);
+                total13 = fmaf(as_float(v222), weight, total13 * factor);
+                total14 = fmaf(as_float(v223), weight, total14 * factor);
+                total15 = fmaf(as_float(v224), weight, total15 * factor);
+                const float weight_2 = 0.0f < v230 ? ex2(as_float(v228) - raised) : 0.0f;
+                sum_2 = fmaf(v230, weight_2, fmaf(v206, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v253 ? ex2(as_float(v251) - raised) : 0.0f;
+                sum_2 = fmaf(v253, weight_3, sum_2);
+                total0 = fmaf(as_float(v255), weight_3, fmaf(as_float(v232), weight_2, total0));
+                total1 = fmaf(as_float(v256), weight_3, fmaf(as_float(v233), weight_2, total1));
+                total2 = fmaf(as_float(v257), weight_3, fmaf(as_float(v234), weight_2, total2));
+                total3 = fmaf(as_float(v258), weight_3, fmaf(as_float(v235), weight_2, total3));
+                total4 = fmaf(as_float(v259), weight_3, fmaf(as_float(v236), weight_2, total4));
+                total5 = fmaf(as_float(v260), weight_3, fmaf(as_float(v237), weight_2, total5));
+                total6 = fmaf(as_float(v261), weight_3, fmaf(as_float(v238), weight_2, total6));
+                total7 = fmaf(as_float(v262), weight_3, fmaf(as_float(v239), weight_2, total7));
+                total8 = fmaf(as_float(v263), weight_3, fmaf(as_float(v240), weight_2, total8));
+                total9 = fmaf(as_float(v264), weight_3, fmaf(as_float(v241), weight_2, total9));
+                total10 = fmaf(as_float(v265), weight_3, fmaf(as_float(v242), weight_2, total10));
+                total11 = fmaf(as_float(v266), weight_3, fmaf(as_float(v243), weight_2, total11));
+                total12 = fmaf(as_float(v267), weight_3, fmaf(as_float(v244), weight_2, total12));
+                total13 = fmaf(as_float(v268), weight_3, fmaf(as_float(v245), weight_2, total13));
+                total14 = fmaf(as_float(v269), weight_3, fmaf(as_float(v246), weight_2, total14));
+                total15 = fmaf(as_float(v270), weight_3, fmaf(as_float(v247), weight_2, total15));
+                maximum_2 = raised;
+              }
+              const bool v272 = int(v200) < int(group) && int(v199) < 4;
+              if (root) {
+                const float v273 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v274 = __fmul_rn(total0, v273);
+                const float v275 = __fmul_rn(total1, v273);
+                const float v276 = __fmul_rn(total2, v273);
+                const float v277 = __fmul_rn(total3, v273);
+                const float v278 = __fmul_rn(total4, v273);
+                const float v279 = __fmul_rn(total5, v273);
+                const float v280 = __fmul_rn(total6, v273);
+                const float v281 = __fmul_rn(total7, v273);
+                const float v282 = __fmul_rn(total8, v273);
+                const float v283 = __fmul_rn(total9, v273);
+                const float v284 = __fmul_rn(total10, v273);
+                const float v285 = __fmul_rn(total11, v273);
+                const float v286 = __fmul_rn(total12, v273);
+                const float v287 = __fmul_rn(total13, v273);
+                const float v288 = __fmul_rn(total14, v273);
+                const float v289 = __fmul_rn(total15, v273);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v83 = any_lane(6.0f < highest - maximum);
-        if (v83) {
-          const u32 v84 = shfl_xor(as_int(highest), 4);
-          const float v85 = fmaxf(highest, as_float(v84));
-          const u32 v86 = shfl_xor(as_int(v85), 8);
-          const float v87 = fmaxf(v85, as_float(v86));
-          const u32 v88 = shfl_xor(as_int(v87), 16);
-          const float raised = fmaxf(fmaxf(v87, as_float(v88)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v89 = weight_2 * as_float(values8 & 0xffff0000);
-        const u32 v90 = pack_bf16(weight * as_float(values8 << 16), v89);
-        const bool v91 = v30 == 0;
-        const u32 v92 = t * 2;
-        const u32 v93 = shfl(v90, v92 * 4 + v26);
-        const u32 v94 = v91 ? 17424u : 4164;
-        const u32 v95 = prmt(v93, 0, v94);
-        const u32 v96 = v91 ? 17458u : 12868;
-        const u32 v97 = prmt(v93, 0, v96);
-        const u32 v98 = shfl(v90, (v92 + 1) * 4 + v26);
-        const u32 v99 = prmt(v98, 0, v94);
-        const u32 v100 = prmt(v98, 0, v96);
-        const u32 v101 = load_shared1<128>(prmt(values0, column, 0x5504));
-        const u32 v102 = load_shared1<128>(prmt(values0, column, 0x5514));
-        const u32 v103 = load_shared1<128>(prmt(values0, column, 0x5524));
-        const u32 v104 = load_shared1<128>(prmt(values0, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v101, v102, v103, v104, v95, v99, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        const u32 v105 = load_shared1<128>(prmt(values1, column, 0x5504));
-        const u32 v106 = load_shared1<128>(prmt(values1, column, 0x5514));
-        const u32 v107 = load_shared1<128>(prmt(values1, column, 0x5524));
-        const u32 v108 = load_shared1<128>(prmt(values1, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v105, v106, v107, v108, v95, v99, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v109 = load_shared1<128>(prmt(values2, column, 0x5504));
-        const u32 v110 = load_shared1<128>(prmt(values2, column, 0x5514));
-        const u32 v111 = load_shared1<128>(prmt(values2, column, 0x5524));
-        const u32 v112 = load_shared1<128>(prmt(values2, column, 0x5534));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v109, v110, v111, v112, v95, v99, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v113 = load_shared1<128>(prmt(values3, column, 0x5504));
-        const u32 v114 = load_shared1<128>(prmt(values3, column, 0x5514));
-        const u32 v115 = load_shared1<128>(prmt(values3, column, 0x5524));
-        const u32 v116 = load_shared1<128>(prmt(values3, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v113, v114, v115, v116, v95, v99, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        const u32 v117 = load_shared1<128>(prmt(values4, column, 0x5504));
-        const u32 v118 = load_shared1<128>(prmt(values4, column, 0x5514));
-        const u32 v119 = load_shared1<128>(prmt(values4, column, 0x5524));
-        const u32 v120 = load_shared1<128>(prmt(values4, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v117, v118, v119, v120, v97, v100, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        const u32 v121 = load_shared1<128>(prmt(values5, column, 0x5504));
-        const u32 v122 = load_shared1<128>(prmt(values5, column, 0x5514));
-        const u32 v123 = load_shared1<128>(prmt(values5, column, 0x5524));
-        const u32 v124 = load_shared1<128>(prmt(values5, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v121, v122, v123, v124, v97, v100, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v125 = load_shared1<128>(prmt(values6, column, 0x5504));
-        const u32 v126 = load_shared1<128>(prmt(values6, column, 0x5514));
-        const u32 v127 = load_shared1<128>(prmt(values6, column, 0x5524));
-        const u32 v128 = load_shared1<128>(prmt(values6, column, 0x5534));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v125, v126, v127, v128, v97, v100, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v129 = load_shared1<128>(prmt(values7, column, 0x5504));
-        const u32 v130 = load_shared1<128>(prmt(values7, column, 0x5514));
-        const u32 v131 = load_shared1<128>(prmt(values7, column, 0x5524));
-        const u32 v132 = load_shared1<128>(prmt(values7, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v129, v130, v131, v132, v97, v100, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        if (more) {
-          char* v133 = page_2 + v33;
-          stream4<1024>(values0, values1, values2, values3, v133);
-          stream4<1536>(values4, values5, values6, values7, v133);
-          values8 = stream1<2080>(page_2 + v35);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v134 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v135 = load1(tables + u64(v134) * 4);
-      char* page = exact_first + u64(v135) * exact_stride;
-      const u64 v136 = u64(lane) * 16;
-      char* v137 = page + v136;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v137);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v137);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v137);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v137);
-      u32 keys16, keys17, keys18, keys19;
-      stream4<2048>(keys16, keys17, keys18, keys19, v137);
-      u32 keys20, keys21, keys22, keys23;
-      stream4<2560>(keys20, keys21, keys22, keys23, v137);
-      u32 keys24, keys25, keys26, keys27;
-      stream4<3072>(keys24, keys25, keys26, keys27, v137);
-      u32 keys28, keys29, keys30, keys31;
-      stream4<3584>(keys28, keys29, keys30, keys31, v137);
-      u32 values0, values1, values2, values3;
-      stream4<4096>(values0, values1, values2, values3, v137);
-      u32 values4, values5, values6, values7;
-      stream4<4608>(values4, values5, values6, values7, v137);
-      u32 values8, values9, values10, values11;
-      stream4<5120>(values8, values9, values10, values11, v137);
-      u32 values12, values13, values14, values15;
-      stream4<5632>(values12, values13, values14, values15, v137);
-      u32 values16, values17, values18, values19;
-      stream4<6144>(values16, values17, values18, values19, v137);
-      u32 values20, values21, values22, values23;
-      stream4<6656>(values20, values21, values22, values23, v137);
-      u32 values24, values25, values26, values27;
-      stream4<7168>(values24, values25, values26, values27, v137);
-      u32 values28, values29, values30, values31;
-      stream4<7680>(values28, values29, values30, values31, v137);
-      const u32 v138 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v134; int(tile) < int(v138); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v139 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v139) * exact_stride;
-
-        // Scores: keys times queries.
-        float v140, v141, v142, v143;
-        mma_f16(v140, v141, v142, v143, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v140, v141, v142, v143, keys4, keys5, keys6, keys7, q2, q3, v140, v141, v142, v143);
-        mma_f16(v140, v141, v142, v143, keys8, keys9, keys10, keys11, q4, q5, v140, v141, v142, v143);
-        mma_f16(v140, v141, v142, v143, keys12, keys13, keys14, keys15, q6, q7, v140, v141, v142, v143);
-        float v144, v145, v146, v147;
-        mma_f16(v144, v145, v146, v147, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v144, v145, v146, v147, keys20, keys21, keys22, keys23, q2, q3, v144, v145, v146, v147);
-        mma_f16(v144, v145, v146, v147, keys24, keys25, keys26, keys27, q4, q5, v144, v145, v146, v147);
-        mma_f16(v144, v145, v146, v147, keys28, keys29, keys30, keys31, q6, q7, v144, v145, v146, v147);
-        const float score = v140 + v143;
-        const float score_2 = v144 + v147;
-        if (more) {
-          char* v148 = page_2 + v136;
-          stream4(keys0, keys1, keys2, keys3, v148);
-          stream4<512>(keys4, keys5, keys6, keys7, v148);
-          stream4<1024>(keys8, keys9, keys10, keys11, v148);
-          stream4<1536>(keys12, keys13, keys14, keys15, v148);
-          stream4<2048>(keys16, keys17, keys18, keys19, v148);
-          stream4<2560>(keys20, keys21, keys22, keys23, v148);
-          stream4<3072>(keys24, keys25, keys26, keys27, v148);
-          stream4<3584>(keys28, keys29, keys30, keys31, v148);
-        }
-        const u32 v149 = tile * 16;
-        const u32 v150 = exact_first_2 - v149;
-        const u32 v151 = exact_end - v149;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v152 = rcp(softcap) * 2.88539f;
-          const float v153 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v152) + 1.0f), v153, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v152) + 1.0f), v153, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v150) <= int(g) && int(g) < int(v151) ? score0 : -INFINITY;
-        const u32 v154 = g + 8;
-        const float seen_2 = int(v150) <= int(v154) && int(v154) < int(v151) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v155 = any_lane(6.0f < highest - maximum);
-        if (v155) {
-          const u32 v156 = shfl_xor(as_int(highest), 4);
-          const float v157 = fmaxf(highest, as_float(v156));
-          const u32 v158 = shfl_xor(as_int(v157), 8);
-          const float v159 = fmaxf(v157, as_float(v158));
-          const u32 v160 = shfl_xor(as_int(v159), 16);
-          const float raised = fmaxf(fmaxf(v159, as_float(v160)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v161 = t * 2;
-        const bool v162 = int(v161) < int(v151);
-        const u32 v163 = v161 + 1;
-        const bool v164 = int(v163) < int(v151);
-        const bool v165 = int(v161 + 8) < int(v151);
-        const bool v166 = int(v161 + 9) < int(v151);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v167 = pack_f16(weight, weight_2);
-        const bool v168 = v30 == 0;
-        const u32 v169 = shfl(v167, v161 * 4 + v26);
-        const u32 v170 = v168 ? 17424u : 4164;
-        const u32 v171 = prmt(v169, 0, v170);
-        const u32 v172 = v168 ? 17458u : 12868;
-        const u32 v173 = prmt(v169, 0, v172);
-        const u32 v174 = shfl(v167, v163 * 4 + v26);
-        const u32 v175 = prmt(v174, 0, v170);
-        const u32 v176 = prmt(v174, 0, v172);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v162 ? values0 : 0, v162 ? values1 : 0, v164 ? values2 : 0,
-            v164 ? values3 : 0, v171, v175, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v162 ? values4 : 0, v162 ? values5 : 0, v164 ? values6 : 0,
-            v164 ? values7 : 0, v171, v175, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v162 ? values8 : 0, v162 ? values9 : 0, v164 ? values10 : 0,
-            v164 ? values11 : 0, v171, v175, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v162 ? values12 : 0, v162 ? values13 : 0, v164 ? values14 : 0,
-            v164 ? values15 : 0, v171, v175, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v165 ? values16 : 0, v165 ? values17 : 0, v166 ? values18 : 0,
-            v166 ? values19 : 0, v173, v176, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v165 ? values20 : 0, v165 ? values21 : 0, v166 ? values22 : 0,
-            v166 ? values23 : 0, v173, v176, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v165 ? values24 : 0, v165 ? values25 : 0, v166 ? values26 : 0,
-            v166 ? values27 : 0, v173, v176, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v165 ? values28 : 0, v165 ? values29 : 0, v166 ? values30 : 0,
-            v166 ? values31 : 0, v173, v176, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        if (more) {
-          char* v177 = page_2 + v136;
-          stream4<4096>(values0, values1, values2, values3, v177);
-          stream4<4608>(values4, values5, values6, values7, v177);
-          stream4<5120>(values8, values9, values10, values11, v177);
-          stream4<5632>(values12, values13, values14, values15, v177);
-          stream4<6144>(values16, values17, values18, values19, v177);
-          stream4<6656>(values20, values21, values22, values23, v177);
-          stream4<7168>(values24, values25, values26, values27, v177);
-          stream4<7680>(values28, values29, values30, values31, v177);
+                // Undo the rotation.
+                const float v290 = v274 + v275;
+                const float v291 = v274 - v275;
+                const float v292 = v276 + v277;
+                const float v293 = v276 - v277;
+                const float v294 = v278 + v279;
+                const float v295 = v278 - v279;
+                const float v296 = v280 + v281;
+                const float v297 = v280 - v281;
+                const float v298 = v282 + v283;
+                const float v299 = v282 - v283;
+                const float v300 = v284 + v285;
+                const float v301 = v284 - v285;
+                const float v302 = v286 + v287;
+                const float v303 = v286 - v287;
+                const float v304 = v288 + v289;
+                const float v305 = v288 - v289;
+                const float v306 = v290 + v292;
+                const float v307 = v290 - v292;
+                const float v308 = v291 + v293;
+                const float v309 = v291 - v293;
+                const float v310 = v294 + v296;
+                const float v311 = v294 - v296;
+                const float v312 = v295 + v297;
+                const float v313 = v295 - v297;
+                const float v314 = v298 + v300;
+                const float v315 = v298 - v300;
+                const float v316 = v299 + v301;
+                const float v317 = v299 - v301;
+                const float v318 = v302 + v304;
+                const float v319 = v302 - v304;
+                const float v320 = v303 + v305;
+                const float v321 = v303 - v305;
+                const float v322 = v306 + v310;
+                const float v323 = v306 - v310;
+                const float v324 = v308 + v312;
+                const float v325 = v308 - v312;
+                const float v326 = v307 + v311;
+                const float v327 = v307 - v311;
+                const float v328 = v309 + v313;
+                const float v329 = v309 - v313;
+                const float v330 = v314 + v318;
+                const float v331 = v314 - v318;
+                const float v332 = v316 + v320;
+                const float v333 = v316 - v320;
+                const float v334 = v315 + v319;
+                const float v335 = v315 - v319;
+                const float v336 = v317 + v321;
+                const float v337 = v317 - v321;
+                const float v338 = v322 + v330;
+                const float v339 = v322 - v330;
+                const float v340 = v324 + v332;
+                const float v341 = v324 - v332;
+                const float v342 = v326 + v334;
+                const float v343 = v326 - v334;
+                const float v344 = v328 + v336;
+                const float v345 = v328 - v336;
+                const float v346 = v323 + v331;
+                const float v347 = v323 - v331;
+                const float v348 = v325 + v333;
+                const float v349 = v325 - v333;
+                const float v350 = v327 + v335;
+                const float v351 = v327 - v335;
+                const float v352 = v329 + v337;
+                const float v353 = v329 - v337;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v354 = shfl_xor(as_int(v338), 1);
+                const float v355 = fmaf(v338, sign, as_float(v354));
+                const u32 v356 = shfl_xor(as_int(v340), 1);
+                const float v357 = fmaf(v340, sign, as_float(v356));
+                const u32 v358 = shfl_xor(as_int(v342), 1);
+                const float v359 = fmaf(v342, sign, as_float(v358));
+                const u32 v360 = shfl_xor(as_int(v344), 1);
+                const float v361 = fmaf(v344, sign, as_float(v360));
+                const u32 v362 = shfl_xor(as_int(v346), 1);
+                const float v363 = fmaf(v346, sign, as_float(v362));
+                const u32 v364 = shfl_xor(as_int(v348), 1);
+                const float v365 = fmaf(v348, sign, as_float(v364));
+                const u32 v366 = shfl_xor(as_int(v350), 1);
+                const float v367 = fmaf(v350, sign, as_float(v366));
+                const u32 v368 = shfl_xor(as_int(v352), 1);
+                const float v369 = fmaf(v352, sign, as_float(v368));
+                const u32 v370 = shfl_xor(as_int(v339), 1);
+                const float v371 = fmaf(v339, sign, as_float(v370));
+                const u32 v372 = shfl_xor(as_int(v341), 1);
+                const float v373 = fmaf(v341, sign, as_float(v372));
+                const u32 v374 = shfl_xor(as_int(v343), 1);
+                const float v375 = fmaf(v343, sign, as_float(v374));
+                const u32 v376 = shfl_xor(as_int(v345), 1);
+                const float v377 = fmaf(v345, sign, as_float(v376));
+                const u32 v378 = shfl_xor(as_int(v347), 1);
+                const float v379 = fmaf(v347, sign, as_float(v378));
+                const u32 v380 = shfl_xor(as_int(v349), 1);
+                const float v381 = fmaf(v349, sign, as_float(v380));
+                const u32 v382 = shfl_xor(as_int(v351), 1);
+                const float v383 = fmaf(v351, sign, as_float(v382));
+                const u32 v384 = shfl_xor(as_int(v353), 1);
+                const float v385 = fmaf(v353, sign, as_float(v384));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v386 = shfl_xor(as_int(v355), 2);
+                const float v387 = fmaf(v355, sign_2, as_float(v386));
+                const u32 v388 = shfl_xor(as_int(v357), 2);
+                const float v389 = fmaf(v357, sign_2, as_float(v388));
+                const u32 v390 = shfl_xor(as_int(v359), 2);
+                const float v391 = fmaf(v359, sign_2, as_float(v390));
+                const u32 v392 = shfl_xor(as_int(v361), 2);
+                const float v393 = fmaf(v361, sign_2, as_float(v392));
+                const u32 v394 = shfl_xor(as_int(v363), 2);
+                const float v395 = fmaf(v363, sign_2, as_float(v394));
+                const u32 v396 = shfl_xor(as_int(v365), 2);
+                const float v397 = fmaf(v365, sign_2, as_float(v396));
+                const u32 v398 = shfl_xor(as_int(v367), 2);
+                const float v399 = fmaf(v367, sign_2, as_float(v398));
+                const u32 v400 = shfl_xor(as_int(v369), 2);
+                const float v401 = fmaf(v369, sign_2, as_float(v400));
+                const u32 v402 = shfl_xor(as_int(v371), 2);
+                const float v403 = fmaf(v371, sign_2, as_float(v402));
+                const u32 v404 = shfl_xor(as_int(v373), 2);
+                const float v405 = fmaf(v373, sign_2, as_float(v404));
+                const u32 v406 = shfl_xor(as_int(v375), 2);
+                const float v407 = fmaf(v375, sign_2, as_float(v406));
+                const u32 v408 = shfl_xor(as_int(v377), 2);
+                const float v409 = fmaf(v377, sign_2, as_float(v408));
+                const u32 v410 = shfl_xor(as_int(v379), 2);
+                const float v411 = fmaf(v379, sign_2, as_float(v410));
+                const u32 v412 = shfl_xor(as_int(v381), 2);
+                const float v413 = fmaf(v381, sign_2, as_float(v412));
+                const u32 v414 = shfl_xor(as_int(v383), 2);
+                const float v415 = fmaf(v383, sign_2, as_float(v414));
+                const u32 v416 = shfl_xor(as_int(v385), 2);
+                const float v417 = fmaf(v385, sign_2, as_float(v416));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v418 = shfl_xor(as_int(v387), 4);
+                const u32 v419 = shfl_xor(as_int(v389), 4);
+                const u32 v420 = shfl_xor(as_int(v391), 4);
+                const u32 v421 = shfl_xor(as_int(v393), 4);
+                const u32 v422 = shfl_xor(as_int(v395), 4);
+                const u32 v423 = shfl_xor(as_int(v397), 4);
+                const u32 v424 = shfl_xor(as_int(v399), 4);
+                const u32 v425 = shfl_xor(as_int(v401), 4);
+                const u32 v426 = shfl_xor(as_int(v403), 4);
+                const u32 v427 = shfl_xor(as_int(v405), 4);
+                const u32 v428 = shfl_xor(as_int(v407), 4);
+                const u32 v429 = shfl_xor(as_int(v409), 4);
+                const u32 v430 = shfl_xor(as_int(v411), 4);
+                const u32 v431 = shfl_xor(as_int(v413), 4);
+                const u32 v432 = shfl_xor(as_int(v415), 4);
+                const u32 v433 = shfl_xor(as_int(v417), 4);
+                const u32 v434 = as_int(fmaf(v387, sign_3, as_float(v418))) ^ ((73u >> member) << 31);
+                const u32 v435 = as_int(fmaf(v389, sign_3, as_float(v419))) ^ ((16u >> member) << 31);
+                const u32 v436 = as_int(fmaf(v391, sign_3, as_float(v420))) ^ ((14u >> member) << 31);
+                const u32 v437 = as_int(fmaf(v393, sign_3, as_float(v421))) ^ ((198u >> member) << 31);
+                const u32 v438 = as_int(fmaf(v395, sign_3, as_float(v422))) ^ ((196u >> member) << 31);
+                const u32 v439 = as_int(fmaf(v397, sign_3, as_float(v423))) ^ ((26u >> member) << 31);
+                const u32 v440 = as_int(fmaf(v399, sign_3, as_float(v424))) ^ ((7u >> member) << 31);
+                const u32 v441 = as_int(fmaf(v401, sign_3, as_float(v425))) ^ ((151u >> member) << 31);
+                const u32 v442 = as_int(fmaf(v403, sign_3, as_float(v426))) ^ ((65u >> member) << 31);
+                const u32 v443 = as_int(fmaf(v405, sign_3, as_float(v427))) ^ ((155u >> member) << 31);
+                const u32 v444 = as_int(fmaf(v407, sign_3, as_float(v428))) ^ ((223u >> member) << 31);
+                const u32 v445 = as_int(fmaf(v409, sign_3, as_float(v429))) ^ ((60u >> member) << 31);
+                const u32 v446 = as_int(fmaf(v411, sign_3, as_float(v430))) ^ ((149u >> member) << 31);
+                const u32 v447 = as_int(fmaf(v413, sign_3, as_float(v431))) ^ ((242u >> member) << 31);
+                const u32 v448 = as_int(fmaf(v415, sign_3, as_float(v432))) ^ ((100u >> member) << 31);
+                const u32 v449 = as_int(fmaf(v417, sign_3, as_float(v433))) ^ ((254u >> member) << 31);
+                if (v272) {
+                  char* v450 = out + u64(row_2) * out_row_bytes + u64(v201) * 256 + u64(member) * 8;
+                  store2(v450, pack_bf16(as_float(v434), as_float(v435)), pack_bf16(as_float(v436), as_float(v437)));
+                  store2<64>(v450, pack_bf16(as_float(v438), as_float(v439)),
+                      pack_bf16(as_float(v440), as_float(v441)));
+                  store2<128>(v450, pack_bf16(as_float(v442), as_float(v443)),
+                      pack_bf16(as_float(v444), as_float(v445)));
+                  store2<192>(v450, pack_bf16(as_float(v446), as_float(v447)),
+                      pack_bf16(as_float(v448), as_float(v449)));
+                }
+              } else {
+                warp_barrier();
+                if (v272) {
+                  const u32 v451 = (v195 + (0u << shift)) * heads + v201;
+                  const u32 member = thread & 7;
+                  char* v452 = partials + u64(v451) * 512 + u64(member) * 16;
+                  store4(v452, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v452, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v452, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v452, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  if (member == 0) {
+                    store2(stats + u64(v451) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v178 = shfl_xor(as_int(sum), 4);
-    const float v179 = sum + as_float(v178);
-    const u32 v180 = shfl_xor(as_int(v179), 8);
-    const float v181 = v179 + as_float(v180);
-    const u32 v182 = shfl_xor(as_int(v181), 16);
-    const float v183 = v181 + as_float(v182);
-    const u32 v184 = first_head + t;
-    const u32 v185 = v27 + imin(v184, v28);
-    if (int(v184) < int(group)) {
-      const u32 result = slot * heads + v185;
-      char* v186 = partials + u64(result) * 512 + u64(g) * 16;
-      store4(v186, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v186, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v186, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v186, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v183));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

@@ -85,6 +85,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -99,6 +103,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -129,6 +136,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 static __device__ const __align__(16) u32 codebooks_table[128] = {
   0xb928c090, 0xb928c090, 0xbf25c012, 0xbf25c012, 0x39c8c068, 0x39c8c068, 0x3f39c00d, 0x3f39c00d, 0x21c8be38,
   0x21c8be38, 0x3c39bfc7, 0x3c39bfc7, 0xbef0be18, 0xbef0be18, 0xbfdebfc3, 0xbfdebfc3, 0x3eb0bde0, 0x3eb0bde0,
@@ -149,9 +197,11 @@ static __device__ const __align__(16) u32 codebooks_table[128] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 640 threads and 8192 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq2p5_vq2p5_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -166,10 +216,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq2p5_vq2p5_p16
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -182,453 +232,841 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq2p5_vq2p5_p16
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 20;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 20 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
   u32 v5, v6;
-  load2(v5, v6, table_addr(codebooks_table) + u64(imin(thread, 511) >> 3) * 8);
-  if (int(thread) < 512) {
-    store_shared4(thread * 16, v5, v6, v5, v6);
-  }
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v7 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v7);
-    u32 exact_first_2, exact_end, v8, v9;
-    load4<16>(exact_first_2, exact_end, v8, v9, v7);
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v10 = g >> 1;
-    const u32 v11 = kv_head * group;
-    const u32 v12 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v13 = u64(row * heads + (v11 + imin(first_head + v10, v12))) * 256;
-    const u32 v14 = g & 1;
-    char* query = queries + v13 + u64(t * 4 + v14 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<160>(query);
-    const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<224>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
-        out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
+    // Copy each codebook entry into every bank of shared memory.
+    u32 v9, v10;
+    load2(v9, v10, table_addr(codebooks_table) + u64(imin(thread, 511) >> 3) * 8);
+    if (int(thread) < 512) {
+      store_shared4(thread * 16, v9, v10, v9, v10);
+    }
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v11 = segment + 1 == share_end;
+      char* v12 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v12);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v12);
+      const bool v13 = v11 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v13) {
+        admit_next();
+      }
+      const bool v14 = int(cold_first_2) < int(cold_end);
       const u32 v15 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v16 = load1(tables + u64(v15) * 4);
-      char* page = cold_first + u64(v16) * cold_stride;
-      const u64 v17 = u64(lane) * 16;
-      char* v18 = page + v17;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v18);
-      const u64 v19 = u64(lane) * 4;
-      char* v20 = page + v19;
-      u32 keys4 = stream1<512>(v20);
-      const u64 v21 = u64(g) * 4;
-      char* v22 = page + v21;
-      u32 keys5 = stream1<1280>(v22);
-      u32 values0, values1, values2, values3;
-      stream4<640>(values0, values1, values2, values3, v18);
-      u32 values4 = stream1<1152>(v20);
-      u32 values5 = stream1<1312>(v22);
-      const u32 v23 = last + 1;
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      const u32 v16 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v14 ? v15 : v16) * 4);
+      const u32 v17 = lane >> 3;
+      const u32 v18 = v15 + v17;
+      if (int(v18 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v19 = load1(tables + u64(v18) * 4);
+        char* page = cold_first + u64(v19) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 7) * 128; int(line) < 1344; line += 1024) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v20 = v16 + (lane >> 5);
+      if (int(v20 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v21 = load1(tables + u64(v20) * 4);
+        char* page = exact_first + u64(v21) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v22 = g >> 1;
+      const u32 v23 = kv_head * group;
+      const u32 v24 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v25 = u64(row * heads + (v23 + imin(first_head + v22, v24))) * 256;
+      const u32 v26 = g & 1;
+      char* query = queries + v25 + u64(t * 4 + v26 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      const u32 q4 = load1<128>(query);
+      const u32 q5 = load1<160>(query);
+      const u32 q6 = load1<192>(query);
+      const u32 q7 = load1<224>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
+          out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
+      if (v14) {
+        // The cold tiles.
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v27 = u64(lane) * 16;
+        char* v28 = page + v27;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v28);
+        const u64 v29 = u64(lane) * 4;
+        char* v30 = page + v29;
+        u32 keys4 = stream1<512>(v30);
+        const u64 v31 = u64(g) * 4;
+        char* v32 = page + v31;
+        u32 keys5 = stream1<1280>(v32);
+        u32 values0, values1, values2, values3;
+        stream4<640>(values0, values1, values2, values3, v28);
+        u32 values4 = stream1<1152>(v30);
+        u32 values5 = stream1<1312>(v32);
+        const u32 v33 = last + 1;
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v15; int(tile) < int(v33); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v34 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v34) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v35 = load_shared1(((keys0 << 8) & 0x1f00) | column);
+          const u32 v36 = load_shared1(((keys0 << 3) & 0x1f00) | column);
+          const u32 v37 = load_shared1(((keys0 >> 2) & 0x1f00) | column);
+          const u32 v38 = load_shared1(((keys0 >> 7) & 0x1f00) | column);
+          float v39, v40, v41, v42;
+          mma_f16(v39, v40, v41, v42, v35, v36, v37, v38, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v43 = load_shared1(((keys0 >> 12) & 0x1f00) | column);
+          const u32 v44 = load_shared1(((keys0 >> 17) & 0x1f00) | column);
+          const u32 v45 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x1f00) | column);
+          const u32 v46 = load_shared1(((keys1 << 5) & 0x1f00) | column);
+          mma_f16(v39, v40, v41, v42, v43, v44, v45, v46, q2, q3, v39, v40, v41, v42);
+          const u32 v47 = load_shared1((keys1 & 0x1f00) | column);
+          const u32 v48 = load_shared1(((keys1 >> 5) & 0x1f00) | column);
+          const u32 v49 = load_shared1(((keys1 >> 10) & 0x1f00) | column);
+          const u32 v50 = load_shared1(((keys1 >> 15) & 0x1f00) | column);
+          mma_f16(v39, v40, v41, v42, v47, v48, v49, v50, q4, q5, v39, v40, v41, v42);
+          const u32 v51 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x1f00) | column);
+          const u32 v52 = load_shared1(((keys2 << 7) & 0x1f00) | column);
+          const u32 v53 = load_shared1(((keys2 << 2) & 0x1f00) | column);
+          const u32 v54 = load_shared1(((keys2 >> 3) & 0x1f00) | column);
+          mma_f16(v39, v40, v41, v42, v51, v52, v53, v54, q6, q7, v39, v40, v41, v42);
+          const u32 v55 = load_shared1(((keys2 >> 8) & 0x1f00) | column);
+          const u32 v56 = load_shared1(((keys2 >> 13) & 0x1f00) | column);
+          const u32 v57 = load_shared1(((keys2 >> 18) & 0x1f00) | column);
+          const u32 v58 = load_shared1((funnel_shr(keys2, keys3, 23) & 0x1f00) | column);
+          float v59, v60, v61, v62;
+          mma_f16(v59, v60, v61, v62, v55, v56, v57, v58, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v63 = load_shared1(((keys3 << 4) & 0x1f00) | column);
+          const u32 v64 = load_shared1(((keys3 >> 1) & 0x1f00) | column);
+          const u32 v65 = load_shared1(((keys3 >> 6) & 0x1f00) | column);
+          const u32 v66 = load_shared1(((keys3 >> 11) & 0x1f00) | column);
+          mma_f16(v59, v60, v61, v62, v63, v64, v65, v66, q2, q3, v59, v60, v61, v62);
+          const u32 v67 = load_shared1(((keys3 >> 16) & 0x1f00) | column);
+          const u32 v68 = load_shared1((funnel_shr(keys3, keys4, 21) & 0x1f00) | column);
+          const u32 v69 = load_shared1(((keys4 << 6) & 0x1f00) | column);
+          const u32 v70 = load_shared1(((keys4 << 1) & 0x1f00) | column);
+          mma_f16(v59, v60, v61, v62, v67, v68, v69, v70, q4, q5, v59, v60, v61, v62);
+          const u32 v71 = load_shared1(((keys4 >> 4) & 0x1f00) | column);
+          const u32 v72 = load_shared1(((keys4 >> 9) & 0x1f00) | column);
+          const u32 v73 = load_shared1(((keys4 >> 14) & 0x1f00) | column);
+          const u32 v74 = load_shared1(((keys4 >> 19) & 0x1f00) | column);
+          mma_f16(v59, v60, v61, v62, v71, v72, v73, v74, q6, q7, v59, v60, v61, v62);
+          const float score = __fmul_rn(v39 + v42, as_float(keys5 << 16));
+          const float score_2 = __fmul_rn(v59 + v62, as_float(keys5 & 0xffff0000));
+          if (more) {
+            stream4(keys0, keys1, keys2, keys3, page_2 + v27);
+            keys4 = stream1<512>(page_2 + v29);
+            keys5 = stream1<1280>(page_2 + v31);
+          }
+          const u32 v75 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v76 = rcp(softcap) * 2.88539f;
+            const float v77 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v76) + 1.0f), v77, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v76) + 1.0f), v77, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v75) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v75) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v78 = any_lane(6.0f < highest - maximum);
+          if (v78) {
+            const u32 v79 = shfl_xor(as_int(highest), 4);
+            const float v80 = fmaxf(highest, as_float(v79));
+            const u32 v81 = shfl_xor(as_int(v80), 8);
+            const float v82 = fmaxf(v80, as_float(v81));
+            const u32 v83 = shfl_xor(as_int(v82), 16);
+            const float raised = fmaxf(fmaxf(v82, as_float(v83)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v84 = weight_2 * as_float(values5 & 0xffff0000);
+          const u32 v85 = pack_bf16(weight * as_float(values5 << 16), v84);
+          const bool v86 = v26 == 0;
+          const u32 v87 = t * 2;
+          const u32 v88 = shfl(v85, v87 * 4 + v22);
+          const u32 v89 = v86 ? 17424u : 4164;
+          const u32 v90 = prmt(v88, 0, v89);
+          const u32 v91 = v86 ? 17458u : 12868;
+          const u32 v92 = prmt(v88, 0, v91);
+          const u32 v93 = shfl(v85, (v87 + 1) * 4 + v22);
+          const u32 v94 = prmt(v93, 0, v89);
+          const u32 v95 = prmt(v93, 0, v91);
+          const u32 v96 = load_shared1<128>(((values0 << 8) & 0x1f00) | column);
+          const u32 v97 = load_shared1<128>(((values0 << 3) & 0x1f00) | column);
+          const u32 v98 = load_shared1<128>(((values0 >> 2) & 0x1f00) | column);
+          const u32 v99 = load_shared1<128>(((values0 >> 7) & 0x1f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v96, v97, v98, v99, v90, v94, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          const u32 v100 = load_shared1<128>(((values0 >> 12) & 0x1f00) | column);
+          const u32 v101 = load_shared1<128>(((values0 >> 17) & 0x1f00) | column);
+          const u32 v102 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x1f00) | column);
+          const u32 v103 = load_shared1<128>(((values1 << 5) & 0x1f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v100, v101, v102, v103, v90, v94, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v104 = load_shared1<128>((values1 & 0x1f00) | column);
+          const u32 v105 = load_shared1<128>(((values1 >> 5) & 0x1f00) | column);
+          const u32 v106 = load_shared1<128>(((values1 >> 10) & 0x1f00) | column);
+          const u32 v107 = load_shared1<128>(((values1 >> 15) & 0x1f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v104, v105, v106, v107, v90, v94, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v108 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x1f00) | column);
+          const u32 v109 = load_shared1<128>(((values2 << 7) & 0x1f00) | column);
+          const u32 v110 = load_shared1<128>(((values2 << 2) & 0x1f00) | column);
+          const u32 v111 = load_shared1<128>(((values2 >> 3) & 0x1f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v108, v109, v110, v111, v90, v94, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          const u32 v112 = load_shared1<128>(((values2 >> 8) & 0x1f00) | column);
+          const u32 v113 = load_shared1<128>(((values2 >> 13) & 0x1f00) | column);
+          const u32 v114 = load_shared1<128>(((values2 >> 18) & 0x1f00) | column);
+          const u32 v115 = load_shared1<128>((funnel_shr(values2, values3, 23) & 0x1f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v112, v113, v114, v115, v92, v95, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v116 = load_shared1<128>(((values3 << 4) & 0x1f00) | column);
+          const u32 v117 = load_shared1<128>(((values3 >> 1) & 0x1f00) | column);
+          const u32 v118 = load_shared1<128>(((values3 >> 6) & 0x1f00) | column);
+          const u32 v119 = load_shared1<128>(((values3 >> 11) & 0x1f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v116, v117, v118, v119, v92, v95, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v120 = load_shared1<128>(((values3 >> 16) & 0x1f00) | column);
+          const u32 v121 = load_shared1<128>((funnel_shr(values3, values4, 21) & 0x1f00) | column);
+          const u32 v122 = load_shared1<128>(((values4 << 6) & 0x1f00) | column);
+          const u32 v123 = load_shared1<128>(((values4 << 1) & 0x1f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v120, v121, v122, v123, v92, v95, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v124 = load_shared1<128>(((values4 >> 4) & 0x1f00) | column);
+          const u32 v125 = load_shared1<128>(((values4 >> 9) & 0x1f00) | column);
+          const u32 v126 = load_shared1<128>(((values4 >> 14) & 0x1f00) | column);
+          const u32 v127 = load_shared1<128>(((values4 >> 19) & 0x1f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v124, v125, v126, v127, v92, v95, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          if (more) {
+            stream4<640>(values0, values1, values2, values3, page_2 + v27);
+            values4 = stream1<1152>(page_2 + v29);
+            values5 = stream1<1312>(page_2 + v31);
+          }
+        }
+        page_number = load1(tables + u64(v16) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        u32 tile_page = page_number;
+        #pragma unroll 1
+        for (u32 tile = v16; int(tile) < int(last + 1); ++tile) {
+          char* page = exact_first + u64(tile_page) * exact_stride;
+          tile_page = load1(tables + u64(imin(tile + 1, last)) * 4);
+
+          // Scores: keys times queries.
+          char* v128 = page + u64(lane) * 16;
+          u32 key_bits0, key_bits1, key_bits2, key_bits3;
+          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v128);
+          u32 key_bits4, key_bits5, key_bits6, key_bits7;
+          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v128);
+          u32 key_bits8, key_bits9, key_bits10, key_bits11;
+          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v128);
+          u32 key_bits12, key_bits13, key_bits14, key_bits15;
+          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v128);
+          u32 key_bits16, key_bits17, key_bits18, key_bits19;
+          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v128);
+          u32 key_bits20, key_bits21, key_bits22, key_bits23;
+          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v128);
+          u32 key_bits24, key_bits25, key_bits26, key_bits27;
+          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v128);
+          u32 key_bits28, key_bits29, key_bits30, key_bits31;
+          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v128);
+          float v129, v130, v131, v132;
+          mma_f16(v129, v130, v131, v132, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v129, v130, v131, v132, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v129, v130, v131, v132);
+          mma_f16(v129, v130, v131, v132, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v129, v130, v131, v132);
+          mma_f16(v129, v130, v131, v132, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v129, v130, v131,
+              v132);
+          float v133, v134, v135, v136;
+          mma_f16(v133, v134, v135, v136, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          mma_f16(v133, v134, v135, v136, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v133, v134, v135,
+              v136);
+          mma_f16(v133, v134, v135, v136, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v133, v134, v135,
+              v136);
+          mma_f16(v133, v134, v135, v136, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v133, v134, v135,
+              v136);
+          const float score = v129 + v132;
+          const float score_2 = v133 + v136;
+          const u32 v137 = tile * 16;
+          const u32 v138 = exact_first_2 - v137;
+          const u32 v139 = exact_end - v137;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v140 = rcp(softcap) * 2.88539f;
+            const float v141 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v140) + 1.0f), v141, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v140) + 1.0f), v141, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v138) <= int(g) && int(g) < int(v139) ? score0 : -INFINITY;
+          const u32 v142 = g + 8;
+          const float seen_2 = int(v138) <= int(v142) && int(v142) < int(v139) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v143 = any_lane(6.0f < highest - maximum);
+          if (v143) {
+            const u32 v144 = shfl_xor(as_int(highest), 4);
+            const float v145 = fmaxf(highest, as_float(v144));
+            const u32 v146 = shfl_xor(as_int(v145), 8);
+            const float v147 = fmaxf(v145, as_float(v146));
+            const u32 v148 = shfl_xor(as_int(v147), 16);
+            const float raised = fmaxf(fmaxf(v147, as_float(v148)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          u32 value_bits0, value_bits1, value_bits2, value_bits3;
+          stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v128);
+          u32 value_bits4, value_bits5, value_bits6, value_bits7;
+          stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v128);
+          u32 value_bits8, value_bits9, value_bits10, value_bits11;
+          stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v128);
+          u32 value_bits12, value_bits13, value_bits14, value_bits15;
+          stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v128);
+          u32 value_bits16, value_bits17, value_bits18, value_bits19;
+          stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v128);
+          u32 value_bits20, value_bits21, value_bits22, value_bits23;
+          stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v128);
+          u32 value_bits24, value_bits25, value_bits26, value_bits27;
+          stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v128);
+          u32 value_bits28, value_bits29, value_bits30, value_bits31;
+          stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v128);
+          const u32 v149 = t * 2;
+          const bool v150 = int(v149) < int(v139);
+          const u32 v151 = v149 + 1;
+          const bool v152 = int(v151) < int(v139);
+          const bool v153 = int(v149 + 8) < int(v139);
+          const bool v154 = int(v149 + 9) < int(v139);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v155 = pack_f16(weight, weight_2);
+          const bool v156 = v26 == 0;
+          const u32 v157 = shfl(v155, v149 * 4 + v22);
+          const u32 v158 = v156 ? 17424u : 4164;
+          const u32 v159 = prmt(v157, 0, v158);
+          const u32 v160 = v156 ? 17458u : 12868;
+          const u32 v161 = prmt(v157, 0, v160);
+          const u32 v162 = shfl(v155, v151 * 4 + v22);
+          const u32 v163 = prmt(v162, 0, v158);
+          const u32 v164 = prmt(v162, 0, v160);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v150 ? value_bits0 : 0, v150 ? value_bits1 : 0,
+              v152 ? value_bits2 : 0, v152 ? value_bits3 : 0, v159, v163, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v150 ? value_bits4 : 0, v150 ? value_bits5 : 0,
+              v152 ? value_bits6 : 0, v152 ? value_bits7 : 0, v159, v163, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v150 ? value_bits8 : 0, v150 ? value_bits9 : 0,
+              v152 ? value_bits10 : 0, v152 ? value_bits11 : 0, v159, v163, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v150 ? value_bits12 : 0, v150 ? value_bits13 : 0,
+              v152 ? value_bits14 : 0, v152 ? value_bits15 : 0, v159, v163, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v153 ? value_bits16 : 0, v153 ? value_bits17 : 0,
+              v154 ? value_bits18 : 0, v154 ? value_bits19 : 0, v161, v164, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v153 ? value_bits20 : 0, v153 ? value_bits21 : 0,
+              v154 ? value_bits22 : 0, v154 ? value_bits23 : 0, v161, v164, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v153 ? value_bits24 : 0, v153 ? value_bits25 : 0,
+              v154 ? value_bits26 : 0, v154 ? value_bits27 : 0, v161, v164, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v153 ? value_bits28 : 0, v153 ? value_bits29 : 0,
+              v154 ? value_bits30 : 0, v154 ? value_bits31 : 0, v161, v164, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+        }
+      }
+      if (v11) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v165 = shfl_xor(as_int(sum), 4);
+      const float v166 = sum + as_float(v165);
+      const u32 v167 = shfl_xor(as_int(v166), 8);
+      const float v168 = v166 + as_float(v167);
+      const u32 v169 = shfl_xor(as_int(v168), 16);
+      const float v170 = v168 + as_float(v169);
+      const u32 v171 = first_head + t;
+      const u32 v172 = v23 + imin(v171, v24);
+      if (int(v171) < int(group)) {
+        const u32 result = slot * heads + v172;
+        char* v173 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v173, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v173, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v173, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v173, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v170));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v15; int(tile) < int(v23); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v24 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v24) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v12);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v12);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v174 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v25 = load_shared1(((keys0 << 8) & 0x1f00) | column);
-        const u32 v26 = load_shared1(((keys0 << 3) & 0x1f00) | column);
-        const u32 v27 = load_shared1(((keys0 >> 2) & 0x1f00) | column);
-        const u32 v28 = load_shared1(((keys0 >> 7) & 0x1f00) | column);
-        float v29, v30, v31, v32;
-        mma_f16(v29, v30, v31, v32, v25, v26, v27, v28, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v33 = load_shared1(((keys0 >> 12) & 0x1f00) | column);
-        const u32 v34 = load_shared1(((keys0 >> 17) & 0x1f00) | column);
-        const u32 v35 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x1f00) | column);
-        const u32 v36 = load_shared1(((keys1 << 5) & 0x1f00) | column);
-        mma_f16(v29, v30, v31, v32, v33, v34, v35, v36, q2, q3, v29, v30, v31, v32);
-        const u32 v37 = load_shared1((keys1 & 0x1f00) | column);
-        const u32 v38 = load_shared1(((keys1 >> 5) & 0x1f00) | column);
-        const u32 v39 = load_shared1(((keys1 >> 10) & 0x1f00) | column);
-        const u32 v40 = load_shared1(((keys1 >> 15) & 0x1f00) | column);
-        mma_f16(v29, v30, v31, v32, v37, v38, v39, v40, q4, q5, v29, v30, v31, v32);
-        const u32 v41 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x1f00) | column);
-        const u32 v42 = load_shared1(((keys2 << 7) & 0x1f00) | column);
-        const u32 v43 = load_shared1(((keys2 << 2) & 0x1f00) | column);
-        const u32 v44 = load_shared1(((keys2 >> 3) & 0x1f00) | column);
-        mma_f16(v29, v30, v31, v32, v41, v42, v43, v44, q6, q7, v29, v30, v31, v32);
-        const u32 v45 = load_shared1(((keys2 >> 8) & 0x1f00) | column);
-        const u32 v46 = load_shared1(((keys2 >> 13) & 0x1f00) | column);
-        const u32 v47 = load_shared1(((keys2 >> 18) & 0x1f00) | column);
-        const u32 v48 = load_shared1((funnel_shr(keys2, keys3, 23) & 0x1f00) | column);
-        float v49, v50, v51, v52;
-        mma_f16(v49, v50, v51, v52, v45, v46, v47, v48, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v53 = load_shared1(((keys3 << 4) & 0x1f00) | column);
-        const u32 v54 = load_shared1(((keys3 >> 1) & 0x1f00) | column);
-        const u32 v55 = load_shared1(((keys3 >> 6) & 0x1f00) | column);
-        const u32 v56 = load_shared1(((keys3 >> 11) & 0x1f00) | column);
-        mma_f16(v49, v50, v51, v52, v53, v54, v55, v56, q2, q3, v49, v50, v51, v52);
-        const u32 v57 = load_shared1(((keys3 >> 16) & 0x1f00) | column);
-        const u32 v58 = load_shared1((funnel_shr(keys3, keys4, 21) & 0x1f00) | column);
-        const u32 v59 = load_shared1(((keys4 << 6) & 0x1f00) | column);
-        const u32 v60 = load_shared1(((keys4 << 1) & 0x1f00) | column);
-        mma_f16(v49, v50, v51, v52, v57, v58, v59, v60, q4, q5, v49, v50, v51, v52);
-        const u32 v61 = load_shared1(((keys4 >> 4) & 0x1f00) | column);
-        const u32 v62 = load_shared1(((keys4 >> 9) & 0x1f00) | column);
-        const u32 v63 = load_shared1(((keys4 >> 14) & 0x1f00) | column);
-        const u32 v64 = load_shared1(((keys4 >> 19) & 0x1f00) | column);
-        mma_f16(v49, v50, v51, v52, v61, v62, v63, v64, q6, q7, v49, v50, v51, v52);
-        const float score = __fmul_rn(v29 + v32, as_float(keys5 << 16));
-        const float score_2 = __fmul_rn(v49 + v52, as_float(keys5 & 0xffff0000));
-        if (more) {
-          stream4(keys0, keys1, keys2, keys3, page_2 + v17);
-          keys4 = stream1<512>(page_2 + v19);
-          keys5 = stream1<1280>(page_2 + v21);
-        }
-        const u32 v65 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v66 = rcp(softcap) * 2.88539f;
-          const float v67 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v66) + 1.0f), v67, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v66) + 1.0f), v67, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v65) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v65) <= int(g + 8) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v175 = (v174 + (1u << shift)) * heads + (v23 + imin(first_head, v24));
+            char* counter = arrivals + u64(v175) * 4;
+            const u32 v176 = atomic_add(counter, 1);
+            awaited -= v176;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v177 = shfl(awaited, 0);
+          const bool came_last = v177 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v178 = heads_done + v17;
+              const u32 v179 = first_head + imin(v178, 3);
+              const u32 v180 = v23 + imin(v179, v24);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
+                  total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
+                  total15 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 2) {
+                const bool v181 = int(batch) < int(children);
+                const u32 v182 = (v174 + ((v181 ? batch : batch) << shift)) * heads + v180;
+                u32 v183, v184;
+                fresh2(v183, v184, stats + u64(v182) * 8);
+                const float v185 = v181 ? as_float(v184) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v186 = u64(member) * 16;
+                char* v187 = partials + u64(v182) * 512 + v186;
+                u32 v188, v189, v190, v191;
+                fresh4(v188, v189, v190, v191, v187);
+                u32 v192, v193, v194, v195;
+                fresh4<128>(v192, v193, v194, v195, v187);
+                u32 v196, v197, v198, v199;
+                fresh4<256>(v196, v197, v198, v199, v187);
+                u32 v200, v201, v202, v203;
+                fresh4<384>(v200, v201, v202, v203, v187);
+                const u32 v204 = batch + 1;
+                const bool v205 = int(v204) < int(children);
+                const u32 v206 = (v174 + ((v205 ? v204 : batch) << shift)) * heads + v180;
+                u32 v207, v208;
+                fresh2(v207, v208, stats + u64(v206) * 8);
+                const float v209 = v205 ? as_float(v208) : 0.0f;
+                char* v210 = partials + u64(v206) * 512 + v186;
+                u32 v211, v212, v213, v214;
+                fresh4(v211, v212, v213, v214, v210);
+                u32 v215, v216, v217, v218;
+                fresh4<128>(v215, v216, v217, v218, v210);
+                u32 v219, v220, v221, v222;
+                fresh4<256>(v219, v220, v221, v222, v210);
+                u32 v223, v224, v225, v226;
+                fresh4<384>(v223, v224, v225, v226, v210);
+                const float raised = fmaxf(fmaxf(maximum_2, as_float(v183)), as_float(v207));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v185 ? ex2(as_float(v183) - raised) : 0.0f;
+                total0 = fmaf(as_float(v188), weight, total0 * factor);
+                total1 = fmaf(as_float(v189), weight, total1 * factor);
+                total2 = fmaf(as_float(v190), weight, total2 * factor);
+                total3 = fmaf(as_float(v191), weight, total3 * factor);
+                total4 = fmaf(as_float(v192), weight, total4 * factor);
+                total5 = fmaf(as_float(v193), weight, total5 * factor);
+                total6 = fmaf(as_float(v194), weight, total6 * factor);
+                total7 = fmaf(as_float(v195), weight, total7 * factor);
+                total8 = fmaf(as_float(v196), weight, total8 * factor);
+                total9 = fmaf(as_float(v197), weight, total9 * factor);
+                total10 = fmaf(as_float(v198), weight, total10 * factor);
+                total11 = fmaf(as_float(v199), weight, total11 * factor);
+                total12 = fmaf(as_float(v200), weight, total12 * factor);
+                total13 = fmaf(as_float(v201), weight, total13 * factor);
+                total14 = fmaf(as_float(v202), weight, total14 * factor);
+                total15 = fmaf(as_float(v203), weight, total15 * factor);
+                const float weight_2 = 0.0f < v209 ? ex2(as_float(v207) - raised) : 0.0f;
+                sum_2 = fmaf(v209, weight_2, fmaf(v185, weight, sum_2 * factor));
+                total0 = fmaf(as_float(v211), weight_2, total0);
+                total1 = fmaf(as_float(v212), weight_2, total1);
+                total2 = fmaf(as_float(v213), weight_2, total2);
+                total3 = fmaf(as_float(v214), weight_2, total3);
+                total4 = fmaf(as_float(v215), weight_2, total4);
+                total5 = fmaf(as_float(v216), weight_2, total5);
+                total6 = fmaf(as_float(v217), weight_2, total6);
+                total7 = fmaf(as_float(v218), weight_2, total7);
+                total8 = fmaf(as_float(v219), weight_2, total8);
+                total9 = fmaf(as_float(v220), weight_2, total9);
+                total10 = fmaf(as_float(v221), weight_2, total10);
+                total11 = fmaf(as_float(v222), weight_2, total11);
+                total12 = fmaf(as_float(v223), weight_2, total12);
+                total13 = fmaf(as_float(v224), weight_2, total13);
+                total14 = fmaf(as_float(v225), weight_2, total14);
+                total15 = fmaf(as_float(v226), weight_2, total15);
+                maximum_2 = raised;
+              }
+              const bool v227 = int(v179) < int(group) && int(v178) < 4;
+              if (root) {
+                const float v228 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v229 = __fmul_rn(total0, v228);
+                const float v230 = __fmul_rn(total1, v228);
+                const float v231 = __fmul_rn(total2, v228);
+                const float v232 = __fmul_rn(total3, v228);
+                const float v233 = __fmul_rn(total4, v228);
+                const float v234 = __fmul_rn(total5, v228);
+                const float v235 = __fmul_rn(total6, v228);
+                const float v236 = __fmul_rn(total7, v228);
+                const float v237 = __fmul_rn(total8, v228);
+                const float v238 = __fmul_rn(total9, v228);
+                const float v239 = __fmul_rn(total10, v228);
+                const float v240 = __fmul_rn(total11, v228);
+                const float v241 = __fmul_rn(total12, v228);
+                const float v242 = __fmul_rn(total13, v228);
+                const float v243 = __fmul_rn(total14, v228);
+                const float v244 = __fmul_rn(total15, v228);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v68 = any_lane(6.0f < highest - maximum);
-        if (v68) {
-          const u32 v69 = shfl_xor(as_int(highest), 4);
-          const float v70 = fmaxf(highest, as_float(v69));
-          const u32 v71 = shfl_xor(as_int(v70), 8);
-          const float v72 = fmaxf(v70, as_float(v71));
-          const u32 v73 = shfl_xor(as_int(v72), 16);
-          const float raised = fmaxf(fmaxf(v72, as_float(v73)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
+                // Undo the rotation.
+                const float v245 = v229 + v230;
+                const float v246 = v229 - v230;
+                const float v247 = v231 + v232;
+                const float v248 = v231 - v232;
+                const float v249 = v233 + v234;
+                const float v250 = v233 - v234;
+                const float v251 = v235 + v236;
+                const float v252 = v235 - v236;
+                const float v253 = v237 + v238;
+                const float v254 = v237 - v238;
+                const float v255 = v239 + v240;
+                const float v256 = v239 - v240;
+                const float v257 = v241 + v242;
+                const float v258 = v241 - v242;
+                const float v259 = v243 + v244;
+                const float v260 = v243 - v244;
+                const float v261 = v245 + v247;
+                const float v262 = v245 - v247;
+                const float v263 = v246 + v248;
+                const float v264 = v246 - v248;
+                const float v265 = v249 + v251;
+                const float v266 = v249 - v251;
+                const float v267 = v250 + v252;
+                const float v268 = v250 - v252;
+                const float v269 = v253 + v255;
+                const float v270 = v253 - v255;
+                const float v271 = v254 + v256;
+                const float v272 = v254 - v256;
+                const float v273 = v257 + v259;
+                const float v274 = v257 - v259;
+                const float v275 = v258 + v260;
+                const float v276 = v258 - v260;
+                const float v277 = v261 + v265;
+                const float v278 = v261 - v265;
+                const float v279 = v263 + v267;
+                const float v280 = v263 - v267;
+                const float v281 = v262 + v266;
+                const float v282 = v262 - v266;
+                const float v283 = v264 + v268;
+                const float v284 = v264 - v268;
+                const float v285 = v269 + v273;
+                const float v286 = v269 - v273;
+                const float v287 = v271 + v275;
+                const float v288 = v271 - v275;
+                const float v289 = v270 + v274;
+                const float v290 = v270 - v274;
+                const float v291 = v272 + v276;
+                const float v292 = v272 - v276;
+                const float v293 = v277 + v285;
+                const float v294 = v277 - v285;
+                const float v295 = v279 + v287;
+                const float v296 = v279 - v287;
+                const float v297 = v281 + v289;
+                const float v298 = v281 - v289;
+                const float v299 = v283 + v291;
+                const float v300 = v283 - v291;
+                const float v301 = v278 + v286;
+                const float v302 = v278 - v286;
+                const float v303 = v280 + v288;
+                const float v304 = v280 - v288;
+                const float v305 = v282 + v290;
+                const float v306 = v282 - v290;
+                const float v307 = v284 + v292;
+                const float v308 = v284 - v292;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v309 = shfl_xor(as_int(v293), 1);
+                const float v310 = fmaf(v293, sign, as_float(v309));
+                const u32 v311 = shfl_xor(as_int(v295), 1);
+                const float v312 = fmaf(v295, sign, as_float(v311));
+                const u32 v313 = shfl_xor(as_int(v297), 1);
+                const float v314 = fmaf(v297, sign, as_float(v313));
+                const u32 v315 = shfl_xor(as_int(v299), 1);
+                const float v316 = fmaf(v299, sign, as_float(v315));
+                const u32 v317 = shfl_xor(as_int(v301), 1);
+                const float v318 = fmaf(v301, sign, as_float(v317));
+                const u32 v319 = shfl_xor(as_int(v303), 1);
+                const float v320 = fmaf(v303, sign, as_float(v319));
+                const u32 v321 = shfl_xor(as_int(v305), 1);
+                const float v322 = fmaf(v305, sign, as_float(v321));
+                const u32 v323 = shfl_xor(as_int(v307), 1);
+                const float v324 = fmaf(v307, sign, as_float(v323));
+                const u32 v325 = shfl_xor(as_int(v294), 1);
+                const float v326 = fmaf(v294, sign, as_float(v325));
+                const u32 v327 = shfl_xor(as_int(v296), 1);
+                const float v328 = fmaf(v296, sign, as_float(v327));
+                const u32 v329 = shfl_xor(as_int(v298), 1);
+                const float v330 = fmaf(v298, sign, as_float(v329));
+                const u32 v331 = shfl_xor(as_int(v300), 1);
+                const float v332 = fmaf(v300, sign, as_float(v331));
+                const u32 v333 = shfl_xor(as_int(v302), 1);
+                const float v334 = fmaf(v302, sign, as_float(v333));
+                const u32 v335 = shfl_xor(as_int(v304), 1);
+                const float v336 = fmaf(v304, sign, as_float(v335));
+                const u32 v337 = shfl_xor(as_int(v306), 1);
+                const float v338 = fmaf(v306, sign, as_float(v337));
+                const u32 v339 = shfl_xor(as_int(v308), 1);
+                const float v340 = fmaf(v308, sign, as_float(v339));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v341 = shfl_xor(as_int(v310), 2);
+                const float v342 = fmaf(v310, sign_2, as_float(v341));
+                const u32 v343 = shfl_xor(as_int(v312), 2);
+                const float v344 = fmaf(v312, sign_2, as_float(v343));
+                const u32 v345 = shfl_xor(as_int(v314), 2);
+                const float v346 = fmaf(v314, sign_2, as_float(v345));
+                const u32 v347 = shfl_xor(as_int(v316), 2);
+                const float v348 = fmaf(v316, sign_2, as_float(v347));
+                const u32 v349 = shfl_xor(as_int(v318), 2);
+                const float v350 = fmaf(v318, sign_2, as_float(v349));
+                const u32 v351 = shfl_xor(as_int(v320), 2);
+                const float v352 = fmaf(v320, sign_2, as_float(v351));
+                const u32 v353 = shfl_xor(as_int(v322), 2);
+                const float v354 = fmaf(v322, sign_2, as_float(v353));
+                const u32 v355 = shfl_xor(as_int(v324), 2);
+                const float v356 = fmaf(v324, sign_2, as_float(v355));
+                const u32 v357 = shfl_xor(as_int(v326), 2);
+                const float v358 = fmaf(v326, sign_2, as_float(v357));
+                const u32 v359 = shfl_xor(as_int(v328), 2);
+                const float v360 = fmaf(v328, sign_2, as_float(v359));
+                const u32 v361 = shfl_xor(as_int(v330), 2);
+                const float v362 = fmaf(v330, sign_2, as_float(v361));
+                const u32 v363 = shfl_xor(as_int(v332), 2);
+                const float v364 = fmaf(v332, sign_2, as_float(v363));
+                const u32 v365 = shfl_xor(as_int(v334), 2);
+                const float v366 = fmaf(v334, sign_2, as_float(v365));
+                const u32 v367 = shfl_xor(as_int(v336), 2);
+                const float v368 = fmaf(v336, sign_2, as_float(v367));
+                const u32 v369 = shfl_xor(as_int(v338), 2);
+                const float v370 = fmaf(v338, sign_2, as_float(v369));
+                const u32 v371 = shfl_xor(as_int(v340), 2);
+                const float v372 = fmaf(v340, sign_2, as_float(v371));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v373 = shfl_xor(as_int(v342), 4);
+                const u32 v374 = shfl_xor(as_int(v344), 4);
+                const u32 v375 = shfl_xor(as_int(v346), 4);
+                const u32 v376 = shfl_xor(as_int(v348), 4);
+                const u32 v377 = shfl_xor(as_int(v350), 4);
+                const u32 v378 = shfl_xor(as_int(v352), 4);
+                const u32 v379 = shfl_xor(as_int(v354), 4);
+                const u32 v380 = shfl_xor(as_int(v356), 4);
+                const u32 v381 = shfl_xor(as_int(v358), 4);
+                const u32 v382 = shfl_xor(as_int(v360), 4);
+                const u32 v383 = shfl_xor(as_int(v362), 4);
+                const u32 v384 = shfl_xor(as_int(v364), 4);
+                const u32 v385 = shfl_xor(as_int(v366), 4);
+                const u32 v386 = shfl_xor(as_int(v368), 4);
+                const u32 v387 = shfl_xor(as_int(v370), 4);
+                const u32 v388 = shfl_xor(as_int(v372), 4);
+                const u32 v389 = as_int(fmaf(v342, sign_3, as_float(v373))) ^ ((73u >> member) << 31);
+                const u32 v390 = as_int(fmaf(v344, sign_3, as_float(v374))) ^ ((16u >> member) << 31);
+                const u32 v391 = as_int(fmaf(v346, sign_3, as_float(v375))) ^ ((14u >> member) << 31);
+                const u32 v392 = as_int(fmaf(v348, sign_3, as_float(v376))) ^ ((198u >> member) << 31);
+                const u32 v393 = as_int(fmaf(v350, sign_3, as_float(v377))) ^ ((196u >> member) << 31);
+                const u32 v394 = as_int(fmaf(v352, sign_3, as_float(v378))) ^ ((26u >> member) << 31);
+                const u32 v395 = as_int(fmaf(v354, sign_3, as_float(v379))) ^ ((7u >> member) << 31);
+                const u32 v396 = as_int(fmaf(v356, sign_3, as_float(v380))) ^ ((151u >> member) << 31);
+                const u32 v397 = as_int(fmaf(v358, sign_3, as_float(v381))) ^ ((65u >> member) << 31);
+                const u32 v398 = as_int(fmaf(v360, sign_3, as_float(v382))) ^ ((155u >> member) << 31);
+                const u32 v399 = as_int(fmaf(v362, sign_3, as_float(v383))) ^ ((223u >> member) << 31);
+                const u32 v400 = as_int(fmaf(v364, sign_3, as_float(v384))) ^ ((60u >> member) << 31);
+                const u32 v401 = as_int(fmaf(v366, sign_3, as_float(v385))) ^ ((149u >> member) << 31);
+                const u32 v402 = as_int(fmaf(v368, sign_3, as_float(v386))) ^ ((242u >> member) << 31);
+                const u32 v403 = as_int(fmaf(v370, sign_3, as_float(v387))) ^ ((100u >> member) << 31);
+                const u32 v404 = as_int(fmaf(v372, sign_3, as_float(v388))) ^ ((254u >> member) << 31);
+                if (v227) {
+                  char* v405 = out + u64(row_2) * out_row_bytes + u64(v180) * 256 + u64(member) * 8;
+                  store2(v405, pack_bf16(as_float(v389), as_float(v390)), pack_bf16(as_float(v391), as_float(v392)));
+                  store2<64>(v405, pack_bf16(as_float(v393), as_float(v394)),
+                      pack_bf16(as_float(v395), as_float(v396)));
+                  store2<128>(v405, pack_bf16(as_float(v397), as_float(v398)),
+                      pack_bf16(as_float(v399), as_float(v400)));
+                  store2<192>(v405, pack_bf16(as_float(v401), as_float(v402)),
+                      pack_bf16(as_float(v403), as_float(v404)));
+                }
+              } else {
+                warp_barrier();
+                if (v227) {
+                  const u32 v406 = (v174 + (0u << shift)) * heads + v180;
+                  const u32 member = thread & 7;
+                  char* v407 = partials + u64(v406) * 512 + u64(member) * 16;
+                  store4(v407, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v407, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v407, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v407, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  if (member == 0) {
+                    store2(stats + u64(v406) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v74 = weight_2 * as_float(values5 & 0xffff0000);
-        const u32 v75 = pack_bf16(weight * as_float(values5 << 16), v74);
-        const bool v76 = v14 == 0;
-        const u32 v77 = t * 2;
-        const u32 v78 = shfl(v75, v77 * 4 + v10);
-        const u32 v79 = v76 ? 17424u : 4164;
-        const u32 v80 = prmt(v78, 0, v79);
-        const u32 v81 = v76 ? 17458u : 12868;
-        const u32 v82 = prmt(v78, 0, v81);
-        const u32 v83 = shfl(v75, (v77 + 1) * 4 + v10);
-        const u32 v84 = prmt(v83, 0, v79);
-        const u32 v85 = prmt(v83, 0, v81);
-        const u32 v86 = load_shared1<128>(((values0 << 8) & 0x1f00) | column);
-        const u32 v87 = load_shared1<128>(((values0 << 3) & 0x1f00) | column);
-        const u32 v88 = load_shared1<128>(((values0 >> 2) & 0x1f00) | column);
-        const u32 v89 = load_shared1<128>(((values0 >> 7) & 0x1f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v86, v87, v88, v89, v80, v84, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        const u32 v90 = load_shared1<128>(((values0 >> 12) & 0x1f00) | column);
-        const u32 v91 = load_shared1<128>(((values0 >> 17) & 0x1f00) | column);
-        const u32 v92 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x1f00) | column);
-        const u32 v93 = load_shared1<128>(((values1 << 5) & 0x1f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v90, v91, v92, v93, v80, v84, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        const u32 v94 = load_shared1<128>((values1 & 0x1f00) | column);
-        const u32 v95 = load_shared1<128>(((values1 >> 5) & 0x1f00) | column);
-        const u32 v96 = load_shared1<128>(((values1 >> 10) & 0x1f00) | column);
-        const u32 v97 = load_shared1<128>(((values1 >> 15) & 0x1f00) | column);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v94, v95, v96, v97, v80, v84, out0_2_0, out0_2_1, out0_2_2,
-            out0_2_3);
-        const u32 v98 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x1f00) | column);
-        const u32 v99 = load_shared1<128>(((values2 << 7) & 0x1f00) | column);
-        const u32 v100 = load_shared1<128>(((values2 << 2) & 0x1f00) | column);
-        const u32 v101 = load_shared1<128>(((values2 >> 3) & 0x1f00) | column);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v98, v99, v100, v101, v80, v84, out0_3_0, out0_3_1, out0_3_2,
-            out0_3_3);
-        const u32 v102 = load_shared1<128>(((values2 >> 8) & 0x1f00) | column);
-        const u32 v103 = load_shared1<128>(((values2 >> 13) & 0x1f00) | column);
-        const u32 v104 = load_shared1<128>(((values2 >> 18) & 0x1f00) | column);
-        const u32 v105 = load_shared1<128>((funnel_shr(values2, values3, 23) & 0x1f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v102, v103, v104, v105, v82, v85, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        const u32 v106 = load_shared1<128>(((values3 << 4) & 0x1f00) | column);
-        const u32 v107 = load_shared1<128>(((values3 >> 1) & 0x1f00) | column);
-        const u32 v108 = load_shared1<128>(((values3 >> 6) & 0x1f00) | column);
-        const u32 v109 = load_shared1<128>(((values3 >> 11) & 0x1f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v106, v107, v108, v109, v82, v85, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v110 = load_shared1<128>(((values3 >> 16) & 0x1f00) | column);
-        const u32 v111 = load_shared1<128>((funnel_shr(values3, values4, 21) & 0x1f00) | column);
-        const u32 v112 = load_shared1<128>(((values4 << 6) & 0x1f00) | column);
-        const u32 v113 = load_shared1<128>(((values4 << 1) & 0x1f00) | column);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v110, v111, v112, v113, v82, v85, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v114 = load_shared1<128>(((values4 >> 4) & 0x1f00) | column);
-        const u32 v115 = load_shared1<128>(((values4 >> 9) & 0x1f00) | column);
-        const u32 v116 = load_shared1<128>(((values4 >> 14) & 0x1f00) | column);
-        const u32 v117 = load_shared1<128>(((values4 >> 19) & 0x1f00) | column);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v114, v115, v116, v117, v82, v85, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        if (more) {
-          stream4<640>(values0, values1, values2, values3, page_2 + v17);
-          values4 = stream1<1152>(page_2 + v19);
-          values5 = stream1<1312>(page_2 + v21);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v118 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = exact_first_2 >> 4; int(tile) < int(v118); ++tile) {
-        const u32 v119 = load1(tables + u64(tile) * 4);
-        char* page = exact_first + u64(v119) * exact_stride;
-
-        // Scores: keys times queries.
-        char* v120 = page + u64(lane) * 16;
-        u32 key_bits0, key_bits1, key_bits2, key_bits3;
-        stream4(key_bits0, key_bits1, key_bits2, key_bits3, v120);
-        u32 key_bits4, key_bits5, key_bits6, key_bits7;
-        stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v120);
-        u32 key_bits8, key_bits9, key_bits10, key_bits11;
-        stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v120);
-        u32 key_bits12, key_bits13, key_bits14, key_bits15;
-        stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v120);
-        u32 key_bits16, key_bits17, key_bits18, key_bits19;
-        stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v120);
-        u32 key_bits20, key_bits21, key_bits22, key_bits23;
-        stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v120);
-        u32 key_bits24, key_bits25, key_bits26, key_bits27;
-        stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v120);
-        u32 key_bits28, key_bits29, key_bits30, key_bits31;
-        stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v120);
-        float v121, v122, v123, v124;
-        mma_f16(v121, v122, v123, v124, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v121, v122, v123, v124, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v121, v122, v123, v124);
-        mma_f16(v121, v122, v123, v124, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v121, v122, v123, v124);
-        mma_f16(v121, v122, v123, v124, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v121, v122, v123, v124);
-        float v125, v126, v127, v128;
-        mma_f16(v125, v126, v127, v128, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v125, v126, v127, v128, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v125, v126, v127, v128);
-        mma_f16(v125, v126, v127, v128, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v125, v126, v127, v128);
-        mma_f16(v125, v126, v127, v128, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v125, v126, v127, v128);
-        const float score = v121 + v124;
-        const float score_2 = v125 + v128;
-        const u32 v129 = tile * 16;
-        const u32 v130 = exact_first_2 - v129;
-        const u32 v131 = exact_end - v129;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v132 = rcp(softcap) * 2.88539f;
-          const float v133 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v132) + 1.0f), v133, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v132) + 1.0f), v133, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v130) <= int(g) && int(g) < int(v131) ? score0 : -INFINITY;
-        const u32 v134 = g + 8;
-        const float seen_2 = int(v130) <= int(v134) && int(v134) < int(v131) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v135 = any_lane(6.0f < highest - maximum);
-        if (v135) {
-          const u32 v136 = shfl_xor(as_int(highest), 4);
-          const float v137 = fmaxf(highest, as_float(v136));
-          const u32 v138 = shfl_xor(as_int(v137), 8);
-          const float v139 = fmaxf(v137, as_float(v138));
-          const u32 v140 = shfl_xor(as_int(v139), 16);
-          const float raised = fmaxf(fmaxf(v139, as_float(v140)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        u32 value_bits0, value_bits1, value_bits2, value_bits3;
-        stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v120);
-        u32 value_bits4, value_bits5, value_bits6, value_bits7;
-        stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v120);
-        u32 value_bits8, value_bits9, value_bits10, value_bits11;
-        stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v120);
-        u32 value_bits12, value_bits13, value_bits14, value_bits15;
-        stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v120);
-        u32 value_bits16, value_bits17, value_bits18, value_bits19;
-        stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v120);
-        u32 value_bits20, value_bits21, value_bits22, value_bits23;
-        stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v120);
-        u32 value_bits24, value_bits25, value_bits26, value_bits27;
-        stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v120);
-        u32 value_bits28, value_bits29, value_bits30, value_bits31;
-        stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v120);
-        const u32 v141 = t * 2;
-        const bool v142 = int(v141) < int(v131);
-        const u32 v143 = v141 + 1;
-        const bool v144 = int(v143) < int(v131);
-        const bool v145 = int(v141 + 8) < int(v131);
-        const bool v146 = int(v141 + 9) < int(v131);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v147 = pack_f16(weight, weight_2);
-        const bool v148 = v14 == 0;
-        const u32 v149 = shfl(v147, v141 * 4 + v10);
-        const u32 v150 = v148 ? 17424u : 4164;
-        const u32 v151 = prmt(v149, 0, v150);
-        const u32 v152 = v148 ? 17458u : 12868;
-        const u32 v153 = prmt(v149, 0, v152);
-        const u32 v154 = shfl(v147, v143 * 4 + v10);
-        const u32 v155 = prmt(v154, 0, v150);
-        const u32 v156 = prmt(v154, 0, v152);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v142 ? value_bits0 : 0, v142 ? value_bits1 : 0,
-            v144 ? value_bits2 : 0, v144 ? value_bits3 : 0, v151, v155, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v142 ? value_bits4 : 0, v142 ? value_bits5 : 0,
-            v144 ? value_bits6 : 0, v144 ? value_bits7 : 0, v151, v155, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v142 ? value_bits8 : 0, v142 ? value_bits9 : 0,
-            v144 ? value_bits10 : 0, v144 ? value_bits11 : 0, v151, v155, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v142 ? value_bits12 : 0, v142 ? value_bits13 : 0,
-            v144 ? value_bits14 : 0, v144 ? value_bits15 : 0, v151, v155, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v145 ? value_bits16 : 0, v145 ? value_bits17 : 0,
-            v146 ? value_bits18 : 0, v146 ? value_bits19 : 0, v153, v156, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v145 ? value_bits20 : 0, v145 ? value_bits21 : 0,
-            v146 ? value_bits22 : 0, v146 ? value_bits23 : 0, v153, v156, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v145 ? value_bits24 : 0, v145 ? value_bits25 : 0,
-            v146 ? value_bits26 : 0, v146 ? value_bits27 : 0, v153, v156, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v145 ? value_bits28 : 0, v145 ? value_bits29 : 0,
-            v146 ? value_bits30 : 0, v146 ? value_bits31 : 0, v153, v156, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
       }
     }
-
-    // Leave the partial result.
-    const u32 v157 = shfl_xor(as_int(sum), 4);
-    const float v158 = sum + as_float(v157);
-    const u32 v159 = shfl_xor(as_int(v158), 8);
-    const float v160 = v158 + as_float(v159);
-    const u32 v161 = shfl_xor(as_int(v160), 16);
-    const float v162 = v160 + as_float(v161);
-    const u32 v163 = first_head + t;
-    const u32 v164 = v11 + imin(v163, v12);
-    if (int(v163) < int(group)) {
-      const u32 result = slot * heads + v164;
-      char* v165 = partials + u64(result) * 512 + u64(g) * 16;
-      store4(v165, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v165, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v165, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v165, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v162));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

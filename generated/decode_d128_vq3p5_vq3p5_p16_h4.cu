@@ -85,6 +85,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -99,6 +103,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -132,6 +139,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[512] = {
@@ -196,9 +244,11 @@ static __device__ const __align__(16) u32 codebooks_table[512] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 640 threads and 32768 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -213,10 +263,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -229,472 +279,860 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 20;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 20 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 640) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 1280) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v5 + u64(imin(thread + 1920, 2047) >> 3) * 8);
-  const u32 v14 = thread * 16;
-  store_shared4(v14, v6, v7, v6, v7);
-  store_shared4<10240>(v14, v8, v9, v8, v9);
-  store_shared4<20480>(v14, v10, v11, v10, v11);
-  if (int(thread) < 128) {
-    store_shared4<30720>(v14, v12, v13, v12, v13);
-  }
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v15 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v15);
-    u32 exact_first_2, exact_end, v16, v17;
-    load4<16>(exact_first_2, exact_end, v16, v17, v15);
-
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v18 = g >> 1;
-    const u32 v19 = kv_head * group;
-    const u32 v20 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v21 = u64(row * heads + (v19 + imin(first_head + v18, v20))) * 256;
-    const u32 v22 = g & 1;
-    char* query = queries + v21 + u64(t * 4 + v22 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<160>(query);
-    const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<224>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
-        out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
+    u32 v14, v15;
+    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
+    u32 v16, v17;
+    load2(v16, v17, v9 + u64(imin(thread + 1920, 2047) >> 3) * 8);
+    const u32 v18 = thread * 16;
+    store_shared4(v18, v10, v11, v10, v11);
+    store_shared4<10240>(v18, v12, v13, v12, v13);
+    store_shared4<20480>(v18, v14, v15, v14, v15);
+    if (int(thread) < 128) {
+      store_shared4<30720>(v18, v16, v17, v16, v17);
+    }
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v19 = segment + 1 == share_end;
+      char* v20 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v20);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v20);
+      const bool v21 = v19 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v21) {
+        admit_next();
+      }
+      const bool v22 = int(cold_first_2) < int(cold_end);
       const u32 v23 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v24 = load1(tables + u64(v23) * 4);
-      char* page = cold_first + u64(v24) * cold_stride;
-      const u64 v25 = u64(lane) * 16;
-      char* v26 = page + v25;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v26);
-      const u64 v27 = u64(lane) * 8;
-      char* v28 = page + v27;
-      u32 keys4, keys5;
-      stream2<512>(keys4, keys5, v28);
-      const u64 v29 = u64(lane) * 4;
-      char* v30 = page + v29;
-      u32 keys6 = stream1<768>(v30);
-      const u64 v31 = u64(g) * 4;
-      char* v32 = page + v31;
-      u32 keys7 = stream1<1792>(v32);
-      u32 values0, values1, values2, values3;
-      stream4<896>(values0, values1, values2, values3, v26);
-      u32 values4, values5;
-      stream2<1408>(values4, values5, v28);
-      u32 values6 = stream1<1664>(v30);
-      u32 values7 = stream1<1824>(v32);
-      const u32 v33 = last + 1;
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      const u32 v24 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v22 ? v23 : v24) * 4);
+      const u32 v25 = lane >> 3;
+      const u32 v26 = v23 + v25;
+      if (int(v26 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v27 = load1(tables + u64(v26) * 4);
+        char* page = cold_first + u64(v27) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 7) * 128; int(line) < 1856; line += 1024) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v28 = v24 + (lane >> 5);
+      if (int(v28 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v29 = load1(tables + u64(v28) * 4);
+        char* page = exact_first + u64(v29) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v30 = g >> 1;
+      const u32 v31 = kv_head * group;
+      const u32 v32 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v33 = u64(row * heads + (v31 + imin(first_head + v30, v32))) * 256;
+      const u32 v34 = g & 1;
+      char* query = queries + v33 + u64(t * 4 + v34 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      const u32 q4 = load1<128>(query);
+      const u32 q5 = load1<160>(query);
+      const u32 q6 = load1<192>(query);
+      const u32 q7 = load1<224>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
+          out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
+      if (v22) {
+        // The cold tiles.
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v35 = u64(lane) * 16;
+        char* v36 = page + v35;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v36);
+        const u64 v37 = u64(lane) * 8;
+        char* v38 = page + v37;
+        u32 keys4, keys5;
+        stream2<512>(keys4, keys5, v38);
+        const u64 v39 = u64(lane) * 4;
+        char* v40 = page + v39;
+        u32 keys6 = stream1<768>(v40);
+        const u64 v41 = u64(g) * 4;
+        char* v42 = page + v41;
+        u32 keys7 = stream1<1792>(v42);
+        u32 values0, values1, values2, values3;
+        stream4<896>(values0, values1, values2, values3, v36);
+        u32 values4, values5;
+        stream2<1408>(values4, values5, v38);
+        u32 values6 = stream1<1664>(v40);
+        u32 values7 = stream1<1824>(v42);
+        const u32 v43 = last + 1;
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v23; int(tile) < int(v43); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v44 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v44) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v45 = load_shared1(((keys0 << 8) & 0x7f00) | column);
+          const u32 v46 = load_shared1(((keys0 << 1) & 0x7f00) | column);
+          const u32 v47 = load_shared1(((keys0 >> 6) & 0x7f00) | column);
+          const u32 v48 = load_shared1(((keys0 >> 13) & 0x7f00) | column);
+          float v49, v50, v51, v52;
+          mma_f16(v49, v50, v51, v52, v45, v46, v47, v48, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v53 = load_shared1((funnel_shr(keys0, keys1, 20) & 0x7f00) | column);
+          const u32 v54 = load_shared1(((keys1 << 5) & 0x7f00) | column);
+          const u32 v55 = load_shared1(((keys1 >> 2) & 0x7f00) | column);
+          const u32 v56 = load_shared1(((keys1 >> 9) & 0x7f00) | column);
+          mma_f16(v49, v50, v51, v52, v53, v54, v55, v56, q2, q3, v49, v50, v51, v52);
+          const u32 v57 = load_shared1(((keys1 >> 16) & 0x7f00) | column);
+          const u32 v58 = load_shared1((funnel_shr(keys1, keys2, 23) & 0x7f00) | column);
+          const u32 v59 = load_shared1(((keys2 << 2) & 0x7f00) | column);
+          const u32 v60 = load_shared1(((keys2 >> 5) & 0x7f00) | column);
+          mma_f16(v49, v50, v51, v52, v57, v58, v59, v60, q4, q5, v49, v50, v51, v52);
+          const u32 v61 = load_shared1(((keys2 >> 12) & 0x7f00) | column);
+          const u32 v62 = load_shared1((funnel_shr(keys2, keys3, 19) & 0x7f00) | column);
+          const u32 v63 = load_shared1(((keys3 << 6) & 0x7f00) | column);
+          const u32 v64 = load_shared1(((keys3 >> 1) & 0x7f00) | column);
+          mma_f16(v49, v50, v51, v52, v61, v62, v63, v64, q6, q7, v49, v50, v51, v52);
+          const u32 v65 = load_shared1(((keys3 >> 8) & 0x7f00) | column);
+          const u32 v66 = load_shared1(((keys3 >> 15) & 0x7f00) | column);
+          const u32 v67 = load_shared1((funnel_shr(keys3, keys4, 22) & 0x7f00) | column);
+          const u32 v68 = load_shared1(((keys4 << 3) & 0x7f00) | column);
+          float v69, v70, v71, v72;
+          mma_f16(v69, v70, v71, v72, v65, v66, v67, v68, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v73 = load_shared1(((keys4 >> 4) & 0x7f00) | column);
+          const u32 v74 = load_shared1(((keys4 >> 11) & 0x7f00) | column);
+          const u32 v75 = load_shared1((funnel_shr(keys4, keys5, 18) & 0x7f00) | column);
+          const u32 v76 = load_shared1(((keys5 << 7) & 0x7f00) | column);
+          mma_f16(v69, v70, v71, v72, v73, v74, v75, v76, q2, q3, v69, v70, v71, v72);
+          const u32 v77 = load_shared1((keys5 & 0x7f00) | column);
+          const u32 v78 = load_shared1(((keys5 >> 7) & 0x7f00) | column);
+          const u32 v79 = load_shared1(((keys5 >> 14) & 0x7f00) | column);
+          const u32 v80 = load_shared1((funnel_shr(keys5, keys6, 21) & 0x7f00) | column);
+          mma_f16(v69, v70, v71, v72, v77, v78, v79, v80, q4, q5, v69, v70, v71, v72);
+          const u32 v81 = load_shared1(((keys6 << 4) & 0x7f00) | column);
+          const u32 v82 = load_shared1(((keys6 >> 3) & 0x7f00) | column);
+          const u32 v83 = load_shared1(((keys6 >> 10) & 0x7f00) | column);
+          const u32 v84 = load_shared1(((keys6 >> 17) & 0x7f00) | column);
+          mma_f16(v69, v70, v71, v72, v81, v82, v83, v84, q6, q7, v69, v70, v71, v72);
+          const float score = __fmul_rn(v49 + v52, as_float(keys7 << 16));
+          const float score_2 = __fmul_rn(v69 + v72, as_float(keys7 & 0xffff0000));
+          if (more) {
+            stream4(keys0, keys1, keys2, keys3, page_2 + v35);
+            stream2<512>(keys4, keys5, page_2 + v37);
+            keys6 = stream1<768>(page_2 + v39);
+            keys7 = stream1<1792>(page_2 + v41);
+          }
+          const u32 v85 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v86 = rcp(softcap) * 2.88539f;
+            const float v87 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v86) + 1.0f), v87, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v86) + 1.0f), v87, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v85) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v85) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v88 = any_lane(6.0f < highest - maximum);
+          if (v88) {
+            const u32 v89 = shfl_xor(as_int(highest), 4);
+            const float v90 = fmaxf(highest, as_float(v89));
+            const u32 v91 = shfl_xor(as_int(v90), 8);
+            const float v92 = fmaxf(v90, as_float(v91));
+            const u32 v93 = shfl_xor(as_int(v92), 16);
+            const float raised = fmaxf(fmaxf(v92, as_float(v93)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v94 = weight_2 * as_float(values7 & 0xffff0000);
+          const u32 v95 = pack_bf16(weight * as_float(values7 << 16), v94);
+          const bool v96 = v34 == 0;
+          const u32 v97 = t * 2;
+          const u32 v98 = shfl(v95, v97 * 4 + v30);
+          const u32 v99 = v96 ? 17424u : 4164;
+          const u32 v100 = prmt(v98, 0, v99);
+          const u32 v101 = v96 ? 17458u : 12868;
+          const u32 v102 = prmt(v98, 0, v101);
+          const u32 v103 = shfl(v95, (v97 + 1) * 4 + v30);
+          const u32 v104 = prmt(v103, 0, v99);
+          const u32 v105 = prmt(v103, 0, v101);
+          const u32 v106 = load_shared1<128>(((values0 << 8) & 0x7f00) | column);
+          const u32 v107 = load_shared1<128>(((values0 << 1) & 0x7f00) | column);
+          const u32 v108 = load_shared1<128>(((values0 >> 6) & 0x7f00) | column);
+          const u32 v109 = load_shared1<128>(((values0 >> 13) & 0x7f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v106, v107, v108, v109, v100, v104, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v110 = load_shared1<128>((funnel_shr(values0, values1, 20) & 0x7f00) | column);
+          const u32 v111 = load_shared1<128>(((values1 << 5) & 0x7f00) | column);
+          const u32 v112 = load_shared1<128>(((values1 >> 2) & 0x7f00) | column);
+          const u32 v113 = load_shared1<128>(((values1 >> 9) & 0x7f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v110, v111, v112, v113, v100, v104, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v114 = load_shared1<128>(((values1 >> 16) & 0x7f00) | column);
+          const u32 v115 = load_shared1<128>((funnel_shr(values1, values2, 23) & 0x7f00) | column);
+          const u32 v116 = load_shared1<128>(((values2 << 2) & 0x7f00) | column);
+          const u32 v117 = load_shared1<128>(((values2 >> 5) & 0x7f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v114, v115, v116, v117, v100, v104, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v118 = load_shared1<128>(((values2 >> 12) & 0x7f00) | column);
+          const u32 v119 = load_shared1<128>((funnel_shr(values2, values3, 19) & 0x7f00) | column);
+          const u32 v120 = load_shared1<128>(((values3 << 6) & 0x7f00) | column);
+          const u32 v121 = load_shared1<128>(((values3 >> 1) & 0x7f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v118, v119, v120, v121, v100, v104, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          const u32 v122 = load_shared1<128>(((values3 >> 8) & 0x7f00) | column);
+          const u32 v123 = load_shared1<128>(((values3 >> 15) & 0x7f00) | column);
+          const u32 v124 = load_shared1<128>((funnel_shr(values3, values4, 22) & 0x7f00) | column);
+          const u32 v125 = load_shared1<128>(((values4 << 3) & 0x7f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v122, v123, v124, v125, v102, v105, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v126 = load_shared1<128>(((values4 >> 4) & 0x7f00) | column);
+          const u32 v127 = load_shared1<128>(((values4 >> 11) & 0x7f00) | column);
+          const u32 v128 = load_shared1<128>((funnel_shr(values4, values5, 18) & 0x7f00) | column);
+          const u32 v129 = load_shared1<128>(((values5 << 7) & 0x7f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v126, v127, v128, v129, v102, v105, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v130 = load_shared1<128>((values5 & 0x7f00) | column);
+          const u32 v131 = load_shared1<128>(((values5 >> 7) & 0x7f00) | column);
+          const u32 v132 = load_shared1<128>(((values5 >> 14) & 0x7f00) | column);
+          const u32 v133 = load_shared1<128>((funnel_shr(values5, values6, 21) & 0x7f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v130, v131, v132, v133, v102, v105, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v134 = load_shared1<128>(((values6 << 4) & 0x7f00) | column);
+          const u32 v135 = load_shared1<128>(((values6 >> 3) & 0x7f00) | column);
+          const u32 v136 = load_shared1<128>(((values6 >> 10) & 0x7f00) | column);
+          const u32 v137 = load_shared1<128>(((values6 >> 17) & 0x7f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v134, v135, v136, v137, v102, v105, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          if (more) {
+            stream4<896>(values0, values1, values2, values3, page_2 + v35);
+            stream2<1408>(values4, values5, page_2 + v37);
+            values6 = stream1<1664>(page_2 + v39);
+            values7 = stream1<1824>(page_2 + v41);
+          }
+        }
+        page_number = load1(tables + u64(v24) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        u32 tile_page = page_number;
+        #pragma unroll 1
+        for (u32 tile = v24; int(tile) < int(last + 1); ++tile) {
+          char* page = exact_first + u64(tile_page) * exact_stride;
+          tile_page = load1(tables + u64(imin(tile + 1, last)) * 4);
+
+          // Scores: keys times queries.
+          char* v138 = page + u64(lane) * 16;
+          u32 key_bits0, key_bits1, key_bits2, key_bits3;
+          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v138);
+          u32 key_bits4, key_bits5, key_bits6, key_bits7;
+          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v138);
+          u32 key_bits8, key_bits9, key_bits10, key_bits11;
+          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v138);
+          u32 key_bits12, key_bits13, key_bits14, key_bits15;
+          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v138);
+          u32 key_bits16, key_bits17, key_bits18, key_bits19;
+          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v138);
+          u32 key_bits20, key_bits21, key_bits22, key_bits23;
+          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v138);
+          u32 key_bits24, key_bits25, key_bits26, key_bits27;
+          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v138);
+          u32 key_bits28, key_bits29, key_bits30, key_bits31;
+          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v138);
+          float v139, v140, v141, v142;
+          mma_f16(v139, v140, v141, v142, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v139, v140, v141, v142, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v139, v140, v141, v142);
+          mma_f16(v139, v140, v141, v142, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v139, v140, v141, v142);
+          mma_f16(v139, v140, v141, v142, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v139, v140, v141,
+              v142);
+          float v143, v144, v145, v146;
+          mma_f16(v143, v144, v145, v146, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          mma_f16(v143, v144, v145, v146, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v143, v144, v145,
+              v146);
+          mma_f16(v143, v144, v145, v146, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v143, v144, v145,
+              v146);
+          mma_f16(v143, v144, v145, v146, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v143, v144, v145,
+              v146);
+          const float score = v139 + v142;
+          const float score_2 = v143 + v146;
+          const u32 v147 = tile * 16;
+          const u32 v148 = exact_first_2 - v147;
+          const u32 v149 = exact_end - v147;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v150 = rcp(softcap) * 2.88539f;
+            const float v151 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v150) + 1.0f), v151, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v150) + 1.0f), v151, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v148) <= int(g) && int(g) < int(v149) ? score0 : -INFINITY;
+          const u32 v152 = g + 8;
+          const float seen_2 = int(v148) <= int(v152) && int(v152) < int(v149) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v153 = any_lane(6.0f < highest - maximum);
+          if (v153) {
+            const u32 v154 = shfl_xor(as_int(highest), 4);
+            const float v155 = fmaxf(highest, as_float(v154));
+            const u32 v156 = shfl_xor(as_int(v155), 8);
+            const float v157 = fmaxf(v155, as_float(v156));
+            const u32 v158 = shfl_xor(as_int(v157), 16);
+            const float raised = fmaxf(fmaxf(v157, as_float(v158)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          u32 value_bits0, value_bits1, value_bits2, value_bits3;
+          stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v138);
+          u32 value_bits4, value_bits5, value_bits6, value_bits7;
+          stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v138);
+          u32 value_bits8, value_bits9, value_bits10, value_bits11;
+          stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v138);
+          u32 value_bits12, value_bits13, value_bits14, value_bits15;
+          stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v138);
+          u32 value_bits16, value_bits17, value_bits18, value_bits19;
+          stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v138);
+          u32 value_bits20, value_bits21, value_bits22, value_bits23;
+          stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v138);
+          u32 value_bits24, value_bits25, value_bits26, value_bits27;
+          stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v138);
+          u32 value_bits28, value_bits29, value_bits30, value_bits31;
+          stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v138);
+          const u32 v159 = t * 2;
+          const bool v160 = int(v159) < int(v149);
+          const u32 v161 = v159 + 1;
+          const bool v162 = int(v161) < int(v149);
+          const bool v163 = int(v159 + 8) < int(v149);
+          const bool v164 = int(v159 + 9) < int(v149);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v165 = pack_f16(weight, weight_2);
+          const bool v166 = v34 == 0;
+          const u32 v167 = shfl(v165, v159 * 4 + v30);
+          const u32 v168 = v166 ? 17424u : 4164;
+          const u32 v169 = prmt(v167, 0, v168);
+          const u32 v170 = v166 ? 17458u : 12868;
+          const u32 v171 = prmt(v167, 0, v170);
+          const u32 v172 = shfl(v165, v161 * 4 + v30);
+          const u32 v173 = prmt(v172, 0, v168);
+          const u32 v174 = prmt(v172, 0, v170);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v160 ? value_bits0 : 0, v160 ? value_bits1 : 0,
+              v162 ? value_bits2 : 0, v162 ? value_bits3 : 0, v169, v173, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v160 ? value_bits4 : 0, v160 ? value_bits5 : 0,
+              v162 ? value_bits6 : 0, v162 ? value_bits7 : 0, v169, v173, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v160 ? value_bits8 : 0, v160 ? value_bits9 : 0,
+              v162 ? value_bits10 : 0, v162 ? value_bits11 : 0, v169, v173, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v160 ? value_bits12 : 0, v160 ? value_bits13 : 0,
+              v162 ? value_bits14 : 0, v162 ? value_bits15 : 0, v169, v173, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v163 ? value_bits16 : 0, v163 ? value_bits17 : 0,
+              v164 ? value_bits18 : 0, v164 ? value_bits19 : 0, v171, v174, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v163 ? value_bits20 : 0, v163 ? value_bits21 : 0,
+              v164 ? value_bits22 : 0, v164 ? value_bits23 : 0, v171, v174, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v163 ? value_bits24 : 0, v163 ? value_bits25 : 0,
+              v164 ? value_bits26 : 0, v164 ? value_bits27 : 0, v171, v174, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v163 ? value_bits28 : 0, v163 ? value_bits29 : 0,
+              v164 ? value_bits30 : 0, v164 ? value_bits31 : 0, v171, v174, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+        }
+      }
+      if (v19) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v175 = shfl_xor(as_int(sum), 4);
+      const float v176 = sum + as_float(v175);
+      const u32 v177 = shfl_xor(as_int(v176), 8);
+      const float v178 = v176 + as_float(v177);
+      const u32 v179 = shfl_xor(as_int(v178), 16);
+      const float v180 = v178 + as_float(v179);
+      const u32 v181 = first_head + t;
+      const u32 v182 = v31 + imin(v181, v32);
+      if (int(v181) < int(group)) {
+        const u32 result = slot * heads + v182;
+        char* v183 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v183, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v183, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v183, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v183, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v180));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v23; int(tile) < int(v33); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v34 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v34) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v20);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v20);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v184 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v35 = load_shared1(((keys0 << 8) & 0x7f00) | column);
-        const u32 v36 = load_shared1(((keys0 << 1) & 0x7f00) | column);
-        const u32 v37 = load_shared1(((keys0 >> 6) & 0x7f00) | column);
-        const u32 v38 = load_shared1(((keys0 >> 13) & 0x7f00) | column);
-        float v39, v40, v41, v42;
-        mma_f16(v39, v40, v41, v42, v35, v36, v37, v38, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v43 = load_shared1((funnel_shr(keys0, keys1, 20) & 0x7f00) | column);
-        const u32 v44 = load_shared1(((keys1 << 5) & 0x7f00) | column);
-        const u32 v45 = load_shared1(((keys1 >> 2) & 0x7f00) | column);
-        const u32 v46 = load_shared1(((keys1 >> 9) & 0x7f00) | column);
-        mma_f16(v39, v40, v41, v42, v43, v44, v45, v46, q2, q3, v39, v40, v41, v42);
-        const u32 v47 = load_shared1(((keys1 >> 16) & 0x7f00) | column);
-        const u32 v48 = load_shared1((funnel_shr(keys1, keys2, 23) & 0x7f00) | column);
-        const u32 v49 = load_shared1(((keys2 << 2) & 0x7f00) | column);
-        const u32 v50 = load_shared1(((keys2 >> 5) & 0x7f00) | column);
-        mma_f16(v39, v40, v41, v42, v47, v48, v49, v50, q4, q5, v39, v40, v41, v42);
-        const u32 v51 = load_shared1(((keys2 >> 12) & 0x7f00) | column);
-        const u32 v52 = load_shared1((funnel_shr(keys2, keys3, 19) & 0x7f00) | column);
-        const u32 v53 = load_shared1(((keys3 << 6) & 0x7f00) | column);
-        const u32 v54 = load_shared1(((keys3 >> 1) & 0x7f00) | column);
-        mma_f16(v39, v40, v41, v42, v51, v52, v53, v54, q6, q7, v39, v40, v41, v42);
-        const u32 v55 = load_shared1(((keys3 >> 8) & 0x7f00) | column);
-        const u32 v56 = load_shared1(((keys3 >> 15) & 0x7f00) | column);
-        const u32 v57 = load_shared1((funnel_shr(keys3, keys4, 22) & 0x7f00) | column);
-        const u32 v58 = load_shared1(((keys4 << 3) & 0x7f00) | column);
-        float v59, v60, v61, v62;
-        mma_f16(v59, v60, v61, v62, v55, v56, v57, v58, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v63 = load_shared1(((keys4 >> 4) & 0x7f00) | column);
-        const u32 v64 = load_shared1(((keys4 >> 11) & 0x7f00) | column);
-        const u32 v65 = load_shared1((funnel_shr(keys4, keys5, 18) & 0x7f00) | column);
-        const u32 v66 = load_shared1(((keys5 << 7) & 0x7f00) | column);
-        mma_f16(v59, v60, v61, v62, v63, v64, v65, v66, q2, q3, v59, v60, v61, v62);
-        const u32 v67 = load_shared1((keys5 & 0x7f00) | column);
-        const u32 v68 = load_shared1(((keys5 >> 7) & 0x7f00) | column);
-        const u32 v69 = load_shared1(((keys5 >> 14) & 0x7f00) | column);
-        const u32 v70 = load_shared1((funnel_shr(keys5, keys6, 21) & 0x7f00) | column);
-        mma_f16(v59, v60, v61, v62, v67, v68, v69, v70, q4, q5, v59, v60, v61, v62);
-        const u32 v71 = load_shared1(((keys6 << 4) & 0x7f00) | column);
-        const u32 v72 = load_shared1(((keys6 >> 3) & 0x7f00) | column);
-        const u32 v73 = load_shared1(((keys6 >> 10) & 0x7f00) | column);
-        const u32 v74 = load_shared1(((keys6 >> 17) & 0x7f00) | column);
-        mma_f16(v59, v60, v61, v62, v71, v72, v73, v74, q6, q7, v59, v60, v61, v62);
-        const float score = __fmul_rn(v39 + v42, as_float(keys7 << 16));
-        const float score_2 = __fmul_rn(v59 + v62, as_float(keys7 & 0xffff0000));
-        if (more) {
-          stream4(keys0, keys1, keys2, keys3, page_2 + v25);
-          stream2<512>(keys4, keys5, page_2 + v27);
-          keys6 = stream1<768>(page_2 + v29);
-          keys7 = stream1<1792>(page_2 + v31);
-        }
-        const u32 v75 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v76 = rcp(softcap) * 2.88539f;
-          const float v77 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v76) + 1.0f), v77, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v76) + 1.0f), v77, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v75) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v75) <= int(g + 8) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v185 = (v184 + (1u << shift)) * heads + (v31 + imin(first_head, v32));
+            char* counter = arrivals + u64(v185) * 4;
+            const u32 v186 = atomic_add(counter, 1);
+            awaited -= v186;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v187 = shfl(awaited, 0);
+          const bool came_last = v187 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v188 = heads_done + v25;
+              const u32 v189 = first_head + imin(v188, 3);
+              const u32 v190 = v31 + imin(v189, v32);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
+                  total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
+                  total15 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 2) {
+                const bool v191 = int(batch) < int(children);
+                const u32 v192 = (v184 + ((v191 ? batch : batch) << shift)) * heads + v190;
+                u32 v193, v194;
+                fresh2(v193, v194, stats + u64(v192) * 8);
+                const float v195 = v191 ? as_float(v194) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v196 = u64(member) * 16;
+                char* v197 = partials + u64(v192) * 512 + v196;
+                u32 v198, v199, v200, v201;
+                fresh4(v198, v199, v200, v201, v197);
+                u32 v202, v203, v204, v205;
+                fresh4<128>(v202, v203, v204, v205, v197);
+                u32 v206, v207, v208, v209;
+                fresh4<256>(v206, v207, v208, v209, v197);
+                u32 v210, v211, v212, v213;
+                fresh4<384>(v210, v211, v212, v213, v197);
+                const u32 v214 = batch + 1;
+                const bool v215 = int(v214) < int(children);
+                const u32 v216 = (v184 + ((v215 ? v214 : batch) << shift)) * heads + v190;
+                u32 v217, v218;
+                fresh2(v217, v218, stats + u64(v216) * 8);
+                const float v219 = v215 ? as_float(v218) : 0.0f;
+                char* v220 = partials + u64(v216) * 512 + v196;
+                u32 v221, v222, v223, v224;
+                fresh4(v221, v222, v223, v224, v220);
+                u32 v225, v226, v227, v228;
+                fresh4<128>(v225, v226, v227, v228, v220);
+                u32 v229, v230, v231, v232;
+                fresh4<256>(v229, v230, v231, v232, v220);
+                u32 v233, v234, v235, v236;
+                fresh4<384>(v233, v234, v235, v236, v220);
+                const float raised = fmaxf(fmaxf(maximum_2, as_float(v193)), as_float(v217));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v195 ? ex2(as_float(v193) - raised) : 0.0f;
+                total0 = fmaf(as_float(v198), weight, total0 * factor);
+                total1 = fmaf(as_float(v199), weight, total1 * factor);
+                total2 = fmaf(as_float(v200), weight, total2 * factor);
+                total3 = fmaf(as_float(v201), weight, total3 * factor);
+                total4 = fmaf(as_float(v202), weight, total4 * factor);
+                total5 = fmaf(as_float(v203), weight, total5 * factor);
+                total6 = fmaf(as_float(v204), weight, total6 * factor);
+                total7 = fmaf(as_float(v205), weight, total7 * factor);
+                total8 = fmaf(as_float(v206), weight, total8 * factor);
+                total9 = fmaf(as_float(v207), weight, total9 * factor);
+                total10 = fmaf(as_float(v208), weight, total10 * factor);
+                total11 = fmaf(as_float(v209), weight, total11 * factor);
+                total12 = fmaf(as_float(v210), weight, total12 * factor);
+                total13 = fmaf(as_float(v211), weight, total13 * factor);
+                total14 = fmaf(as_float(v212), weight, total14 * factor);
+                total15 = fmaf(as_float(v213), weight, total15 * factor);
+                const float weight_2 = 0.0f < v219 ? ex2(as_float(v217) - raised) : 0.0f;
+                sum_2 = fmaf(v219, weight_2, fmaf(v195, weight, sum_2 * factor));
+                total0 = fmaf(as_float(v221), weight_2, total0);
+                total1 = fmaf(as_float(v222), weight_2, total1);
+                total2 = fmaf(as_float(v223), weight_2, total2);
+                total3 = fmaf(as_float(v224), weight_2, total3);
+                total4 = fmaf(as_float(v225), weight_2, total4);
+                total5 = fmaf(as_float(v226), weight_2, total5);
+                total6 = fmaf(as_float(v227), weight_2, total6);
+                total7 = fmaf(as_float(v228), weight_2, total7);
+                total8 = fmaf(as_float(v229), weight_2, total8);
+                total9 = fmaf(as_float(v230), weight_2, total9);
+                total10 = fmaf(as_float(v231), weight_2, total10);
+                total11 = fmaf(as_float(v232), weight_2, total11);
+                total12 = fmaf(as_float(v233), weight_2, total12);
+                total13 = fmaf(as_float(v234), weight_2, total13);
+                total14 = fmaf(as_float(v235), weight_2, total14);
+                total15 = fmaf(as_float(v236), weight_2, total15);
+                maximum_2 = raised;
+              }
+              const bool v237 = int(v189) < int(group) && int(v188) < 4;
+              if (root) {
+                const float v238 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v239 = __fmul_rn(total0, v238);
+                const float v240 = __fmul_rn(total1, v238);
+                const float v241 = __fmul_rn(total2, v238);
+                const float v242 = __fmul_rn(total3, v238);
+                const float v243 = __fmul_rn(total4, v238);
+                const float v244 = __fmul_rn(total5, v238);
+                const float v245 = __fmul_rn(total6, v238);
+                const float v246 = __fmul_rn(total7, v238);
+                const float v247 = __fmul_rn(total8, v238);
+                const float v248 = __fmul_rn(total9, v238);
+                const float v249 = __fmul_rn(total10, v238);
+                const float v250 = __fmul_rn(total11, v238);
+                const float v251 = __fmul_rn(total12, v238);
+                const float v252 = __fmul_rn(total13, v238);
+                const float v253 = __fmul_rn(total14, v238);
+                const float v254 = __fmul_rn(total15, v238);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v78 = any_lane(6.0f < highest - maximum);
-        if (v78) {
-          const u32 v79 = shfl_xor(as_int(highest), 4);
-          const float v80 = fmaxf(highest, as_float(v79));
-          const u32 v81 = shfl_xor(as_int(v80), 8);
-          const float v82 = fmaxf(v80, as_float(v81));
-          const u32 v83 = shfl_xor(as_int(v82), 16);
-          const float raised = fmaxf(fmaxf(v82, as_float(v83)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
+                // Undo the rotation.
+                const float v255 = v239 + v240;
+                const float v256 = v239 - v240;
+                const float v257 = v241 + v242;
+                const float v258 = v241 - v242;
+                const float v259 = v243 + v244;
+                const float v260 = v243 - v244;
+                const float v261 = v245 + v246;
+                const float v262 = v245 - v246;
+                const float v263 = v247 + v248;
+                const float v264 = v247 - v248;
+                const float v265 = v249 + v250;
+                const float v266 = v249 - v250;
+                const float v267 = v251 + v252;
+                const float v268 = v251 - v252;
+                const float v269 = v253 + v254;
+                const float v270 = v253 - v254;
+                const float v271 = v255 + v257;
+                const float v272 = v255 - v257;
+                const float v273 = v256 + v258;
+                const float v274 = v256 - v258;
+                const float v275 = v259 + v261;
+                const float v276 = v259 - v261;
+                const float v277 = v260 + v262;
+                const float v278 = v260 - v262;
+                const float v279 = v263 + v265;
+                const float v280 = v263 - v265;
+                const float v281 = v264 + v266;
+                const float v282 = v264 - v266;
+                const float v283 = v267 + v269;
+                const float v284 = v267 - v269;
+                const float v285 = v268 + v270;
+                const float v286 = v268 - v270;
+                const float v287 = v271 + v275;
+                const float v288 = v271 - v275;
+                const float v289 = v273 + v277;
+                const float v290 = v273 - v277;
+                const float v291 = v272 + v276;
+                const float v292 = v272 - v276;
+                const float v293 = v274 + v278;
+                const float v294 = v274 - v278;
+                const float v295 = v279 + v283;
+                const float v296 = v279 - v283;
+                const float v297 = v281 + v285;
+                const float v298 = v281 - v285;
+                const float v299 = v280 + v284;
+                const float v300 = v280 - v284;
+                const float v301 = v282 + v286;
+                const float v302 = v282 - v286;
+                const float v303 = v287 + v295;
+                const float v304 = v287 - v295;
+                const float v305 = v289 + v297;
+                const float v306 = v289 - v297;
+                const float v307 = v291 + v299;
+                const float v308 = v291 - v299;
+                const float v309 = v293 + v301;
+                const float v310 = v293 - v301;
+                const float v311 = v288 + v296;
+                const float v312 = v288 - v296;
+                const float v313 = v290 + v298;
+                const float v314 = v290 - v298;
+                const float v315 = v292 + v300;
+                const float v316 = v292 - v300;
+                const float v317 = v294 + v302;
+                const float v318 = v294 - v302;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v319 = shfl_xor(as_int(v303), 1);
+                const float v320 = fmaf(v303, sign, as_float(v319));
+                const u32 v321 = shfl_xor(as_int(v305), 1);
+                const float v322 = fmaf(v305, sign, as_float(v321));
+                const u32 v323 = shfl_xor(as_int(v307), 1);
+                const float v324 = fmaf(v307, sign, as_float(v323));
+                const u32 v325 = shfl_xor(as_int(v309), 1);
+                const float v326 = fmaf(v309, sign, as_float(v325));
+                const u32 v327 = shfl_xor(as_int(v311), 1);
+                const float v328 = fmaf(v311, sign, as_float(v327));
+                const u32 v329 = shfl_xor(as_int(v313), 1);
+                const float v330 = fmaf(v313, sign, as_float(v329));
+                const u32 v331 = shfl_xor(as_int(v315), 1);
+                const float v332 = fmaf(v315, sign, as_float(v331));
+                const u32 v333 = shfl_xor(as_int(v317), 1);
+                const float v334 = fmaf(v317, sign, as_float(v333));
+                const u32 v335 = shfl_xor(as_int(v304), 1);
+                const float v336 = fmaf(v304, sign, as_float(v335));
+                const u32 v337 = shfl_xor(as_int(v306), 1);
+                const float v338 = fmaf(v306, sign, as_float(v337));
+                const u32 v339 = shfl_xor(as_int(v308), 1);
+                const float v340 = fmaf(v308, sign, as_float(v339));
+                const u32 v341 = shfl_xor(as_int(v310), 1);
+                const float v342 = fmaf(v310, sign, as_float(v341));
+                const u32 v343 = shfl_xor(as_int(v312), 1);
+                const float v344 = fmaf(v312, sign, as_float(v343));
+                const u32 v345 = shfl_xor(as_int(v314), 1);
+                const float v346 = fmaf(v314, sign, as_float(v345));
+                const u32 v347 = shfl_xor(as_int(v316), 1);
+                const float v348 = fmaf(v316, sign, as_float(v347));
+                const u32 v349 = shfl_xor(as_int(v318), 1);
+                const float v350 = fmaf(v318, sign, as_float(v349));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v351 = shfl_xor(as_int(v320), 2);
+                const float v352 = fmaf(v320, sign_2, as_float(v351));
+                const u32 v353 = shfl_xor(as_int(v322), 2);
+                const float v354 = fmaf(v322, sign_2, as_float(v353));
+                const u32 v355 = shfl_xor(as_int(v324), 2);
+                const float v356 = fmaf(v324, sign_2, as_float(v355));
+                const u32 v357 = shfl_xor(as_int(v326), 2);
+                const float v358 = fmaf(v326, sign_2, as_float(v357));
+                const u32 v359 = shfl_xor(as_int(v328), 2);
+                const float v360 = fmaf(v328, sign_2, as_float(v359));
+                const u32 v361 = shfl_xor(as_int(v330), 2);
+                const float v362 = fmaf(v330, sign_2, as_float(v361));
+                const u32 v363 = shfl_xor(as_int(v332), 2);
+                const float v364 = fmaf(v332, sign_2, as_float(v363));
+                const u32 v365 = shfl_xor(as_int(v334), 2);
+                const float v366 = fmaf(v334, sign_2, as_float(v365));
+                const u32 v367 = shfl_xor(as_int(v336), 2);
+                const float v368 = fmaf(v336, sign_2, as_float(v367));
+                const u32 v369 = shfl_xor(as_int(v338), 2);
+                const float v370 = fmaf(v338, sign_2, as_float(v369));
+                const u32 v371 = shfl_xor(as_int(v340), 2);
+                const float v372 = fmaf(v340, sign_2, as_float(v371));
+                const u32 v373 = shfl_xor(as_int(v342), 2);
+                const float v374 = fmaf(v342, sign_2, as_float(v373));
+                const u32 v375 = shfl_xor(as_int(v344), 2);
+                const float v376 = fmaf(v344, sign_2, as_float(v375));
+                const u32 v377 = shfl_xor(as_int(v346), 2);
+                const float v378 = fmaf(v346, sign_2, as_float(v377));
+                const u32 v379 = shfl_xor(as_int(v348), 2);
+                const float v380 = fmaf(v348, sign_2, as_float(v379));
+                const u32 v381 = shfl_xor(as_int(v350), 2);
+                const float v382 = fmaf(v350, sign_2, as_float(v381));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v383 = shfl_xor(as_int(v352), 4);
+                const u32 v384 = shfl_xor(as_int(v354), 4);
+                const u32 v385 = shfl_xor(as_int(v356), 4);
+                const u32 v386 = shfl_xor(as_int(v358), 4);
+                const u32 v387 = shfl_xor(as_int(v360), 4);
+                const u32 v388 = shfl_xor(as_int(v362), 4);
+                const u32 v389 = shfl_xor(as_int(v364), 4);
+                const u32 v390 = shfl_xor(as_int(v366), 4);
+                const u32 v391 = shfl_xor(as_int(v368), 4);
+                const u32 v392 = shfl_xor(as_int(v370), 4);
+                const u32 v393 = shfl_xor(as_int(v372), 4);
+                const u32 v394 = shfl_xor(as_int(v374), 4);
+                const u32 v395 = shfl_xor(as_int(v376), 4);
+                const u32 v396 = shfl_xor(as_int(v378), 4);
+                const u32 v397 = shfl_xor(as_int(v380), 4);
+                const u32 v398 = shfl_xor(as_int(v382), 4);
+                const u32 v399 = as_int(fmaf(v352, sign_3, as_float(v383))) ^ ((73u >> member) << 31);
+                const u32 v400 = as_int(fmaf(v354, sign_3, as_float(v384))) ^ ((16u >> member) << 31);
+                const u32 v401 = as_int(fmaf(v356, sign_3, as_float(v385))) ^ ((14u >> member) << 31);
+                const u32 v402 = as_int(fmaf(v358, sign_3, as_float(v386))) ^ ((198u >> member) << 31);
+                const u32 v403 = as_int(fmaf(v360, sign_3, as_float(v387))) ^ ((196u >> member) << 31);
+                const u32 v404 = as_int(fmaf(v362, sign_3, as_float(v388))) ^ ((26u >> member) << 31);
+                const u32 v405 = as_int(fmaf(v364, sign_3, as_float(v389))) ^ ((7u >> member) << 31);
+                const u32 v406 = as_int(fmaf(v366, sign_3, as_float(v390))) ^ ((151u >> member) << 31);
+                const u32 v407 = as_int(fmaf(v368, sign_3, as_float(v391))) ^ ((65u >> member) << 31);
+                const u32 v408 = as_int(fmaf(v370, sign_3, as_float(v392))) ^ ((155u >> member) << 31);
+                const u32 v409 = as_int(fmaf(v372, sign_3, as_float(v393))) ^ ((223u >> member) << 31);
+                const u32 v410 = as_int(fmaf(v374, sign_3, as_float(v394))) ^ ((60u >> member) << 31);
+                const u32 v411 = as_int(fmaf(v376, sign_3, as_float(v395))) ^ ((149u >> member) << 31);
+                const u32 v412 = as_int(fmaf(v378, sign_3, as_float(v396))) ^ ((242u >> member) << 31);
+                const u32 v413 = as_int(fmaf(v380, sign_3, as_float(v397))) ^ ((100u >> member) << 31);
+                const u32 v414 = as_int(fmaf(v382, sign_3, as_float(v398))) ^ ((254u >> member) << 31);
+                if (v237) {
+                  char* v415 = out + u64(row_2) * out_row_bytes + u64(v190) * 256 + u64(member) * 8;
+                  store2(v415, pack_bf16(as_float(v399), as_float(v400)), pack_bf16(as_float(v401), as_float(v402)));
+                  store2<64>(v415, pack_bf16(as_float(v403), as_float(v404)),
+                      pack_bf16(as_float(v405), as_float(v406)));
+                  store2<128>(v415, pack_bf16(as_float(v407), as_float(v408)),
+                      pack_bf16(as_float(v409), as_float(v410)));
+                  store2<192>(v415, pack_bf16(as_float(v411), as_float(v412)),
+                      pack_bf16(as_float(v413), as_float(v414)));
+                }
+              } else {
+                warp_barrier();
+                if (v237) {
+                  const u32 v416 = (v184 + (0u << shift)) * heads + v190;
+                  const u32 member = thread & 7;
+                  char* v417 = partials + u64(v416) * 512 + u64(member) * 16;
+                  store4(v417, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v417, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v417, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v417, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  if (member == 0) {
+                    store2(stats + u64(v416) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v84 = weight_2 * as_float(values7 & 0xffff0000);
-        const u32 v85 = pack_bf16(weight * as_float(values7 << 16), v84);
-        const bool v86 = v22 == 0;
-        const u32 v87 = t * 2;
-        const u32 v88 = shfl(v85, v87 * 4 + v18);
-        const u32 v89 = v86 ? 17424u : 4164;
-        const u32 v90 = prmt(v88, 0, v89);
-        const u32 v91 = v86 ? 17458u : 12868;
-        const u32 v92 = prmt(v88, 0, v91);
-        const u32 v93 = shfl(v85, (v87 + 1) * 4 + v18);
-        const u32 v94 = prmt(v93, 0, v89);
-        const u32 v95 = prmt(v93, 0, v91);
-        const u32 v96 = load_shared1<128>(((values0 << 8) & 0x7f00) | column);
-        const u32 v97 = load_shared1<128>(((values0 << 1) & 0x7f00) | column);
-        const u32 v98 = load_shared1<128>(((values0 >> 6) & 0x7f00) | column);
-        const u32 v99 = load_shared1<128>(((values0 >> 13) & 0x7f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v96, v97, v98, v99, v90, v94, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        const u32 v100 = load_shared1<128>((funnel_shr(values0, values1, 20) & 0x7f00) | column);
-        const u32 v101 = load_shared1<128>(((values1 << 5) & 0x7f00) | column);
-        const u32 v102 = load_shared1<128>(((values1 >> 2) & 0x7f00) | column);
-        const u32 v103 = load_shared1<128>(((values1 >> 9) & 0x7f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v100, v101, v102, v103, v90, v94, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v104 = load_shared1<128>(((values1 >> 16) & 0x7f00) | column);
-        const u32 v105 = load_shared1<128>((funnel_shr(values1, values2, 23) & 0x7f00) | column);
-        const u32 v106 = load_shared1<128>(((values2 << 2) & 0x7f00) | column);
-        const u32 v107 = load_shared1<128>(((values2 >> 5) & 0x7f00) | column);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v104, v105, v106, v107, v90, v94, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v108 = load_shared1<128>(((values2 >> 12) & 0x7f00) | column);
-        const u32 v109 = load_shared1<128>((funnel_shr(values2, values3, 19) & 0x7f00) | column);
-        const u32 v110 = load_shared1<128>(((values3 << 6) & 0x7f00) | column);
-        const u32 v111 = load_shared1<128>(((values3 >> 1) & 0x7f00) | column);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v108, v109, v110, v111, v90, v94, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        const u32 v112 = load_shared1<128>(((values3 >> 8) & 0x7f00) | column);
-        const u32 v113 = load_shared1<128>(((values3 >> 15) & 0x7f00) | column);
-        const u32 v114 = load_shared1<128>((funnel_shr(values3, values4, 22) & 0x7f00) | column);
-        const u32 v115 = load_shared1<128>(((values4 << 3) & 0x7f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v112, v113, v114, v115, v92, v95, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        const u32 v116 = load_shared1<128>(((values4 >> 4) & 0x7f00) | column);
-        const u32 v117 = load_shared1<128>(((values4 >> 11) & 0x7f00) | column);
-        const u32 v118 = load_shared1<128>((funnel_shr(values4, values5, 18) & 0x7f00) | column);
-        const u32 v119 = load_shared1<128>(((values5 << 7) & 0x7f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v116, v117, v118, v119, v92, v95, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v120 = load_shared1<128>((values5 & 0x7f00) | column);
-        const u32 v121 = load_shared1<128>(((values5 >> 7) & 0x7f00) | column);
-        const u32 v122 = load_shared1<128>(((values5 >> 14) & 0x7f00) | column);
-        const u32 v123 = load_shared1<128>((funnel_shr(values5, values6, 21) & 0x7f00) | column);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v120, v121, v122, v123, v92, v95, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v124 = load_shared1<128>(((values6 << 4) & 0x7f00) | column);
-        const u32 v125 = load_shared1<128>(((values6 >> 3) & 0x7f00) | column);
-        const u32 v126 = load_shared1<128>(((values6 >> 10) & 0x7f00) | column);
-        const u32 v127 = load_shared1<128>(((values6 >> 17) & 0x7f00) | column);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v124, v125, v126, v127, v92, v95, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        if (more) {
-          stream4<896>(values0, values1, values2, values3, page_2 + v25);
-          stream2<1408>(values4, values5, page_2 + v27);
-          values6 = stream1<1664>(page_2 + v29);
-          values7 = stream1<1824>(page_2 + v31);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v128 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = exact_first_2 >> 4; int(tile) < int(v128); ++tile) {
-        const u32 v129 = load1(tables + u64(tile) * 4);
-        char* page = exact_first + u64(v129) * exact_stride;
-
-        // Scores: keys times queries.
-        char* v130 = page + u64(lane) * 16;
-        u32 key_bits0, key_bits1, key_bits2, key_bits3;
-        stream4(key_bits0, key_bits1, key_bits2, key_bits3, v130);
-        u32 key_bits4, key_bits5, key_bits6, key_bits7;
-        stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v130);
-        u32 key_bits8, key_bits9, key_bits10, key_bits11;
-        stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v130);
-        u32 key_bits12, key_bits13, key_bits14, key_bits15;
-        stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v130);
-        u32 key_bits16, key_bits17, key_bits18, key_bits19;
-        stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v130);
-        u32 key_bits20, key_bits21, key_bits22, key_bits23;
-        stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v130);
-        u32 key_bits24, key_bits25, key_bits26, key_bits27;
-        stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v130);
-        u32 key_bits28, key_bits29, key_bits30, key_bits31;
-        stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v130);
-        float v131, v132, v133, v134;
-        mma_f16(v131, v132, v133, v134, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v131, v132, v133, v134, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v131, v132, v133, v134);
-        mma_f16(v131, v132, v133, v134, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v131, v132, v133, v134);
-        mma_f16(v131, v132, v133, v134, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v131, v132, v133, v134);
-        float v135, v136, v137, v138;
-        mma_f16(v135, v136, v137, v138, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v135, v136, v137, v138, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v135, v136, v137, v138);
-        mma_f16(v135, v136, v137, v138, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v135, v136, v137, v138);
-        mma_f16(v135, v136, v137, v138, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v135, v136, v137, v138);
-        const float score = v131 + v134;
-        const float score_2 = v135 + v138;
-        const u32 v139 = tile * 16;
-        const u32 v140 = exact_first_2 - v139;
-        const u32 v141 = exact_end - v139;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v142 = rcp(softcap) * 2.88539f;
-          const float v143 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v142) + 1.0f), v143, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v142) + 1.0f), v143, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v140) <= int(g) && int(g) < int(v141) ? score0 : -INFINITY;
-        const u32 v144 = g + 8;
-        const float seen_2 = int(v140) <= int(v144) && int(v144) < int(v141) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v145 = any_lane(6.0f < highest - maximum);
-        if (v145) {
-          const u32 v146 = shfl_xor(as_int(highest), 4);
-          const float v147 = fmaxf(highest, as_float(v146));
-          const u32 v148 = shfl_xor(as_int(v147), 8);
-          const float v149 = fmaxf(v147, as_float(v148));
-          const u32 v150 = shfl_xor(as_int(v149), 16);
-          const float raised = fmaxf(fmaxf(v149, as_float(v150)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        u32 value_bits0, value_bits1, value_bits2, value_bits3;
-        stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v130);
-        u32 value_bits4, value_bits5, value_bits6, value_bits7;
-        stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v130);
-        u32 value_bits8, value_bits9, value_bits10, value_bits11;
-        stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v130);
-        u32 value_bits12, value_bits13, value_bits14, value_bits15;
-        stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v130);
-        u32 value_bits16, value_bits17, value_bits18, value_bits19;
-        stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v130);
-        u32 value_bits20, value_bits21, value_bits22, value_bits23;
-        stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v130);
-        u32 value_bits24, value_bits25, value_bits26, value_bits27;
-        stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v130);
-        u32 value_bits28, value_bits29, value_bits30, value_bits31;
-        stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v130);
-        const u32 v151 = t * 2;
-        const bool v152 = int(v151) < int(v141);
-        const u32 v153 = v151 + 1;
-        const bool v154 = int(v153) < int(v141);
-        const bool v155 = int(v151 + 8) < int(v141);
-        const bool v156 = int(v151 + 9) < int(v141);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v157 = pack_f16(weight, weight_2);
-        const bool v158 = v22 == 0;
-        const u32 v159 = shfl(v157, v151 * 4 + v18);
-        const u32 v160 = v158 ? 17424u : 4164;
-        const u32 v161 = prmt(v159, 0, v160);
-        const u32 v162 = v158 ? 17458u : 12868;
-        const u32 v163 = prmt(v159, 0, v162);
-        const u32 v164 = shfl(v157, v153 * 4 + v18);
-        const u32 v165 = prmt(v164, 0, v160);
-        const u32 v166 = prmt(v164, 0, v162);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v152 ? value_bits0 : 0, v152 ? value_bits1 : 0,
-            v154 ? value_bits2 : 0, v154 ? value_bits3 : 0, v161, v165, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v152 ? value_bits4 : 0, v152 ? value_bits5 : 0,
-            v154 ? value_bits6 : 0, v154 ? value_bits7 : 0, v161, v165, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v152 ? value_bits8 : 0, v152 ? value_bits9 : 0,
-            v154 ? value_bits10 : 0, v154 ? value_bits11 : 0, v161, v165, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v152 ? value_bits12 : 0, v152 ? value_bits13 : 0,
-            v154 ? value_bits14 : 0, v154 ? value_bits15 : 0, v161, v165, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v155 ? value_bits16 : 0, v155 ? value_bits17 : 0,
-            v156 ? value_bits18 : 0, v156 ? value_bits19 : 0, v163, v166, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v155 ? value_bits20 : 0, v155 ? value_bits21 : 0,
-            v156 ? value_bits22 : 0, v156 ? value_bits23 : 0, v163, v166, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v155 ? value_bits24 : 0, v155 ? value_bits25 : 0,
-            v156 ? value_bits26 : 0, v156 ? value_bits27 : 0, v163, v166, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v155 ? value_bits28 : 0, v155 ? value_bits29 : 0,
-            v156 ? value_bits30 : 0, v156 ? value_bits31 : 0, v163, v166, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
       }
     }
-
-    // Leave the partial result.
-    const u32 v167 = shfl_xor(as_int(sum), 4);
-    const float v168 = sum + as_float(v167);
-    const u32 v169 = shfl_xor(as_int(v168), 8);
-    const float v170 = v168 + as_float(v169);
-    const u32 v171 = shfl_xor(as_int(v170), 16);
-    const float v172 = v170 + as_float(v171);
-    const u32 v173 = first_head + t;
-    const u32 v174 = v19 + imin(v173, v20);
-    if (int(v173) < int(group)) {
-      const u32 result = slot * heads + v174;
-      char* v175 = partials + u64(result) * 512 + u64(g) * 16;
-      store4(v175, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v175, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v175, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v175, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v172));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

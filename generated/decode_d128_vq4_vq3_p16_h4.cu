@@ -85,6 +85,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -99,6 +103,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -132,6 +139,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[1024] = {
@@ -253,9 +301,11 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 640 threads and 65536 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq4_vq3_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -270,10 +320,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq4_vq3_p16_h4(
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -286,475 +336,863 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq4_vq3_p16_h4(
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 20;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 20 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 640) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 1280) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v5 + u64((thread + 1920) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v5 + u64((thread + 2560) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v5 + u64((thread + 3200) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v5 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-  const u32 v20 = thread * 16;
-  store_shared4(v20, v6, v7, v6, v7);
-  store_shared4<10240>(v20, v8, v9, v8, v9);
-  store_shared4<20480>(v20, v10, v11, v10, v11);
-  store_shared4<30720>(v20, v12, v13, v12, v13);
-  store_shared4<40960>(v20, v14, v15, v14, v15);
-  store_shared4<51200>(v20, v16, v17, v16, v17);
-  if (int(thread) < 256) {
-    store_shared4<61440>(v20, v18, v19, v18, v19);
-  }
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v21 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v21);
-    u32 exact_first_2, exact_end, v22, v23;
-    load4<16>(exact_first_2, exact_end, v22, v23, v21);
-
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v24 = g >> 1;
-    const u32 v25 = kv_head * group;
-    const u32 v26 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v27 = u64(row * heads + (v25 + imin(first_head + v24, v26))) * 256;
-    const u32 v28 = g & 1;
-    char* query = queries + v27 + u64(t * 4 + v28 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<160>(query);
-    const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<224>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
-        out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
+    u32 v14, v15;
+    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
+    u32 v16, v17;
+    load2(v16, v17, v9 + u64((thread + 1920) >> 3) * 8);
+    u32 v18, v19;
+    load2(v18, v19, v9 + u64((thread + 2560) >> 3) * 8);
+    u32 v20, v21;
+    load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
+    u32 v22, v23;
+    load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
+    const u32 v24 = thread * 16;
+    store_shared4(v24, v10, v11, v10, v11);
+    store_shared4<10240>(v24, v12, v13, v12, v13);
+    store_shared4<20480>(v24, v14, v15, v14, v15);
+    store_shared4<30720>(v24, v16, v17, v16, v17);
+    store_shared4<40960>(v24, v18, v19, v18, v19);
+    store_shared4<51200>(v24, v20, v21, v20, v21);
+    if (int(thread) < 256) {
+      store_shared4<61440>(v24, v22, v23, v22, v23);
+    }
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v25 = segment + 1 == share_end;
+      char* v26 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v26);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v26);
+      const bool v27 = v25 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v27) {
+        admit_next();
+      }
+      const bool v28 = int(cold_first_2) < int(cold_end);
       const u32 v29 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v30 = load1(tables + u64(v29) * 4);
-      char* page = cold_first + u64(v30) * cold_stride;
-      const u64 v31 = u64(lane) * 16;
-      char* v32 = page + v31;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v32);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v32);
-      const u64 v33 = u64(g) * 4;
-      char* v34 = page + v33;
-      u32 keys8 = stream1<1792>(v34);
-      u32 values0, values1, values2, values3;
-      stream4<1024>(values0, values1, values2, values3, v32);
-      const u64 v35 = u64(lane) * 8;
-      u32 values4, values5;
-      stream2<1536>(values4, values5, page + v35);
-      u32 values6 = stream1<1824>(v34);
-      const u32 v36 = last + 1;
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      const u32 v30 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v28 ? v29 : v30) * 4);
+      const u32 v31 = lane >> 3;
+      const u32 v32 = v29 + v31;
+      if (int(v32 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v33 = load1(tables + u64(v32) * 4);
+        char* page = cold_first + u64(v33) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 7) * 128; int(line) < 1856; line += 1024) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v34 = v30 + (lane >> 5);
+      if (int(v34 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v35 = load1(tables + u64(v34) * 4);
+        char* page = exact_first + u64(v35) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v36 = g >> 1;
+      const u32 v37 = kv_head * group;
+      const u32 v38 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v39 = u64(row * heads + (v37 + imin(first_head + v36, v38))) * 256;
+      const u32 v40 = g & 1;
+      char* query = queries + v39 + u64(t * 4 + v40 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      const u32 q4 = load1<128>(query);
+      const u32 q5 = load1<160>(query);
+      const u32 q6 = load1<192>(query);
+      const u32 q7 = load1<224>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
+          out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
+      if (v28) {
+        // The cold tiles.
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v41 = u64(lane) * 16;
+        char* v42 = page + v41;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v42);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v42);
+        const u64 v43 = u64(g) * 4;
+        char* v44 = page + v43;
+        u32 keys8 = stream1<1792>(v44);
+        u32 values0, values1, values2, values3;
+        stream4<1024>(values0, values1, values2, values3, v42);
+        const u64 v45 = u64(lane) * 8;
+        u32 values4, values5;
+        stream2<1536>(values4, values5, page + v45);
+        u32 values6 = stream1<1824>(v44);
+        const u32 v46 = last + 1;
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v29; int(tile) < int(v46); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v47 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v47) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v48 = load_shared1(prmt(keys0, column, 0x5504));
+          const u32 v49 = load_shared1(prmt(keys0, column, 0x5514));
+          const u32 v50 = load_shared1(prmt(keys0, column, 0x5524));
+          const u32 v51 = load_shared1(prmt(keys0, column, 0x5534));
+          float v52, v53, v54, v55;
+          mma_f16(v52, v53, v54, v55, v48, v49, v50, v51, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v56 = load_shared1(prmt(keys1, column, 0x5504));
+          const u32 v57 = load_shared1(prmt(keys1, column, 0x5514));
+          const u32 v58 = load_shared1(prmt(keys1, column, 0x5524));
+          const u32 v59 = load_shared1(prmt(keys1, column, 0x5534));
+          mma_f16(v52, v53, v54, v55, v56, v57, v58, v59, q2, q3, v52, v53, v54, v55);
+          const u32 v60 = load_shared1(prmt(keys2, column, 0x5504));
+          const u32 v61 = load_shared1(prmt(keys2, column, 0x5514));
+          const u32 v62 = load_shared1(prmt(keys2, column, 0x5524));
+          const u32 v63 = load_shared1(prmt(keys2, column, 0x5534));
+          mma_f16(v52, v53, v54, v55, v60, v61, v62, v63, q4, q5, v52, v53, v54, v55);
+          const u32 v64 = load_shared1(prmt(keys3, column, 0x5504));
+          const u32 v65 = load_shared1(prmt(keys3, column, 0x5514));
+          const u32 v66 = load_shared1(prmt(keys3, column, 0x5524));
+          const u32 v67 = load_shared1(prmt(keys3, column, 0x5534));
+          mma_f16(v52, v53, v54, v55, v64, v65, v66, v67, q6, q7, v52, v53, v54, v55);
+          const u32 v68 = load_shared1(prmt(keys4, column, 0x5504));
+          const u32 v69 = load_shared1(prmt(keys4, column, 0x5514));
+          const u32 v70 = load_shared1(prmt(keys4, column, 0x5524));
+          const u32 v71 = load_shared1(prmt(keys4, column, 0x5534));
+          float v72, v73, v74, v75;
+          mma_f16(v72, v73, v74, v75, v68, v69, v70, v71, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v76 = load_shared1(prmt(keys5, column, 0x5504));
+          const u32 v77 = load_shared1(prmt(keys5, column, 0x5514));
+          const u32 v78 = load_shared1(prmt(keys5, column, 0x5524));
+          const u32 v79 = load_shared1(prmt(keys5, column, 0x5534));
+          mma_f16(v72, v73, v74, v75, v76, v77, v78, v79, q2, q3, v72, v73, v74, v75);
+          const u32 v80 = load_shared1(prmt(keys6, column, 0x5504));
+          const u32 v81 = load_shared1(prmt(keys6, column, 0x5514));
+          const u32 v82 = load_shared1(prmt(keys6, column, 0x5524));
+          const u32 v83 = load_shared1(prmt(keys6, column, 0x5534));
+          mma_f16(v72, v73, v74, v75, v80, v81, v82, v83, q4, q5, v72, v73, v74, v75);
+          const u32 v84 = load_shared1(prmt(keys7, column, 0x5504));
+          const u32 v85 = load_shared1(prmt(keys7, column, 0x5514));
+          const u32 v86 = load_shared1(prmt(keys7, column, 0x5524));
+          const u32 v87 = load_shared1(prmt(keys7, column, 0x5534));
+          mma_f16(v72, v73, v74, v75, v84, v85, v86, v87, q6, q7, v72, v73, v74, v75);
+          const float score = __fmul_rn(v52 + v55, as_float(keys8 << 16));
+          const float score_2 = __fmul_rn(v72 + v75, as_float(keys8 & 0xffff0000));
+          if (more) {
+            char* v88 = page_2 + v41;
+            stream4(keys0, keys1, keys2, keys3, v88);
+            stream4<512>(keys4, keys5, keys6, keys7, v88);
+            keys8 = stream1<1792>(page_2 + v43);
+          }
+          const u32 v89 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v90 = rcp(softcap) * 2.88539f;
+            const float v91 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v90) + 1.0f), v91, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v90) + 1.0f), v91, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v89) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v89) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v92 = any_lane(6.0f < highest - maximum);
+          if (v92) {
+            const u32 v93 = shfl_xor(as_int(highest), 4);
+            const float v94 = fmaxf(highest, as_float(v93));
+            const u32 v95 = shfl_xor(as_int(v94), 8);
+            const float v96 = fmaxf(v94, as_float(v95));
+            const u32 v97 = shfl_xor(as_int(v96), 16);
+            const float raised = fmaxf(fmaxf(v96, as_float(v97)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v98 = weight_2 * as_float(values6 & 0xffff0000);
+          const u32 v99 = pack_bf16(weight * as_float(values6 << 16), v98);
+          const bool v100 = v40 == 0;
+          const u32 v101 = t * 2;
+          const u32 v102 = shfl(v99, v101 * 4 + v36);
+          const u32 v103 = v100 ? 17424u : 4164;
+          const u32 v104 = prmt(v102, 0, v103);
+          const u32 v105 = v100 ? 17458u : 12868;
+          const u32 v106 = prmt(v102, 0, v105);
+          const u32 v107 = shfl(v99, (v101 + 1) * 4 + v36);
+          const u32 v108 = prmt(v107, 0, v103);
+          const u32 v109 = prmt(v107, 0, v105);
+          const u32 v110 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
+          const u32 v111 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
+          const u32 v112 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
+          const u32 v113 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v110, v111, v112, v113, v104, v108, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v114 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
+          const u32 v115 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
+          const u32 v116 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
+          const u32 v117 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v114, v115, v116, v117, v104, v108, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v118 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
+          const u32 v119 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
+          const u32 v120 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
+          const u32 v121 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v118, v119, v120, v121, v104, v108, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v122 = load_shared1<128>((values2 & 0x3f00) | column);
+          const u32 v123 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
+          const u32 v124 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
+          const u32 v125 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v122, v123, v124, v125, v104, v108, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          const u32 v126 = load_shared1<128>(((values3 << 8) & 0x3f00) | column);
+          const u32 v127 = load_shared1<128>(((values3 << 2) & 0x3f00) | column);
+          const u32 v128 = load_shared1<128>(((values3 >> 4) & 0x3f00) | column);
+          const u32 v129 = load_shared1<128>(((values3 >> 10) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v126, v127, v128, v129, v106, v109, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v130 = load_shared1<128>(((values3 >> 16) & 0x3f00) | column);
+          const u32 v131 = load_shared1<128>((funnel_shr(values3, values4, 22) & 0x3f00) | column);
+          const u32 v132 = load_shared1<128>(((values4 << 4) & 0x3f00) | column);
+          const u32 v133 = load_shared1<128>(((values4 >> 2) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v130, v131, v132, v133, v106, v109, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v134 = load_shared1<128>(((values4 >> 8) & 0x3f00) | column);
+          const u32 v135 = load_shared1<128>(((values4 >> 14) & 0x3f00) | column);
+          const u32 v136 = load_shared1<128>((funnel_shr(values4, values5, 20) & 0x3f00) | column);
+          const u32 v137 = load_shared1<128>(((values5 << 6) & 0x3f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v134, v135, v136, v137, v106, v109, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v138 = load_shared1<128>((values5 & 0x3f00) | column);
+          const u32 v139 = load_shared1<128>(((values5 >> 6) & 0x3f00) | column);
+          const u32 v140 = load_shared1<128>(((values5 >> 12) & 0x3f00) | column);
+          const u32 v141 = load_shared1<128>(((values5 >> 18) & 0x3f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v138, v139, v140, v141, v106, v109, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          if (more) {
+            stream4<1024>(values0, values1, values2, values3, page_2 + v41);
+            stream2<1536>(values4, values5, page_2 + v45);
+            values6 = stream1<1824>(page_2 + v43);
+          }
+        }
+        page_number = load1(tables + u64(v30) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        u32 tile_page = page_number;
+        #pragma unroll 1
+        for (u32 tile = v30; int(tile) < int(last + 1); ++tile) {
+          char* page = exact_first + u64(tile_page) * exact_stride;
+          tile_page = load1(tables + u64(imin(tile + 1, last)) * 4);
+
+          // Scores: keys times queries.
+          char* v142 = page + u64(lane) * 16;
+          u32 key_bits0, key_bits1, key_bits2, key_bits3;
+          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v142);
+          u32 key_bits4, key_bits5, key_bits6, key_bits7;
+          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v142);
+          u32 key_bits8, key_bits9, key_bits10, key_bits11;
+          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v142);
+          u32 key_bits12, key_bits13, key_bits14, key_bits15;
+          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v142);
+          u32 key_bits16, key_bits17, key_bits18, key_bits19;
+          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v142);
+          u32 key_bits20, key_bits21, key_bits22, key_bits23;
+          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v142);
+          u32 key_bits24, key_bits25, key_bits26, key_bits27;
+          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v142);
+          u32 key_bits28, key_bits29, key_bits30, key_bits31;
+          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v142);
+          float v143, v144, v145, v146;
+          mma_f16(v143, v144, v145, v146, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v143, v144, v145, v146, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v143, v144, v145, v146);
+          mma_f16(v143, v144, v145, v146, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v143, v144, v145, v146);
+          mma_f16(v143, v144, v145, v146, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v143, v144, v145,
+              v146);
+          float v147, v148, v149, v150;
+          mma_f16(v147, v148, v149, v150, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          mma_f16(v147, v148, v149, v150, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v147, v148, v149,
+              v150);
+          mma_f16(v147, v148, v149, v150, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v147, v148, v149,
+              v150);
+          mma_f16(v147, v148, v149, v150, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v147, v148, v149,
+              v150);
+          const float score = v143 + v146;
+          const float score_2 = v147 + v150;
+          const u32 v151 = tile * 16;
+          const u32 v152 = exact_first_2 - v151;
+          const u32 v153 = exact_end - v151;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v154 = rcp(softcap) * 2.88539f;
+            const float v155 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v154) + 1.0f), v155, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v154) + 1.0f), v155, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v152) <= int(g) && int(g) < int(v153) ? score0 : -INFINITY;
+          const u32 v156 = g + 8;
+          const float seen_2 = int(v152) <= int(v156) && int(v156) < int(v153) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v157 = any_lane(6.0f < highest - maximum);
+          if (v157) {
+            const u32 v158 = shfl_xor(as_int(highest), 4);
+            const float v159 = fmaxf(highest, as_float(v158));
+            const u32 v160 = shfl_xor(as_int(v159), 8);
+            const float v161 = fmaxf(v159, as_float(v160));
+            const u32 v162 = shfl_xor(as_int(v161), 16);
+            const float raised = fmaxf(fmaxf(v161, as_float(v162)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          u32 value_bits0, value_bits1, value_bits2, value_bits3;
+          stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v142);
+          u32 value_bits4, value_bits5, value_bits6, value_bits7;
+          stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v142);
+          u32 value_bits8, value_bits9, value_bits10, value_bits11;
+          stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v142);
+          u32 value_bits12, value_bits13, value_bits14, value_bits15;
+          stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v142);
+          u32 value_bits16, value_bits17, value_bits18, value_bits19;
+          stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v142);
+          u32 value_bits20, value_bits21, value_bits22, value_bits23;
+          stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v142);
+          u32 value_bits24, value_bits25, value_bits26, value_bits27;
+          stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v142);
+          u32 value_bits28, value_bits29, value_bits30, value_bits31;
+          stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v142);
+          const u32 v163 = t * 2;
+          const bool v164 = int(v163) < int(v153);
+          const u32 v165 = v163 + 1;
+          const bool v166 = int(v165) < int(v153);
+          const bool v167 = int(v163 + 8) < int(v153);
+          const bool v168 = int(v163 + 9) < int(v153);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v169 = pack_f16(weight, weight_2);
+          const bool v170 = v40 == 0;
+          const u32 v171 = shfl(v169, v163 * 4 + v36);
+          const u32 v172 = v170 ? 17424u : 4164;
+          const u32 v173 = prmt(v171, 0, v172);
+          const u32 v174 = v170 ? 17458u : 12868;
+          const u32 v175 = prmt(v171, 0, v174);
+          const u32 v176 = shfl(v169, v165 * 4 + v36);
+          const u32 v177 = prmt(v176, 0, v172);
+          const u32 v178 = prmt(v176, 0, v174);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v164 ? value_bits0 : 0, v164 ? value_bits1 : 0,
+              v166 ? value_bits2 : 0, v166 ? value_bits3 : 0, v173, v177, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v164 ? value_bits4 : 0, v164 ? value_bits5 : 0,
+              v166 ? value_bits6 : 0, v166 ? value_bits7 : 0, v173, v177, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v164 ? value_bits8 : 0, v164 ? value_bits9 : 0,
+              v166 ? value_bits10 : 0, v166 ? value_bits11 : 0, v173, v177, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v164 ? value_bits12 : 0, v164 ? value_bits13 : 0,
+              v166 ? value_bits14 : 0, v166 ? value_bits15 : 0, v173, v177, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v167 ? value_bits16 : 0, v167 ? value_bits17 : 0,
+              v168 ? value_bits18 : 0, v168 ? value_bits19 : 0, v175, v178, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v167 ? value_bits20 : 0, v167 ? value_bits21 : 0,
+              v168 ? value_bits22 : 0, v168 ? value_bits23 : 0, v175, v178, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v167 ? value_bits24 : 0, v167 ? value_bits25 : 0,
+              v168 ? value_bits26 : 0, v168 ? value_bits27 : 0, v175, v178, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v167 ? value_bits28 : 0, v167 ? value_bits29 : 0,
+              v168 ? value_bits30 : 0, v168 ? value_bits31 : 0, v175, v178, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+        }
+      }
+      if (v25) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v179 = shfl_xor(as_int(sum), 4);
+      const float v180 = sum + as_float(v179);
+      const u32 v181 = shfl_xor(as_int(v180), 8);
+      const float v182 = v180 + as_float(v181);
+      const u32 v183 = shfl_xor(as_int(v182), 16);
+      const float v184 = v182 + as_float(v183);
+      const u32 v185 = first_head + t;
+      const u32 v186 = v37 + imin(v185, v38);
+      if (int(v185) < int(group)) {
+        const u32 result = slot * heads + v186;
+        char* v187 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v187, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v187, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v187, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v187, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v184));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v29; int(tile) < int(v36); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v37 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v37) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v26);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v26);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v188 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v38 = load_shared1(prmt(keys0, column, 0x5504));
-        const u32 v39 = load_shared1(prmt(keys0, column, 0x5514));
-        const u32 v40 = load_shared1(prmt(keys0, column, 0x5524));
-        const u32 v41 = load_shared1(prmt(keys0, column, 0x5534));
-        float v42, v43, v44, v45;
-        mma_f16(v42, v43, v44, v45, v38, v39, v40, v41, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v46 = load_shared1(prmt(keys1, column, 0x5504));
-        const u32 v47 = load_shared1(prmt(keys1, column, 0x5514));
-        const u32 v48 = load_shared1(prmt(keys1, column, 0x5524));
-        const u32 v49 = load_shared1(prmt(keys1, column, 0x5534));
-        mma_f16(v42, v43, v44, v45, v46, v47, v48, v49, q2, q3, v42, v43, v44, v45);
-        const u32 v50 = load_shared1(prmt(keys2, column, 0x5504));
-        const u32 v51 = load_shared1(prmt(keys2, column, 0x5514));
-        const u32 v52 = load_shared1(prmt(keys2, column, 0x5524));
-        const u32 v53 = load_shared1(prmt(keys2, column, 0x5534));
-        mma_f16(v42, v43, v44, v45, v50, v51, v52, v53, q4, q5, v42, v43, v44, v45);
-        const u32 v54 = load_shared1(prmt(keys3, column, 0x5504));
-        const u32 v55 = load_shared1(prmt(keys3, column, 0x5514));
-        const u32 v56 = load_shared1(prmt(keys3, column, 0x5524));
-        const u32 v57 = load_shared1(prmt(keys3, column, 0x5534));
-        mma_f16(v42, v43, v44, v45, v54, v55, v56, v57, q6, q7, v42, v43, v44, v45);
-        const u32 v58 = load_shared1(prmt(keys4, column, 0x5504));
-        const u32 v59 = load_shared1(prmt(keys4, column, 0x5514));
-        const u32 v60 = load_shared1(prmt(keys4, column, 0x5524));
-        const u32 v61 = load_shared1(prmt(keys4, column, 0x5534));
-        float v62, v63, v64, v65;
-        mma_f16(v62, v63, v64, v65, v58, v59, v60, v61, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v66 = load_shared1(prmt(keys5, column, 0x5504));
-        const u32 v67 = load_shared1(prmt(keys5, column, 0x5514));
-        const u32 v68 = load_shared1(prmt(keys5, column, 0x5524));
-        const u32 v69 = load_shared1(prmt(keys5, column, 0x5534));
-        mma_f16(v62, v63, v64, v65, v66, v67, v68, v69, q2, q3, v62, v63, v64, v65);
-        const u32 v70 = load_shared1(prmt(keys6, column, 0x5504));
-        const u32 v71 = load_shared1(prmt(keys6, column, 0x5514));
-        const u32 v72 = load_shared1(prmt(keys6, column, 0x5524));
-        const u32 v73 = load_shared1(prmt(keys6, column, 0x5534));
-        mma_f16(v62, v63, v64, v65, v70, v71, v72, v73, q4, q5, v62, v63, v64, v65);
-        const u32 v74 = load_shared1(prmt(keys7, column, 0x5504));
-        const u32 v75 = load_shared1(prmt(keys7, column, 0x5514));
-        const u32 v76 = load_shared1(prmt(keys7, column, 0x5524));
-        const u32 v77 = load_shared1(prmt(keys7, column, 0x5534));
-        mma_f16(v62, v63, v64, v65, v74, v75, v76, v77, q6, q7, v62, v63, v64, v65);
-        const float score = __fmul_rn(v42 + v45, as_float(keys8 << 16));
-        const float score_2 = __fmul_rn(v62 + v65, as_float(keys8 & 0xffff0000));
-        if (more) {
-          char* v78 = page_2 + v31;
-          stream4(keys0, keys1, keys2, keys3, v78);
-          stream4<512>(keys4, keys5, keys6, keys7, v78);
-          keys8 = stream1<1792>(page_2 + v33);
-        }
-        const u32 v79 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v80 = rcp(softcap) * 2.88539f;
-          const float v81 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v80) + 1.0f), v81, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v80) + 1.0f), v81, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v79) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v79) <= int(g + 8) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v189 = (v188 + (1u << shift)) * heads + (v37 + imin(first_head, v38));
+            char* counter = arrivals + u64(v189) * 4;
+            const u32 v190 = atomic_add(counter, 1);
+            awaited -= v190;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v191 = shfl(awaited, 0);
+          const bool came_last = v191 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v192 = heads_done + v31;
+              const u32 v193 = first_head + imin(v192, 3);
+              const u32 v194 = v37 + imin(v193, v38);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
+                  total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
+                  total15 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 2) {
+                const bool v195 = int(batch) < int(children);
+                const u32 v196 = (v188 + ((v195 ? batch : batch) << shift)) * heads + v194;
+                u32 v197, v198;
+                fresh2(v197, v198, stats + u64(v196) * 8);
+                const float v199 = v195 ? as_float(v198) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v200 = u64(member) * 16;
+                char* v201 = partials + u64(v196) * 512 + v200;
+                u32 v202, v203, v204, v205;
+                fresh4(v202, v203, v204, v205, v201);
+                u32 v206, v207, v208, v209;
+                fresh4<128>(v206, v207, v208, v209, v201);
+                u32 v210, v211, v212, v213;
+                fresh4<256>(v210, v211, v212, v213, v201);
+                u32 v214, v215, v216, v217;
+                fresh4<384>(v214, v215, v216, v217, v201);
+                const u32 v218 = batch + 1;
+                const bool v219 = int(v218) < int(children);
+                const u32 v220 = (v188 + ((v219 ? v218 : batch) << shift)) * heads + v194;
+                u32 v221, v222;
+                fresh2(v221, v222, stats + u64(v220) * 8);
+                const float v223 = v219 ? as_float(v222) : 0.0f;
+                char* v224 = partials + u64(v220) * 512 + v200;
+                u32 v225, v226, v227, v228;
+                fresh4(v225, v226, v227, v228, v224);
+                u32 v229, v230, v231, v232;
+                fresh4<128>(v229, v230, v231, v232, v224);
+                u32 v233, v234, v235, v236;
+                fresh4<256>(v233, v234, v235, v236, v224);
+                u32 v237, v238, v239, v240;
+                fresh4<384>(v237, v238, v239, v240, v224);
+                const float raised = fmaxf(fmaxf(maximum_2, as_float(v197)), as_float(v221));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v199 ? ex2(as_float(v197) - raised) : 0.0f;
+                total0 = fmaf(as_float(v202), weight, total0 * factor);
+                total1 = fmaf(as_float(v203), weight, total1 * factor);
+                total2 = fmaf(as_float(v204), weight, total2 * factor);
+                total3 = fmaf(as_float(v205), weight, total3 * factor);
+                total4 = fmaf(as_float(v206), weight, total4 * factor);
+                total5 = fmaf(as_float(v207), weight, total5 * factor);
+                total6 = fmaf(as_float(v208), weight, total6 * factor);
+                total7 = fmaf(as_float(v209), weight, total7 * factor);
+                total8 = fmaf(as_float(v210), weight, total8 * factor);
+                total9 = fmaf(as_float(v211), weight, total9 * factor);
+                total10 = fmaf(as_float(v212), weight, total10 * factor);
+                total11 = fmaf(as_float(v213), weight, total11 * factor);
+                total12 = fmaf(as_float(v214), weight, total12 * factor);
+                total13 = fmaf(as_float(v215), weight, total13 * factor);
+                total14 = fmaf(as_float(v216), weight, total14 * factor);
+                total15 = fmaf(as_float(v217), weight, total15 * factor);
+                const float weight_2 = 0.0f < v223 ? ex2(as_float(v221) - raised) : 0.0f;
+                sum_2 = fmaf(v223, weight_2, fmaf(v199, weight, sum_2 * factor));
+                total0 = fmaf(as_float(v225), weight_2, total0);
+                total1 = fmaf(as_float(v226), weight_2, total1);
+                total2 = fmaf(as_float(v227), weight_2, total2);
+                total3 = fmaf(as_float(v228), weight_2, total3);
+                total4 = fmaf(as_float(v229), weight_2, total4);
+                total5 = fmaf(as_float(v230), weight_2, total5);
+                total6 = fmaf(as_float(v231), weight_2, total6);
+                total7 = fmaf(as_float(v232), weight_2, total7);
+                total8 = fmaf(as_float(v233), weight_2, total8);
+                total9 = fmaf(as_float(v234), weight_2, total9);
+                total10 = fmaf(as_float(v235), weight_2, total10);
+                total11 = fmaf(as_float(v236), weight_2, total11);
+                total12 = fmaf(as_float(v237), weight_2, total12);
+                total13 = fmaf(as_float(v238), weight_2, total13);
+                total14 = fmaf(as_float(v239), weight_2, total14);
+                total15 = fmaf(as_float(v240), weight_2, total15);
+                maximum_2 = raised;
+              }
+              const bool v241 = int(v193) < int(group) && int(v192) < 4;
+              if (root) {
+                const float v242 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v243 = __fmul_rn(total0, v242);
+                const float v244 = __fmul_rn(total1, v242);
+                const float v245 = __fmul_rn(total2, v242);
+                const float v246 = __fmul_rn(total3, v242);
+                const float v247 = __fmul_rn(total4, v242);
+                const float v248 = __fmul_rn(total5, v242);
+                const float v249 = __fmul_rn(total6, v242);
+                const float v250 = __fmul_rn(total7, v242);
+                const float v251 = __fmul_rn(total8, v242);
+                const float v252 = __fmul_rn(total9, v242);
+                const float v253 = __fmul_rn(total10, v242);
+                const float v254 = __fmul_rn(total11, v242);
+                const float v255 = __fmul_rn(total12, v242);
+                const float v256 = __fmul_rn(total13, v242);
+                const float v257 = __fmul_rn(total14, v242);
+                const float v258 = __fmul_rn(total15, v242);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v82 = any_lane(6.0f < highest - maximum);
-        if (v82) {
-          const u32 v83 = shfl_xor(as_int(highest), 4);
-          const float v84 = fmaxf(highest, as_float(v83));
-          const u32 v85 = shfl_xor(as_int(v84), 8);
-          const float v86 = fmaxf(v84, as_float(v85));
-          const u32 v87 = shfl_xor(as_int(v86), 16);
-          const float raised = fmaxf(fmaxf(v86, as_float(v87)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
+                // Undo the rotation.
+                const float v259 = v243 + v244;
+                const float v260 = v243 - v244;
+                const float v261 = v245 + v246;
+                const float v262 = v245 - v246;
+                const float v263 = v247 + v248;
+                const float v264 = v247 - v248;
+                const float v265 = v249 + v250;
+                const float v266 = v249 - v250;
+                const float v267 = v251 + v252;
+                const float v268 = v251 - v252;
+                const float v269 = v253 + v254;
+                const float v270 = v253 - v254;
+                const float v271 = v255 + v256;
+                const float v272 = v255 - v256;
+                const float v273 = v257 + v258;
+                const float v274 = v257 - v258;
+                const float v275 = v259 + v261;
+                const float v276 = v259 - v261;
+                const float v277 = v260 + v262;
+                const float v278 = v260 - v262;
+                const float v279 = v263 + v265;
+                const float v280 = v263 - v265;
+                const float v281 = v264 + v266;
+                const float v282 = v264 - v266;
+                const float v283 = v267 + v269;
+                const float v284 = v267 - v269;
+                const float v285 = v268 + v270;
+                const float v286 = v268 - v270;
+                const float v287 = v271 + v273;
+                const float v288 = v271 - v273;
+                const float v289 = v272 + v274;
+                const float v290 = v272 - v274;
+                const float v291 = v275 + v279;
+                const float v292 = v275 - v279;
+                const float v293 = v277 + v281;
+                const float v294 = v277 - v281;
+                const float v295 = v276 + v280;
+                const float v296 = v276 - v280;
+                const float v297 = v278 + v282;
+                const float v298 = v278 - v282;
+                const float v299 = v283 + v287;
+                const float v300 = v283 - v287;
+                const float v301 = v285 + v289;
+                const float v302 = v285 - v289;
+                const float v303 = v284 + v288;
+                const float v304 = v284 - v288;
+                const float v305 = v286 + v290;
+                const float v306 = v286 - v290;
+                const float v307 = v291 + v299;
+                const float v308 = v291 - v299;
+                const float v309 = v293 + v301;
+                const float v310 = v293 - v301;
+                const float v311 = v295 + v303;
+                const float v312 = v295 - v303;
+                const float v313 = v297 + v305;
+                const float v314 = v297 - v305;
+                const float v315 = v292 + v300;
+                const float v316 = v292 - v300;
+                const float v317 = v294 + v302;
+                const float v318 = v294 - v302;
+                const float v319 = v296 + v304;
+                const float v320 = v296 - v304;
+                const float v321 = v298 + v306;
+                const float v322 = v298 - v306;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v323 = shfl_xor(as_int(v307), 1);
+                const float v324 = fmaf(v307, sign, as_float(v323));
+                const u32 v325 = shfl_xor(as_int(v309), 1);
+                const float v326 = fmaf(v309, sign, as_float(v325));
+                const u32 v327 = shfl_xor(as_int(v311), 1);
+                const float v328 = fmaf(v311, sign, as_float(v327));
+                const u32 v329 = shfl_xor(as_int(v313), 1);
+                const float v330 = fmaf(v313, sign, as_float(v329));
+                const u32 v331 = shfl_xor(as_int(v315), 1);
+                const float v332 = fmaf(v315, sign, as_float(v331));
+                const u32 v333 = shfl_xor(as_int(v317), 1);
+                const float v334 = fmaf(v317, sign, as_float(v333));
+                const u32 v335 = shfl_xor(as_int(v319), 1);
+                const float v336 = fmaf(v319, sign, as_float(v335));
+                const u32 v337 = shfl_xor(as_int(v321), 1);
+                const float v338 = fmaf(v321, sign, as_float(v337));
+                const u32 v339 = shfl_xor(as_int(v308), 1);
+                const float v340 = fmaf(v308, sign, as_float(v339));
+                const u32 v341 = shfl_xor(as_int(v310), 1);
+                const float v342 = fmaf(v310, sign, as_float(v341));
+                const u32 v343 = shfl_xor(as_int(v312), 1);
+                const float v344 = fmaf(v312, sign, as_float(v343));
+                const u32 v345 = shfl_xor(as_int(v314), 1);
+                const float v346 = fmaf(v314, sign, as_float(v345));
+                const u32 v347 = shfl_xor(as_int(v316), 1);
+                const float v348 = fmaf(v316, sign, as_float(v347));
+                const u32 v349 = shfl_xor(as_int(v318), 1);
+                const float v350 = fmaf(v318, sign, as_float(v349));
+                const u32 v351 = shfl_xor(as_int(v320), 1);
+                const float v352 = fmaf(v320, sign, as_float(v351));
+                const u32 v353 = shfl_xor(as_int(v322), 1);
+                const float v354 = fmaf(v322, sign, as_float(v353));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v355 = shfl_xor(as_int(v324), 2);
+                const float v356 = fmaf(v324, sign_2, as_float(v355));
+                const u32 v357 = shfl_xor(as_int(v326), 2);
+                const float v358 = fmaf(v326, sign_2, as_float(v357));
+                const u32 v359 = shfl_xor(as_int(v328), 2);
+                const float v360 = fmaf(v328, sign_2, as_float(v359));
+                const u32 v361 = shfl_xor(as_int(v330), 2);
+                const float v362 = fmaf(v330, sign_2, as_float(v361));
+                const u32 v363 = shfl_xor(as_int(v332), 2);
+                const float v364 = fmaf(v332, sign_2, as_float(v363));
+                const u32 v365 = shfl_xor(as_int(v334), 2);
+                const float v366 = fmaf(v334, sign_2, as_float(v365));
+                const u32 v367 = shfl_xor(as_int(v336), 2);
+                const float v368 = fmaf(v336, sign_2, as_float(v367));
+                const u32 v369 = shfl_xor(as_int(v338), 2);
+                const float v370 = fmaf(v338, sign_2, as_float(v369));
+                const u32 v371 = shfl_xor(as_int(v340), 2);
+                const float v372 = fmaf(v340, sign_2, as_float(v371));
+                const u32 v373 = shfl_xor(as_int(v342), 2);
+                const float v374 = fmaf(v342, sign_2, as_float(v373));
+                const u32 v375 = shfl_xor(as_int(v344), 2);
+                const float v376 = fmaf(v344, sign_2, as_float(v375));
+                const u32 v377 = shfl_xor(as_int(v346), 2);
+                const float v378 = fmaf(v346, sign_2, as_float(v377));
+                const u32 v379 = shfl_xor(as_int(v348), 2);
+                const float v380 = fmaf(v348, sign_2, as_float(v379));
+                const u32 v381 = shfl_xor(as_int(v350), 2);
+                const float v382 = fmaf(v350, sign_2, as_float(v381));
+                const u32 v383 = shfl_xor(as_int(v352), 2);
+                const float v384 = fmaf(v352, sign_2, as_float(v383));
+                const u32 v385 = shfl_xor(as_int(v354), 2);
+                const float v386 = fmaf(v354, sign_2, as_float(v385));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v387 = shfl_xor(as_int(v356), 4);
+                const u32 v388 = shfl_xor(as_int(v358), 4);
+                const u32 v389 = shfl_xor(as_int(v360), 4);
+                const u32 v390 = shfl_xor(as_int(v362), 4);
+                const u32 v391 = shfl_xor(as_int(v364), 4);
+                const u32 v392 = shfl_xor(as_int(v366), 4);
+                const u32 v393 = shfl_xor(as_int(v368), 4);
+                const u32 v394 = shfl_xor(as_int(v370), 4);
+                const u32 v395 = shfl_xor(as_int(v372), 4);
+                const u32 v396 = shfl_xor(as_int(v374), 4);
+                const u32 v397 = shfl_xor(as_int(v376), 4);
+                const u32 v398 = shfl_xor(as_int(v378), 4);
+                const u32 v399 = shfl_xor(as_int(v380), 4);
+                const u32 v400 = shfl_xor(as_int(v382), 4);
+                const u32 v401 = shfl_xor(as_int(v384), 4);
+                const u32 v402 = shfl_xor(as_int(v386), 4);
+                const u32 v403 = as_int(fmaf(v356, sign_3, as_float(v387))) ^ ((73u >> member) << 31);
+                const u32 v404 = as_int(fmaf(v358, sign_3, as_float(v388))) ^ ((16u >> member) << 31);
+                const u32 v405 = as_int(fmaf(v360, sign_3, as_float(v389))) ^ ((14u >> member) << 31);
+                const u32 v406 = as_int(fmaf(v362, sign_3, as_float(v390))) ^ ((198u >> member) << 31);
+                const u32 v407 = as_int(fmaf(v364, sign_3, as_float(v391))) ^ ((196u >> member) << 31);
+                const u32 v408 = as_int(fmaf(v366, sign_3, as_float(v392))) ^ ((26u >> member) << 31);
+                const u32 v409 = as_int(fmaf(v368, sign_3, as_float(v393))) ^ ((7u >> member) << 31);
+                const u32 v410 = as_int(fmaf(v370, sign_3, as_float(v394))) ^ ((151u >> member) << 31);
+                const u32 v411 = as_int(fmaf(v372, sign_3, as_float(v395))) ^ ((65u >> member) << 31);
+                const u32 v412 = as_int(fmaf(v374, sign_3, as_float(v396))) ^ ((155u >> member) << 31);
+                const u32 v413 = as_int(fmaf(v376, sign_3, as_float(v397))) ^ ((223u >> member) << 31);
+                const u32 v414 = as_int(fmaf(v378, sign_3, as_float(v398))) ^ ((60u >> member) << 31);
+                const u32 v415 = as_int(fmaf(v380, sign_3, as_float(v399))) ^ ((149u >> member) << 31);
+                const u32 v416 = as_int(fmaf(v382, sign_3, as_float(v400))) ^ ((242u >> member) << 31);
+                const u32 v417 = as_int(fmaf(v384, sign_3, as_float(v401))) ^ ((100u >> member) << 31);
+                const u32 v418 = as_int(fmaf(v386, sign_3, as_float(v402))) ^ ((254u >> member) << 31);
+                if (v241) {
+                  char* v419 = out + u64(row_2) * out_row_bytes + u64(v194) * 256 + u64(member) * 8;
+                  store2(v419, pack_bf16(as_float(v403), as_float(v404)), pack_bf16(as_float(v405), as_float(v406)));
+                  store2<64>(v419, pack_bf16(as_float(v407), as_float(v408)),
+                      pack_bf16(as_float(v409), as_float(v410)));
+                  store2<128>(v419, pack_bf16(as_float(v411), as_float(v412)),
+                      pack_bf16(as_float(v413), as_float(v414)));
+                  store2<192>(v419, pack_bf16(as_float(v415), as_float(v416)),
+                      pack_bf16(as_float(v417), as_float(v418)));
+                }
+              } else {
+                warp_barrier();
+                if (v241) {
+                  const u32 v420 = (v188 + (0u << shift)) * heads + v194;
+                  const u32 member = thread & 7;
+                  char* v421 = partials + u64(v420) * 512 + u64(member) * 16;
+                  store4(v421, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v421, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v421, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v421, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  if (member == 0) {
+                    store2(stats + u64(v420) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v88 = weight_2 * as_float(values6 & 0xffff0000);
-        const u32 v89 = pack_bf16(weight * as_float(values6 << 16), v88);
-        const bool v90 = v28 == 0;
-        const u32 v91 = t * 2;
-        const u32 v92 = shfl(v89, v91 * 4 + v24);
-        const u32 v93 = v90 ? 17424u : 4164;
-        const u32 v94 = prmt(v92, 0, v93);
-        const u32 v95 = v90 ? 17458u : 12868;
-        const u32 v96 = prmt(v92, 0, v95);
-        const u32 v97 = shfl(v89, (v91 + 1) * 4 + v24);
-        const u32 v98 = prmt(v97, 0, v93);
-        const u32 v99 = prmt(v97, 0, v95);
-        const u32 v100 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
-        const u32 v101 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
-        const u32 v102 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
-        const u32 v103 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v100, v101, v102, v103, v94, v98, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        const u32 v104 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
-        const u32 v105 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
-        const u32 v106 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
-        const u32 v107 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v104, v105, v106, v107, v94, v98, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v108 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
-        const u32 v109 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
-        const u32 v110 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
-        const u32 v111 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v108, v109, v110, v111, v94, v98, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v112 = load_shared1<128>((values2 & 0x3f00) | column);
-        const u32 v113 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
-        const u32 v114 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
-        const u32 v115 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v112, v113, v114, v115, v94, v98, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        const u32 v116 = load_shared1<128>(((values3 << 8) & 0x3f00) | column);
-        const u32 v117 = load_shared1<128>(((values3 << 2) & 0x3f00) | column);
-        const u32 v118 = load_shared1<128>(((values3 >> 4) & 0x3f00) | column);
-        const u32 v119 = load_shared1<128>(((values3 >> 10) & 0x3f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v116, v117, v118, v119, v96, v99, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        const u32 v120 = load_shared1<128>(((values3 >> 16) & 0x3f00) | column);
-        const u32 v121 = load_shared1<128>((funnel_shr(values3, values4, 22) & 0x3f00) | column);
-        const u32 v122 = load_shared1<128>(((values4 << 4) & 0x3f00) | column);
-        const u32 v123 = load_shared1<128>(((values4 >> 2) & 0x3f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v120, v121, v122, v123, v96, v99, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v124 = load_shared1<128>(((values4 >> 8) & 0x3f00) | column);
-        const u32 v125 = load_shared1<128>(((values4 >> 14) & 0x3f00) | column);
-        const u32 v126 = load_shared1<128>((funnel_shr(values4, values5, 20) & 0x3f00) | column);
-        const u32 v127 = load_shared1<128>(((values5 << 6) & 0x3f00) | column);
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v124, v125, v126, v127, v96, v99, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v128 = load_shared1<128>((values5 & 0x3f00) | column);
-        const u32 v129 = load_shared1<128>(((values5 >> 6) & 0x3f00) | column);
-        const u32 v130 = load_shared1<128>(((values5 >> 12) & 0x3f00) | column);
-        const u32 v131 = load_shared1<128>(((values5 >> 18) & 0x3f00) | column);
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v128, v129, v130, v131, v96, v99, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        if (more) {
-          stream4<1024>(values0, values1, values2, values3, page_2 + v31);
-          stream2<1536>(values4, values5, page_2 + v35);
-          values6 = stream1<1824>(page_2 + v33);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v132 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = exact_first_2 >> 4; int(tile) < int(v132); ++tile) {
-        const u32 v133 = load1(tables + u64(tile) * 4);
-        char* page = exact_first + u64(v133) * exact_stride;
-
-        // Scores: keys times queries.
-        char* v134 = page + u64(lane) * 16;
-        u32 key_bits0, key_bits1, key_bits2, key_bits3;
-        stream4(key_bits0, key_bits1, key_bits2, key_bits3, v134);
-        u32 key_bits4, key_bits5, key_bits6, key_bits7;
-        stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v134);
-        u32 key_bits8, key_bits9, key_bits10, key_bits11;
-        stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v134);
-        u32 key_bits12, key_bits13, key_bits14, key_bits15;
-        stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v134);
-        u32 key_bits16, key_bits17, key_bits18, key_bits19;
-        stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v134);
-        u32 key_bits20, key_bits21, key_bits22, key_bits23;
-        stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v134);
-        u32 key_bits24, key_bits25, key_bits26, key_bits27;
-        stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v134);
-        u32 key_bits28, key_bits29, key_bits30, key_bits31;
-        stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v134);
-        float v135, v136, v137, v138;
-        mma_f16(v135, v136, v137, v138, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v135, v136, v137, v138, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v135, v136, v137, v138);
-        mma_f16(v135, v136, v137, v138, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v135, v136, v137, v138);
-        mma_f16(v135, v136, v137, v138, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v135, v136, v137, v138);
-        float v139, v140, v141, v142;
-        mma_f16(v139, v140, v141, v142, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v139, v140, v141, v142, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v139, v140, v141, v142);
-        mma_f16(v139, v140, v141, v142, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v139, v140, v141, v142);
-        mma_f16(v139, v140, v141, v142, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v139, v140, v141, v142);
-        const float score = v135 + v138;
-        const float score_2 = v139 + v142;
-        const u32 v143 = tile * 16;
-        const u32 v144 = exact_first_2 - v143;
-        const u32 v145 = exact_end - v143;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v146 = rcp(softcap) * 2.88539f;
-          const float v147 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v146) + 1.0f), v147, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v146) + 1.0f), v147, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v144) <= int(g) && int(g) < int(v145) ? score0 : -INFINITY;
-        const u32 v148 = g + 8;
-        const float seen_2 = int(v144) <= int(v148) && int(v148) < int(v145) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v149 = any_lane(6.0f < highest - maximum);
-        if (v149) {
-          const u32 v150 = shfl_xor(as_int(highest), 4);
-          const float v151 = fmaxf(highest, as_float(v150));
-          const u32 v152 = shfl_xor(as_int(v151), 8);
-          const float v153 = fmaxf(v151, as_float(v152));
-          const u32 v154 = shfl_xor(as_int(v153), 16);
-          const float raised = fmaxf(fmaxf(v153, as_float(v154)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        u32 value_bits0, value_bits1, value_bits2, value_bits3;
-        stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v134);
-        u32 value_bits4, value_bits5, value_bits6, value_bits7;
-        stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v134);
-        u32 value_bits8, value_bits9, value_bits10, value_bits11;
-        stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v134);
-        u32 value_bits12, value_bits13, value_bits14, value_bits15;
-        stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v134);
-        u32 value_bits16, value_bits17, value_bits18, value_bits19;
-        stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v134);
-        u32 value_bits20, value_bits21, value_bits22, value_bits23;
-        stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v134);
-        u32 value_bits24, value_bits25, value_bits26, value_bits27;
-        stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v134);
-        u32 value_bits28, value_bits29, value_bits30, value_bits31;
-        stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v134);
-        const u32 v155 = t * 2;
-        const bool v156 = int(v155) < int(v145);
-        const u32 v157 = v155 + 1;
-        const bool v158 = int(v157) < int(v145);
-        const bool v159 = int(v155 + 8) < int(v145);
-        const bool v160 = int(v155 + 9) < int(v145);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v161 = pack_f16(weight, weight_2);
-        const bool v162 = v28 == 0;
-        const u32 v163 = shfl(v161, v155 * 4 + v24);
-        const u32 v164 = v162 ? 17424u : 4164;
-        const u32 v165 = prmt(v163, 0, v164);
-        const u32 v166 = v162 ? 17458u : 12868;
-        const u32 v167 = prmt(v163, 0, v166);
-        const u32 v168 = shfl(v161, v157 * 4 + v24);
-        const u32 v169 = prmt(v168, 0, v164);
-        const u32 v170 = prmt(v168, 0, v166);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v156 ? value_bits0 : 0, v156 ? value_bits1 : 0,
-            v158 ? value_bits2 : 0, v158 ? value_bits3 : 0, v165, v169, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v156 ? value_bits4 : 0, v156 ? value_bits5 : 0,
-            v158 ? value_bits6 : 0, v158 ? value_bits7 : 0, v165, v169, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v156 ? value_bits8 : 0, v156 ? value_bits9 : 0,
-            v158 ? value_bits10 : 0, v158 ? value_bits11 : 0, v165, v169, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v156 ? value_bits12 : 0, v156 ? value_bits13 : 0,
-            v158 ? value_bits14 : 0, v158 ? value_bits15 : 0, v165, v169, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v159 ? value_bits16 : 0, v159 ? value_bits17 : 0,
-            v160 ? value_bits18 : 0, v160 ? value_bits19 : 0, v167, v170, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v159 ? value_bits20 : 0, v159 ? value_bits21 : 0,
-            v160 ? value_bits22 : 0, v160 ? value_bits23 : 0, v167, v170, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v159 ? value_bits24 : 0, v159 ? value_bits25 : 0,
-            v160 ? value_bits26 : 0, v160 ? value_bits27 : 0, v167, v170, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v159 ? value_bits28 : 0, v159 ? value_bits29 : 0,
-            v160 ? value_bits30 : 0, v160 ? value_bits31 : 0, v167, v170, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
       }
     }
-
-    // Leave the partial result.
-    const u32 v171 = shfl_xor(as_int(sum), 4);
-    const float v172 = sum + as_float(v171);
-    const u32 v173 = shfl_xor(as_int(v172), 8);
-    const float v174 = v172 + as_float(v173);
-    const u32 v175 = shfl_xor(as_int(v174), 16);
-    const float v176 = v174 + as_float(v175);
-    const u32 v177 = first_head + t;
-    const u32 v178 = v25 + imin(v177, v26);
-    if (int(v177) < int(group)) {
-      const u32 result = slot * heads + v178;
-      char* v179 = partials + u64(result) * 512 + u64(g) * 16;
-      store4(v179, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v179, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v179, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v179, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v176));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

@@ -79,6 +79,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -93,6 +97,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -121,6 +128,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[1024] = {
@@ -242,9 +290,11 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 384 threads and 65536 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(384, 1) decode_d256_vq4_vq4_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -259,10 +309,10 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d256_vq4_vq4_p16_h4(
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -275,728 +325,1387 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d256_vq4_vq4_p16_h4(
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 12;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 12 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 384) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 768) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v5 + u64((thread + 1152) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v5 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v5 + u64((thread + 1920) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v5 + u64((thread + 2304) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v5 + u64((thread + 2688) >> 3) * 8);
-  u32 v22, v23;
-  load2(v22, v23, v5 + u64((thread + 3072) >> 3) * 8);
-  u32 v24, v25;
-  load2(v24, v25, v5 + u64((thread + 3456) >> 3) * 8);
-  u32 v26, v27;
-  load2(v26, v27, v5 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-  const u32 v28 = thread * 16;
-  store_shared4(v28, v6, v7, v6, v7);
-  store_shared4<6144>(v28, v8, v9, v8, v9);
-  store_shared4<12288>(v28, v10, v11, v10, v11);
-  store_shared4<18432>(v28, v12, v13, v12, v13);
-  store_shared4<24576>(v28, v14, v15, v14, v15);
-  store_shared4<30720>(v28, v16, v17, v16, v17);
-  store_shared4<36864>(v28, v18, v19, v18, v19);
-  store_shared4<43008>(v28, v20, v21, v20, v21);
-  store_shared4<49152>(v28, v22, v23, v22, v23);
-  store_shared4<55296>(v28, v24, v25, v24, v25);
-  if (int(thread) < 256) {
-    store_shared4<61440>(v28, v26, v27, v26, v27);
-  }
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v29 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v29);
-    u32 exact_first_2, exact_end, v30, v31;
-    load4<16>(exact_first_2, exact_end, v30, v31, v29);
-
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v32 = g >> 1;
-    const u32 v33 = kv_head * group;
-    const u32 v34 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v35 = u64(row * heads + (v33 + imin(first_head + v32, v34))) * 512;
-    const u32 v36 = g & 1;
-    char* query = queries + v35 + u64(t * 4 + v36 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    const u32 q4 = load1<128>(query);
-    const u32 q5 = load1<160>(query);
-    const u32 q6 = load1<192>(query);
-    const u32 q7 = load1<224>(query);
-    const u32 q8 = load1<256>(query);
-    const u32 q9 = load1<288>(query);
-    const u32 q10 = load1<320>(query);
-    const u32 q11 = load1<352>(query);
-    const u32 q12 = load1<384>(query);
-    const u32 q13 = load1<416>(query);
-    const u32 q14 = load1<448>(query);
-    const u32 q15 = load1<480>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1, out0_2_2,
-        out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, out0_4_0, out0_4_1, out0_4_2, out0_4_3, out0_5_0, out0_5_1,
-        out0_5_2, out0_5_3, out0_6_0, out0_6_1, out0_6_2, out0_6_3, out0_7_0, out0_7_1, out0_7_2, out0_7_3, maximum,
-        sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64((thread + 384) >> 3) * 8);
+    u32 v14, v15;
+    load2(v14, v15, v9 + u64((thread + 768) >> 3) * 8);
+    u32 v16, v17;
+    load2(v16, v17, v9 + u64((thread + 1152) >> 3) * 8);
+    u32 v18, v19;
+    load2(v18, v19, v9 + u64((thread + 1536) >> 3) * 8);
+    u32 v20, v21;
+    load2(v20, v21, v9 + u64((thread + 1920) >> 3) * 8);
+    u32 v22, v23;
+    load2(v22, v23, v9 + u64((thread + 2304) >> 3) * 8);
+    u32 v24, v25;
+    load2(v24, v25, v9 + u64((thread + 2688) >> 3) * 8);
+    u32 v26, v27;
+    load2(v26, v27, v9 + u64((thread + 3072) >> 3) * 8);
+    u32 v28, v29;
+    load2(v28, v29, v9 + u64((thread + 3456) >> 3) * 8);
+    u32 v30, v31;
+    load2(v30, v31, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
+    const u32 v32 = thread * 16;
+    store_shared4(v32, v10, v11, v10, v11);
+    store_shared4<6144>(v32, v12, v13, v12, v13);
+    store_shared4<12288>(v32, v14, v15, v14, v15);
+    store_shared4<18432>(v32, v16, v17, v16, v17);
+    store_shared4<24576>(v32, v18, v19, v18, v19);
+    store_shared4<30720>(v32, v20, v21, v20, v21);
+    store_shared4<36864>(v32, v22, v23, v22, v23);
+    store_shared4<43008>(v32, v24, v25, v24, v25);
+    store_shared4<49152>(v32, v26, v27, v26, v27);
+    store_shared4<55296>(v32, v28, v29, v28, v29);
+    if (int(thread) < 256) {
+      store_shared4<61440>(v32, v30, v31, v30, v31);
+    }
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v33 = segment + 1 == share_end;
+      char* v34 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v34);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v34);
+      const bool v35 = v33 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v35) {
+        admit_next();
+      }
+      const bool v36 = int(cold_first_2) < int(cold_end);
       const u32 v37 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v38 = load1(tables + u64(v37) * 4);
-      char* page = cold_first + u64(v38) * cold_stride;
-      const u64 v39 = u64(lane) * 16;
-      char* v40 = page + v39;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v40);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v40);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v40);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v40);
-      const u64 v41 = u64(g) * 4;
-      char* v42 = page + v41;
-      u32 keys16 = stream1<4096>(v42);
-      u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v40);
-      u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v40);
-      u32 values8, values9, values10, values11;
-      stream4<3072>(values8, values9, values10, values11, v40);
-      u32 values12, values13, values14, values15;
-      stream4<3584>(values12, values13, values14, values15, v40);
-      u32 values16 = stream1<4128>(v42);
-      const u32 v43 = last + 1;
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      out0_4_0 = 0.0f;
-      out0_4_1 = 0.0f;
-      out0_4_2 = 0.0f;
-      out0_4_3 = 0.0f;
-      out0_5_0 = 0.0f;
-      out0_5_1 = 0.0f;
-      out0_5_2 = 0.0f;
-      out0_5_3 = 0.0f;
-      out0_6_0 = 0.0f;
-      out0_6_1 = 0.0f;
-      out0_6_2 = 0.0f;
-      out0_6_3 = 0.0f;
-      out0_7_0 = 0.0f;
-      out0_7_1 = 0.0f;
-      out0_7_2 = 0.0f;
-      out0_7_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      const u32 v38 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v36 ? v37 : v38) * 4);
+      const u32 v39 = v37 + (lane >> 4);
+      if (int(v39 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v40 = load1(tables + u64(v39) * 4);
+        char* page = cold_first + u64(v40) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 4160; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v41 = v38 + (lane >> 5);
+      if (int(v41 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v42 = load1(tables + u64(v41) * 4);
+        char* page = exact_first + u64(v42) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 31) * 128; int(line) < 16384; line += 4096) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v43 = g >> 1;
+      const u32 v44 = kv_head * group;
+      const u32 v45 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v46 = u64(row * heads + (v44 + imin(first_head + v43, v45))) * 512;
+      const u32 v47 = g & 1;
+      char* query = queries + v46 + u64(t * 4 + v47 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      const u32 q4 = load1<128>(query);
+      const u32 q5 = load1<160>(query);
+      const u32 q6 = load1<192>(query);
+      const u32 q7 = load1<224>(query);
+      const u32 q8 = load1<256>(query);
+      const u32 q9 = load1<288>(query);
+      const u32 q10 = load1<320>(query);
+      const u32 q11 = load1<352>(query);
+      const u32 q12 = load1<384>(query);
+      const u32 q13 = load1<416>(query);
+      const u32 q14 = load1<448>(query);
+      const u32 q15 = load1<480>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
+          out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, out0_4_0, out0_4_1, out0_4_2, out0_4_3, out0_5_0,
+          out0_5_1, out0_5_2, out0_5_3, out0_6_0, out0_6_1, out0_6_2, out0_6_3, out0_7_0, out0_7_1, out0_7_2, out0_7_3,
+          maximum, sum;
+      if (v36) {
+        // The cold tiles.
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v48 = u64(lane) * 16;
+        char* v49 = page + v48;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v49);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v49);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v49);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v49);
+        const u64 v50 = u64(g) * 4;
+        char* v51 = page + v50;
+        u32 keys16 = stream1<4096>(v51);
+        u32 values0, values1, values2, values3;
+        stream4<2048>(values0, values1, values2, values3, v49);
+        u32 values4, values5, values6, values7;
+        stream4<2560>(values4, values5, values6, values7, v49);
+        u32 values8, values9, values10, values11;
+        stream4<3072>(values8, values9, values10, values11, v49);
+        u32 values12, values13, values14, values15;
+        stream4<3584>(values12, values13, values14, values15, v49);
+        u32 values16 = stream1<4128>(v51);
+        const u32 v52 = last + 1;
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        out0_4_0 = 0.0f;
+        out0_4_1 = 0.0f;
+        out0_4_2 = 0.0f;
+        out0_4_3 = 0.0f;
+        out0_5_0 = 0.0f;
+        out0_5_1 = 0.0f;
+        out0_5_2 = 0.0f;
+        out0_5_3 = 0.0f;
+        out0_6_0 = 0.0f;
+        out0_6_1 = 0.0f;
+        out0_6_2 = 0.0f;
+        out0_6_3 = 0.0f;
+        out0_7_0 = 0.0f;
+        out0_7_1 = 0.0f;
+        out0_7_2 = 0.0f;
+        out0_7_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v37; int(tile) < int(v52); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v53 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v53) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v54 = load_shared1(prmt(keys0, column, 0x5504));
+          const u32 v55 = load_shared1(prmt(keys0, column, 0x5514));
+          const u32 v56 = load_shared1(prmt(keys0, column, 0x5524));
+          const u32 v57 = load_shared1(prmt(keys0, column, 0x5534));
+          float v58, v59, v60, v61;
+          mma_f16(v58, v59, v60, v61, v54, v55, v56, v57, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v62 = load_shared1(prmt(keys1, column, 0x5504));
+          const u32 v63 = load_shared1(prmt(keys1, column, 0x5514));
+          const u32 v64 = load_shared1(prmt(keys1, column, 0x5524));
+          const u32 v65 = load_shared1(prmt(keys1, column, 0x5534));
+          mma_f16(v58, v59, v60, v61, v62, v63, v64, v65, q2, q3, v58, v59, v60, v61);
+          const u32 v66 = load_shared1(prmt(keys2, column, 0x5504));
+          const u32 v67 = load_shared1(prmt(keys2, column, 0x5514));
+          const u32 v68 = load_shared1(prmt(keys2, column, 0x5524));
+          const u32 v69 = load_shared1(prmt(keys2, column, 0x5534));
+          mma_f16(v58, v59, v60, v61, v66, v67, v68, v69, q4, q5, v58, v59, v60, v61);
+          const u32 v70 = load_shared1(prmt(keys3, column, 0x5504));
+          const u32 v71 = load_shared1(prmt(keys3, column, 0x5514));
+          const u32 v72 = load_shared1(prmt(keys3, column, 0x5524));
+          const u32 v73 = load_shared1(prmt(keys3, column, 0x5534));
+          mma_f16(v58, v59, v60, v61, v70, v71, v72, v73, q6, q7, v58, v59, v60, v61);
+          const u32 v74 = load_shared1(prmt(keys4, column, 0x5504));
+          const u32 v75 = load_shared1(prmt(keys4, column, 0x5514));
+          const u32 v76 = load_shared1(prmt(keys4, column, 0x5524));
+          const u32 v77 = load_shared1(prmt(keys4, column, 0x5534));
+          mma_f16(v58, v59, v60, v61, v74, v75, v76, v77, q8, q9, v58, v59, v60, v61);
+          const u32 v78 = load_shared1(prmt(keys5, column, 0x5504));
+          const u32 v79 = load_shared1(prmt(keys5, column, 0x5514));
+          const u32 v80 = load_shared1(prmt(keys5, column, 0x5524));
+          const u32 v81 = load_shared1(prmt(keys5, column, 0x5534));
+          mma_f16(v58, v59, v60, v61, v78, v79, v80, v81, q10, q11, v58, v59, v60, v61);
+          const u32 v82 = load_shared1(prmt(keys6, column, 0x5504));
+          const u32 v83 = load_shared1(prmt(keys6, column, 0x5514));
+          const u32 v84 = load_shared1(prmt(keys6, column, 0x5524));
+          const u32 v85 = load_shared1(prmt(keys6, column, 0x5534));
+          mma_f16(v58, v59, v60, v61, v82, v83, v84, v85, q12, q13, v58, v59, v60, v61);
+          const u32 v86 = load_shared1(prmt(keys7, column, 0x5504));
+          const u32 v87 = load_shared1(prmt(keys7, column, 0x5514));
+          const u32 v88 = load_shared1(prmt(keys7, column, 0x5524));
+          const u32 v89 = load_shared1(prmt(keys7, column, 0x5534));
+          mma_f16(v58, v59, v60, v61, v86, v87, v88, v89, q14, q15, v58, v59, v60, v61);
+          const u32 v90 = load_shared1(prmt(keys8, column, 0x5504));
+          const u32 v91 = load_shared1(prmt(keys8, column, 0x5514));
+          const u32 v92 = load_shared1(prmt(keys8, column, 0x5524));
+          const u32 v93 = load_shared1(prmt(keys8, column, 0x5534));
+          float v94, v95, v96, v97;
+          mma_f16(v94, v95, v96, v97, v90, v91, v92, v93, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v98 = load_shared1(prmt(keys9, column, 0x5504));
+          const u32 v99 = load_shared1(prmt(keys9, column, 0x5514));
+          const u32 v100 = load_shared1(prmt(keys9, column, 0x5524));
+          const u32 v101 = load_shared1(prmt(keys9, column, 0x5534));
+          mma_f16(v94, v95, v96, v97, v98, v99, v100, v101, q2, q3, v94, v95, v96, v97);
+          const u32 v102 = load_shared1(prmt(keys10, column, 0x5504));
+          const u32 v103 = load_shared1(prmt(keys10, column, 0x5514));
+          const u32 v104 = load_shared1(prmt(keys10, column, 0x5524));
+          const u32 v105 = load_shared1(prmt(keys10, column, 0x5534));
+          mma_f16(v94, v95, v96, v97, v102, v103, v104, v105, q4, q5, v94, v95, v96, v97);
+          const u32 v106 = load_shared1(prmt(keys11, column, 0x5504));
+          const u32 v107 = load_shared1(prmt(keys11, column, 0x5514));
+          const u32 v108 = load_shared1(prmt(keys11, column, 0x5524));
+          const u32 v109 = load_shared1(prmt(keys11, column, 0x5534));
+          mma_f16(v94, v95, v96, v97, v106, v107, v108, v109, q6, q7, v94, v95, v96, v97);
+          const u32 v110 = load_shared1(prmt(keys12, column, 0x5504));
+          const u32 v111 = load_shared1(prmt(keys12, column, 0x5514));
+          const u32 v112 = load_shared1(prmt(keys12, column, 0x5524));
+          const u32 v113 = load_shared1(prmt(keys12, column, 0x5534));
+          mma_f16(v94, v95, v96, v97, v110, v111, v112, v113, q8, q9, v94, v95, v96, v97);
+          const u32 v114 = load_shared1(prmt(keys13, column, 0x5504));
+          const u32 v115 = load_shared1(prmt(keys13, column, 0x5514));
+          const u32 v116 = load_shared1(prmt(keys13, column, 0x5524));
+          const u32 v117 = load_shared1(prmt(keys13, column, 0x5534));
+          mma_f16(v94, v95, v96, v97, v114, v115, v116, v117, q10, q11, v94, v95, v96, v97);
+          const u32 v118 = load_shared1(prmt(keys14, column, 0x5504));
+          const u32 v119 = load_shared1(prmt(keys14, column, 0x5514));
+          const u32 v120 = load_shared1(prmt(keys14, column, 0x5524));
+          const u32 v121 = load_shared1(prmt(keys14, column, 0x5534));
+          mma_f16(v94, v95, v96, v97, v118, v119, v120, v121, q12, q13, v94, v95, v96, v97);
+          const u32 v122 = load_shared1(prmt(keys15, column, 0x5504));
+          const u32 v123 = load_shared1(prmt(keys15, column, 0x5514));
+          const u32 v124 = load_shared1(prmt(keys15, column, 0x5524));
+          const u32 v125 = load_shared1(prmt(keys15, column, 0x5534));
+          mma_f16(v94, v95, v96, v97, v122, v123, v124, v125, q14, q15, v94, v95, v96, v97);
+          const float score = __fmul_rn(v58 + v61, as_float(keys16 << 16));
+          const float score_2 = __fmul_rn(v94 + v97, as_float(keys16 & 0xffff0000));
+          if (more) {
+            char* v126 = page_2 + v48;
+            stream4(keys0, keys1, keys2, keys3, v126);
+            stream4<512>(keys4, keys5, keys6, keys7, v126);
+            stream4<1024>(keys8, keys9, keys10, keys11, v126);
+            stream4<1536>(keys12, keys13, keys14, keys15, v126);
+            keys16 = stream1<4096>(page_2 + v50);
+          }
+          const u32 v127 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v128 = rcp(softcap) * 2.88539f;
+            const float v129 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v128) + 1.0f), v129, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v128) + 1.0f), v129, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v127) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v127) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v130 = any_lane(6.0f < highest - maximum);
+          if (v130) {
+            const u32 v131 = shfl_xor(as_int(highest), 4);
+            const float v132 = fmaxf(highest, as_float(v131));
+            const u32 v133 = shfl_xor(as_int(v132), 8);
+            const float v134 = fmaxf(v132, as_float(v133));
+            const u32 v135 = shfl_xor(as_int(v134), 16);
+            const float raised = fmaxf(fmaxf(v134, as_float(v135)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            out0_4_0 *= factor;
+            out0_4_1 *= factor;
+            out0_4_2 *= factor;
+            out0_4_3 *= factor;
+            out0_5_0 *= factor;
+            out0_5_1 *= factor;
+            out0_5_2 *= factor;
+            out0_5_3 *= factor;
+            out0_6_0 *= factor;
+            out0_6_1 *= factor;
+            out0_6_2 *= factor;
+            out0_6_3 *= factor;
+            out0_7_0 *= factor;
+            out0_7_1 *= factor;
+            out0_7_2 *= factor;
+            out0_7_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v136 = weight_2 * as_float(values16 & 0xffff0000);
+          const u32 v137 = pack_bf16(weight * as_float(values16 << 16), v136);
+          const bool v138 = v47 == 0;
+          const u32 v139 = t * 2;
+          const u32 v140 = shfl(v137, v139 * 4 + v43);
+          const u32 v141 = v138 ? 17424u : 4164;
+          const u32 v142 = prmt(v140, 0, v141);
+          const u32 v143 = v138 ? 17458u : 12868;
+          const u32 v144 = prmt(v140, 0, v143);
+          const u32 v145 = shfl(v137, (v139 + 1) * 4 + v43);
+          const u32 v146 = prmt(v145, 0, v141);
+          const u32 v147 = prmt(v145, 0, v143);
+          const u32 v148 = load_shared1<128>(prmt(values0, column, 0x5504));
+          const u32 v149 = load_shared1<128>(prmt(values0, column, 0x5514));
+          const u32 v150 = load_shared1<128>(prmt(values0, column, 0x5524));
+          const u32 v151 = load_shared1<128>(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v148, v149, v150, v151, v142, v146, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v152 = load_shared1<128>(prmt(values1, column, 0x5504));
+          const u32 v153 = load_shared1<128>(prmt(values1, column, 0x5514));
+          const u32 v154 = load_shared1<128>(prmt(values1, column, 0x5524));
+          const u32 v155 = load_shared1<128>(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v152, v153, v154, v155, v142, v146, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v156 = load_shared1<128>(prmt(values2, column, 0x5504));
+          const u32 v157 = load_shared1<128>(prmt(values2, column, 0x5514));
+          const u32 v158 = load_shared1<128>(prmt(values2, column, 0x5524));
+          const u32 v159 = load_shared1<128>(prmt(values2, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v156, v157, v158, v159, v142, v146, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v160 = load_shared1<128>(prmt(values3, column, 0x5504));
+          const u32 v161 = load_shared1<128>(prmt(values3, column, 0x5514));
+          const u32 v162 = load_shared1<128>(prmt(values3, column, 0x5524));
+          const u32 v163 = load_shared1<128>(prmt(values3, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v160, v161, v162, v163, v142, v146, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          const u32 v164 = load_shared1<128>(prmt(values4, column, 0x5504));
+          const u32 v165 = load_shared1<128>(prmt(values4, column, 0x5514));
+          const u32 v166 = load_shared1<128>(prmt(values4, column, 0x5524));
+          const u32 v167 = load_shared1<128>(prmt(values4, column, 0x5534));
+          mma_bf16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v164, v165, v166, v167, v142, v146, out0_4_0, out0_4_1,
+              out0_4_2, out0_4_3);
+          const u32 v168 = load_shared1<128>(prmt(values5, column, 0x5504));
+          const u32 v169 = load_shared1<128>(prmt(values5, column, 0x5514));
+          const u32 v170 = load_shared1<128>(prmt(values5, column, 0x5524));
+          const u32 v171 = load_shared1<128>(prmt(values5, column, 0x5534));
+          mma_bf16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v168, v169, v170, v171, v142, v146, out0_5_0, out0_5_1,
+              out0_5_2, out0_5_3);
+          const u32 v172 = load_shared1<128>(prmt(values6, column, 0x5504));
+          const u32 v173 = load_shared1<128>(prmt(values6, column, 0x5514));
+          const u32 v174 = load_shared1<128>(prmt(values6, column, 0x5524));
+          const u32 v175 = load_shared1<128>(prmt(values6, column, 0x5534));
+          mma_bf16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v172, v173, v174, v175, v142, v146, out0_6_0, out0_6_1,
+              out0_6_2, out0_6_3);
+          const u32 v176 = load_shared1<128>(prmt(values7, column, 0x5504));
+          const u32 v177 = load_shared1<128>(prmt(values7, column, 0x5514));
+          const u32 v178 = load_shared1<128>(prmt(values7, column, 0x5524));
+          const u32 v179 = load_shared1<128>(prmt(values7, column, 0x5534));
+          mma_bf16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v176, v177, v178, v179, v142, v146, out0_7_0, out0_7_1,
+              out0_7_2, out0_7_3);
+          const u32 v180 = load_shared1<128>(prmt(values8, column, 0x5504));
+          const u32 v181 = load_shared1<128>(prmt(values8, column, 0x5514));
+          const u32 v182 = load_shared1<128>(prmt(values8, column, 0x5524));
+          const u32 v183 = load_shared1<128>(prmt(values8, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v180, v181, v182, v183, v144, v147, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v184 = load_shared1<128>(prmt(values9, column, 0x5504));
+          const u32 v185 = load_shared1<128>(prmt(values9, column, 0x5514));
+          const u32 v186 = load_shared1<128>(prmt(values9, column, 0x5524));
+          const u32 v187 = load_shared1<128>(prmt(values9, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v184, v185, v186, v187, v144, v147, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v188 = load_shared1<128>(prmt(values10, column, 0x5504));
+          const u32 v189 = load_shared1<128>(prmt(values10, column, 0x5514));
+          const u32 v190 = load_shared1<128>(prmt(values10, column, 0x5524));
+          const u32 v191 = load_shared1<128>(prmt(values10, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v188, v189, v190, v191, v144, v147, out0_2_0, out0_2_1,
+              out0_2_2, out0_2_3);
+          const u32 v192 = load_shared1<128>(prmt(values11, column, 0x5504));
+          const u32 v193 = load_shared1<128>(prmt(values11, column, 0x5514));
+          const u32 v194 = load_shared1<128>(prmt(values11, column, 0x5524));
+          const u32 v195 = load_shared1<128>(prmt(values11, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v192, v193, v194, v195, v144, v147, out0_3_0, out0_3_1,
+              out0_3_2, out0_3_3);
+          const u32 v196 = load_shared1<128>(prmt(values12, column, 0x5504));
+          const u32 v197 = load_shared1<128>(prmt(values12, column, 0x5514));
+          const u32 v198 = load_shared1<128>(prmt(values12, column, 0x5524));
+          const u32 v199 = load_shared1<128>(prmt(values12, column, 0x5534));
+          mma_bf16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v196, v197, v198, v199, v144, v147, out0_4_0, out0_4_1,
+              out0_4_2, out0_4_3);
+          const u32 v200 = load_shared1<128>(prmt(values13, column, 0x5504));
+          const u32 v201 = load_shared1<128>(prmt(values13, column, 0x5514));
+          const u32 v202 = load_shared1<128>(prmt(values13, column, 0x5524));
+          const u32 v203 = load_shared1<128>(prmt(values13, column, 0x5534));
+          mma_bf16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v200, v201, v202, v203, v144, v147, out0_5_0, out0_5_1,
+              out0_5_2, out0_5_3);
+          const u32 v204 = load_shared1<128>(prmt(values14, column, 0x5504));
+          const u32 v205 = load_shared1<128>(prmt(values14, column, 0x5514));
+          const u32 v206 = load_shared1<128>(prmt(values14, column, 0x5524));
+          const u32 v207 = load_shared1<128>(prmt(values14, column, 0x5534));
+          mma_bf16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v204, v205, v206, v207, v144, v147, out0_6_0, out0_6_1,
+              out0_6_2, out0_6_3);
+          const u32 v208 = load_shared1<128>(prmt(values15, column, 0x5504));
+          const u32 v209 = load_shared1<128>(prmt(values15, column, 0x5514));
+          const u32 v210 = load_shared1<128>(prmt(values15, column, 0x5524));
+          const u32 v211 = load_shared1<128>(prmt(values15, column, 0x5534));
+          mma_bf16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v208, v209, v210, v211, v144, v147, out0_7_0, out0_7_1,
+              out0_7_2, out0_7_3);
+          if (more) {
+            char* v212 = page_2 + v48;
+            stream4<2048>(values0, values1, values2, values3, v212);
+            stream4<2560>(values4, values5, values6, values7, v212);
+            stream4<3072>(values8, values9, values10, values11, v212);
+            stream4<3584>(values12, values13, values14, values15, v212);
+            values16 = stream1<4128>(page_2 + v50);
+          }
+        }
+        page_number = load1(tables + u64(v38) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        out0_2_0 = 0.0f;
+        out0_2_1 = 0.0f;
+        out0_2_2 = 0.0f;
+        out0_2_3 = 0.0f;
+        out0_3_0 = 0.0f;
+        out0_3_1 = 0.0f;
+        out0_3_2 = 0.0f;
+        out0_3_3 = 0.0f;
+        out0_4_0 = 0.0f;
+        out0_4_1 = 0.0f;
+        out0_4_2 = 0.0f;
+        out0_4_3 = 0.0f;
+        out0_5_0 = 0.0f;
+        out0_5_1 = 0.0f;
+        out0_5_2 = 0.0f;
+        out0_5_3 = 0.0f;
+        out0_6_0 = 0.0f;
+        out0_6_1 = 0.0f;
+        out0_6_2 = 0.0f;
+        out0_6_3 = 0.0f;
+        out0_7_0 = 0.0f;
+        out0_7_1 = 0.0f;
+        out0_7_2 = 0.0f;
+        out0_7_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        const u32 v213 = last + 1;
+        u32 tile_page = page_number;
+        #pragma unroll 1
+        for (u32 tile = v38; int(tile) < int(v213); ++tile) {
+          char* page = exact_first + u64(tile_page) * exact_stride;
+          tile_page = load1(tables + u64(imin(tile + 1, last)) * 4);
+
+          // Scores: keys times queries.
+          char* v214 = page + u64(lane) * 16;
+          u32 key_bits0, key_bits1, key_bits2, key_bits3;
+          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v214);
+          u32 key_bits4, key_bits5, key_bits6, key_bits7;
+          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v214);
+          u32 key_bits8, key_bits9, key_bits10, key_bits11;
+          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v214);
+          u32 key_bits12, key_bits13, key_bits14, key_bits15;
+          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v214);
+          u32 key_bits16, key_bits17, key_bits18, key_bits19;
+          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v214);
+          u32 key_bits20, key_bits21, key_bits22, key_bits23;
+          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v214);
+          u32 key_bits24, key_bits25, key_bits26, key_bits27;
+          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v214);
+          u32 key_bits28, key_bits29, key_bits30, key_bits31;
+          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v214);
+          u32 key_bits32, key_bits33, key_bits34, key_bits35;
+          stream4<4096>(key_bits32, key_bits33, key_bits34, key_bits35, v214);
+          u32 key_bits36, key_bits37, key_bits38, key_bits39;
+          stream4<4608>(key_bits36, key_bits37, key_bits38, key_bits39, v214);
+          u32 key_bits40, key_bits41, key_bits42, key_bits43;
+          stream4<5120>(key_bits40, key_bits41, key_bits42, key_bits43, v214);
+          u32 key_bits44, key_bits45, key_bits46, key_bits47;
+          stream4<5632>(key_bits44, key_bits45, key_bits46, key_bits47, v214);
+          u32 key_bits48, key_bits49, key_bits50, key_bits51;
+          stream4<6144>(key_bits48, key_bits49, key_bits50, key_bits51, v214);
+          u32 key_bits52, key_bits53, key_bits54, key_bits55;
+          stream4<6656>(key_bits52, key_bits53, key_bits54, key_bits55, v214);
+          u32 key_bits56, key_bits57, key_bits58, key_bits59;
+          stream4<7168>(key_bits56, key_bits57, key_bits58, key_bits59, v214);
+          u32 key_bits60, key_bits61, key_bits62, key_bits63;
+          stream4<7680>(key_bits60, key_bits61, key_bits62, key_bits63, v214);
+          float v215, v216, v217, v218;
+          mma_f16(v215, v216, v217, v218, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v215, v216, v217, v218, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v215, v216, v217, v218);
+          mma_f16(v215, v216, v217, v218, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v215, v216, v217, v218);
+          mma_f16(v215, v216, v217, v218, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v215, v216, v217,
+              v218);
+          mma_f16(v215, v216, v217, v218, key_bits16, key_bits17, key_bits18, key_bits19, q8, q9, v215, v216, v217,
+              v218);
+          mma_f16(v215, v216, v217, v218, key_bits20, key_bits21, key_bits22, key_bits23, q10, q11, v215, v216, v217,
+              v218);
+          mma_f16(v215, v216, v217, v218, key_bits24, key_bits25, key_bits26, key_bits27, q12, q13, v215, v216, v217,
+              v218);
+          mma_f16(v215, v216, v217, v218, key_bits28, key_bits29, key_bits30, key_bits31, q14, q15, v215, v216, v217,
+              v218);
+          float v219, v220, v221, v222;
+          mma_f16(v219, v220, v221, v222, key_bits32, key_bits33, key_bits34, key_bits35, q0, q1, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          mma_f16(v219, v220, v221, v222, key_bits36, key_bits37, key_bits38, key_bits39, q2, q3, v219, v220, v221,
+              v222);
+          mma_f16(v219, v220, v221, v222, key_bits40, key_bits41, key_bits42, key_bits43, q4, q5, v219, v220, v221,
+              v222);
+          mma_f16(v219, v220, v221, v222, key_bits44, key_bits45, key_bits46, key_bits47, q6, q7, v219, v220, v221,
+              v222);
+          mma_f16(v219, v220, v221, v222, key_bits48, key_bits49, key_bits50, key_bits51, q8, q9, v219, v220, v221,
+              v222);
+          mma_f16(v219, v220, v221, v222, key_bits52, key_bits53, key_bits54, key_bits55, q10, q11, v219, v220, v221,
+              v222);
+          mma_f16(v219, v220, v221, v222, key_bits56, key_bits57, key_bits58, key_bits59, q12, q13, v219, v220, v221,
+              v222);
+          mma_f16(v219, v220, v221, v222, key_bits60, key_bits61, key_bits62, key_bits63, q14, q15, v219, v220, v221,
+              v222);
+          const float score = v215 + v218;
+          const float score_2 = v219 + v222;
+          const u32 v223 = tile * 16;
+          const u32 v224 = exact_first_2 - v223;
+          const u32 v225 = exact_end - v223;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v226 = rcp(softcap) * 2.88539f;
+            const float v227 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v226) + 1.0f), v227, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v226) + 1.0f), v227, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v224) <= int(g) && int(g) < int(v225) ? score0 : -INFINITY;
+          const u32 v228 = g + 8;
+          const float seen_2 = int(v224) <= int(v228) && int(v228) < int(v225) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v229 = any_lane(6.0f < highest - maximum);
+          if (v229) {
+            const u32 v230 = shfl_xor(as_int(highest), 4);
+            const float v231 = fmaxf(highest, as_float(v230));
+            const u32 v232 = shfl_xor(as_int(v231), 8);
+            const float v233 = fmaxf(v231, as_float(v232));
+            const u32 v234 = shfl_xor(as_int(v233), 16);
+            const float raised = fmaxf(fmaxf(v233, as_float(v234)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            out0_2_0 *= factor;
+            out0_2_1 *= factor;
+            out0_2_2 *= factor;
+            out0_2_3 *= factor;
+            out0_3_0 *= factor;
+            out0_3_1 *= factor;
+            out0_3_2 *= factor;
+            out0_3_3 *= factor;
+            out0_4_0 *= factor;
+            out0_4_1 *= factor;
+            out0_4_2 *= factor;
+            out0_4_3 *= factor;
+            out0_5_0 *= factor;
+            out0_5_1 *= factor;
+            out0_5_2 *= factor;
+            out0_5_3 *= factor;
+            out0_6_0 *= factor;
+            out0_6_1 *= factor;
+            out0_6_2 *= factor;
+            out0_6_3 *= factor;
+            out0_7_0 *= factor;
+            out0_7_1 *= factor;
+            out0_7_2 *= factor;
+            out0_7_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          u32 value_bits0, value_bits1, value_bits2, value_bits3;
+          stream4<8192>(value_bits0, value_bits1, value_bits2, value_bits3, v214);
+          u32 value_bits4, value_bits5, value_bits6, value_bits7;
+          stream4<8704>(value_bits4, value_bits5, value_bits6, value_bits7, v214);
+          u32 value_bits8, value_bits9, value_bits10, value_bits11;
+          stream4<9216>(value_bits8, value_bits9, value_bits10, value_bits11, v214);
+          u32 value_bits12, value_bits13, value_bits14, value_bits15;
+          stream4<9728>(value_bits12, value_bits13, value_bits14, value_bits15, v214);
+          u32 value_bits16, value_bits17, value_bits18, value_bits19;
+          stream4<10240>(value_bits16, value_bits17, value_bits18, value_bits19, v214);
+          u32 value_bits20, value_bits21, value_bits22, value_bits23;
+          stream4<10752>(value_bits20, value_bits21, value_bits22, value_bits23, v214);
+          u32 value_bits24, value_bits25, value_bits26, value_bits27;
+          stream4<11264>(value_bits24, value_bits25, value_bits26, value_bits27, v214);
+          u32 value_bits28, value_bits29, value_bits30, value_bits31;
+          stream4<11776>(value_bits28, value_bits29, value_bits30, value_bits31, v214);
+          u32 value_bits32, value_bits33, value_bits34, value_bits35;
+          stream4<12288>(value_bits32, value_bits33, value_bits34, value_bits35, v214);
+          u32 value_bits36, value_bits37, value_bits38, value_bits39;
+          stream4<12800>(value_bits36, value_bits37, value_bits38, value_bits39, v214);
+          u32 value_bits40, value_bits41, value_bits42, value_bits43;
+          stream4<13312>(value_bits40, value_bits41, value_bits42, value_bits43, v214);
+          u32 value_bits44, value_bits45, value_bits46, value_bits47;
+          stream4<13824>(value_bits44, value_bits45, value_bits46, value_bits47, v214);
+          u32 value_bits48, value_bits49, value_bits50, value_bits51;
+          stream4<14336>(value_bits48, value_bits49, value_bits50, value_bits51, v214);
+          u32 value_bits52, value_bits53, value_bits54, value_bits55;
+          stream4<14848>(value_bits52, value_bits53, value_bits54, value_bits55, v214);
+          u32 value_bits56, value_bits57, value_bits58, value_bits59;
+          stream4<15360>(value_bits56, value_bits57, value_bits58, value_bits59, v214);
+          u32 value_bits60, value_bits61, value_bits62, value_bits63;
+          stream4<15872>(value_bits60, value_bits61, value_bits62, value_bits63, v214);
+          const u32 v235 = t * 2;
+          const bool v236 = int(v235) < int(v225);
+          const u32 v237 = v235 + 1;
+          const bool v238 = int(v237) < int(v225);
+          const bool v239 = int(v235 + 8) < int(v225);
+          const bool v240 = int(v235 + 9) < int(v225);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v241 = pack_f16(weight, weight_2);
+          const bool v242 = v47 == 0;
+          const u32 v243 = shfl(v241, v235 * 4 + v43);
+          const u32 v244 = v242 ? 17424u : 4164;
+          const u32 v245 = prmt(v243, 0, v244);
+          const u32 v246 = v242 ? 17458u : 12868;
+          const u32 v247 = prmt(v243, 0, v246);
+          const u32 v248 = shfl(v241, v237 * 4 + v43);
+          const u32 v249 = prmt(v248, 0, v244);
+          const u32 v250 = prmt(v248, 0, v246);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v236 ? value_bits0 : 0, v236 ? value_bits1 : 0,
+              v238 ? value_bits2 : 0, v238 ? value_bits3 : 0, v245, v249, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v236 ? value_bits4 : 0, v236 ? value_bits5 : 0,
+              v238 ? value_bits6 : 0, v238 ? value_bits7 : 0, v245, v249, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v236 ? value_bits8 : 0, v236 ? value_bits9 : 0,
+              v238 ? value_bits10 : 0, v238 ? value_bits11 : 0, v245, v249, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v236 ? value_bits12 : 0, v236 ? value_bits13 : 0,
+              v238 ? value_bits14 : 0, v238 ? value_bits15 : 0, v245, v249, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v236 ? value_bits16 : 0, v236 ? value_bits17 : 0,
+              v238 ? value_bits18 : 0, v238 ? value_bits19 : 0, v245, v249, out0_4_0, out0_4_1, out0_4_2, out0_4_3);
+          mma_f16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v236 ? value_bits20 : 0, v236 ? value_bits21 : 0,
+              v238 ? value_bits22 : 0, v238 ? value_bits23 : 0, v245, v249, out0_5_0, out0_5_1, out0_5_2, out0_5_3);
+          mma_f16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v236 ? value_bits24 : 0, v236 ? value_bits25 : 0,
+              v238 ? value_bits26 : 0, v238 ? value_bits27 : 0, v245, v249, out0_6_0, out0_6_1, out0_6_2, out0_6_3);
+          mma_f16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v236 ? value_bits28 : 0, v236 ? value_bits29 : 0,
+              v238 ? value_bits30 : 0, v238 ? value_bits31 : 0, v245, v249, out0_7_0, out0_7_1, out0_7_2, out0_7_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v239 ? value_bits32 : 0, v239 ? value_bits33 : 0,
+              v240 ? value_bits34 : 0, v240 ? value_bits35 : 0, v247, v250, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v239 ? value_bits36 : 0, v239 ? value_bits37 : 0,
+              v240 ? value_bits38 : 0, v240 ? value_bits39 : 0, v247, v250, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v239 ? value_bits40 : 0, v239 ? value_bits41 : 0,
+              v240 ? value_bits42 : 0, v240 ? value_bits43 : 0, v247, v250, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v239 ? value_bits44 : 0, v239 ? value_bits45 : 0,
+              v240 ? value_bits46 : 0, v240 ? value_bits47 : 0, v247, v250, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v239 ? value_bits48 : 0, v239 ? value_bits49 : 0,
+              v240 ? value_bits50 : 0, v240 ? value_bits51 : 0, v247, v250, out0_4_0, out0_4_1, out0_4_2, out0_4_3);
+          mma_f16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v239 ? value_bits52 : 0, v239 ? value_bits53 : 0,
+              v240 ? value_bits54 : 0, v240 ? value_bits55 : 0, v247, v250, out0_5_0, out0_5_1, out0_5_2, out0_5_3);
+          mma_f16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v239 ? value_bits56 : 0, v239 ? value_bits57 : 0,
+              v240 ? value_bits58 : 0, v240 ? value_bits59 : 0, v247, v250, out0_6_0, out0_6_1, out0_6_2, out0_6_3);
+          mma_f16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v239 ? value_bits60 : 0, v239 ? value_bits61 : 0,
+              v240 ? value_bits62 : 0, v240 ? value_bits63 : 0, v247, v250, out0_7_0, out0_7_1, out0_7_2, out0_7_3);
+        }
+      }
+      if (v33) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v251 = shfl_xor(as_int(sum), 4);
+      const float v252 = sum + as_float(v251);
+      const u32 v253 = shfl_xor(as_int(v252), 8);
+      const float v254 = v252 + as_float(v253);
+      const u32 v255 = shfl_xor(as_int(v254), 16);
+      const float v256 = v254 + as_float(v255);
+      const u32 v257 = first_head + t;
+      const u32 v258 = v44 + imin(v257, v45);
+      if (int(v257) < int(group)) {
+        const u32 result = slot * heads + v258;
+        char* v259 = partials + u64(result) * 1024 + u64(g) * 16;
+        store4(v259, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v259, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v259, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v259, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+        store4<512>(v259, as_int(out0_4_0), as_int(out0_4_1), as_int(out0_4_2), as_int(out0_4_3));
+        store4<640>(v259, as_int(out0_5_0), as_int(out0_5_1), as_int(out0_5_2), as_int(out0_5_3));
+        store4<768>(v259, as_int(out0_6_0), as_int(out0_6_1), as_int(out0_6_2), as_int(out0_6_3));
+        store4<896>(v259, as_int(out0_7_0), as_int(out0_7_1), as_int(out0_7_2), as_int(out0_7_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v256));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v37; int(tile) < int(v43); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v44 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v44) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v34);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v34);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v260 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v45 = load_shared1(prmt(keys0, column, 0x5504));
-        const u32 v46 = load_shared1(prmt(keys0, column, 0x5514));
-        const u32 v47 = load_shared1(prmt(keys0, column, 0x5524));
-        const u32 v48 = load_shared1(prmt(keys0, column, 0x5534));
-        float v49, v50, v51, v52;
-        mma_f16(v49, v50, v51, v52, v45, v46, v47, v48, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v53 = load_shared1(prmt(keys1, column, 0x5504));
-        const u32 v54 = load_shared1(prmt(keys1, column, 0x5514));
-        const u32 v55 = load_shared1(prmt(keys1, column, 0x5524));
-        const u32 v56 = load_shared1(prmt(keys1, column, 0x5534));
-        mma_f16(v49, v50, v51, v52, v53, v54, v55, v56, q2, q3, v49, v50, v51, v52);
-        const u32 v57 = load_shared1(prmt(keys2, column, 0x5504));
-        const u32 v58 = load_shared1(prmt(keys2, column, 0x5514));
-        const u32 v59 = load_shared1(prmt(keys2, column, 0x5524));
-        const u32 v60 = load_shared1(prmt(keys2, column, 0x5534));
-        mma_f16(v49, v50, v51, v52, v57, v58, v59, v60, q4, q5, v49, v50, v51, v52);
-        const u32 v61 = load_shared1(prmt(keys3, column, 0x5504));
-        const u32 v62 = load_shared1(prmt(keys3, column, 0x5514));
-        const u32 v63 = load_shared1(prmt(keys3, column, 0x5524));
-        const u32 v64 = load_shared1(prmt(keys3, column, 0x5534));
-        mma_f16(v49, v50, v51, v52, v61, v62, v63, v64, q6, q7, v49, v50, v51, v52);
-        const u32 v65 = load_shared1(prmt(keys4, column, 0x5504));
-        const u32 v66 = load_shared1(prmt(keys4, column, 0x5514));
-        const u32 v67 = load_shared1(prmt(keys4, column, 0x5524));
-        const u32 v68 = load_shared1(prmt(keys4, column, 0x5534));
-        mma_f16(v49, v50, v51, v52, v65, v66, v67, v68, q8, q9, v49, v50, v51, v52);
-        const u32 v69 = load_shared1(prmt(keys5, column, 0x5504));
-        const u32 v70 = load_shared1(prmt(keys5, column, 0x5514));
-        const u32 v71 = load_shared1(prmt(keys5, column, 0x5524));
-        const u32 v72 = load_shared1(prmt(keys5, column, 0x5534));
-        mma_f16(v49, v50, v51, v52, v69, v70, v71, v72, q10, q11, v49, v50, v51, v52);
-        const u32 v73 = load_shared1(prmt(keys6, column, 0x5504));
-        const u32 v74 = load_shared1(prmt(keys6, column, 0x5514));
-        const u32 v75 = load_shared1(prmt(keys6, column, 0x5524));
-        const u32 v76 = load_shared1(prmt(keys6, column, 0x5534));
-        mma_f16(v49, v50, v51, v52, v73, v74, v75, v76, q12, q13, v49, v50, v51, v52);
-        const u32 v77 = load_shared1(prmt(keys7, column, 0x5504));
-        const u32 v78 = load_shared1(prmt(keys7, column, 0x5514));
-        const u32 v79 = load_shared1(prmt(keys7, column, 0x5524));
-        const u32 v80 = load_shared1(prmt(keys7, column, 0x5534));
-        mma_f16(v49, v50, v51, v52, v77, v78, v79, v80, q14, q15, v49, v50, v51, v52);
-        const u32 v81 = load_shared1(prmt(keys8, column, 0x5504));
-        const u32 v82 = load_shared1(prmt(keys8, column, 0x5514));
-        const u32 v83 = load_shared1(prmt(keys8, column, 0x5524));
-        const u32 v84 = load_shared1(prmt(keys8, column, 0x5534));
-        float v85, v86, v87, v88;
-        mma_f16(v85, v86, v87, v88, v81, v82, v83, v84, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v89 = load_shared1(prmt(keys9, column, 0x5504));
-        const u32 v90 = load_shared1(prmt(keys9, column, 0x5514));
-        const u32 v91 = load_shared1(prmt(keys9, column, 0x5524));
-        const u32 v92 = load_shared1(prmt(keys9, column, 0x5534));
-        mma_f16(v85, v86, v87, v88, v89, v90, v91, v92, q2, q3, v85, v86, v87, v88);
-        const u32 v93 = load_shared1(prmt(keys10, column, 0x5504));
-        const u32 v94 = load_shared1(prmt(keys10, column, 0x5514));
-        const u32 v95 = load_shared1(prmt(keys10, column, 0x5524));
-        const u32 v96 = load_shared1(prmt(keys10, column, 0x5534));
-        mma_f16(v85, v86, v87, v88, v93, v94, v95, v96, q4, q5, v85, v86, v87, v88);
-        const u32 v97 = load_shared1(prmt(keys11, column, 0x5504));
-        const u32 v98 = load_shared1(prmt(keys11, column, 0x5514));
-        const u32 v99 = load_shared1(prmt(keys11, column, 0x5524));
-        const u32 v100 = load_shared1(prmt(keys11, column, 0x5534));
-        mma_f16(v85, v86, v87, v88, v97, v98, v99, v100, q6, q7, v85, v86, v87, v88);
-        const u32 v101 = load_shared1(prmt(keys12, column, 0x5504));
-        const u32 v102 = load_shared1(prmt(keys12, column, 0x5514));
-        const u32 v103 = load_shared1(prmt(keys12, column, 0x5524));
-        const u32 v104 = load_shared1(prmt(keys12, column, 0x5534));
-        mma_f16(v85, v86, v87, v88, v101, v102, v103, v104, q8, q9, v85, v86, v87, v88);
-        const u32 v105 = load_shared1(prmt(keys13, column, 0x5504));
-        const u32 v106 = load_shared1(prmt(keys13, column, 0x5514));
-        const u32 v107 = load_shared1(prmt(keys13, column, 0x5524));
-        const u32 v108 = load_shared1(prmt(keys13, column, 0x5534));
-        mma_f16(v85, v86, v87, v88, v105, v106, v107, v108, q10, q11, v85, v86, v87, v88);
-        const u32 v109 = load_shared1(prmt(keys14, column, 0x5504));
-        const u32 v110 = load_shared1(prmt(keys14, column, 0x5514));
-        const u32 v111 = load_shared1(prmt(keys14, column, 0x5524));
-        const u32 v112 = load_shared1(prmt(keys14, column, 0x5534));
-        mma_f16(v85, v86, v87, v88, v109, v110, v111, v112, q12, q13, v85, v86, v87, v88);
-        const u32 v113 = load_shared1(prmt(keys15, column, 0x5504));
-        const u32 v114 = load_shared1(prmt(keys15, column, 0x5514));
-        const u32 v115 = load_shared1(prmt(keys15, column, 0x5524));
-        const u32 v116 = load_shared1(prmt(keys15, column, 0x5534));
-        mma_f16(v85, v86, v87, v88, v113, v114, v115, v116, q14, q15, v85, v86, v87, v88);
-        const float score = __fmul_rn(v49 + v52, as_float(keys16 << 16));
-        const float score_2 = __fmul_rn(v85 + v88, as_float(keys16 & 0xffff0000));
-        if (more) {
-          char* v117 = page_2 + v39;
-          stream4(keys0, keys1, keys2, keys3, v117);
-          stream4<512>(keys4, keys5, keys6, keys7, v117);
-          stream4<1024>(keys8, keys9, keys10, keys11, v117);
-          stream4<1536>(keys12, keys13, keys14, keys15, v117);
-          keys16 = stream1<4096>(page_2 + v41);
-        }
-        const u32 v118 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v119 = rcp(softcap) * 2.88539f;
-          const float v120 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v119) + 1.0f), v120, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v119) + 1.0f), v120, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v118) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v118) <= int(g + 8) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v261 = (v260 + (1u << shift)) * heads + (v44 + imin(first_head, v45));
+            char* counter = arrivals + u64(v261) * 4;
+            const u32 v262 = atomic_add(counter, 1);
+            awaited -= v262;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v263 = shfl(awaited, 0);
+          const bool came_last = v263 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v264 = heads_done + (lane >> 3);
+              const u32 v265 = first_head + imin(v264, 3);
+              const u32 v266 = v44 + imin(v265, v45);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
+                  total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
+                  total15 = 0.0f, total16 = 0.0f, total17 = 0.0f, total18 = 0.0f, total19 = 0.0f, total20 = 0.0f,
+                  total21 = 0.0f, total22 = 0.0f, total23 = 0.0f, total24 = 0.0f, total25 = 0.0f, total26 = 0.0f,
+                  total27 = 0.0f, total28 = 0.0f, total29 = 0.0f, total30 = 0.0f, total31 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 2) {
+                const bool v267 = int(batch) < int(children);
+                const u32 v268 = (v260 + ((v267 ? batch : batch) << shift)) * heads + v266;
+                u32 v269, v270;
+                fresh2(v269, v270, stats + u64(v268) * 8);
+                const float v271 = v267 ? as_float(v270) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v272 = u64(member) * 16;
+                char* v273 = partials + u64(v268) * 1024 + v272;
+                u32 v274, v275, v276, v277;
+                fresh4(v274, v275, v276, v277, v273);
+                u32 v278, v279, v280, v281;
+                fresh4<128>(v278, v279, v280, v281, v273);
+                u32 v282, v283, v284, v285;
+                fresh4<256>(v282, v283, v284, v285, v273);
+                u32 v286, v287, v288, v289;
+                fresh4<384>(v286, v287, v288, v289, v273);
+                u32 v290, v291, v292, v293;
+                fresh4<512>(v290, v291, v292, v293, v273);
+                u32 v294, v295, v296, v297;
+                fresh4<640>(v294, v295, v296, v297, v273);
+                u32 v298, v299, v300, v301;
+                fresh4<768>(v298, v299, v300, v301, v273);
+                u32 v302, v303, v304, v305;
+                fresh4<896>(v302, v303, v304, v305, v273);
+                const u32 v306 = batch + 1;
+                const bool v307 = int(v306) < int(children);
+                const u32 v308 = (v260 + ((v307 ? v306 : batch) << shift)) * heads + v266;
+                u32 v309, v310;
+                fresh2(v309, v310, stats + u64(v308) * 8);
+                const float v311 = v307 ? as_float(v310) : 0.0f;
+                char* v312 = partials + u64(v308) * 1024 + v272;
+                u32 v313, v314, v315, v316;
+                fresh4(v313, v314, v315, v316, v312);
+                u32 v317, v318, v319, v320;
+                fresh4<128>(v317, v318, v319, v320, v312);
+                u32 v321, v322, v323, v324;
+                fresh4<256>(v321, v322, v323, v324, v312);
+                u32 v325, v326, v327, v328;
+                fresh4<384>(v325, v326, v327, v328, v312);
+                u32 v329, v330, v331, v332;
+                fresh4<512>(v329, v330, v331, v332, v312);
+                u32 v333, v334, v335, v336;
+                fresh4<640>(v333, v334, v335, v336, v312);
+                u32 v337, v338, v339, v340;
+                fresh4<768>(v337, v338, v339, v340, v312);
+                u32 v341, v342, v343, v344;
+                fresh4<896>(v341, v342, v343, v344, v312);
+                const float raised = fmaxf(fmaxf(maximum_2, as_float(v269)), as_float(v309));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v271 ? ex2(as_float(v269) - raised) : 0.0f;
+                total0 = fmaf(as_float(v274), weight, total0 * factor);
+                total1 = fmaf(as_float(v275), weight, total1 * factor);
+                total2 = fmaf(as_float(v276), weight, total2 * factor);
+                total3 = fmaf(as_float(v277), weight, total3 * factor);
+                total4 = fmaf(as_float(v278), weight, total4 * factor);
+                total5 = fmaf(as_float(v279), weight, total5 * factor);
+                total6 = fmaf(as_float(v280), weight, total6 * factor);
+                total7 = fmaf(as_float(v281), weight, total7 * factor);
+                total8 = fmaf(as_float(v282), weight, total8 * factor);
+                total9 = fmaf(as_float(v283), weight, total9 * factor);
+                total10 = fmaf(as_float(v284), weight, total10 * factor);
+                total11 = fmaf(as_float(v285), weight, total11 * factor);
+                total12 = fmaf(as_float(v286), weight, total12 * factor);
+                total13 = fmaf(as_float(v287), weight, total13 * factor);
+                total14 = fmaf(as_float(v288), weight, total14 * factor);
+                total15 = fmaf(as_float(v289), weight, total15 * factor);
+                total16 = fmaf(as_float(v290), weight, total16 * factor);
+                total17 = fmaf(as_float(v291), weight, total17 * factor);
+                total18 = fmaf(as_float(v292), weight, total18 * factor);
+                total19 = fmaf(as_float(v293), weight, total19 * factor);
+                total20 = fmaf(as_float(v294), weight, total20 * factor);
+                total21 = fmaf(as_float(v295), weight, total21 * factor);
+                total22 = fmaf(as_float(v296), weight, total22 * factor);
+                total23 = fmaf(as_float(v297), weight, total23 * factor);
+                total24 = fmaf(as_float(v298), weight, total24 * factor);
+                total25 = fmaf(as_float(v299), weight, total25 * factor);
+                total26 = fmaf(as_float(v300), weight, total26 * factor);
+                total27 = fmaf(as_float(v301), weight, total27 * factor);
+                total28 = fmaf(as_float(v302), weight, total28 * factor);
+                total29 = fmaf(as_float(v303), weight, total29 * factor);
+                total30 = fmaf(as_float(v304), weight, total30 * factor);
+                total31 = fmaf(as_float(v305), weight, total31 * factor);
+                const float weight_2 = 0.0f < v311 ? ex2(as_float(v309) - raised) : 0.0f;
+                sum_2 = fmaf(v311, weight_2, fmaf(v271, weight, sum_2 * factor));
+                total0 = fmaf(as_float(v313), weight_2, total0);
+                total1 = fmaf(as_float(v314), weight_2, total1);
+                total2 = fmaf(as_float(v315), weight_2, total2);
+                total3 = fmaf(as_float(v316), weight_2, total3);
+                total4 = fmaf(as_float(v317), weight_2, total4);
+                total5 = fmaf(as_float(v318), weight_2, total5);
+                total6 = fmaf(as_float(v319), weight_2, total6);
+                total7 = fmaf(as_float(v320), weight_2, total7);
+                total8 = fmaf(as_float(v321), weight_2, total8);
+                total9 = fmaf(as_float(v322), weight_2, total9);
+                total10 = fmaf(as_float(v323), weight_2, total10);
+                total11 = fmaf(as_float(v324), weight_2, total11);
+                total12 = fmaf(as_float(v325), weight_2, total12);
+                total13 = fmaf(as_float(v326), weight_2, total13);
+                total14 = fmaf(as_float(v327), weight_2, total14);
+                total15 = fmaf(as_float(v328), weight_2, total15);
+                total16 = fmaf(as_float(v329), weight_2, total16);
+                total17 = fmaf(as_float(v330), weight_2, total17);
+                total18 = fmaf(as_float(v331), weight_2, total18);
+                total19 = fmaf(as_float(v332), weight_2, total19);
+                total20 = fmaf(as_float(v333), weight_2, total20);
+                total21 = fmaf(as_float(v334), weight_2, total21);
+                total22 = fmaf(as_float(v335), weight_2, total22);
+                total23 = fmaf(as_float(v336), weight_2, total23);
+                total24 = fmaf(as_float(v337), weight_2, total24);
+                total25 = fmaf(as_float(v338), weight_2, total25);
+                total26 = fmaf(as_float(v339), weight_2, total26);
+                total27 = fmaf(as_float(v340), weight_2, total27);
+                total28 = fmaf(as_float(v341), weight_2, total28);
+                total29 = fmaf(as_float(v342), weight_2, total29);
+                total30 = fmaf(as_float(v343), weight_2, total30);
+                total31 = fmaf(as_float(v344), weight_2, total31);
+                maximum_2 = raised;
+              }
+              const bool v345 = int(v265) < int(group) && int(v264) < 4;
+              if (root) {
+                const float v346 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v347 = __fmul_rn(total0, v346);
+                const float v348 = __fmul_rn(total1, v346);
+                const float v349 = __fmul_rn(total2, v346);
+                const float v350 = __fmul_rn(total3, v346);
+                const float v351 = __fmul_rn(total4, v346);
+                const float v352 = __fmul_rn(total5, v346);
+                const float v353 = __fmul_rn(total6, v346);
+                const float v354 = __fmul_rn(total7, v346);
+                const float v355 = __fmul_rn(total8, v346);
+                const float v356 = __fmul_rn(total9, v346);
+                const float v357 = __fmul_rn(total10, v346);
+                const float v358 = __fmul_rn(total11, v346);
+                const float v359 = __fmul_rn(total12, v346);
+                const float v360 = __fmul_rn(total13, v346);
+                const float v361 = __fmul_rn(total14, v346);
+                const float v362 = __fmul_rn(total15, v346);
+                const float v363 = __fmul_rn(total16, v346);
+                const float v364 = __fmul_rn(total17, v346);
+                const float v365 = __fmul_rn(total18, v346);
+                const float v366 = __fmul_rn(total19, v346);
+                const float v367 = __fmul_rn(total20, v346);
+                const float v368 = __fmul_rn(total21, v346);
+                const float v369 = __fmul_rn(total22, v346);
+                const float v370 = __fmul_rn(total23, v346);
+                const float v371 = __fmul_rn(total24, v346);
+                const float v372 = __fmul_rn(total25, v346);
+                const float v373 = __fmul_rn(total26, v346);
+                const float v374 = __fmul_rn(total27, v346);
+                const float v375 = __fmul_rn(total28, v346);
+                const float v376 = __fmul_rn(total29, v346);
+                const float v377 = __fmul_rn(total30, v346);
+                const float v378 = __fmul_rn(total31, v346);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v121 = any_lane(6.0f < highest - maximum);
-        if (v121) {
-          const u32 v122 = shfl_xor(as_int(highest), 4);
-          const float v123 = fmaxf(highest, as_float(v122));
-          const u32 v124 = shfl_xor(as_int(v123), 8);
-          const float v125 = fmaxf(v123, as_float(v124));
-          const u32 v126 = shfl_xor(as_int(v125), 16);
-          const float raised = fmaxf(fmaxf(v125, as_float(v126)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          out0_4_0 *= factor;
-          out0_4_1 *= factor;
-          out0_4_2 *= factor;
-          out0_4_3 *= factor;
-          out0_5_0 *= factor;
-          out0_5_1 *= factor;
-          out0_5_2 *= factor;
-          out0_5_3 *= factor;
-          out0_6_0 *= factor;
-          out0_6_1 *= factor;
-          out0_6_2 *= factor;
-          out0_6_3 *= factor;
-          out0_7_0 *= factor;
-          out0_7_1 *= factor;
-          out0_7_2 *= factor;
-          out0_7_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v127 = weight_2 * as_float(values16 & 0xffff0000);
-        const u32 v128 = pack_bf16(weight * as_float(values16 << 16), v127);
-        const bool v129 = v36 == 0;
-        const u32 v130 = t * 2;
-        const u32 v131 = shfl(v128, v130 * 4 + v32);
-        const u32 v132 = v129 ? 17424u : 4164;
-        const u32 v133 = prmt(v131, 0, v132);
-        const u32 v134 = v129 ? 17458u : 12868;
-        const u32 v135 = prmt(v131, 0, v134);
-        const u32 v136 = shfl(v128, (v130 + 1) * 4 + v32);
-        const u32 v137 = prmt(v136, 0, v132);
-        const u32 v138 = prmt(v136, 0, v134);
-        const u32 v139 = load_shared1<128>(prmt(values0, column, 0x5504));
-        const u32 v140 = load_shared1<128>(prmt(values0, column, 0x5514));
-        const u32 v141 = load_shared1<128>(prmt(values0, column, 0x5524));
-        const u32 v142 = load_shared1<128>(prmt(values0, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v139, v140, v141, v142, v133, v137, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        const u32 v143 = load_shared1<128>(prmt(values1, column, 0x5504));
-        const u32 v144 = load_shared1<128>(prmt(values1, column, 0x5514));
-        const u32 v145 = load_shared1<128>(prmt(values1, column, 0x5524));
-        const u32 v146 = load_shared1<128>(prmt(values1, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v143, v144, v145, v146, v133, v137, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v147 = load_shared1<128>(prmt(values2, column, 0x5504));
-        const u32 v148 = load_shared1<128>(prmt(values2, column, 0x5514));
-        const u32 v149 = load_shared1<128>(prmt(values2, column, 0x5524));
-        const u32 v150 = load_shared1<128>(prmt(values2, column, 0x5534));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v147, v148, v149, v150, v133, v137, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v151 = load_shared1<128>(prmt(values3, column, 0x5504));
-        const u32 v152 = load_shared1<128>(prmt(values3, column, 0x5514));
-        const u32 v153 = load_shared1<128>(prmt(values3, column, 0x5524));
-        const u32 v154 = load_shared1<128>(prmt(values3, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v151, v152, v153, v154, v133, v137, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        const u32 v155 = load_shared1<128>(prmt(values4, column, 0x5504));
-        const u32 v156 = load_shared1<128>(prmt(values4, column, 0x5514));
-        const u32 v157 = load_shared1<128>(prmt(values4, column, 0x5524));
-        const u32 v158 = load_shared1<128>(prmt(values4, column, 0x5534));
-        mma_bf16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v155, v156, v157, v158, v133, v137, out0_4_0, out0_4_1,
-            out0_4_2, out0_4_3);
-        const u32 v159 = load_shared1<128>(prmt(values5, column, 0x5504));
-        const u32 v160 = load_shared1<128>(prmt(values5, column, 0x5514));
-        const u32 v161 = load_shared1<128>(prmt(values5, column, 0x5524));
-        const u32 v162 = load_shared1<128>(prmt(values5, column, 0x5534));
-        mma_bf16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v159, v160, v161, v162, v133, v137, out0_5_0, out0_5_1,
-            out0_5_2, out0_5_3);
-        const u32 v163 = load_shared1<128>(prmt(values6, column, 0x5504));
-        const u32 v164 = load_shared1<128>(prmt(values6, column, 0x5514));
-        const u32 v165 = load_shared1<128>(prmt(values6, column, 0x5524));
-        const u32 v166 = load_shared1<128>(prmt(values6, column, 0x5534));
-        mma_bf16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v163, v164, v165, v166, v133, v137, out0_6_0, out0_6_1,
-            out0_6_2, out0_6_3);
-        const u32 v167 = load_shared1<128>(prmt(values7, column, 0x5504));
-        const u32 v168 = load_shared1<128>(prmt(values7, column, 0x5514));
-        const u32 v169 = load_shared1<128>(prmt(values7, column, 0x5524));
-        const u32 v170 = load_shared1<128>(prmt(values7, column, 0x5534));
-        mma_bf16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v167, v168, v169, v170, v133, v137, out0_7_0, out0_7_1,
-            out0_7_2, out0_7_3);
-        const u32 v171 = load_shared1<128>(prmt(values8, column, 0x5504));
-        const u32 v172 = load_shared1<128>(prmt(values8, column, 0x5514));
-        const u32 v173 = load_shared1<128>(prmt(values8, column, 0x5524));
-        const u32 v174 = load_shared1<128>(prmt(values8, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v171, v172, v173, v174, v135, v138, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        const u32 v175 = load_shared1<128>(prmt(values9, column, 0x5504));
-        const u32 v176 = load_shared1<128>(prmt(values9, column, 0x5514));
-        const u32 v177 = load_shared1<128>(prmt(values9, column, 0x5524));
-        const u32 v178 = load_shared1<128>(prmt(values9, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v175, v176, v177, v178, v135, v138, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v179 = load_shared1<128>(prmt(values10, column, 0x5504));
-        const u32 v180 = load_shared1<128>(prmt(values10, column, 0x5514));
-        const u32 v181 = load_shared1<128>(prmt(values10, column, 0x5524));
-        const u32 v182 = load_shared1<128>(prmt(values10, column, 0x5534));
-        mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v179, v180, v181, v182, v135, v138, out0_2_0, out0_2_1,
-            out0_2_2, out0_2_3);
-        const u32 v183 = load_shared1<128>(prmt(values11, column, 0x5504));
-        const u32 v184 = load_shared1<128>(prmt(values11, column, 0x5514));
-        const u32 v185 = load_shared1<128>(prmt(values11, column, 0x5524));
-        const u32 v186 = load_shared1<128>(prmt(values11, column, 0x5534));
-        mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v183, v184, v185, v186, v135, v138, out0_3_0, out0_3_1,
-            out0_3_2, out0_3_3);
-        const u32 v187 = load_shared1<128>(prmt(values12, column, 0x5504));
-        const u32 v188 = load_shared1<128>(prmt(values12, column, 0x5514));
-        const u32 v189 = load_shared1<128>(prmt(values12, column, 0x5524));
-        const u32 v190 = load_shared1<128>(prmt(values12, column, 0x5534));
-        mma_bf16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v187, v188, v189, v190, v135, v138, out0_4_0, out0_4_1,
-            out0_4_2, out0_4_3);
-        const u32 v191 = load_shared1<128>(prmt(values13, column, 0x5504));
-        const u32 v192 = load_shared1<128>(prmt(values13, column, 0x5514));
-        const u32 v193 = load_shared1<128>(prmt(values13, column, 0x5524));
-        const u32 v194 = load_shared1<128>(prmt(values13, column, 0x5534));
-        mma_bf16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v191, v192, v193, v194, v135, v138, out0_5_0, out0_5_1,
-            out0_5_2, out0_5_3);
-        const u32 v195 = load_shared1<128>(prmt(values14, column, 0x5504));
-        const u32 v196 = load_shared1<128>(prmt(values14, column, 0x5514));
-        const u32 v197 = load_shared1<128>(prmt(values14, column, 0x5524));
-        const u32 v198 = load_shared1<128>(prmt(values14, column, 0x5534));
-        mma_bf16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v195, v196, v197, v198, v135, v138, out0_6_0, out0_6_1,
-            out0_6_2, out0_6_3);
-        const u32 v199 = load_shared1<128>(prmt(values15, column, 0x5504));
-        const u32 v200 = load_shared1<128>(prmt(values15, column, 0x5514));
-        const u32 v201 = load_shared1<128>(prmt(values15, column, 0x5524));
-        const u32 v202 = load_shared1<128>(prmt(values15, column, 0x5534));
-        mma_bf16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v199, v200, v201, v202, v135, v138, out0_7_0, out0_7_1,
-            out0_7_2, out0_7_3);
-        if (more) {
-          char* v203 = page_2 + v39;
-          stream4<2048>(values0, values1, values2, values3, v203);
-          stream4<2560>(values4, values5, values6, values7, v203);
-          stream4<3072>(values8, values9, values10, values11, v203);
-          stream4<3584>(values12, values13, values14, values15, v203);
-          values16 = stream1<4128>(page_2 + v41);
+                // Undo the rotation.
+                const float v379 = v347 + v348;
+                const float v380 = v347 - v348;
+                const float v381 = v349 + v350;
+                const float v382 = v349 - v350;
+                const float v383 = v351 + v352;
+                const float v384 = v351 - v352;
+                const float v385 = v353 + v354;
+                const float v386 = v353 - v354;
+                const float v387 = v355 + v356;
+                const float v388 = v355 - v356;
+                const float v389 = v357 + v358;
+                const float v390 = v357 - v358;
+                const float v391 = v359 + v360;
+                const float v392 = v359 - v360;
+                const float v393 = v361 + v362;
+                const float v394 = v361 - v362;
+                const float v395 = v363 + v364;
+                const float v396 = v363 - v364;
+                const float v397 = v365 + v366;
+                const float v398 = v365 - v366;
+                const float v399 = v367 + v368;
+                const float v400 = v367 - v368;
+                const float v401 = v369 + v370;
+                const float v402 = v369 - v370;
+                const float v403 = v371 + v372;
+                const float v404 = v371 - v372;
+                const float v405 = v373 + v374;
+                const float v406 = v373 - v374;
+                const float v407 = v375 + v376;
+                const float v408 = v375 - v376;
+                const float v409 = v377 + v378;
+                const float v410 = v377 - v378;
+                const float v411 = v379 + v381;
+                const float v412 = v379 - v381;
+                const float v413 = v380 + v382;
+                const float v414 = v380 - v382;
+                const float v415 = v383 + v385;
+                const float v416 = v383 - v385;
+                const float v417 = v384 + v386;
+                const float v418 = v384 - v386;
+                const float v419 = v387 + v389;
+                const float v420 = v387 - v389;
+                const float v421 = v388 + v390;
+                const float v422 = v388 - v390;
+                const float v423 = v391 + v393;
+                const float v424 = v391 - v393;
+                const float v425 = v392 + v394;
+                const float v426 = v392 - v394;
+                const float v427 = v395 + v397;
+                const float v428 = v395 - v397;
+                const float v429 = v396 + v398;
+                const float v430 = v396 - v398;
+                const float v431 = v399 + v401;
+                const float v432 = v399 - v401;
+                const float v433 = v400 + v402;
+                const float v434 = v400 - v402;
+                const float v435 = v403 + v405;
+                const float v436 = v403 - v405;
+                const float v437 = v404 + v406;
+                const float v438 = v404 - v406;
+                const float v439 = v407 + v409;
+                const float v440 = v407 - v409;
+                const float v441 = v408 + v410;
+                const float v442 = v408 - v410;
+                const float v443 = v411 + v415;
+                const float v444 = v411 - v415;
+                const float v445 = v413 + v417;
+                const float v446 = v413 - v417;
+                const float v447 = v412 + v416;
+                const float v448 = v412 - v416;
+                const float v449 = v414 + v418;
+                const float v450 = v414 - v418;
+                const float v451 = v419 + v423;
+                const float v452 = v419 - v423;
+                const float v453 = v421 + v425;
+                const float v454 = v421 - v425;
+                const float v455 = v420 + v424;
+                const float v456 = v420 - v424;
+                const float v457 = v422 + v426;
+                const float v458 = v422 - v426;
+                const float v459 = v427 + v431;
+                const float v460 = v427 - v431;
+                const float v461 = v429 + v433;
+                const float v462 = v429 - v433;
+                const float v463 = v428 + v432;
+                const float v464 = v428 - v432;
+                const float v465 = v430 + v434;
+                const float v466 = v430 - v434;
+                const float v467 = v435 + v439;
+                const float v468 = v435 - v439;
+                const float v469 = v437 + v441;
+                const float v470 = v437 - v441;
+                const float v471 = v436 + v440;
+                const float v472 = v436 - v440;
+                const float v473 = v438 + v442;
+                const float v474 = v438 - v442;
+                const float v475 = v443 + v451;
+                const float v476 = v443 - v451;
+                const float v477 = v445 + v453;
+                const float v478 = v445 - v453;
+                const float v479 = v447 + v455;
+                const float v480 = v447 - v455;
+                const float v481 = v449 + v457;
+                const float v482 = v449 - v457;
+                const float v483 = v444 + v452;
+                const float v484 = v444 - v452;
+                const float v485 = v446 + v454;
+                const float v486 = v446 - v454;
+                const float v487 = v448 + v456;
+                const float v488 = v448 - v456;
+                const float v489 = v450 + v458;
+                const float v490 = v450 - v458;
+                const float v491 = v459 + v467;
+                const float v492 = v459 - v467;
+                const float v493 = v461 + v469;
+                const float v494 = v461 - v469;
+                const float v495 = v463 + v471;
+                const float v496 = v463 - v471;
+                const float v497 = v465 + v473;
+                const float v498 = v465 - v473;
+                const float v499 = v460 + v468;
+                const float v500 = v460 - v468;
+                const float v501 = v462 + v470;
+                const float v502 = v462 - v470;
+                const float v503 = v464 + v472;
+                const float v504 = v464 - v472;
+                const float v505 = v466 + v474;
+                const float v506 = v466 - v474;
+                const float v507 = v475 + v491;
+                const float v508 = v475 - v491;
+                const float v509 = v477 + v493;
+                const float v510 = v477 - v493;
+                const float v511 = v479 + v495;
+                const float v512 = v479 - v495;
+                const float v513 = v481 + v497;
+                const float v514 = v481 - v497;
+                const float v515 = v483 + v499;
+                const float v516 = v483 - v499;
+                const float v517 = v485 + v501;
+                const float v518 = v485 - v501;
+                const float v519 = v487 + v503;
+                const float v520 = v487 - v503;
+                const float v521 = v489 + v505;
+                const float v522 = v489 - v505;
+                const float v523 = v476 + v492;
+                const float v524 = v476 - v492;
+                const float v525 = v478 + v494;
+                const float v526 = v478 - v494;
+                const float v527 = v480 + v496;
+                const float v528 = v480 - v496;
+                const float v529 = v482 + v498;
+                const float v530 = v482 - v498;
+                const float v531 = v484 + v500;
+                const float v532 = v484 - v500;
+                const float v533 = v486 + v502;
+                const float v534 = v486 - v502;
+                const float v535 = v488 + v504;
+                const float v536 = v488 - v504;
+                const float v537 = v490 + v506;
+                const float v538 = v490 - v506;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v539 = shfl_xor(as_int(v507), 1);
+                const float v540 = fmaf(v507, sign, as_float(v539));
+                const u32 v541 = shfl_xor(as_int(v509), 1);
+                const float v542 = fmaf(v509, sign, as_float(v541));
+                const u32 v543 = shfl_xor(as_int(v511), 1);
+                const float v544 = fmaf(v511, sign, as_float(v543));
+                const u32 v545 = shfl_xor(as_int(v513), 1);
+                const float v546 = fmaf(v513, sign, as_float(v545));
+                const u32 v547 = shfl_xor(as_int(v515), 1);
+                const float v548 = fmaf(v515, sign, as_float(v547));
+                const u32 v549 = shfl_xor(as_int(v517), 1);
+                const float v550 = fmaf(v517, sign, as_float(v549));
+                const u32 v551 = shfl_xor(as_int(v519), 1);
+                const float v552 = fmaf(v519, sign, as_float(v551));
+                const u32 v553 = shfl_xor(as_int(v521), 1);
+                const float v554 = fmaf(v521, sign, as_float(v553));
+                const u32 v555 = shfl_xor(as_int(v523), 1);
+                const float v556 = fmaf(v523, sign, as_float(v555));
+                const u32 v557 = shfl_xor(as_int(v525), 1);
+                const float v558 = fmaf(v525, sign, as_float(v557));
+                const u32 v559 = shfl_xor(as_int(v527), 1);
+                const float v560 = fmaf(v527, sign, as_float(v559));
+                const u32 v561 = shfl_xor(as_int(v529), 1);
+                const float v562 = fmaf(v529, sign, as_float(v561));
+                const u32 v563 = shfl_xor(as_int(v531), 1);
+                const float v564 = fmaf(v531, sign, as_float(v563));
+                const u32 v565 = shfl_xor(as_int(v533), 1);
+                const float v566 = fmaf(v533, sign, as_float(v565));
+                const u32 v567 = shfl_xor(as_int(v535), 1);
+                const float v568 = fmaf(v535, sign, as_float(v567));
+                const u32 v569 = shfl_xor(as_int(v537), 1);
+                const float v570 = fmaf(v537, sign, as_float(v569));
+                const u32 v571 = shfl_xor(as_int(v508), 1);
+                const float v572 = fmaf(v508, sign, as_float(v571));
+                const u32 v573 = shfl_xor(as_int(v510), 1);
+                const float v574 = fmaf(v510, sign, as_float(v573));
+                const u32 v575 = shfl_xor(as_int(v512), 1);
+                const float v576 = fmaf(v512, sign, as_float(v575));
+                const u32 v577 = shfl_xor(as_int(v514), 1);
+                const float v578 = fmaf(v514, sign, as_float(v577));
+                const u32 v579 = shfl_xor(as_int(v516), 1);
+                const float v580 = fmaf(v516, sign, as_float(v579));
+                const u32 v581 = shfl_xor(as_int(v518), 1);
+                const float v582 = fmaf(v518, sign, as_float(v581));
+                const u32 v583 = shfl_xor(as_int(v520), 1);
+                const float v584 = fmaf(v520, sign, as_float(v583));
+                const u32 v585 = shfl_xor(as_int(v522), 1);
+                const float v586 = fmaf(v522, sign, as_float(v585));
+                const u32 v587 = shfl_xor(as_int(v524), 1);
+                const float v588 = fmaf(v524, sign, as_float(v587));
+                const u32 v589 = shfl_xor(as_int(v526), 1);
+                const float v590 = fmaf(v526, sign, as_float(v589));
+                const u32 v591 = shfl_xor(as_int(v528), 1);
+                const float v592 = fmaf(v528, sign, as_float(v591));
+                const u32 v593 = shfl_xor(as_int(v530), 1);
+                const float v594 = fmaf(v530, sign, as_float(v593));
+                const u32 v595 = shfl_xor(as_int(v532), 1);
+                const float v596 = fmaf(v532, sign, as_float(v595));
+                const u32 v597 = shfl_xor(as_int(v534), 1);
+                const float v598 = fmaf(v534, sign, as_float(v597));
+                const u32 v599 = shfl_xor(as_int(v536), 1);
+                const float v600 = fmaf(v536, sign, as_float(v599));
+                const u32 v601 = shfl_xor(as_int(v538), 1);
+                const float v602 = fmaf(v538, sign, as_float(v601));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v603 = shfl_xor(as_int(v540), 2);
+                const float v604 = fmaf(v540, sign_2, as_float(v603));
+                const u32 v605 = shfl_xor(as_int(v542), 2);
+                const float v606 = fmaf(v542, sign_2, as_float(v605));
+                const u32 v607 = shfl_xor(as_int(v544), 2);
+                const float v608 = fmaf(v544, sign_2, as_float(v607));
+                const u32 v609 = shfl_xor(as_int(v546), 2);
+                const float v610 = fmaf(v546, sign_2, as_float(v609));
+                const u32 v611 = shfl_xor(as_int(v548), 2);
+                const float v612 = fmaf(v548, sign_2, as_float(v611));
+                const u32 v613 = shfl_xor(as_int(v550), 2);
+                const float v614 = fmaf(v550, sign_2, as_float(v613));
+                const u32 v615 = shfl_xor(as_int(v552), 2);
+                const float v616 = fmaf(v552, sign_2, as_float(v615));
+                const u32 v617 = shfl_xor(as_int(v554), 2);
+                const float v618 = fmaf(v554, sign_2, as_float(v617));
+                const u32 v619 = shfl_xor(as_int(v556), 2);
+                const float v620 = fmaf(v556, sign_2, as_float(v619));
+                const u32 v621 = shfl_xor(as_int(v558), 2);
+                const float v622 = fmaf(v558, sign_2, as_float(v621));
+                const u32 v623 = shfl_xor(as_int(v560), 2);
+                const float v624 = fmaf(v560, sign_2, as_float(v623));
+                const u32 v625 = shfl_xor(as_int(v562), 2);
+                const float v626 = fmaf(v562, sign_2, as_float(v625));
+                const u32 v627 = shfl_xor(as_int(v564), 2);
+                const float v628 = fmaf(v564, sign_2, as_float(v627));
+                const u32 v629 = shfl_xor(as_int(v566), 2);
+                const float v630 = fmaf(v566, sign_2, as_float(v629));
+                const u32 v631 = shfl_xor(as_int(v568), 2);
+                const float v632 = fmaf(v568, sign_2, as_float(v631));
+                const u32 v633 = shfl_xor(as_int(v570), 2);
+                const float v634 = fmaf(v570, sign_2, as_float(v633));
+                const u32 v635 = shfl_xor(as_int(v572), 2);
+                const float v636 = fmaf(v572, sign_2, as_float(v635));
+                const u32 v637 = shfl_xor(as_int(v574), 2);
+                const float v638 = fmaf(v574, sign_2, as_float(v637));
+                const u32 v639 = shfl_xor(as_int(v576), 2);
+                const float v640 = fmaf(v576, sign_2, as_float(v639));
+                const u32 v641 = shfl_xor(as_int(v578), 2);
+                const float v642 = fmaf(v578, sign_2, as_float(v641));
+                const u32 v643 = shfl_xor(as_int(v580), 2);
+                const float v644 = fmaf(v580, sign_2, as_float(v643));
+                const u32 v645 = shfl_xor(as_int(v582), 2);
+                const float v646 = fmaf(v582, sign_2, as_float(v645));
+                const u32 v647 = shfl_xor(as_int(v584), 2);
+                const float v648 = fmaf(v584, sign_2, as_float(v647));
+                const u32 v649 = shfl_xor(as_int(v586), 2);
+                const float v650 = fmaf(v586, sign_2, as_float(v649));
+                const u32 v651 = shfl_xor(as_int(v588), 2);
+                const float v652 = fmaf(v588, sign_2, as_float(v651));
+                const u32 v653 = shfl_xor(as_int(v590), 2);
+                const float v654 = fmaf(v590, sign_2, as_float(v653));
+                const u32 v655 = shfl_xor(as_int(v592), 2);
+                const float v656 = fmaf(v592, sign_2, as_float(v655));
+                const u32 v657 = shfl_xor(as_int(v594), 2);
+                const float v658 = fmaf(v594, sign_2, as_float(v657));
+                const u32 v659 = shfl_xor(as_int(v596), 2);
+                const float v660 = fmaf(v596, sign_2, as_float(v659));
+                const u32 v661 = shfl_xor(as_int(v598), 2);
+                const float v662 = fmaf(v598, sign_2, as_float(v661));
+                const u32 v663 = shfl_xor(as_int(v600), 2);
+                const float v664 = fmaf(v600, sign_2, as_float(v663));
+                const u32 v665 = shfl_xor(as_int(v602), 2);
+                const float v666 = fmaf(v602, sign_2, as_float(v665));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v667 = shfl_xor(as_int(v604), 4);
+                const u32 v668 = shfl_xor(as_int(v606), 4);
+                const u32 v669 = shfl_xor(as_int(v608), 4);
+                const u32 v670 = shfl_xor(as_int(v610), 4);
+                const u32 v671 = shfl_xor(as_int(v612), 4);
+                const u32 v672 = shfl_xor(as_int(v614), 4);
+                const u32 v673 = shfl_xor(as_int(v616), 4);
+                const u32 v674 = shfl_xor(as_int(v618), 4);
+                const u32 v675 = shfl_xor(as_int(v620), 4);
+                const u32 v676 = shfl_xor(as_int(v622), 4);
+                const u32 v677 = shfl_xor(as_int(v624), 4);
+                const u32 v678 = shfl_xor(as_int(v626), 4);
+                const u32 v679 = shfl_xor(as_int(v628), 4);
+                const u32 v680 = shfl_xor(as_int(v630), 4);
+                const u32 v681 = shfl_xor(as_int(v632), 4);
+                const u32 v682 = shfl_xor(as_int(v634), 4);
+                const u32 v683 = shfl_xor(as_int(v636), 4);
+                const u32 v684 = shfl_xor(as_int(v638), 4);
+                const u32 v685 = shfl_xor(as_int(v640), 4);
+                const u32 v686 = shfl_xor(as_int(v642), 4);
+                const u32 v687 = shfl_xor(as_int(v644), 4);
+                const u32 v688 = shfl_xor(as_int(v646), 4);
+                const u32 v689 = shfl_xor(as_int(v648), 4);
+                const u32 v690 = shfl_xor(as_int(v650), 4);
+                const u32 v691 = shfl_xor(as_int(v652), 4);
+                const u32 v692 = shfl_xor(as_int(v654), 4);
+                const u32 v693 = shfl_xor(as_int(v656), 4);
+                const u32 v694 = shfl_xor(as_int(v658), 4);
+                const u32 v695 = shfl_xor(as_int(v660), 4);
+                const u32 v696 = shfl_xor(as_int(v662), 4);
+                const u32 v697 = shfl_xor(as_int(v664), 4);
+                const u32 v698 = shfl_xor(as_int(v666), 4);
+                const u32 v699 = as_int(fmaf(v604, sign_3, as_float(v667))) ^ ((73u >> member) << 31);
+                const u32 v700 = as_int(fmaf(v606, sign_3, as_float(v668))) ^ ((16u >> member) << 31);
+                const u32 v701 = as_int(fmaf(v608, sign_3, as_float(v669))) ^ ((14u >> member) << 31);
+                const u32 v702 = as_int(fmaf(v610, sign_3, as_float(v670))) ^ ((198u >> member) << 31);
+                const u32 v703 = as_int(fmaf(v612, sign_3, as_float(v671))) ^ ((196u >> member) << 31);
+                const u32 v704 = as_int(fmaf(v614, sign_3, as_float(v672))) ^ ((26u >> member) << 31);
+                const u32 v705 = as_int(fmaf(v616, sign_3, as_float(v673))) ^ ((7u >> member) << 31);
+                const u32 v706 = as_int(fmaf(v618, sign_3, as_float(v674))) ^ ((151u >> member) << 31);
+                const u32 v707 = as_int(fmaf(v620, sign_3, as_float(v675))) ^ ((65u >> member) << 31);
+                const u32 v708 = as_int(fmaf(v622, sign_3, as_float(v676))) ^ ((155u >> member) << 31);
+                const u32 v709 = as_int(fmaf(v624, sign_3, as_float(v677))) ^ ((223u >> member) << 31);
+                const u32 v710 = as_int(fmaf(v626, sign_3, as_float(v678))) ^ ((60u >> member) << 31);
+                const u32 v711 = as_int(fmaf(v628, sign_3, as_float(v679))) ^ ((149u >> member) << 31);
+                const u32 v712 = as_int(fmaf(v630, sign_3, as_float(v680))) ^ ((242u >> member) << 31);
+                const u32 v713 = as_int(fmaf(v632, sign_3, as_float(v681))) ^ ((100u >> member) << 31);
+                const u32 v714 = as_int(fmaf(v634, sign_3, as_float(v682))) ^ ((254u >> member) << 31);
+                const u32 v715 = as_int(fmaf(v636, sign_3, as_float(v683))) ^ ((238u >> member) << 31);
+                const u32 v716 = as_int(fmaf(v638, sign_3, as_float(v684))) ^ ((241u >> member) << 31);
+                const u32 v717 = as_int(fmaf(v640, sign_3, as_float(v685))) ^ ((143u >> member) << 31);
+                const u32 v718 = as_int(fmaf(v642, sign_3, as_float(v686))) ^ ((193u >> member) << 31);
+                const u32 v719 = as_int(fmaf(v644, sign_3, as_float(v687))) ^ ((176u >> member) << 31);
+                const u32 v720 = as_int(fmaf(v646, sign_3, as_float(v688))) ^ ((159u >> member) << 31);
+                const u32 v721 = as_int(fmaf(v648, sign_3, as_float(v689))) ^ ((131u >> member) << 31);
+                const u32 v722 = as_int(fmaf(v650, sign_3, as_float(v690))) ^ ((235u >> member) << 31);
+                const u32 v723 = as_int(fmaf(v652, sign_3, as_float(v691))) ^ ((5u >> member) << 31);
+                const u32 v724 = as_int(fmaf(v654, sign_3, as_float(v692))) ^ ((209u >> member) << 31);
+                const u32 v725 = as_int(fmaf(v656, sign_3, as_float(v693))) ^ ((232u >> member) << 31);
+                const u32 v726 = as_int(fmaf(v658, sign_3, as_float(v694))) ^ ((205u >> member) << 31);
+                const u32 v727 = as_int(fmaf(v660, sign_3, as_float(v695))) ^ ((210u >> member) << 31);
+                const u32 v728 = as_int(fmaf(v662, sign_3, as_float(v696))) ^ ((132u >> member) << 31);
+                const u32 v729 = as_int(fmaf(v664, sign_3, as_float(v697))) ^ ((164u >> member) << 31);
+                const u32 v730 = as_int(fmaf(v666, sign_3, as_float(v698))) ^ ((42u >> member) << 31);
+                if (v345) {
+                  char* v731 = out + u64(row_2) * out_row_bytes + u64(v266) * 512 + u64(member) * 8;
+                  store2(v731, pack_bf16(as_float(v699), as_float(v700)), pack_bf16(as_float(v701), as_float(v702)));
+                  store2<64>(v731, pack_bf16(as_float(v703), as_float(v704)),
+                      pack_bf16(as_float(v705), as_float(v706)));
+                  store2<128>(v731, pack_bf16(as_float(v707), as_float(v708)),
+                      pack_bf16(as_float(v709), as_float(v710)));
+                  store2<192>(v731, pack_bf16(as_float(v711), as_float(v712)),
+                      pack_bf16(as_float(v713), as_float(v714)));
+                  store2<256>(v731, pack_bf16(as_float(v715), as_float(v716)),
+                      pack_bf16(as_float(v717), as_float(v718)));
+                  store2<320>(v731, pack_bf16(as_float(v719), as_float(v720)),
+                      pack_bf16(as_float(v721), as_float(v722)));
+                  store2<384>(v731, pack_bf16(as_float(v723), as_float(v724)),
+                      pack_bf16(as_float(v725), as_float(v726)));
+                  store2<448>(v731, pack_bf16(as_float(v727), as_float(v728)),
+                      pack_bf16(as_float(v729), as_float(v730)));
+                }
+              } else {
+                warp_barrier();
+                if (v345) {
+                  const u32 v732 = (v260 + (0u << shift)) * heads + v266;
+                  const u32 member = thread & 7;
+                  char* v733 = partials + u64(v732) * 1024 + u64(member) * 16;
+                  store4(v733, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v733, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v733, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v733, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  store4<512>(v733, as_int(total16), as_int(total17), as_int(total18), as_int(total19));
+                  store4<640>(v733, as_int(total20), as_int(total21), as_int(total22), as_int(total23));
+                  store4<768>(v733, as_int(total24), as_int(total25), as_int(total26), as_int(total27));
+                  store4<896>(v733, as_int(total28), as_int(total29), as_int(total30), as_int(total31));
+                  if (member == 0) {
+                    store2(stats + u64(v732) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      out0_2_0 = 0.0f;
-      out0_2_1 = 0.0f;
-      out0_2_2 = 0.0f;
-      out0_2_3 = 0.0f;
-      out0_3_0 = 0.0f;
-      out0_3_1 = 0.0f;
-      out0_3_2 = 0.0f;
-      out0_3_3 = 0.0f;
-      out0_4_0 = 0.0f;
-      out0_4_1 = 0.0f;
-      out0_4_2 = 0.0f;
-      out0_4_3 = 0.0f;
-      out0_5_0 = 0.0f;
-      out0_5_1 = 0.0f;
-      out0_5_2 = 0.0f;
-      out0_5_3 = 0.0f;
-      out0_6_0 = 0.0f;
-      out0_6_1 = 0.0f;
-      out0_6_2 = 0.0f;
-      out0_6_3 = 0.0f;
-      out0_7_0 = 0.0f;
-      out0_7_1 = 0.0f;
-      out0_7_2 = 0.0f;
-      out0_7_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
     }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v204 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v205 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v204; int(tile) < int(v205); ++tile) {
-        const u32 v206 = load1(tables + u64(tile) * 4);
-        char* page = exact_first + u64(v206) * exact_stride;
-
-        // Scores: keys times queries.
-        char* v207 = page + u64(lane) * 16;
-        u32 key_bits0, key_bits1, key_bits2, key_bits3;
-        stream4(key_bits0, key_bits1, key_bits2, key_bits3, v207);
-        u32 key_bits4, key_bits5, key_bits6, key_bits7;
-        stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v207);
-        u32 key_bits8, key_bits9, key_bits10, key_bits11;
-        stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v207);
-        u32 key_bits12, key_bits13, key_bits14, key_bits15;
-        stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v207);
-        u32 key_bits16, key_bits17, key_bits18, key_bits19;
-        stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v207);
-        u32 key_bits20, key_bits21, key_bits22, key_bits23;
-        stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v207);
-        u32 key_bits24, key_bits25, key_bits26, key_bits27;
-        stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v207);
-        u32 key_bits28, key_bits29, key_bits30, key_bits31;
-        stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v207);
-        u32 key_bits32, key_bits33, key_bits34, key_bits35;
-        stream4<4096>(key_bits32, key_bits33, key_bits34, key_bits35, v207);
-        u32 key_bits36, key_bits37, key_bits38, key_bits39;
-        stream4<4608>(key_bits36, key_bits37, key_bits38, key_bits39, v207);
-        u32 key_bits40, key_bits41, key_bits42, key_bits43;
-        stream4<5120>(key_bits40, key_bits41, key_bits42, key_bits43, v207);
-        u32 key_bits44, key_bits45, key_bits46, key_bits47;
-        stream4<5632>(key_bits44, key_bits45, key_bits46, key_bits47, v207);
-        u32 key_bits48, key_bits49, key_bits50, key_bits51;
-        stream4<6144>(key_bits48, key_bits49, key_bits50, key_bits51, v207);
-        u32 key_bits52, key_bits53, key_bits54, key_bits55;
-        stream4<6656>(key_bits52, key_bits53, key_bits54, key_bits55, v207);
-        u32 key_bits56, key_bits57, key_bits58, key_bits59;
-        stream4<7168>(key_bits56, key_bits57, key_bits58, key_bits59, v207);
-        u32 key_bits60, key_bits61, key_bits62, key_bits63;
-        stream4<7680>(key_bits60, key_bits61, key_bits62, key_bits63, v207);
-        float v208, v209, v210, v211;
-        mma_f16(v208, v209, v210, v211, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v208, v209, v210, v211, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v208, v209, v210, v211);
-        mma_f16(v208, v209, v210, v211, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v208, v209, v210, v211);
-        mma_f16(v208, v209, v210, v211, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v208, v209, v210, v211);
-        mma_f16(v208, v209, v210, v211, key_bits16, key_bits17, key_bits18, key_bits19, q8, q9, v208, v209, v210, v211);
-        mma_f16(v208, v209, v210, v211, key_bits20, key_bits21, key_bits22, key_bits23, q10, q11, v208, v209, v210,
-            v211);
-        mma_f16(v208, v209, v210, v211, key_bits24, key_bits25, key_bits26, key_bits27, q12, q13, v208, v209, v210,
-            v211);
-        mma_f16(v208, v209, v210, v211, key_bits28, key_bits29, key_bits30, key_bits31, q14, q15, v208, v209, v210,
-            v211);
-        float v212, v213, v214, v215;
-        mma_f16(v212, v213, v214, v215, key_bits32, key_bits33, key_bits34, key_bits35, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v212, v213, v214, v215, key_bits36, key_bits37, key_bits38, key_bits39, q2, q3, v212, v213, v214, v215);
-        mma_f16(v212, v213, v214, v215, key_bits40, key_bits41, key_bits42, key_bits43, q4, q5, v212, v213, v214, v215);
-        mma_f16(v212, v213, v214, v215, key_bits44, key_bits45, key_bits46, key_bits47, q6, q7, v212, v213, v214, v215);
-        mma_f16(v212, v213, v214, v215, key_bits48, key_bits49, key_bits50, key_bits51, q8, q9, v212, v213, v214, v215);
-        mma_f16(v212, v213, v214, v215, key_bits52, key_bits53, key_bits54, key_bits55, q10, q11, v212, v213, v214,
-            v215);
-        mma_f16(v212, v213, v214, v215, key_bits56, key_bits57, key_bits58, key_bits59, q12, q13, v212, v213, v214,
-            v215);
-        mma_f16(v212, v213, v214, v215, key_bits60, key_bits61, key_bits62, key_bits63, q14, q15, v212, v213, v214,
-            v215);
-        const float score = v208 + v211;
-        const float score_2 = v212 + v215;
-        const u32 v216 = tile * 16;
-        const u32 v217 = exact_first_2 - v216;
-        const u32 v218 = exact_end - v216;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v219 = rcp(softcap) * 2.88539f;
-          const float v220 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v219) + 1.0f), v220, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v219) + 1.0f), v220, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v217) <= int(g) && int(g) < int(v218) ? score0 : -INFINITY;
-        const u32 v221 = g + 8;
-        const float seen_2 = int(v217) <= int(v221) && int(v221) < int(v218) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v222 = any_lane(6.0f < highest - maximum);
-        if (v222) {
-          const u32 v223 = shfl_xor(as_int(highest), 4);
-          const float v224 = fmaxf(highest, as_float(v223));
-          const u32 v225 = shfl_xor(as_int(v224), 8);
-          const float v226 = fmaxf(v224, as_float(v225));
-          const u32 v227 = shfl_xor(as_int(v226), 16);
-          const float raised = fmaxf(fmaxf(v226, as_float(v227)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          out0_2_0 *= factor;
-          out0_2_1 *= factor;
-          out0_2_2 *= factor;
-          out0_2_3 *= factor;
-          out0_3_0 *= factor;
-          out0_3_1 *= factor;
-          out0_3_2 *= factor;
-          out0_3_3 *= factor;
-          out0_4_0 *= factor;
-          out0_4_1 *= factor;
-          out0_4_2 *= factor;
-          out0_4_3 *= factor;
-          out0_5_0 *= factor;
-          out0_5_1 *= factor;
-          out0_5_2 *= factor;
-          out0_5_3 *= factor;
-          out0_6_0 *= factor;
-          out0_6_1 *= factor;
-          out0_6_2 *= factor;
-          out0_6_3 *= factor;
-          out0_7_0 *= factor;
-          out0_7_1 *= factor;
-          out0_7_2 *= factor;
-          out0_7_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        u32 value_bits0, value_bits1, value_bits2, value_bits3;
-        stream4<8192>(value_bits0, value_bits1, value_bits2, value_bits3, v207);
-        u32 value_bits4, value_bits5, value_bits6, value_bits7;
-        stream4<8704>(value_bits4, value_bits5, value_bits6, value_bits7, v207);
-        u32 value_bits8, value_bits9, value_bits10, value_bits11;
-        stream4<9216>(value_bits8, value_bits9, value_bits10, value_bits11, v207);
-        u32 value_bits12, value_bits13, value_bits14, value_bits15;
-        stream4<9728>(value_bits12, value_bits13, value_bits14, value_bits15, v207);
-        u32 value_bits16, value_bits17, value_bits18, value_bits19;
-        stream4<10240>(value_bits16, value_bits17, value_bits18, value_bits19, v207);
-        u32 value_bits20, value_bits21, value_bits22, value_bits23;
-        stream4<10752>(value_bits20, value_bits21, value_bits22, value_bits23, v207);
-        u32 value_bits24, value_bits25, value_bits26, value_bits27;
-        stream4<11264>(value_bits24, value_bits25, value_bits26, value_bits27, v207);
-        u32 value_bits28, value_bits29, value_bits30, value_bits31;
-        stream4<11776>(value_bits28, value_bits29, value_bits30, value_bits31, v207);
-        u32 value_bits32, value_bits33, value_bits34, value_bits35;
-        stream4<12288>(value_bits32, value_bits33, value_bits34, value_bits35, v207);
-        u32 value_bits36, value_bits37, value_bits38, value_bits39;
-        stream4<12800>(value_bits36, value_bits37, value_bits38, value_bits39, v207);
-        u32 value_bits40, value_bits41, value_bits42, value_bits43;
-        stream4<13312>(value_bits40, value_bits41, value_bits42, value_bits43, v207);
-        u32 value_bits44, value_bits45, value_bits46, value_bits47;
-        stream4<13824>(value_bits44, value_bits45, value_bits46, value_bits47, v207);
-        u32 value_bits48, value_bits49, value_bits50, value_bits51;
-        stream4<14336>(value_bits48, value_bits49, value_bits50, value_bits51, v207);
-        u32 value_bits52, value_bits53, value_bits54, value_bits55;
-        stream4<14848>(value_bits52, value_bits53, value_bits54, value_bits55, v207);
-        u32 value_bits56, value_bits57, value_bits58, value_bits59;
-        stream4<15360>(value_bits56, value_bits57, value_bits58, value_bits59, v207);
-        u32 value_bits60, value_bits61, value_bits62, value_bits63;
-        stream4<15872>(value_bits60, value_bits61, value_bits62, value_bits63, v207);
-        const u32 v228 = t * 2;
-        const bool v229 = int(v228) < int(v218);
-        const u32 v230 = v228 + 1;
-        const bool v231 = int(v230) < int(v218);
-        const bool v232 = int(v228 + 8) < int(v218);
-        const bool v233 = int(v228 + 9) < int(v218);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v234 = pack_f16(weight, weight_2);
-        const bool v235 = v36 == 0;
-        const u32 v236 = shfl(v234, v228 * 4 + v32);
-        const u32 v237 = v235 ? 17424u : 4164;
-        const u32 v238 = prmt(v236, 0, v237);
-        const u32 v239 = v235 ? 17458u : 12868;
-        const u32 v240 = prmt(v236, 0, v239);
-        const u32 v241 = shfl(v234, v230 * 4 + v32);
-        const u32 v242 = prmt(v241, 0, v237);
-        const u32 v243 = prmt(v241, 0, v239);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v229 ? value_bits0 : 0, v229 ? value_bits1 : 0,
-            v231 ? value_bits2 : 0, v231 ? value_bits3 : 0, v238, v242, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v229 ? value_bits4 : 0, v229 ? value_bits5 : 0,
-            v231 ? value_bits6 : 0, v231 ? value_bits7 : 0, v238, v242, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v229 ? value_bits8 : 0, v229 ? value_bits9 : 0,
-            v231 ? value_bits10 : 0, v231 ? value_bits11 : 0, v238, v242, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v229 ? value_bits12 : 0, v229 ? value_bits13 : 0,
-            v231 ? value_bits14 : 0, v231 ? value_bits15 : 0, v238, v242, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v229 ? value_bits16 : 0, v229 ? value_bits17 : 0,
-            v231 ? value_bits18 : 0, v231 ? value_bits19 : 0, v238, v242, out0_4_0, out0_4_1, out0_4_2, out0_4_3);
-        mma_f16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v229 ? value_bits20 : 0, v229 ? value_bits21 : 0,
-            v231 ? value_bits22 : 0, v231 ? value_bits23 : 0, v238, v242, out0_5_0, out0_5_1, out0_5_2, out0_5_3);
-        mma_f16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v229 ? value_bits24 : 0, v229 ? value_bits25 : 0,
-            v231 ? value_bits26 : 0, v231 ? value_bits27 : 0, v238, v242, out0_6_0, out0_6_1, out0_6_2, out0_6_3);
-        mma_f16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v229 ? value_bits28 : 0, v229 ? value_bits29 : 0,
-            v231 ? value_bits30 : 0, v231 ? value_bits31 : 0, v238, v242, out0_7_0, out0_7_1, out0_7_2, out0_7_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v232 ? value_bits32 : 0, v232 ? value_bits33 : 0,
-            v233 ? value_bits34 : 0, v233 ? value_bits35 : 0, v240, v243, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v232 ? value_bits36 : 0, v232 ? value_bits37 : 0,
-            v233 ? value_bits38 : 0, v233 ? value_bits39 : 0, v240, v243, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v232 ? value_bits40 : 0, v232 ? value_bits41 : 0,
-            v233 ? value_bits42 : 0, v233 ? value_bits43 : 0, v240, v243, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-        mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v232 ? value_bits44 : 0, v232 ? value_bits45 : 0,
-            v233 ? value_bits46 : 0, v233 ? value_bits47 : 0, v240, v243, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-        mma_f16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v232 ? value_bits48 : 0, v232 ? value_bits49 : 0,
-            v233 ? value_bits50 : 0, v233 ? value_bits51 : 0, v240, v243, out0_4_0, out0_4_1, out0_4_2, out0_4_3);
-        mma_f16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v232 ? value_bits52 : 0, v232 ? value_bits53 : 0,
-            v233 ? value_bits54 : 0, v233 ? value_bits55 : 0, v240, v243, out0_5_0, out0_5_1, out0_5_2, out0_5_3);
-        mma_f16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v232 ? value_bits56 : 0, v232 ? value_bits57 : 0,
-            v233 ? value_bits58 : 0, v233 ? value_bits59 : 0, v240, v243, out0_6_0, out0_6_1, out0_6_2, out0_6_3);
-        mma_f16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v232 ? value_bits60 : 0, v232 ? value_bits61 : 0,
-            v233 ? value_bits62 : 0, v233 ? value_bits63 : 0, v240, v243, out0_7_0, out0_7_1, out0_7_2, out0_7_3);
-      }
-    }
-
-    // Leave the partial result.
-    const u32 v244 = shfl_xor(as_int(sum), 4);
-    const float v245 = sum + as_float(v244);
-    const u32 v246 = shfl_xor(as_int(v245), 8);
-    const float v247 = v245 + as_float(v246);
-    const u32 v248 = shfl_xor(as_int(v247), 16);
-    const float v249 = v247 + as_float(v248);
-    const u32 v250 = first_head + t;
-    const u32 v251 = v33 + imin(v250, v34);
-    if (int(v250) < int(group)) {
-      const u32 result = slot * heads + v251;
-      char* v252 = partials + u64(result) * 1024 + u64(g) * 16;
-      store4(v252, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v252, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      store4<256>(v252, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-      store4<384>(v252, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-      store4<512>(v252, as_int(out0_4_0), as_int(out0_4_1), as_int(out0_4_2), as_int(out0_4_3));
-      store4<640>(v252, as_int(out0_5_0), as_int(out0_5_1), as_int(out0_5_2), as_int(out0_5_3));
-      store4<768>(v252, as_int(out0_6_0), as_int(out0_6_1), as_int(out0_6_2), as_int(out0_6_3));
-      store4<896>(v252, as_int(out0_7_0), as_int(out0_7_1), as_int(out0_7_2), as_int(out0_7_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v249));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

@@ -85,6 +85,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
 }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -99,6 +103,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -121,13 +128,56 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
-// Launch it with blocks of 640 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 5
 //   warp_heads = 4
-extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_fp8_fp8_p16_h4(
+extern "C" __global__ void __launch_bounds__(128, 5) decode_d64_fp8_fp8_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
     char* queries,
     // exact is the layer's exact pages: [page][KV head].
@@ -140,10 +190,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_fp8_fp8_p16_h4(
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -156,394 +206,603 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_fp8_fp8_p16_h4(
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 4;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 20 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v5 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v5);
-    u32 exact_first_2, exact_end, v6, v7;
-    load4<16>(exact_first_2, exact_end, v6, v7, v5);
-
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 lane = thread & 31;
-    const u32 g = lane >> 2;
-    const u32 v8 = g >> 1;
-    const u32 v9 = kv_head * group;
-    const u32 v10 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v11 = u64(row * heads + (v9 + imin(first_head + v8, v10))) * 128;
-    const u32 v12 = g & 1;
-    char* query = queries + v11 + u64(t * 4 + v12 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v9 = segment + 1 == share_end;
+      char* v10 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v10);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v10);
+      const bool v11 = v9 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v11) {
+        admit_next();
+      }
+      const bool v12 = int(cold_first_2) < int(cold_end);
       const u32 v13 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v14 = load1(tables + u64(v13) * 4);
-      char* page = cold_first + u64(v14) * cold_stride;
-      const u64 v15 = u64(lane) * 16;
-      char* v16 = page + v15;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v16);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v16);
-      const u64 v17 = u64(g) * 4;
-      char* v18 = page + v17;
-      u32 keys8 = stream1<2048>(v18);
-      u32 values0, values1, values2, values3;
-      stream4<1024>(values0, values1, values2, values3, v16);
-      u32 values4, values5, values6, values7;
-      stream4<1536>(values4, values5, values6, values7, v16);
-      u32 values8 = stream1<2080>(v18);
-      const u32 v19 = last + 1;
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      const u32 v14 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v12 ? v13 : v14) * 4);
+      const u32 lane = thread & 31;
+      const u32 v15 = lane >> 3;
+      const u32 v16 = v13 + v15;
+      if (int(v16 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v17 = load1(tables + u64(v16) * 4);
+        char* page = cold_first + u64(v17) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 7) * 128; int(line) < 2112; line += 1024) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v18 = v14 + (lane >> 4);
+      if (int(v18 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v19 = load1(tables + u64(v18) * 4);
+        char* page = exact_first + u64(v19) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v20 = g >> 1;
+      const u32 v21 = kv_head * group;
+      const u32 v22 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v23 = u64(row * heads + (v21 + imin(first_head + v20, v22))) * 128;
+      const u32 v24 = g & 1;
+      char* query = queries + v23 + u64(t * 4 + v24 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
+      if (v12) {
+        // The cold tiles.
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v25 = u64(lane) * 16;
+        char* v26 = page + v25;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v26);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v26);
+        const u64 v27 = u64(g) * 4;
+        char* v28 = page + v27;
+        u32 keys8 = stream1<2048>(v28);
+        u32 values0, values1, values2, values3;
+        stream4<1024>(values0, values1, values2, values3, v26);
+        u32 values4, values5, values6, values7;
+        stream4<1536>(values4, values5, values6, values7, v26);
+        u32 values8 = stream1<2080>(v28);
+        const u32 v29 = last + 1;
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v13; int(tile) < int(v29); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v30 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v30) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v31 = prmt(keys0, 0, 0x4140);
+          const u32 v32 = ((v31 & 0x7f007f) << 7) | ((v31 & 0x800080) << 8);
+          const u32 v33 = prmt(keys0, 0, 0x4342);
+          const u32 v34 = ((v33 & 0x7f007f) << 7) | ((v33 & 0x800080) << 8);
+          const u32 v35 = prmt(keys1, 0, 0x4140);
+          const u32 v36 = ((v35 & 0x7f007f) << 7) | ((v35 & 0x800080) << 8);
+          const u32 v37 = prmt(keys1, 0, 0x4342);
+          const u32 v38 = ((v37 & 0x7f007f) << 7) | ((v37 & 0x800080) << 8);
+          float v39, v40, v41, v42;
+          mma_f16(v39, v40, v41, v42, fma_f16(v32, 0x5c005c00u, 0), fma_f16(v34, 0x5c005c00u, 0),
+              fma_f16(v36, 0x5c005c00u, 0), fma_f16(v38, 0x5c005c00u, 0), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v43 = prmt(keys2, 0, 0x4140);
+          const u32 v44 = ((v43 & 0x7f007f) << 7) | ((v43 & 0x800080) << 8);
+          const u32 v45 = prmt(keys2, 0, 0x4342);
+          const u32 v46 = ((v45 & 0x7f007f) << 7) | ((v45 & 0x800080) << 8);
+          const u32 v47 = prmt(keys3, 0, 0x4140);
+          const u32 v48 = ((v47 & 0x7f007f) << 7) | ((v47 & 0x800080) << 8);
+          const u32 v49 = prmt(keys3, 0, 0x4342);
+          const u32 v50 = ((v49 & 0x7f007f) << 7) | ((v49 & 0x800080) << 8);
+          mma_f16(v39, v40, v41, v42, fma_f16(v44, 0x5c005c00u, 0), fma_f16(v46, 0x5c005c00u, 0),
+              fma_f16(v48, 0x5c005c00u, 0), fma_f16(v50, 0x5c005c00u, 0), q2, q3, v39, v40, v41, v42);
+          const u32 v51 = prmt(keys4, 0, 0x4140);
+          const u32 v52 = ((v51 & 0x7f007f) << 7) | ((v51 & 0x800080) << 8);
+          const u32 v53 = prmt(keys4, 0, 0x4342);
+          const u32 v54 = ((v53 & 0x7f007f) << 7) | ((v53 & 0x800080) << 8);
+          const u32 v55 = prmt(keys5, 0, 0x4140);
+          const u32 v56 = ((v55 & 0x7f007f) << 7) | ((v55 & 0x800080) << 8);
+          const u32 v57 = prmt(keys5, 0, 0x4342);
+          const u32 v58 = ((v57 & 0x7f007f) << 7) | ((v57 & 0x800080) << 8);
+          float v59, v60, v61, v62;
+          mma_f16(v59, v60, v61, v62, fma_f16(v52, 0x5c005c00u, 0), fma_f16(v54, 0x5c005c00u, 0),
+              fma_f16(v56, 0x5c005c00u, 0), fma_f16(v58, 0x5c005c00u, 0), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v63 = prmt(keys6, 0, 0x4140);
+          const u32 v64 = ((v63 & 0x7f007f) << 7) | ((v63 & 0x800080) << 8);
+          const u32 v65 = prmt(keys6, 0, 0x4342);
+          const u32 v66 = ((v65 & 0x7f007f) << 7) | ((v65 & 0x800080) << 8);
+          const u32 v67 = prmt(keys7, 0, 0x4140);
+          const u32 v68 = ((v67 & 0x7f007f) << 7) | ((v67 & 0x800080) << 8);
+          const u32 v69 = prmt(keys7, 0, 0x4342);
+          const u32 v70 = ((v69 & 0x7f007f) << 7) | ((v69 & 0x800080) << 8);
+          mma_f16(v59, v60, v61, v62, fma_f16(v64, 0x5c005c00u, 0), fma_f16(v66, 0x5c005c00u, 0),
+              fma_f16(v68, 0x5c005c00u, 0), fma_f16(v70, 0x5c005c00u, 0), q2, q3, v59, v60, v61, v62);
+          const float score = __fmul_rn(v39 + v42, as_float(keys8 << 16));
+          const float score_2 = __fmul_rn(v59 + v62, as_float(keys8 & 0xffff0000));
+          if (more) {
+            char* v71 = page_2 + v25;
+            stream4(keys0, keys1, keys2, keys3, v71);
+            stream4<512>(keys4, keys5, keys6, keys7, v71);
+            keys8 = stream1<2048>(page_2 + v27);
+          }
+          const u32 v72 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v73 = rcp(softcap) * 2.88539f;
+            const float v74 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v73) + 1.0f), v74, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v73) + 1.0f), v74, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v72) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v72) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v75 = any_lane(6.0f < highest - maximum);
+          if (v75) {
+            const u32 v76 = shfl_xor(as_int(highest), 4);
+            const float v77 = fmaxf(highest, as_float(v76));
+            const u32 v78 = shfl_xor(as_int(v77), 8);
+            const float v79 = fmaxf(v77, as_float(v78));
+            const u32 v80 = shfl_xor(as_int(v79), 16);
+            const float raised = fmaxf(fmaxf(v79, as_float(v80)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v81 = weight_2 * as_float(values8 & 0xffff0000);
+          const u32 v82 = pack_bf16(weight * as_float(values8 << 16), v81);
+          const bool v83 = v24 == 0;
+          const u32 v84 = t * 2;
+          const u32 v85 = shfl(v82, v84 * 4 + v20);
+          const u32 v86 = v83 ? 17424u : 4164;
+          const u32 v87 = prmt(v85, 0, v86);
+          const u32 v88 = v83 ? 17458u : 12868;
+          const u32 v89 = prmt(v85, 0, v88);
+          const u32 v90 = shfl(v82, (v84 + 1) * 4 + v20);
+          const u32 v91 = prmt(v90, 0, v86);
+          const u32 v92 = prmt(v90, 0, v88);
+          const u32 v93 = prmt(values0, 0, 0x4140);
+          const u32 v94 = ((v93 & 0x7f007f) << 4) | ((v93 & 0x800080) << 8);
+          const u32 v95 = prmt(values0, 0, 0x4342);
+          const u32 v96 = ((v95 & 0x7f007f) << 4) | ((v95 & 0x800080) << 8);
+          const u32 v97 = prmt(values1, 0, 0x4140);
+          const u32 v98 = ((v97 & 0x7f007f) << 4) | ((v97 & 0x800080) << 8);
+          const u32 v99 = prmt(values1, 0, 0x4342);
+          const u32 v100 = ((v99 & 0x7f007f) << 4) | ((v99 & 0x800080) << 8);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, fma_bf16(v94, 0x7b807b80u, 0),
+              fma_bf16(v96, 0x7b807b80u, 0), fma_bf16(v98, 0x7b807b80u, 0), fma_bf16(v100, 0x7b807b80u, 0), v87, v91,
+              out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          const u32 v101 = prmt(values2, 0, 0x4140);
+          const u32 v102 = ((v101 & 0x7f007f) << 4) | ((v101 & 0x800080) << 8);
+          const u32 v103 = prmt(values2, 0, 0x4342);
+          const u32 v104 = ((v103 & 0x7f007f) << 4) | ((v103 & 0x800080) << 8);
+          const u32 v105 = prmt(values3, 0, 0x4140);
+          const u32 v106 = ((v105 & 0x7f007f) << 4) | ((v105 & 0x800080) << 8);
+          const u32 v107 = prmt(values3, 0, 0x4342);
+          const u32 v108 = ((v107 & 0x7f007f) << 4) | ((v107 & 0x800080) << 8);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, fma_bf16(v102, 0x7b807b80u, 0),
+              fma_bf16(v104, 0x7b807b80u, 0), fma_bf16(v106, 0x7b807b80u, 0), fma_bf16(v108, 0x7b807b80u, 0), v87, v91,
+              out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          const u32 v109 = prmt(values4, 0, 0x4140);
+          const u32 v110 = ((v109 & 0x7f007f) << 4) | ((v109 & 0x800080) << 8);
+          const u32 v111 = prmt(values4, 0, 0x4342);
+          const u32 v112 = ((v111 & 0x7f007f) << 4) | ((v111 & 0x800080) << 8);
+          const u32 v113 = prmt(values5, 0, 0x4140);
+          const u32 v114 = ((v113 & 0x7f007f) << 4) | ((v113 & 0x800080) << 8);
+          const u32 v115 = prmt(values5, 0, 0x4342);
+          const u32 v116 = ((v115 & 0x7f007f) << 4) | ((v115 & 0x800080) << 8);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, fma_bf16(v110, 0x7b807b80u, 0),
+              fma_bf16(v112, 0x7b807b80u, 0), fma_bf16(v114, 0x7b807b80u, 0), fma_bf16(v116, 0x7b807b80u, 0), v89, v92,
+              out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          const u32 v117 = prmt(values6, 0, 0x4140);
+          const u32 v118 = ((v117 & 0x7f007f) << 4) | ((v117 & 0x800080) << 8);
+          const u32 v119 = prmt(values6, 0, 0x4342);
+          const u32 v120 = ((v119 & 0x7f007f) << 4) | ((v119 & 0x800080) << 8);
+          const u32 v121 = prmt(values7, 0, 0x4140);
+          const u32 v122 = ((v121 & 0x7f007f) << 4) | ((v121 & 0x800080) << 8);
+          const u32 v123 = prmt(values7, 0, 0x4342);
+          const u32 v124 = ((v123 & 0x7f007f) << 4) | ((v123 & 0x800080) << 8);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, fma_bf16(v118, 0x7b807b80u, 0),
+              fma_bf16(v120, 0x7b807b80u, 0), fma_bf16(v122, 0x7b807b80u, 0), fma_bf16(v124, 0x7b807b80u, 0), v89, v92,
+              out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          if (more) {
+            char* v125 = page_2 + v25;
+            stream4<1024>(values0, values1, values2, values3, v125);
+            stream4<1536>(values4, values5, values6, values7, v125);
+            values8 = stream1<2080>(page_2 + v27);
+          }
+        }
+        page_number = load1(tables + u64(v14) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v126 = u64(lane) * 16;
+        char* v127 = page + v126;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v127);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v127);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v127);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v127);
+        u32 values0, values1, values2, values3;
+        stream4<2048>(values0, values1, values2, values3, v127);
+        u32 values4, values5, values6, values7;
+        stream4<2560>(values4, values5, values6, values7, v127);
+        u32 values8, values9, values10, values11;
+        stream4<3072>(values8, values9, values10, values11, v127);
+        u32 values12, values13, values14, values15;
+        stream4<3584>(values12, values13, values14, values15, v127);
+        const u32 v128 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v14; int(tile) < int(v128); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v129 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v129) * exact_stride;
+
+          // Scores: keys times queries.
+          float v130, v131, v132, v133;
+          mma_f16(v130, v131, v132, v133, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v130, v131, v132, v133, keys4, keys5, keys6, keys7, q2, q3, v130, v131, v132, v133);
+          float v134, v135, v136, v137;
+          mma_f16(v134, v135, v136, v137, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v134, v135, v136, v137, keys12, keys13, keys14, keys15, q2, q3, v134, v135, v136, v137);
+          const float score = v130 + v133;
+          const float score_2 = v134 + v137;
+          if (more) {
+            char* v138 = page_2 + v126;
+            stream4(keys0, keys1, keys2, keys3, v138);
+            stream4<512>(keys4, keys5, keys6, keys7, v138);
+            stream4<1024>(keys8, keys9, keys10, keys11, v138);
+            stream4<1536>(keys12, keys13, keys14, keys15, v138);
+          }
+          const u32 v139 = tile * 16;
+          const u32 v140 = exact_first_2 - v139;
+          const u32 v141 = exact_end - v139;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v142 = rcp(softcap) * 2.88539f;
+            const float v143 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v142) + 1.0f), v143, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v142) + 1.0f), v143, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v140) <= int(g) && int(g) < int(v141) ? score0 : -INFINITY;
+          const u32 v144 = g + 8;
+          const float seen_2 = int(v140) <= int(v144) && int(v144) < int(v141) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v145 = any_lane(6.0f < highest - maximum);
+          if (v145) {
+            const u32 v146 = shfl_xor(as_int(highest), 4);
+            const float v147 = fmaxf(highest, as_float(v146));
+            const u32 v148 = shfl_xor(as_int(v147), 8);
+            const float v149 = fmaxf(v147, as_float(v148));
+            const u32 v150 = shfl_xor(as_int(v149), 16);
+            const float raised = fmaxf(fmaxf(v149, as_float(v150)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v151 = t * 2;
+          const bool v152 = int(v151) < int(v141);
+          const u32 v153 = v151 + 1;
+          const bool v154 = int(v153) < int(v141);
+          const bool v155 = int(v151 + 8) < int(v141);
+          const bool v156 = int(v151 + 9) < int(v141);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v157 = pack_f16(weight, weight_2);
+          const bool v158 = v24 == 0;
+          const u32 v159 = shfl(v157, v151 * 4 + v20);
+          const u32 v160 = v158 ? 17424u : 4164;
+          const u32 v161 = prmt(v159, 0, v160);
+          const u32 v162 = v158 ? 17458u : 12868;
+          const u32 v163 = prmt(v159, 0, v162);
+          const u32 v164 = shfl(v157, v153 * 4 + v20);
+          const u32 v165 = prmt(v164, 0, v160);
+          const u32 v166 = prmt(v164, 0, v162);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v152 ? values0 : 0, v152 ? values1 : 0, v154 ? values2 : 0,
+              v154 ? values3 : 0, v161, v165, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v152 ? values4 : 0, v152 ? values5 : 0, v154 ? values6 : 0,
+              v154 ? values7 : 0, v161, v165, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v155 ? values8 : 0, v155 ? values9 : 0, v156 ? values10 : 0,
+              v156 ? values11 : 0, v163, v166, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v155 ? values12 : 0, v155 ? values13 : 0,
+              v156 ? values14 : 0, v156 ? values15 : 0, v163, v166, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          if (more) {
+            char* v167 = page_2 + v126;
+            stream4<2048>(values0, values1, values2, values3, v167);
+            stream4<2560>(values4, values5, values6, values7, v167);
+            stream4<3072>(values8, values9, values10, values11, v167);
+            stream4<3584>(values12, values13, values14, values15, v167);
+          }
+        }
+      }
+      if (v9) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v168 = shfl_xor(as_int(sum), 4);
+      const float v169 = sum + as_float(v168);
+      const u32 v170 = shfl_xor(as_int(v169), 8);
+      const float v171 = v169 + as_float(v170);
+      const u32 v172 = shfl_xor(as_int(v171), 16);
+      const float v173 = v171 + as_float(v172);
+      const u32 v174 = first_head + t;
+      const u32 v175 = v21 + imin(v174, v22);
+      if (int(v174) < int(group)) {
+        const u32 result = slot * heads + v175;
+        char* v176 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v176, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v176, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v173));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v13; int(tile) < int(v19); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v20 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v20) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v10);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v10);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v177 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v21 = prmt(keys0, 0, 0x4140);
-        const u32 v22 = ((v21 & 0x7f007f) << 7) | ((v21 & 0x800080) << 8);
-        const u32 v23 = prmt(keys0, 0, 0x4342);
-        const u32 v24 = ((v23 & 0x7f007f) << 7) | ((v23 & 0x800080) << 8);
-        const u32 v25 = prmt(keys1, 0, 0x4140);
-        const u32 v26 = ((v25 & 0x7f007f) << 7) | ((v25 & 0x800080) << 8);
-        const u32 v27 = prmt(keys1, 0, 0x4342);
-        const u32 v28 = ((v27 & 0x7f007f) << 7) | ((v27 & 0x800080) << 8);
-        float v29, v30, v31, v32;
-        mma_f16(v29, v30, v31, v32, fma_f16(v22, 0x5c005c00u, 0), fma_f16(v24, 0x5c005c00u, 0),
-            fma_f16(v26, 0x5c005c00u, 0), fma_f16(v28, 0x5c005c00u, 0), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v33 = prmt(keys2, 0, 0x4140);
-        const u32 v34 = ((v33 & 0x7f007f) << 7) | ((v33 & 0x800080) << 8);
-        const u32 v35 = prmt(keys2, 0, 0x4342);
-        const u32 v36 = ((v35 & 0x7f007f) << 7) | ((v35 & 0x800080) << 8);
-        const u32 v37 = prmt(keys3, 0, 0x4140);
-        const u32 v38 = ((v37 & 0x7f007f) << 7) | ((v37 & 0x800080) << 8);
-        const u32 v39 = prmt(keys3, 0, 0x4342);
-        const u32 v40 = ((v39 & 0x7f007f) << 7) | ((v39 & 0x800080) << 8);
-        mma_f16(v29, v30, v31, v32, fma_f16(v34, 0x5c005c00u, 0), fma_f16(v36, 0x5c005c00u, 0),
-            fma_f16(v38, 0x5c005c00u, 0), fma_f16(v40, 0x5c005c00u, 0), q2, q3, v29, v30, v31, v32);
-        const u32 v41 = prmt(keys4, 0, 0x4140);
-        const u32 v42 = ((v41 & 0x7f007f) << 7) | ((v41 & 0x800080) << 8);
-        const u32 v43 = prmt(keys4, 0, 0x4342);
-        const u32 v44 = ((v43 & 0x7f007f) << 7) | ((v43 & 0x800080) << 8);
-        const u32 v45 = prmt(keys5, 0, 0x4140);
-        const u32 v46 = ((v45 & 0x7f007f) << 7) | ((v45 & 0x800080) << 8);
-        const u32 v47 = prmt(keys5, 0, 0x4342);
-        const u32 v48 = ((v47 & 0x7f007f) << 7) | ((v47 & 0x800080) << 8);
-        float v49, v50, v51, v52;
-        mma_f16(v49, v50, v51, v52, fma_f16(v42, 0x5c005c00u, 0), fma_f16(v44, 0x5c005c00u, 0),
-            fma_f16(v46, 0x5c005c00u, 0), fma_f16(v48, 0x5c005c00u, 0), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v53 = prmt(keys6, 0, 0x4140);
-        const u32 v54 = ((v53 & 0x7f007f) << 7) | ((v53 & 0x800080) << 8);
-        const u32 v55 = prmt(keys6, 0, 0x4342);
-        const u32 v56 = ((v55 & 0x7f007f) << 7) | ((v55 & 0x800080) << 8);
-        const u32 v57 = prmt(keys7, 0, 0x4140);
-        const u32 v58 = ((v57 & 0x7f007f) << 7) | ((v57 & 0x800080) << 8);
-        const u32 v59 = prmt(keys7, 0, 0x4342);
-        const u32 v60 = ((v59 & 0x7f007f) << 7) | ((v59 & 0x800080) << 8);
-        mma_f16(v49, v50, v51, v52, fma_f16(v54, 0x5c005c00u, 0), fma_f16(v56, 0x5c005c00u, 0),
-            fma_f16(v58, 0x5c005c00u, 0), fma_f16(v60, 0x5c005c00u, 0), q2, q3, v49, v50, v51, v52);
-        const float score = __fmul_rn(v29 + v32, as_float(keys8 << 16));
-        const float score_2 = __fmul_rn(v49 + v52, as_float(keys8 & 0xffff0000));
-        if (more) {
-          char* v61 = page_2 + v15;
-          stream4(keys0, keys1, keys2, keys3, v61);
-          stream4<512>(keys4, keys5, keys6, keys7, v61);
-          keys8 = stream1<2048>(page_2 + v17);
-        }
-        const u32 v62 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v63 = rcp(softcap) * 2.88539f;
-          const float v64 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v63) + 1.0f), v64, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v63) + 1.0f), v64, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v62) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v62) <= int(g + 8) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v65 = any_lane(6.0f < highest - maximum);
-        if (v65) {
-          const u32 v66 = shfl_xor(as_int(highest), 4);
-          const float v67 = fmaxf(highest, as_float(v66));
-          const u32 v68 = shfl_xor(as_int(v67), 8);
-          const float v69 = fmaxf(v67, as_float(v68));
-          const u32 v70 = shfl_xor(as_int(v69), 16);
-          const float raised = fmaxf(fmaxf(v69, as_float(v70)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v71 = weight_2 * as_float(values8 & 0xffff0000);
-        const u32 v72 = pack_bf16(weight * as_float(values8 << 16), v71);
-        const bool v73 = v12 == 0;
-        const u32 v74 = t * 2;
-        const u32 v75 = shfl(v72, v74 * 4 + v8);
-        const u32 v76 = v73 ? 17424u : 4164;
-        const u32 v77 = prmt(v75, 0, v76);
-        const u32 v78 = v73 ? 17458u : 12868;
-        const u32 v79 = prmt(v75, 0, v78);
-        const u32 v80 = shfl(v72, (v74 + 1) * 4 + v8);
-        const u32 v81 = prmt(v80, 0, v76);
-        const u32 v82 = prmt(v80, 0, v78);
-        const u32 v83 = prmt(values0, 0, 0x4140);
-        const u32 v84 = ((v83 & 0x7f007f) << 4) | ((v83 & 0x800080) << 8);
-        const u32 v85 = prmt(values0, 0, 0x4342);
-        const u32 v86 = ((v85 & 0x7f007f) << 4) | ((v85 & 0x800080) << 8);
-        const u32 v87 = prmt(values1, 0, 0x4140);
-        const u32 v88 = ((v87 & 0x7f007f) << 4) | ((v87 & 0x800080) << 8);
-        const u32 v89 = prmt(values1, 0, 0x4342);
-        const u32 v90 = ((v89 & 0x7f007f) << 4) | ((v89 & 0x800080) << 8);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, fma_bf16(v84, 0x7b807b80u, 0), fma_bf16(v86, 0x7b807b80u, 0),
-            fma_bf16(v88, 0x7b807b80u, 0), fma_bf16(v90, 0x7b807b80u, 0), v77, v81, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        const u32 v91 = prmt(values2, 0, 0x4140);
-        const u32 v92 = ((v91 & 0x7f007f) << 4) | ((v91 & 0x800080) << 8);
-        const u32 v93 = prmt(values2, 0, 0x4342);
-        const u32 v94 = ((v93 & 0x7f007f) << 4) | ((v93 & 0x800080) << 8);
-        const u32 v95 = prmt(values3, 0, 0x4140);
-        const u32 v96 = ((v95 & 0x7f007f) << 4) | ((v95 & 0x800080) << 8);
-        const u32 v97 = prmt(values3, 0, 0x4342);
-        const u32 v98 = ((v97 & 0x7f007f) << 4) | ((v97 & 0x800080) << 8);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, fma_bf16(v92, 0x7b807b80u, 0), fma_bf16(v94, 0x7b807b80u, 0),
-            fma_bf16(v96, 0x7b807b80u, 0), fma_bf16(v98, 0x7b807b80u, 0), v77, v81, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        const u32 v99 = prmt(values4, 0, 0x4140);
-        const u32 v100 = ((v99 & 0x7f007f) << 4) | ((v99 & 0x800080) << 8);
-        const u32 v101 = prmt(values4, 0, 0x4342);
-        const u32 v102 = ((v101 & 0x7f007f) << 4) | ((v101 & 0x800080) << 8);
-        const u32 v103 = prmt(values5, 0, 0x4140);
-        const u32 v104 = ((v103 & 0x7f007f) << 4) | ((v103 & 0x800080) << 8);
-        const u32 v105 = prmt(values5, 0, 0x4342);
-        const u32 v106 = ((v105 & 0x7f007f) << 4) | ((v105 & 0x800080) << 8);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, fma_bf16(v100, 0x7b807b80u, 0),
-            fma_bf16(v102, 0x7b807b80u, 0), fma_bf16(v104, 0x7b807b80u, 0), fma_bf16(v106, 0x7b807b80u, 0), v79, v82,
-            out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        const u32 v107 = prmt(values6, 0, 0x4140);
-        const u32 v108 = ((v107 & 0x7f007f) << 4) | ((v107 & 0x800080) << 8);
-        const u32 v109 = prmt(values6, 0, 0x4342);
-        const u32 v110 = ((v109 & 0x7f007f) << 4) | ((v109 & 0x800080) << 8);
-        const u32 v111 = prmt(values7, 0, 0x4140);
-        const u32 v112 = ((v111 & 0x7f007f) << 4) | ((v111 & 0x800080) << 8);
-        const u32 v113 = prmt(values7, 0, 0x4342);
-        const u32 v114 = ((v113 & 0x7f007f) << 4) | ((v113 & 0x800080) << 8);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, fma_bf16(v108, 0x7b807b80u, 0),
-            fma_bf16(v110, 0x7b807b80u, 0), fma_bf16(v112, 0x7b807b80u, 0), fma_bf16(v114, 0x7b807b80u, 0), v79, v82,
-            out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        if (more) {
-          char* v115 = page_2 + v15;
-          stream4<1024>(values0, values1, values2, values3, v115);
-          stream4<1536>(values4, values5, values6, values7, v115);
-          values8 = stream1<2080>(page_2 + v17);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v116 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v117 = load1(tables + u64(v116) * 4);
-      char* page = exact_first + u64(v117) * exact_stride;
-      const u64 v118 = u64(lane) * 16;
-      char* v119 = page + v118;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v119);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v119);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v119);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v119);
-      u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v119);
-      u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v119);
-      u32 values8, values9, values10, values11;
-      stream4<3072>(values8, values9, values10, values11, v119);
-      u32 values12, values13, values14, values15;
-      stream4<3584>(values12, values13, values14, values15, v119);
-      const u32 v120 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v116; int(tile) < int(v120); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v121 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v121) * exact_stride;
-
-        // Scores: keys times queries.
-        float v122, v123, v124, v125;
-        mma_f16(v122, v123, v124, v125, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v122, v123, v124, v125, keys4, keys5, keys6, keys7, q2, q3, v122, v123, v124, v125);
-        float v126, v127, v128, v129;
-        mma_f16(v126, v127, v128, v129, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v126, v127, v128, v129, keys12, keys13, keys14, keys15, q2, q3, v126, v127, v128, v129);
-        const float score = v122 + v125;
-        const float score_2 = v126 + v129;
-        if (more) {
-          char* v130 = page_2 + v118;
-          stream4(keys0, keys1, keys2, keys3, v130);
-          stream4<512>(keys4, keys5, keys6, keys7, v130);
-          stream4<1024>(keys8, keys9, keys10, keys11, v130);
-          stream4<1536>(keys12, keys13, keys14, keys15, v130);
-        }
-        const u32 v131 = tile * 16;
-        const u32 v132 = exact_first_2 - v131;
-        const u32 v133 = exact_end - v131;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v134 = rcp(softcap) * 2.88539f;
-          const float v135 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v134) + 1.0f), v135, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v134) + 1.0f), v135, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v132) <= int(g) && int(g) < int(v133) ? score0 : -INFINITY;
-        const u32 v136 = g + 8;
-        const float seen_2 = int(v132) <= int(v136) && int(v136) < int(v133) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v137 = any_lane(6.0f < highest - maximum);
-        if (v137) {
-          const u32 v138 = shfl_xor(as_int(highest), 4);
-          const float v139 = fmaxf(highest, as_float(v138));
-          const u32 v140 = shfl_xor(as_int(v139), 8);
-          const float v141 = fmaxf(v139, as_float(v140));
-          const u32 v142 = shfl_xor(as_int(v141), 16);
-          const float raised = fmaxf(fmaxf(v141, as_float(v142)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v143 = t * 2;
-        const bool v144 = int(v143) < int(v133);
-        const u32 v145 = v143 + 1;
-        const bool v146 = int(v145) < int(v133);
-        const bool v147 = int(v143 + 8) < int(v133);
-        const bool v148 = int(v143 + 9) < int(v133);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v149 = pack_f16(weight, weight_2);
-        const bool v150 = v12 == 0;
-        const u32 v151 = shfl(v149, v143 * 4 + v8);
-        const u32 v152 = v150 ? 17424u : 4164;
-        const u32 v153 = prmt(v151, 0, v152);
-        const u32 v154 = v150 ? 17458u : 12868;
-        const u32 v155 = prmt(v151, 0, v154);
-        const u32 v156 = shfl(v149, v145 * 4 + v8);
-        const u32 v157 = prmt(v156, 0, v152);
-        const u32 v158 = prmt(v156, 0, v154);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v144 ? values0 : 0, v144 ? values1 : 0, v146 ? values2 : 0,
-            v146 ? values3 : 0, v153, v157, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v144 ? values4 : 0, v144 ? values5 : 0, v146 ? values6 : 0,
-            v146 ? values7 : 0, v153, v157, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v147 ? values8 : 0, v147 ? values9 : 0, v148 ? values10 : 0,
-            v148 ? values11 : 0, v155, v158, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v147 ? values12 : 0, v147 ? values13 : 0, v148 ? values14 : 0,
-            v148 ? values15 : 0, v155, v158, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        if (more) {
-          char* v159 = page_2 + v118;
-          stream4<2048>(values0, values1, values2, values3, v159);
-          stream4<2560>(values4, values5, values6, values7, v159);
-          stream4<3072>(values8, values9, values10, values11, v159);
-          stream4<3584>(values12, values13, values14, values15, v159);
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v178 = (v177 + (1u << shift)) * heads + (v21 + imin(first_head, v22));
+            char* counter = arrivals + u64(v178) * 4;
+            const u32 v179 = atomic_add(counter, 1);
+            awaited -= v179;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v180 = shfl(awaited, 0);
+          const bool came_last = v180 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v181 = heads_done + v15;
+              const u32 v182 = first_head + imin(v181, 3);
+              const u32 v183 = v21 + imin(v182, v22);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 4) {
+                const bool v184 = int(batch) < int(children);
+                const u32 v185 = (v177 + ((v184 ? batch : batch) << shift)) * heads + v183;
+                u32 v186, v187;
+                fresh2(v186, v187, stats + u64(v185) * 8);
+                const float v188 = v184 ? as_float(v187) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v189 = u64(member) * 16;
+                char* v190 = partials + u64(v185) * 256 + v189;
+                u32 v191, v192, v193, v194;
+                fresh4(v191, v192, v193, v194, v190);
+                u32 v195, v196, v197, v198;
+                fresh4<128>(v195, v196, v197, v198, v190);
+                const u32 v199 = batch + 1;
+                const bool v200 = int(v199) < int(children);
+                const u32 v201 = (v177 + ((v200 ? v199 : batch) << shift)) * heads + v183;
+                u32 v202, v203;
+                fresh2(v202, v203, stats + u64(v201) * 8);
+                const float v204 = v200 ? as_float(v203) : 0.0f;
+                char* v205 = partials + u64(v201) * 256 + v189;
+                u32 v206, v207, v208, v209;
+                fresh4(v206, v207, v208, v209, v205);
+                u32 v210, v211, v212, v213;
+                fresh4<128>(v210, v211, v212, v213, v205);
+                const u32 v214 = batch + 2;
+                const bool v215 = int(v214) < int(children);
+                const u32 v216 = (v177 + ((v215 ? v214 : batch) << shift)) * heads + v183;
+                u32 v217, v218;
+                fresh2(v217, v218, stats + u64(v216) * 8);
+                const float v219 = v215 ? as_float(v218) : 0.0f;
+                char* v220 = partials + u64(v216) * 256 + v189;
+                u32 v221, v222, v223, v224;
+                fresh4(v221, v222, v223, v224, v220);
+                u32 v225, v226, v227, v228;
+                fresh4<128>(v225, v226, v227, v228, v220);
+                const u32 v229 = batch + 3;
+                const bool v230 = int(v229) < int(children);
+                const u32 v231 = (v177 + ((v230 ? v229 : batch) << shift)) * heads + v183;
+                u32 v232, v233;
+                fresh2(v232, v233, stats + u64(v231) * 8);
+                const float v234 = v230 ? as_float(v233) : 0.0f;
+                char* v235 = partials + u64(v231) * 256 + v189;
+                u32 v236, v237, v238, v239;
+                fresh4(v236, v237, v238, v239, v235);
+                u32 v240, v241, v242, v243;
+                fresh4<128>(v240, v241, v242, v243, v235);
+                const float v244 = fmaxf(fmaxf(maximum_2, as_float(v186)), as_float(v202));
+                const float raised = fmaxf(fmaxf(v244, as_float(v217)), as_float(v232));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v188 ? ex2(as_float(v186) - raised) : 0.0f;
+                total0 = fmaf(as_float(v191), weight, total0 * factor);
+                total1 = fmaf(as_float(v192), weight, total1 * factor);
+                total2 = fmaf(as_float(v193), weight, total2 * factor);
+                total3 = fmaf(as_float(v194), weight, total3 * factor);
+                total4 = fmaf(as_float(v195), weight, total4 * factor);
+                total5 = fmaf(as_float(v196), weight, total5 * factor);
+                total6 = fmaf(as_float(v197), weight, total6 * factor);
+                total7 = fmaf(as_float(v198), weight, total7 * factor);
+                const float weight_2 = 0.0f < v204 ? ex2(as_float(v202) - raised) : 0.0f;
+                sum_2 = fmaf(v204, weight_2, fmaf(v188, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v219 ? ex2(as_float(v217) - raised) : 0.0f;
+                total0 = fmaf(as_float(v221), weight_3, fmaf(as_float(v206), weight_2, total0));
+                total1 = fmaf(as_float(v222), weight_3, fmaf(as_float(v207), weight_2, total1));
+                total2 = fmaf(as_float(v223), weight_3, fmaf(as_float(v208), weight_2, total2));
+                total3 = fmaf(as_float(v224), weight_3, fmaf(as_float(v209), weight_2, total3));
+                total4 = fmaf(as_float(v225), weight_3, fmaf(as_float(v210), weight_2, total4));
+                total5 = fmaf(as_float(v226), weight_3, fmaf(as_float(v211), weight_2, total5));
+                total6 = fmaf(as_float(v227), weight_3, fmaf(as_float(v212), weight_2, total6));
+                total7 = fmaf(as_float(v228), weight_3, fmaf(as_float(v213), weight_2, total7));
+                const float weight_4 = 0.0f < v234 ? ex2(as_float(v232) - raised) : 0.0f;
+                sum_2 = fmaf(v234, weight_4, fmaf(v219, weight_3, sum_2));
+                total0 = fmaf(as_float(v236), weight_4, total0);
+                total1 = fmaf(as_float(v237), weight_4, total1);
+                total2 = fmaf(as_float(v238), weight_4, total2);
+                total3 = fmaf(as_float(v239), weight_4, total3);
+                total4 = fmaf(as_float(v240), weight_4, total4);
+                total5 = fmaf(as_float(v241), weight_4, total5);
+                total6 = fmaf(as_float(v242), weight_4, total6);
+                total7 = fmaf(as_float(v243), weight_4, total7);
+                maximum_2 = raised;
+              }
+              const bool v245 = int(v182) < int(group) && int(v181) < 4;
+              if (root) {
+                const float v246 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v247 = total0 * v246;
+                const float v248 = total1 * v246;
+                const float v249 = total2 * v246;
+                const float v250 = total3 * v246;
+                const float v251 = total4 * v246;
+                const float v252 = total5 * v246;
+                const float v253 = total6 * v246;
+                const float v254 = total7 * v246;
+                if (v245) {
+                  const u32 member = thread & 7;
+                  char* v255 = out + u64(row_2) * out_row_bytes + u64(v183) * 128 + u64(member) * 8;
+                  store2(v255, pack_bf16(v247, v248), pack_bf16(v249, v250));
+                  store2<64>(v255, pack_bf16(v251, v252), pack_bf16(v253, v254));
+                }
+              } else {
+                warp_barrier();
+                if (v245) {
+                  const u32 v256 = (v177 + (0u << shift)) * heads + v183;
+                  const u32 member = thread & 7;
+                  char* v257 = partials + u64(v256) * 256 + u64(member) * 16;
+                  store4(v257, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v257, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  if (member == 0) {
+                    store2(stats + u64(v256) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v160 = shfl_xor(as_int(sum), 4);
-    const float v161 = sum + as_float(v160);
-    const u32 v162 = shfl_xor(as_int(v161), 8);
-    const float v163 = v161 + as_float(v162);
-    const u32 v164 = shfl_xor(as_int(v163), 16);
-    const float v165 = v163 + as_float(v164);
-    const u32 v166 = first_head + t;
-    const u32 v167 = v9 + imin(v166, v10);
-    if (int(v166) < int(group)) {
-      const u32 result = slot * heads + v167;
-      char* v168 = partials + u64(result) * 256 + u64(g) * 16;
-      store4(v168, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v168, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v165));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

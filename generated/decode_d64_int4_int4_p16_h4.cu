@@ -79,6 +79,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -93,6 +97,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -114,6 +121,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[1024] = {
@@ -235,9 +283,11 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 640 threads and 65536 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int4_int4_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -252,10 +302,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int4_int4_p16_h4
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -268,413 +318,622 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int4_int4_p16_h4
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 20;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 20 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 640) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 1280) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v5 + u64((thread + 1920) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v5 + u64((thread + 2560) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v5 + u64((thread + 3200) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v5 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-  const u32 v20 = thread * 16;
-  store_shared4(v20, v6, v7, v6, v7);
-  store_shared4<10240>(v20, v8, v9, v8, v9);
-  store_shared4<20480>(v20, v10, v11, v10, v11);
-  store_shared4<30720>(v20, v12, v13, v12, v13);
-  store_shared4<40960>(v20, v14, v15, v14, v15);
-  store_shared4<51200>(v20, v16, v17, v16, v17);
-  if (int(thread) < 256) {
-    store_shared4<61440>(v20, v18, v19, v18, v19);
-  }
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v21 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v21);
-    u32 exact_first_2, exact_end, v22, v23;
-    load4<16>(exact_first_2, exact_end, v22, v23, v21);
-
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v24 = g >> 1;
-    const u32 v25 = kv_head * group;
-    const u32 v26 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v27 = u64(row * heads + (v25 + imin(first_head + v24, v26))) * 128;
-    const u32 v28 = g & 1;
-    char* query = queries + v27 + u64(t * 4 + v28 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
-      float v29, v30, v31, v32;
-      mma_f16(v29, v30, v31, v32, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v33, v34, v35, v36;
-      mma_f16(v33, v34, v35, v36, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-      const float query_sum = v29 + v32;
-      const float query_sum_2 = v33 + v36;
-      const u32 v37 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v38 = load1(tables + u64(v37) * 4);
-      char* page = cold_first + u64(v38) * cold_stride;
-      const u64 v39 = u64(lane) * 16;
-      char* v40 = page + v39;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v40);
-      const u64 v41 = u64(g) * 16;
-      char* v42 = page + v41;
-      u32 keys4, keys5, keys6, keys7;
-      stream4<1024>(keys4, keys5, keys6, keys7, v42);
-      u32 values0, values1, values2, values3;
-      stream4<512>(values0, values1, values2, values3, v40);
-      u32 values4, values5, values6, values7;
-      stream4<1152>(values4, values5, values6, values7, v42);
-      const u32 v43 = last + 1;
-      float out0_0_0_2 = 0.0f, out0_0_1_2 = 0.0f, out0_0_2_2 = 0.0f, out0_0_3_2 = 0.0f, out0_1_0_2 = 0.0f,
-          out0_1_1_2 = 0.0f, out0_1_2_2 = 0.0f, out0_1_3_2 = 0.0f, offsets0 = 0.0f, offsets1 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-      #pragma unroll 1
-      for (u32 tile = v37; int(tile) < int(v43); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v44 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v44) * cold_stride;
-
-        // Scores: keys times queries.
-        const u32 v45 = load_shared1(prmt(keys0, column, 0x5504));
-        const u32 v46 = load_shared1(prmt(keys0, column, 0x5514));
-        const u32 v47 = load_shared1(prmt(keys0, column, 0x5524));
-        const u32 v48 = load_shared1(prmt(keys0, column, 0x5534));
-        float v49, v50, v51, v52;
-        mma_f16(v49, v50, v51, v52, v45, v46, v47, v48, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v53 = load_shared1(prmt(keys1, column, 0x5504));
-        const u32 v54 = load_shared1(prmt(keys1, column, 0x5514));
-        const u32 v55 = load_shared1(prmt(keys1, column, 0x5524));
-        const u32 v56 = load_shared1(prmt(keys1, column, 0x5534));
-        float v57, v58, v59, v60;
-        mma_f16(v57, v58, v59, v60, v53, v54, v55, v56, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v61 = load_shared1(prmt(keys2, column, 0x5504));
-        const u32 v62 = load_shared1(prmt(keys2, column, 0x5514));
-        const u32 v63 = load_shared1(prmt(keys2, column, 0x5524));
-        const u32 v64 = load_shared1(prmt(keys2, column, 0x5534));
-        float v65, v66, v67, v68;
-        mma_f16(v65, v66, v67, v68, v61, v62, v63, v64, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v69 = load_shared1(prmt(keys3, column, 0x5504));
-        const u32 v70 = load_shared1(prmt(keys3, column, 0x5514));
-        const u32 v71 = load_shared1(prmt(keys3, column, 0x5524));
-        const u32 v72 = load_shared1(prmt(keys3, column, 0x5534));
-        float v73, v74, v75, v76;
-        mma_f16(v73, v74, v75, v76, v69, v70, v71, v72, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-        const float v77 = (v49 + v52) * as_float(keys4 << 16);
-        const float v78 = (v65 + v68) * as_float(keys4 & 0xffff0000);
-        const float v79 = (v57 + v60) * as_float(keys6 << 16);
-        const float v80 = fmaf(query_sum_2, as_float(keys7 << 16), v79);
-        const float v81 = (v73 + v76) * as_float(keys6 & 0xffff0000);
-        const float v82 = fmaf(query_sum_2, as_float(keys7 & 0xffff0000), v81);
-        const float score = fmaf(query_sum, as_float(keys5 << 16), v77) + v80;
-        const float score_2 = fmaf(query_sum, as_float(keys5 & 0xffff0000), v78) + v82;
-        if (more) {
-          stream4(keys0, keys1, keys2, keys3, page_2 + v39);
-          stream4<1024>(keys4, keys5, keys6, keys7, page_2 + v41);
-        }
-        const u32 v83 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v84 = rcp(softcap) * 2.88539f;
-          const float v85 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v84) + 1.0f), v85, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v84) + 1.0f), v85, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v83) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v83) <= int(g + 8) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v86 = any_lane(6.0f < highest - maximum);
-        if (v86) {
-          const u32 v87 = shfl_xor(as_int(highest), 4);
-          const float v88 = fmaxf(highest, as_float(v87));
-          const u32 v89 = shfl_xor(as_int(v88), 8);
-          const float v90 = fmaxf(v88, as_float(v89));
-          const u32 v91 = shfl_xor(as_int(v90), 16);
-          const float raised = fmaxf(fmaxf(v90, as_float(v91)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0_2 *= factor;
-          out0_0_1_2 *= factor;
-          out0_0_2_2 *= factor;
-          out0_0_3_2 *= factor;
-          out0_1_0_2 *= factor;
-          out0_1_1_2 *= factor;
-          out0_1_2_2 *= factor;
-          out0_1_3_2 *= factor;
-          offsets0 *= factor;
-          offsets1 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v92 = weight_2 * as_float(values4 & 0xffff0000);
-        offsets0 = fmaf(weight, as_float(values5 << 16), offsets0);
-        offsets0 = fmaf(weight_2, as_float(values5 & 0xffff0000), offsets0);
-        const u32 v93 = pack_bf16(weight * as_float(values4 << 16), v92);
-        const bool v94 = v28 == 0;
-        const u32 v95 = t * 2;
-        const u32 v96 = v95 * 4 + v24;
-        const u32 v97 = shfl(v93, v96);
-        const u32 v98 = v94 ? 17424u : 4164;
-        const u32 v99 = v94 ? 17458u : 12868;
-        const u32 v100 = (v95 + 1) * 4 + v24;
-        const u32 v101 = shfl(v93, v100);
-        const float v102 = weight_2 * as_float(values6 & 0xffff0000);
-        offsets1 = fmaf(weight, as_float(values7 << 16), offsets1);
-        offsets1 = fmaf(weight_2, as_float(values7 & 0xffff0000), offsets1);
-        const u32 v103 = pack_bf16(weight * as_float(values6 << 16), v102);
-        const u32 v104 = shfl(v103, v96);
-        const u32 v105 = shfl(v103, v100);
-        const u32 v106 = load_shared1<128>(prmt(values0, column, 0x5504));
-        const u32 v107 = load_shared1<128>(prmt(values0, column, 0x5514));
-        const u32 v108 = load_shared1<128>(prmt(values0, column, 0x5524));
-        const u32 v109 = load_shared1<128>(prmt(values0, column, 0x5534));
-        mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v106, v107, v108, v109, prmt(v97, 0, v98),
-            prmt(v101, 0, v98), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
-        const u32 v110 = load_shared1<128>(prmt(values1, column, 0x5504));
-        const u32 v111 = load_shared1<128>(prmt(values1, column, 0x5514));
-        const u32 v112 = load_shared1<128>(prmt(values1, column, 0x5524));
-        const u32 v113 = load_shared1<128>(prmt(values1, column, 0x5534));
-        mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v110, v111, v112, v113, prmt(v104, 0, v98),
-            prmt(v105, 0, v98), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
-        const u32 v114 = load_shared1<128>(prmt(values2, column, 0x5504));
-        const u32 v115 = load_shared1<128>(prmt(values2, column, 0x5514));
-        const u32 v116 = load_shared1<128>(prmt(values2, column, 0x5524));
-        const u32 v117 = load_shared1<128>(prmt(values2, column, 0x5534));
-        mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v114, v115, v116, v117, prmt(v97, 0, v99),
-            prmt(v101, 0, v99), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
-        const u32 v118 = load_shared1<128>(prmt(values3, column, 0x5504));
-        const u32 v119 = load_shared1<128>(prmt(values3, column, 0x5514));
-        const u32 v120 = load_shared1<128>(prmt(values3, column, 0x5524));
-        const u32 v121 = load_shared1<128>(prmt(values3, column, 0x5534));
-        mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v118, v119, v120, v121, prmt(v104, 0, v99),
-            prmt(v105, 0, v99), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
-        if (more) {
-          stream4<512>(values0, values1, values2, values3, page_2 + v39);
-          stream4<1152>(values4, values5, values6, values7, page_2 + v41);
-        }
-      }
-      const u32 v122 = shfl_xor(as_int(offsets0), 4);
-      const float v123 = offsets0 + as_float(v122);
-      const u32 v124 = shfl_xor(as_int(v123), 8);
-      const float v125 = v123 + as_float(v124);
-      const u32 v126 = shfl_xor(as_int(v125), 16);
-      const float v127 = v125 + as_float(v126);
-      const u32 v128 = shfl_xor(as_int(offsets1), 4);
-      const float v129 = offsets1 + as_float(v128);
-      const u32 v130 = shfl_xor(as_int(v129), 8);
-      const float v131 = v129 + as_float(v130);
-      const u32 v132 = shfl_xor(as_int(v131), 16);
-      const float v133 = v131 + as_float(v132);
-      out0_0_0 = out0_0_0_2 + v127;
-      out0_0_1 = out0_0_1_2 + v127;
-      out0_0_2 = out0_0_2_2 + v127;
-      out0_0_3 = out0_0_3_2 + v127;
-      out0_1_0 = out0_1_0_2 + v133;
-      out0_1_1 = out0_1_1_2 + v133;
-      out0_1_2 = out0_1_2_2 + v133;
-      out0_1_3 = out0_1_3_2 + v133;
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
+    u32 v14, v15;
+    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
+    u32 v16, v17;
+    load2(v16, v17, v9 + u64((thread + 1920) >> 3) * 8);
+    u32 v18, v19;
+    load2(v18, v19, v9 + u64((thread + 2560) >> 3) * 8);
+    u32 v20, v21;
+    load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
+    u32 v22, v23;
+    load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
+    const u32 v24 = thread * 16;
+    store_shared4(v24, v10, v11, v10, v11);
+    store_shared4<10240>(v24, v12, v13, v12, v13);
+    store_shared4<20480>(v24, v14, v15, v14, v15);
+    store_shared4<30720>(v24, v16, v17, v16, v17);
+    store_shared4<40960>(v24, v18, v19, v18, v19);
+    store_shared4<51200>(v24, v20, v21, v20, v21);
+    if (int(thread) < 256) {
+      store_shared4<61440>(v24, v22, v23, v22, v23);
     }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v134 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v135 = load1(tables + u64(v134) * 4);
-      char* page = exact_first + u64(v135) * exact_stride;
-      const u64 v136 = u64(lane) * 16;
-      char* v137 = page + v136;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v137);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v137);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v137);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v137);
-      u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v137);
-      u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v137);
-      u32 values8, values9, values10, values11;
-      stream4<3072>(values8, values9, values10, values11, v137);
-      u32 values12, values13, values14, values15;
-      stream4<3584>(values12, values13, values14, values15, v137);
-      const u32 v138 = last + 1;
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v25 = segment + 1 == share_end;
+      char* v26 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v26);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v26);
+      const bool v27 = v25 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v27) {
+        admit_next();
+      }
+      const bool v28 = int(cold_first_2) < int(cold_end);
+      const u32 v29 = cold_first_2 >> 4;
+      const u32 v30 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v28 ? v29 : v30) * 4);
+      const u32 v31 = lane >> 3;
+      const u32 v32 = v29 + v31;
+      if (int(v32 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v33 = load1(tables + u64(v32) * 4);
+        char* page = cold_first + u64(v33) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 7) * 128; int(line) < 1280; line += 1024) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v34 = v30 + (lane >> 4);
+      if (int(v34 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v35 = load1(tables + u64(v34) * 4);
+        char* page = exact_first + u64(v35) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v36 = g >> 1;
+      const u32 v37 = kv_head * group;
+      const u32 v38 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v39 = u64(row * heads + (v37 + imin(first_head + v36, v38))) * 128;
+      const u32 v40 = g & 1;
+      char* query = queries + v39 + u64(t * 4 + v40 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
+      if (v28) {
+        // The cold tiles.
+        float v41, v42, v43, v44;
+        mma_f16(v41, v42, v43, v44, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v45, v46, v47, v48;
+        mma_f16(v45, v46, v47, v48, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+        const float query_sum = v41 + v44;
+        const float query_sum_2 = v45 + v48;
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v49 = u64(lane) * 16;
+        char* v50 = page + v49;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v50);
+        const u64 v51 = u64(g) * 16;
+        char* v52 = page + v51;
+        u32 keys4, keys5, keys6, keys7;
+        stream4<1024>(keys4, keys5, keys6, keys7, v52);
+        u32 values0, values1, values2, values3;
+        stream4<512>(values0, values1, values2, values3, v50);
+        u32 values4, values5, values6, values7;
+        stream4<1152>(values4, values5, values6, values7, v52);
+        const u32 v53 = last + 1;
+        float out0_0_0_2 = 0.0f, out0_0_1_2 = 0.0f, out0_0_2_2 = 0.0f, out0_0_3_2 = 0.0f, out0_1_0_2 = 0.0f,
+            out0_1_1_2 = 0.0f, out0_1_2_2 = 0.0f, out0_1_3_2 = 0.0f, offsets0 = 0.0f, offsets1 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v29; int(tile) < int(v53); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v54 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v54) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v55 = load_shared1(prmt(keys0, column, 0x5504));
+          const u32 v56 = load_shared1(prmt(keys0, column, 0x5514));
+          const u32 v57 = load_shared1(prmt(keys0, column, 0x5524));
+          const u32 v58 = load_shared1(prmt(keys0, column, 0x5534));
+          float v59, v60, v61, v62;
+          mma_f16(v59, v60, v61, v62, v55, v56, v57, v58, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v63 = load_shared1(prmt(keys1, column, 0x5504));
+          const u32 v64 = load_shared1(prmt(keys1, column, 0x5514));
+          const u32 v65 = load_shared1(prmt(keys1, column, 0x5524));
+          const u32 v66 = load_shared1(prmt(keys1, column, 0x5534));
+          float v67, v68, v69, v70;
+          mma_f16(v67, v68, v69, v70, v63, v64, v65, v66, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v71 = load_shared1(prmt(keys2, column, 0x5504));
+          const u32 v72 = load_shared1(prmt(keys2, column, 0x5514));
+          const u32 v73 = load_shared1(prmt(keys2, column, 0x5524));
+          const u32 v74 = load_shared1(prmt(keys2, column, 0x5534));
+          float v75, v76, v77, v78;
+          mma_f16(v75, v76, v77, v78, v71, v72, v73, v74, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v79 = load_shared1(prmt(keys3, column, 0x5504));
+          const u32 v80 = load_shared1(prmt(keys3, column, 0x5514));
+          const u32 v81 = load_shared1(prmt(keys3, column, 0x5524));
+          const u32 v82 = load_shared1(prmt(keys3, column, 0x5534));
+          float v83, v84, v85, v86;
+          mma_f16(v83, v84, v85, v86, v79, v80, v81, v82, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+          const float v87 = (v59 + v62) * as_float(keys4 << 16);
+          const float v88 = (v75 + v78) * as_float(keys4 & 0xffff0000);
+          const float v89 = (v67 + v70) * as_float(keys6 << 16);
+          const float v90 = fmaf(query_sum_2, as_float(keys7 << 16), v89);
+          const float v91 = (v83 + v86) * as_float(keys6 & 0xffff0000);
+          const float v92 = fmaf(query_sum_2, as_float(keys7 & 0xffff0000), v91);
+          const float score = fmaf(query_sum, as_float(keys5 << 16), v87) + v90;
+          const float score_2 = fmaf(query_sum, as_float(keys5 & 0xffff0000), v88) + v92;
+          if (more) {
+            stream4(keys0, keys1, keys2, keys3, page_2 + v49);
+            stream4<1024>(keys4, keys5, keys6, keys7, page_2 + v51);
+          }
+          const u32 v93 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v94 = rcp(softcap) * 2.88539f;
+            const float v95 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v94) + 1.0f), v95, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v94) + 1.0f), v95, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v93) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v93) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v96 = any_lane(6.0f < highest - maximum);
+          if (v96) {
+            const u32 v97 = shfl_xor(as_int(highest), 4);
+            const float v98 = fmaxf(highest, as_float(v97));
+            const u32 v99 = shfl_xor(as_int(v98), 8);
+            const float v100 = fmaxf(v98, as_float(v99));
+            const u32 v101 = shfl_xor(as_int(v100), 16);
+            const float raised = fmaxf(fmaxf(v100, as_float(v101)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0_2 *= factor;
+            out0_0_1_2 *= factor;
+            out0_0_2_2 *= factor;
+            out0_0_3_2 *= factor;
+            out0_1_0_2 *= factor;
+            out0_1_1_2 *= factor;
+            out0_1_2_2 *= factor;
+            out0_1_3_2 *= factor;
+            offsets0 *= factor;
+            offsets1 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v102 = weight_2 * as_float(values4 & 0xffff0000);
+          offsets0 = fmaf(weight, as_float(values5 << 16), offsets0);
+          offsets0 = fmaf(weight_2, as_float(values5 & 0xffff0000), offsets0);
+          const u32 v103 = pack_bf16(weight * as_float(values4 << 16), v102);
+          const bool v104 = v40 == 0;
+          const u32 v105 = t * 2;
+          const u32 v106 = v105 * 4 + v36;
+          const u32 v107 = shfl(v103, v106);
+          const u32 v108 = v104 ? 17424u : 4164;
+          const u32 v109 = v104 ? 17458u : 12868;
+          const u32 v110 = (v105 + 1) * 4 + v36;
+          const u32 v111 = shfl(v103, v110);
+          const float v112 = weight_2 * as_float(values6 & 0xffff0000);
+          offsets1 = fmaf(weight, as_float(values7 << 16), offsets1);
+          offsets1 = fmaf(weight_2, as_float(values7 & 0xffff0000), offsets1);
+          const u32 v113 = pack_bf16(weight * as_float(values6 << 16), v112);
+          const u32 v114 = shfl(v113, v106);
+          const u32 v115 = shfl(v113, v110);
+          const u32 v116 = load_shared1<128>(prmt(values0, column, 0x5504));
+          const u32 v117 = load_shared1<128>(prmt(values0, column, 0x5514));
+          const u32 v118 = load_shared1<128>(prmt(values0, column, 0x5524));
+          const u32 v119 = load_shared1<128>(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v116, v117, v118, v119, prmt(v107, 0, v108),
+              prmt(v111, 0, v108), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
+          const u32 v120 = load_shared1<128>(prmt(values1, column, 0x5504));
+          const u32 v121 = load_shared1<128>(prmt(values1, column, 0x5514));
+          const u32 v122 = load_shared1<128>(prmt(values1, column, 0x5524));
+          const u32 v123 = load_shared1<128>(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v120, v121, v122, v123, prmt(v114, 0, v108),
+              prmt(v115, 0, v108), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
+          const u32 v124 = load_shared1<128>(prmt(values2, column, 0x5504));
+          const u32 v125 = load_shared1<128>(prmt(values2, column, 0x5514));
+          const u32 v126 = load_shared1<128>(prmt(values2, column, 0x5524));
+          const u32 v127 = load_shared1<128>(prmt(values2, column, 0x5534));
+          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v124, v125, v126, v127, prmt(v107, 0, v109),
+              prmt(v111, 0, v109), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
+          const u32 v128 = load_shared1<128>(prmt(values3, column, 0x5504));
+          const u32 v129 = load_shared1<128>(prmt(values3, column, 0x5514));
+          const u32 v130 = load_shared1<128>(prmt(values3, column, 0x5524));
+          const u32 v131 = load_shared1<128>(prmt(values3, column, 0x5534));
+          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v128, v129, v130, v131, prmt(v114, 0, v109),
+              prmt(v115, 0, v109), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
+          if (more) {
+            stream4<512>(values0, values1, values2, values3, page_2 + v49);
+            stream4<1152>(values4, values5, values6, values7, page_2 + v51);
+          }
+        }
+        const u32 v132 = shfl_xor(as_int(offsets0), 4);
+        const float v133 = offsets0 + as_float(v132);
+        const u32 v134 = shfl_xor(as_int(v133), 8);
+        const float v135 = v133 + as_float(v134);
+        const u32 v136 = shfl_xor(as_int(v135), 16);
+        const float v137 = v135 + as_float(v136);
+        const u32 v138 = shfl_xor(as_int(offsets1), 4);
+        const float v139 = offsets1 + as_float(v138);
+        const u32 v140 = shfl_xor(as_int(v139), 8);
+        const float v141 = v139 + as_float(v140);
+        const u32 v142 = shfl_xor(as_int(v141), 16);
+        const float v143 = v141 + as_float(v142);
+        out0_0_0 = out0_0_0_2 + v137;
+        out0_0_1 = out0_0_1_2 + v137;
+        out0_0_2 = out0_0_2_2 + v137;
+        out0_0_3 = out0_0_3_2 + v137;
+        out0_1_0 = out0_1_0_2 + v143;
+        out0_1_1 = out0_1_1_2 + v143;
+        out0_1_2 = out0_1_2_2 + v143;
+        out0_1_3 = out0_1_3_2 + v143;
+        page_number = load1(tables + u64(v30) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v144 = u64(lane) * 16;
+        char* v145 = page + v144;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v145);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v145);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v145);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v145);
+        u32 values0, values1, values2, values3;
+        stream4<2048>(values0, values1, values2, values3, v145);
+        u32 values4, values5, values6, values7;
+        stream4<2560>(values4, values5, values6, values7, v145);
+        u32 values8, values9, values10, values11;
+        stream4<3072>(values8, values9, values10, values11, v145);
+        u32 values12, values13, values14, values15;
+        stream4<3584>(values12, values13, values14, values15, v145);
+        const u32 v146 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v30; int(tile) < int(v146); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v147 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v147) * exact_stride;
+
+          // Scores: keys times queries.
+          float v148, v149, v150, v151;
+          mma_f16(v148, v149, v150, v151, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v148, v149, v150, v151, keys4, keys5, keys6, keys7, q2, q3, v148, v149, v150, v151);
+          float v152, v153, v154, v155;
+          mma_f16(v152, v153, v154, v155, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v152, v153, v154, v155, keys12, keys13, keys14, keys15, q2, q3, v152, v153, v154, v155);
+          const float score = v148 + v151;
+          const float score_2 = v152 + v155;
+          if (more) {
+            char* v156 = page_2 + v144;
+            stream4(keys0, keys1, keys2, keys3, v156);
+            stream4<512>(keys4, keys5, keys6, keys7, v156);
+            stream4<1024>(keys8, keys9, keys10, keys11, v156);
+            stream4<1536>(keys12, keys13, keys14, keys15, v156);
+          }
+          const u32 v157 = tile * 16;
+          const u32 v158 = exact_first_2 - v157;
+          const u32 v159 = exact_end - v157;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v160 = rcp(softcap) * 2.88539f;
+            const float v161 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v160) + 1.0f), v161, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v160) + 1.0f), v161, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v158) <= int(g) && int(g) < int(v159) ? score0 : -INFINITY;
+          const u32 v162 = g + 8;
+          const float seen_2 = int(v158) <= int(v162) && int(v162) < int(v159) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v163 = any_lane(6.0f < highest - maximum);
+          if (v163) {
+            const u32 v164 = shfl_xor(as_int(highest), 4);
+            const float v165 = fmaxf(highest, as_float(v164));
+            const u32 v166 = shfl_xor(as_int(v165), 8);
+            const float v167 = fmaxf(v165, as_float(v166));
+            const u32 v168 = shfl_xor(as_int(v167), 16);
+            const float raised = fmaxf(fmaxf(v167, as_float(v168)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v169 = t * 2;
+          const bool v170 = int(v169) < int(v159);
+          const u32 v171 = v169 + 1;
+          const bool v172 = int(v171) < int(v159);
+          const bool v173 = int(v169 + 8) < int(v159);
+          const bool v174 = int(v169 + 9) < int(v159);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v175 = pack_f16(weight, weight_2);
+          const bool v176 = v40 == 0;
+          const u32 v177 = shfl(v175, v169 * 4 + v36);
+          const u32 v178 = v176 ? 17424u : 4164;
+          const u32 v179 = prmt(v177, 0, v178);
+          const u32 v180 = v176 ? 17458u : 12868;
+          const u32 v181 = prmt(v177, 0, v180);
+          const u32 v182 = shfl(v175, v171 * 4 + v36);
+          const u32 v183 = prmt(v182, 0, v178);
+          const u32 v184 = prmt(v182, 0, v180);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v170 ? values0 : 0, v170 ? values1 : 0, v172 ? values2 : 0,
+              v172 ? values3 : 0, v179, v183, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v170 ? values4 : 0, v170 ? values5 : 0, v172 ? values6 : 0,
+              v172 ? values7 : 0, v179, v183, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v173 ? values8 : 0, v173 ? values9 : 0, v174 ? values10 : 0,
+              v174 ? values11 : 0, v181, v184, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v173 ? values12 : 0, v173 ? values13 : 0,
+              v174 ? values14 : 0, v174 ? values15 : 0, v181, v184, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          if (more) {
+            char* v185 = page_2 + v144;
+            stream4<2048>(values0, values1, values2, values3, v185);
+            stream4<2560>(values4, values5, values6, values7, v185);
+            stream4<3072>(values8, values9, values10, values11, v185);
+            stream4<3584>(values12, values13, values14, values15, v185);
+          }
+        }
+      }
+      if (v25) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v186 = shfl_xor(as_int(sum), 4);
+      const float v187 = sum + as_float(v186);
+      const u32 v188 = shfl_xor(as_int(v187), 8);
+      const float v189 = v187 + as_float(v188);
+      const u32 v190 = shfl_xor(as_int(v189), 16);
+      const float v191 = v189 + as_float(v190);
+      const u32 v192 = first_head + t;
+      const u32 v193 = v37 + imin(v192, v38);
+      if (int(v192) < int(group)) {
+        const u32 result = slot * heads + v193;
+        char* v194 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v194, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v194, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v191));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v134; int(tile) < int(v138); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v139 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v139) * exact_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v26);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v26);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v195 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        float v140, v141, v142, v143;
-        mma_f16(v140, v141, v142, v143, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v140, v141, v142, v143, keys4, keys5, keys6, keys7, q2, q3, v140, v141, v142, v143);
-        float v144, v145, v146, v147;
-        mma_f16(v144, v145, v146, v147, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v144, v145, v146, v147, keys12, keys13, keys14, keys15, q2, q3, v144, v145, v146, v147);
-        const float score = v140 + v143;
-        const float score_2 = v144 + v147;
-        if (more) {
-          char* v148 = page_2 + v136;
-          stream4(keys0, keys1, keys2, keys3, v148);
-          stream4<512>(keys4, keys5, keys6, keys7, v148);
-          stream4<1024>(keys8, keys9, keys10, keys11, v148);
-          stream4<1536>(keys12, keys13, keys14, keys15, v148);
-        }
-        const u32 v149 = tile * 16;
-        const u32 v150 = exact_first_2 - v149;
-        const u32 v151 = exact_end - v149;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v152 = rcp(softcap) * 2.88539f;
-          const float v153 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v152) + 1.0f), v153, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v152) + 1.0f), v153, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v150) <= int(g) && int(g) < int(v151) ? score0 : -INFINITY;
-        const u32 v154 = g + 8;
-        const float seen_2 = int(v150) <= int(v154) && int(v154) < int(v151) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v155 = any_lane(6.0f < highest - maximum);
-        if (v155) {
-          const u32 v156 = shfl_xor(as_int(highest), 4);
-          const float v157 = fmaxf(highest, as_float(v156));
-          const u32 v158 = shfl_xor(as_int(v157), 8);
-          const float v159 = fmaxf(v157, as_float(v158));
-          const u32 v160 = shfl_xor(as_int(v159), 16);
-          const float raised = fmaxf(fmaxf(v159, as_float(v160)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v161 = t * 2;
-        const bool v162 = int(v161) < int(v151);
-        const u32 v163 = v161 + 1;
-        const bool v164 = int(v163) < int(v151);
-        const bool v165 = int(v161 + 8) < int(v151);
-        const bool v166 = int(v161 + 9) < int(v151);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v167 = pack_f16(weight, weight_2);
-        const bool v168 = v28 == 0;
-        const u32 v169 = shfl(v167, v161 * 4 + v24);
-        const u32 v170 = v168 ? 17424u : 4164;
-        const u32 v171 = prmt(v169, 0, v170);
-        const u32 v172 = v168 ? 17458u : 12868;
-        const u32 v173 = prmt(v169, 0, v172);
-        const u32 v174 = shfl(v167, v163 * 4 + v24);
-        const u32 v175 = prmt(v174, 0, v170);
-        const u32 v176 = prmt(v174, 0, v172);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v162 ? values0 : 0, v162 ? values1 : 0, v164 ? values2 : 0,
-            v164 ? values3 : 0, v171, v175, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v162 ? values4 : 0, v162 ? values5 : 0, v164 ? values6 : 0,
-            v164 ? values7 : 0, v171, v175, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v165 ? values8 : 0, v165 ? values9 : 0, v166 ? values10 : 0,
-            v166 ? values11 : 0, v173, v176, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v165 ? values12 : 0, v165 ? values13 : 0, v166 ? values14 : 0,
-            v166 ? values15 : 0, v173, v176, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        if (more) {
-          char* v177 = page_2 + v136;
-          stream4<2048>(values0, values1, values2, values3, v177);
-          stream4<2560>(values4, values5, values6, values7, v177);
-          stream4<3072>(values8, values9, values10, values11, v177);
-          stream4<3584>(values12, values13, values14, values15, v177);
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v196 = (v195 + (1u << shift)) * heads + (v37 + imin(first_head, v38));
+            char* counter = arrivals + u64(v196) * 4;
+            const u32 v197 = atomic_add(counter, 1);
+            awaited -= v197;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v198 = shfl(awaited, 0);
+          const bool came_last = v198 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v199 = heads_done + v31;
+              const u32 v200 = first_head + imin(v199, 3);
+              const u32 v201 = v37 + imin(v200, v38);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 4) {
+                const bool v202 = int(batch) < int(children);
+                const u32 v203 = (v195 + ((v202 ? batch : batch) << shift)) * heads + v201;
+                u32 v204, v205;
+                fresh2(v204, v205, stats + u64(v203) * 8);
+                const float v206 = v202 ? as_float(v205) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v207 = u64(member) * 16;
+                char* v208 = partials + u64(v203) * 256 + v207;
+                u32 v209, v210, v211, v212;
+                fresh4(v209, v210, v211, v212, v208);
+                u32 v213, v214, v215, v216;
+                fresh4<128>(v213, v214, v215, v216, v208);
+                const u32 v217 = batch + 1;
+                const bool v218 = int(v217) < int(children);
+                const u32 v219 = (v195 + ((v218 ? v217 : batch) << shift)) * heads + v201;
+                u32 v220, v221;
+                fresh2(v220, v221, stats + u64(v219) * 8);
+                const float v222 = v218 ? as_float(v221) : 0.0f;
+                char* v223 = partials + u64(v219) * 256 + v207;
+                u32 v224, v225, v226, v227;
+                fresh4(v224, v225, v226, v227, v223);
+                u32 v228, v229, v230, v231;
+                fresh4<128>(v228, v229, v230, v231, v223);
+                const u32 v232 = batch + 2;
+                const bool v233 = int(v232) < int(children);
+                const u32 v234 = (v195 + ((v233 ? v232 : batch) << shift)) * heads + v201;
+                u32 v235, v236;
+                fresh2(v235, v236, stats + u64(v234) * 8);
+                const float v237 = v233 ? as_float(v236) : 0.0f;
+                char* v238 = partials + u64(v234) * 256 + v207;
+                u32 v239, v240, v241, v242;
+                fresh4(v239, v240, v241, v242, v238);
+                u32 v243, v244, v245, v246;
+                fresh4<128>(v243, v244, v245, v246, v238);
+                const u32 v247 = batch + 3;
+                const bool v248 = int(v247) < int(children);
+                const u32 v249 = (v195 + ((v248 ? v247 : batch) << shift)) * heads + v201;
+                u32 v250, v251;
+                fresh2(v250, v251, stats + u64(v249) * 8);
+                const float v252 = v248 ? as_float(v251) : 0.0f;
+                char* v253 = partials + u64(v249) * 256 + v207;
+                u32 v254, v255, v256, v257;
+                fresh4(v254, v255, v256, v257, v253);
+                u32 v258, v259, v260, v261;
+                fresh4<128>(v258, v259, v260, v261, v253);
+                const float v262 = fmaxf(fmaxf(maximum_2, as_float(v204)), as_float(v220));
+                const float raised = fmaxf(fmaxf(v262, as_float(v235)), as_float(v250));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v206 ? ex2(as_float(v204) - raised) : 0.0f;
+                total0 = fmaf(as_float(v209), weight, total0 * factor);
+                total1 = fmaf(as_float(v210), weight, total1 * factor);
+                total2 = fmaf(as_float(v211), weight, total2 * factor);
+                total3 = fmaf(as_float(v212), weight, total3 * factor);
+                total4 = fmaf(as_float(v213), weight, total4 * factor);
+                total5 = fmaf(as_float(v214), weight, total5 * factor);
+                total6 = fmaf(as_float(v215), weight, total6 * factor);
+                total7 = fmaf(as_float(v216), weight, total7 * factor);
+                const float weight_2 = 0.0f < v222 ? ex2(as_float(v220) - raised) : 0.0f;
+                sum_2 = fmaf(v222, weight_2, fmaf(v206, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v237 ? ex2(as_float(v235) - raised) : 0.0f;
+                total0 = fmaf(as_float(v239), weight_3, fmaf(as_float(v224), weight_2, total0));
+                total1 = fmaf(as_float(v240), weight_3, fmaf(as_float(v225), weight_2, total1));
+                total2 = fmaf(as_float(v241), weight_3, fmaf(as_float(v226), weight_2, total2));
+                total3 = fmaf(as_float(v242), weight_3, fmaf(as_float(v227), weight_2, total3));
+                total4 = fmaf(as_float(v243), weight_3, fmaf(as_float(v228), weight_2, total4));
+                total5 = fmaf(as_float(v244), weight_3, fmaf(as_float(v229), weight_2, total5));
+                total6 = fmaf(as_float(v245), weight_3, fmaf(as_float(v230), weight_2, total6));
+                total7 = fmaf(as_float(v246), weight_3, fmaf(as_float(v231), weight_2, total7));
+                const float weight_4 = 0.0f < v252 ? ex2(as_float(v250) - raised) : 0.0f;
+                sum_2 = fmaf(v252, weight_4, fmaf(v237, weight_3, sum_2));
+                total0 = fmaf(as_float(v254), weight_4, total0);
+                total1 = fmaf(as_float(v255), weight_4, total1);
+                total2 = fmaf(as_float(v256), weight_4, total2);
+                total3 = fmaf(as_float(v257), weight_4, total3);
+                total4 = fmaf(as_float(v258), weight_4, total4);
+                total5 = fmaf(as_float(v259), weight_4, total5);
+                total6 = fmaf(as_float(v260), weight_4, total6);
+                total7 = fmaf(as_float(v261), weight_4, total7);
+                maximum_2 = raised;
+              }
+              const bool v263 = int(v200) < int(group) && int(v199) < 4;
+              if (root) {
+                const float v264 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v265 = total0 * v264;
+                const float v266 = total1 * v264;
+                const float v267 = total2 * v264;
+                const float v268 = total3 * v264;
+                const float v269 = total4 * v264;
+                const float v270 = total5 * v264;
+                const float v271 = total6 * v264;
+                const float v272 = total7 * v264;
+                if (v263) {
+                  const u32 member = thread & 7;
+                  char* v273 = out + u64(row_2) * out_row_bytes + u64(v201) * 128 + u64(member) * 8;
+                  store2(v273, pack_bf16(v265, v266), pack_bf16(v267, v268));
+                  store2<64>(v273, pack_bf16(v269, v270), pack_bf16(v271, v272));
+                }
+              } else {
+                warp_barrier();
+                if (v263) {
+                  const u32 v274 = (v195 + (0u << shift)) * heads + v201;
+                  const u32 member = thread & 7;
+                  char* v275 = partials + u64(v274) * 256 + u64(member) * 16;
+                  store4(v275, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v275, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  if (member == 0) {
+                    store2(stats + u64(v274) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v178 = shfl_xor(as_int(sum), 4);
-    const float v179 = sum + as_float(v178);
-    const u32 v180 = shfl_xor(as_int(v179), 8);
-    const float v181 = v179 + as_float(v180);
-    const u32 v182 = shfl_xor(as_int(v181), 16);
-    const float v183 = v181 + as_float(v182);
-    const u32 v184 = first_head + t;
-    const u32 v185 = v25 + imin(v184, v26);
-    if (int(v184) < int(group)) {
-      const u32 result = slot * heads + v185;
-      char* v186 = partials + u64(result) * 256 + u64(g) * 16;
-      store4(v186, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v186, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v183));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

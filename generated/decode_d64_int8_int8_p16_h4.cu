@@ -85,6 +85,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
 }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -101,6 +105,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
 }
 
 template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
+
+template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
 
 template <int Imm = 0>
@@ -114,13 +121,56 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
-// Launch it with blocks of 640 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 5
 //   warp_heads = 4
-extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int8_int8_p16_h4(
+extern "C" __global__ void __launch_bounds__(128, 5) decode_d64_int8_int8_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
     char* queries,
     // exact is the layer's exact pages: [page][KV head].
@@ -133,10 +183,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int8_int8_p16_h4
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -149,432 +199,641 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int8_int8_p16_h4
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 4;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 20 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v5 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v5);
-    u32 exact_first_2, exact_end, v6, v7;
-    load4<16>(exact_first_2, exact_end, v6, v7, v5);
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v9 = segment + 1 == share_end;
+      char* v10 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v10);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v10);
+      const bool v11 = v9 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v11) {
+        admit_next();
+      }
+      const bool v12 = int(cold_first_2) < int(cold_end);
+      const u32 v13 = cold_first_2 >> 4;
+      const u32 v14 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v12 ? v13 : v14) * 4);
+      const u32 lane = thread & 31;
+      const u32 v15 = lane >> 3;
+      const u32 v16 = v13 + v15;
+      if (int(v16 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v17 = load1(tables + u64(v16) * 4);
+        char* page = cold_first + u64(v17) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 7) * 128; int(line) < 2304; line += 1024) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v18 = v14 + (lane >> 4);
+      if (int(v18 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v19 = load1(tables + u64(v18) * 4);
+        char* page = exact_first + u64(v19) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
 
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 lane = thread & 31;
-    const u32 g = lane >> 2;
-    const u32 v8 = g >> 1;
-    const u32 v9 = kv_head * group;
-    const u32 v10 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v11 = u64(row * heads + (v9 + imin(first_head + v8, v10))) * 128;
-    const u32 v12 = g & 1;
-    char* query = queries + v11 + u64(t * 4 + v12 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
-      float v13, v14, v15, v16;
-      mma_f16(v13, v14, v15, v16, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v17, v18, v19, v20;
-      mma_f16(v17, v18, v19, v20, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-      const float query_sum = v13 + v16;
-      const float query_sum_2 = v17 + v20;
-      const u32 v21 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v22 = load1(tables + u64(v21) * 4);
-      char* page = cold_first + u64(v22) * cold_stride;
-      const u64 v23 = u64(lane) * 16;
-      char* v24 = page + v23;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v24);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v24);
-      const u64 v25 = u64(g) * 16;
-      char* v26 = page + v25;
-      u32 keys8, keys9, keys10, keys11;
-      stream4<2048>(keys8, keys9, keys10, keys11, v26);
-      u32 values0, values1, values2, values3;
-      stream4<1024>(values0, values1, values2, values3, v24);
-      u32 values4, values5, values6, values7;
-      stream4<1536>(values4, values5, values6, values7, v24);
-      u32 values8, values9, values10, values11;
-      stream4<2176>(values8, values9, values10, values11, v26);
-      const u32 v27 = last + 1;
-      float out0_0_0_2 = 0.0f, out0_0_1_2 = 0.0f, out0_0_2_2 = 0.0f, out0_0_3_2 = 0.0f, out0_1_0_2 = 0.0f,
-          out0_1_1_2 = 0.0f, out0_1_2_2 = 0.0f, out0_1_3_2 = 0.0f, offsets0 = 0.0f, offsets1 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v20 = g >> 1;
+      const u32 v21 = kv_head * group;
+      const u32 v22 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v23 = u64(row * heads + (v21 + imin(first_head + v20, v22))) * 128;
+      const u32 v24 = g & 1;
+      char* query = queries + v23 + u64(t * 4 + v24 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
+      if (v12) {
+        // The cold tiles.
+        float v25, v26, v27, v28;
+        mma_f16(v25, v26, v27, v28, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v29, v30, v31, v32;
+        mma_f16(v29, v30, v31, v32, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+        const float query_sum = v25 + v28;
+        const float query_sum_2 = v29 + v32;
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v33 = u64(lane) * 16;
+        char* v34 = page + v33;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v34);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v34);
+        const u64 v35 = u64(g) * 16;
+        char* v36 = page + v35;
+        u32 keys8, keys9, keys10, keys11;
+        stream4<2048>(keys8, keys9, keys10, keys11, v36);
+        u32 values0, values1, values2, values3;
+        stream4<1024>(values0, values1, values2, values3, v34);
+        u32 values4, values5, values6, values7;
+        stream4<1536>(values4, values5, values6, values7, v34);
+        u32 values8, values9, values10, values11;
+        stream4<2176>(values8, values9, values10, values11, v36);
+        const u32 v37 = last + 1;
+        float out0_0_0_2 = 0.0f, out0_0_1_2 = 0.0f, out0_0_2_2 = 0.0f, out0_0_3_2 = 0.0f, out0_1_0_2 = 0.0f,
+            out0_1_1_2 = 0.0f, out0_1_2_2 = 0.0f, out0_1_3_2 = 0.0f, offsets0 = 0.0f, offsets1 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v13; int(tile) < int(v37); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v38 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v38) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v39 = prmt(keys0, 0, 0x4140) | 0x64006400;
+          const u32 v40 = prmt(keys0, 0, 0x4342) | 0x64006400;
+          const u32 v41 = prmt(keys1, 0, 0x4140) | 0x64006400;
+          const u32 v42 = prmt(keys1, 0, 0x4342) | 0x64006400;
+          float v43, v44, v45, v46;
+          mma_f16(v43, v44, v45, v46, fma_f16(v39, 0x3c003c00u, 0xe480e480u), fma_f16(v40, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v41, 0x3c003c00u, 0xe480e480u), fma_f16(v42, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v47 = prmt(keys2, 0, 0x4140) | 0x64006400;
+          const u32 v48 = prmt(keys2, 0, 0x4342) | 0x64006400;
+          const u32 v49 = prmt(keys3, 0, 0x4140) | 0x64006400;
+          const u32 v50 = prmt(keys3, 0, 0x4342) | 0x64006400;
+          float v51, v52, v53, v54;
+          mma_f16(v51, v52, v53, v54, fma_f16(v47, 0x3c003c00u, 0xe480e480u), fma_f16(v48, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v49, 0x3c003c00u, 0xe480e480u), fma_f16(v50, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v55 = prmt(keys4, 0, 0x4140) | 0x64006400;
+          const u32 v56 = prmt(keys4, 0, 0x4342) | 0x64006400;
+          const u32 v57 = prmt(keys5, 0, 0x4140) | 0x64006400;
+          const u32 v58 = prmt(keys5, 0, 0x4342) | 0x64006400;
+          float v59, v60, v61, v62;
+          mma_f16(v59, v60, v61, v62, fma_f16(v55, 0x3c003c00u, 0xe480e480u), fma_f16(v56, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v57, 0x3c003c00u, 0xe480e480u), fma_f16(v58, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v63 = prmt(keys6, 0, 0x4140) | 0x64006400;
+          const u32 v64 = prmt(keys6, 0, 0x4342) | 0x64006400;
+          const u32 v65 = prmt(keys7, 0, 0x4140) | 0x64006400;
+          const u32 v66 = prmt(keys7, 0, 0x4342) | 0x64006400;
+          float v67, v68, v69, v70;
+          mma_f16(v67, v68, v69, v70, fma_f16(v63, 0x3c003c00u, 0xe480e480u), fma_f16(v64, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v65, 0x3c003c00u, 0xe480e480u), fma_f16(v66, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const float v71 = (v43 + v46) * as_float(keys8 << 16);
+          const float v72 = (v59 + v62) * as_float(keys8 & 0xffff0000);
+          const float v73 = (v51 + v54) * as_float(keys10 << 16);
+          const float v74 = fmaf(query_sum_2, as_float(keys11 << 16), v73);
+          const float v75 = (v67 + v70) * as_float(keys10 & 0xffff0000);
+          const float v76 = fmaf(query_sum_2, as_float(keys11 & 0xffff0000), v75);
+          const float score = fmaf(query_sum, as_float(keys9 << 16), v71) + v74;
+          const float score_2 = fmaf(query_sum, as_float(keys9 & 0xffff0000), v72) + v76;
+          if (more) {
+            char* v77 = page_2 + v33;
+            stream4(keys0, keys1, keys2, keys3, v77);
+            stream4<512>(keys4, keys5, keys6, keys7, v77);
+            stream4<2048>(keys8, keys9, keys10, keys11, page_2 + v35);
+          }
+          const u32 v78 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v79 = rcp(softcap) * 2.88539f;
+            const float v80 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v79) + 1.0f), v80, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v79) + 1.0f), v80, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v78) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v78) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v81 = any_lane(6.0f < highest - maximum);
+          if (v81) {
+            const u32 v82 = shfl_xor(as_int(highest), 4);
+            const float v83 = fmaxf(highest, as_float(v82));
+            const u32 v84 = shfl_xor(as_int(v83), 8);
+            const float v85 = fmaxf(v83, as_float(v84));
+            const u32 v86 = shfl_xor(as_int(v85), 16);
+            const float raised = fmaxf(fmaxf(v85, as_float(v86)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0_2 *= factor;
+            out0_0_1_2 *= factor;
+            out0_0_2_2 *= factor;
+            out0_0_3_2 *= factor;
+            out0_1_0_2 *= factor;
+            out0_1_1_2 *= factor;
+            out0_1_2_2 *= factor;
+            out0_1_3_2 *= factor;
+            offsets0 *= factor;
+            offsets1 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v87 = weight_2 * as_float(values8 & 0xffff0000);
+          offsets0 = fmaf(weight, as_float(values9 << 16), offsets0);
+          offsets0 = fmaf(weight_2, as_float(values9 & 0xffff0000), offsets0);
+          const u32 v88 = pack_bf16(weight * as_float(values8 << 16), v87);
+          const bool v89 = v24 == 0;
+          const u32 v90 = t * 2;
+          const u32 v91 = v90 * 4 + v20;
+          const u32 v92 = shfl(v88, v91);
+          const u32 v93 = v89 ? 17424u : 4164;
+          const u32 v94 = v89 ? 17458u : 12868;
+          const u32 v95 = (v90 + 1) * 4 + v20;
+          const u32 v96 = shfl(v88, v95);
+          const float v97 = weight_2 * as_float(values10 & 0xffff0000);
+          offsets1 = fmaf(weight, as_float(values11 << 16), offsets1);
+          offsets1 = fmaf(weight_2, as_float(values11 & 0xffff0000), offsets1);
+          const u32 v98 = pack_bf16(weight * as_float(values10 << 16), v97);
+          const u32 v99 = shfl(v98, v91);
+          const u32 v100 = shfl(v98, v95);
+          const u32 v101 = prmt(values0, 0, 0x4140);
+          const u32 v102 = (v101 & 0x800080) ^ 0xc380c380;
+          const u32 v103 = prmt(values0, 0, 0x4342);
+          const u32 v104 = (v103 & 0x800080) ^ 0xc380c380;
+          const u32 v105 = prmt(values1, 0, 0x4140);
+          const u32 v106 = (v105 & 0x800080) ^ 0xc380c380;
+          const u32 v107 = prmt(values1, 0, 0x4342);
+          const u32 v108 = (v107 & 0x800080) ^ 0xc380c380;
+          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2,
+              fma_bf16((v101 & 0x7f007f) | 0x43004300, 0x3f803f80u, v102),
+              fma_bf16((v103 & 0x7f007f) | 0x43004300, 0x3f803f80u, v104),
+              fma_bf16((v105 & 0x7f007f) | 0x43004300, 0x3f803f80u, v106),
+              fma_bf16((v107 & 0x7f007f) | 0x43004300, 0x3f803f80u, v108), prmt(v92, 0, v93), prmt(v96, 0, v93),
+              out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
+          const u32 v109 = prmt(values2, 0, 0x4140);
+          const u32 v110 = (v109 & 0x800080) ^ 0xc380c380;
+          const u32 v111 = prmt(values2, 0, 0x4342);
+          const u32 v112 = (v111 & 0x800080) ^ 0xc380c380;
+          const u32 v113 = prmt(values3, 0, 0x4140);
+          const u32 v114 = (v113 & 0x800080) ^ 0xc380c380;
+          const u32 v115 = prmt(values3, 0, 0x4342);
+          const u32 v116 = (v115 & 0x800080) ^ 0xc380c380;
+          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2,
+              fma_bf16((v109 & 0x7f007f) | 0x43004300, 0x3f803f80u, v110),
+              fma_bf16((v111 & 0x7f007f) | 0x43004300, 0x3f803f80u, v112),
+              fma_bf16((v113 & 0x7f007f) | 0x43004300, 0x3f803f80u, v114),
+              fma_bf16((v115 & 0x7f007f) | 0x43004300, 0x3f803f80u, v116), prmt(v99, 0, v93), prmt(v100, 0, v93),
+              out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
+          const u32 v117 = prmt(values4, 0, 0x4140);
+          const u32 v118 = (v117 & 0x800080) ^ 0xc380c380;
+          const u32 v119 = prmt(values4, 0, 0x4342);
+          const u32 v120 = (v119 & 0x800080) ^ 0xc380c380;
+          const u32 v121 = prmt(values5, 0, 0x4140);
+          const u32 v122 = (v121 & 0x800080) ^ 0xc380c380;
+          const u32 v123 = prmt(values5, 0, 0x4342);
+          const u32 v124 = (v123 & 0x800080) ^ 0xc380c380;
+          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2,
+              fma_bf16((v117 & 0x7f007f) | 0x43004300, 0x3f803f80u, v118),
+              fma_bf16((v119 & 0x7f007f) | 0x43004300, 0x3f803f80u, v120),
+              fma_bf16((v121 & 0x7f007f) | 0x43004300, 0x3f803f80u, v122),
+              fma_bf16((v123 & 0x7f007f) | 0x43004300, 0x3f803f80u, v124), prmt(v92, 0, v94), prmt(v96, 0, v94),
+              out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
+          const u32 v125 = prmt(values6, 0, 0x4140);
+          const u32 v126 = (v125 & 0x800080) ^ 0xc380c380;
+          const u32 v127 = prmt(values6, 0, 0x4342);
+          const u32 v128 = (v127 & 0x800080) ^ 0xc380c380;
+          const u32 v129 = prmt(values7, 0, 0x4140);
+          const u32 v130 = (v129 & 0x800080) ^ 0xc380c380;
+          const u32 v131 = prmt(values7, 0, 0x4342);
+          const u32 v132 = (v131 & 0x800080) ^ 0xc380c380;
+          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2,
+              fma_bf16((v125 & 0x7f007f) | 0x43004300, 0x3f803f80u, v126),
+              fma_bf16((v127 & 0x7f007f) | 0x43004300, 0x3f803f80u, v128),
+              fma_bf16((v129 & 0x7f007f) | 0x43004300, 0x3f803f80u, v130),
+              fma_bf16((v131 & 0x7f007f) | 0x43004300, 0x3f803f80u, v132), prmt(v99, 0, v94), prmt(v100, 0, v94),
+              out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
+          if (more) {
+            char* v133 = page_2 + v33;
+            stream4<1024>(values0, values1, values2, values3, v133);
+            stream4<1536>(values4, values5, values6, values7, v133);
+            stream4<2176>(values8, values9, values10, values11, page_2 + v35);
+          }
+        }
+        const u32 v134 = shfl_xor(as_int(offsets0), 4);
+        const float v135 = offsets0 + as_float(v134);
+        const u32 v136 = shfl_xor(as_int(v135), 8);
+        const float v137 = v135 + as_float(v136);
+        const u32 v138 = shfl_xor(as_int(v137), 16);
+        const float v139 = v137 + as_float(v138);
+        const u32 v140 = shfl_xor(as_int(offsets1), 4);
+        const float v141 = offsets1 + as_float(v140);
+        const u32 v142 = shfl_xor(as_int(v141), 8);
+        const float v143 = v141 + as_float(v142);
+        const u32 v144 = shfl_xor(as_int(v143), 16);
+        const float v145 = v143 + as_float(v144);
+        out0_0_0 = out0_0_0_2 + v139;
+        out0_0_1 = out0_0_1_2 + v139;
+        out0_0_2 = out0_0_2_2 + v139;
+        out0_0_3 = out0_0_3_2 + v139;
+        out0_1_0 = out0_1_0_2 + v145;
+        out0_1_1 = out0_1_1_2 + v145;
+        out0_1_2 = out0_1_2_2 + v145;
+        out0_1_3 = out0_1_3_2 + v145;
+        page_number = load1(tables + u64(v14) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v146 = u64(lane) * 16;
+        char* v147 = page + v146;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v147);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v147);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v147);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v147);
+        u32 values0, values1, values2, values3;
+        stream4<2048>(values0, values1, values2, values3, v147);
+        u32 values4, values5, values6, values7;
+        stream4<2560>(values4, values5, values6, values7, v147);
+        u32 values8, values9, values10, values11;
+        stream4<3072>(values8, values9, values10, values11, v147);
+        u32 values12, values13, values14, values15;
+        stream4<3584>(values12, values13, values14, values15, v147);
+        const u32 v148 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v14; int(tile) < int(v148); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v149 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v149) * exact_stride;
+
+          // Scores: keys times queries.
+          float v150, v151, v152, v153;
+          mma_f16(v150, v151, v152, v153, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v150, v151, v152, v153, keys4, keys5, keys6, keys7, q2, q3, v150, v151, v152, v153);
+          float v154, v155, v156, v157;
+          mma_f16(v154, v155, v156, v157, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v154, v155, v156, v157, keys12, keys13, keys14, keys15, q2, q3, v154, v155, v156, v157);
+          const float score = v150 + v153;
+          const float score_2 = v154 + v157;
+          if (more) {
+            char* v158 = page_2 + v146;
+            stream4(keys0, keys1, keys2, keys3, v158);
+            stream4<512>(keys4, keys5, keys6, keys7, v158);
+            stream4<1024>(keys8, keys9, keys10, keys11, v158);
+            stream4<1536>(keys12, keys13, keys14, keys15, v158);
+          }
+          const u32 v159 = tile * 16;
+          const u32 v160 = exact_first_2 - v159;
+          const u32 v161 = exact_end - v159;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v162 = rcp(softcap) * 2.88539f;
+            const float v163 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v162) + 1.0f), v163, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v162) + 1.0f), v163, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v160) <= int(g) && int(g) < int(v161) ? score0 : -INFINITY;
+          const u32 v164 = g + 8;
+          const float seen_2 = int(v160) <= int(v164) && int(v164) < int(v161) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v165 = any_lane(6.0f < highest - maximum);
+          if (v165) {
+            const u32 v166 = shfl_xor(as_int(highest), 4);
+            const float v167 = fmaxf(highest, as_float(v166));
+            const u32 v168 = shfl_xor(as_int(v167), 8);
+            const float v169 = fmaxf(v167, as_float(v168));
+            const u32 v170 = shfl_xor(as_int(v169), 16);
+            const float raised = fmaxf(fmaxf(v169, as_float(v170)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v171 = t * 2;
+          const bool v172 = int(v171) < int(v161);
+          const u32 v173 = v171 + 1;
+          const bool v174 = int(v173) < int(v161);
+          const bool v175 = int(v171 + 8) < int(v161);
+          const bool v176 = int(v171 + 9) < int(v161);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v177 = pack_f16(weight, weight_2);
+          const bool v178 = v24 == 0;
+          const u32 v179 = shfl(v177, v171 * 4 + v20);
+          const u32 v180 = v178 ? 17424u : 4164;
+          const u32 v181 = prmt(v179, 0, v180);
+          const u32 v182 = v178 ? 17458u : 12868;
+          const u32 v183 = prmt(v179, 0, v182);
+          const u32 v184 = shfl(v177, v173 * 4 + v20);
+          const u32 v185 = prmt(v184, 0, v180);
+          const u32 v186 = prmt(v184, 0, v182);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v172 ? values0 : 0, v172 ? values1 : 0, v174 ? values2 : 0,
+              v174 ? values3 : 0, v181, v185, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v172 ? values4 : 0, v172 ? values5 : 0, v174 ? values6 : 0,
+              v174 ? values7 : 0, v181, v185, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v175 ? values8 : 0, v175 ? values9 : 0, v176 ? values10 : 0,
+              v176 ? values11 : 0, v183, v186, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v175 ? values12 : 0, v175 ? values13 : 0,
+              v176 ? values14 : 0, v176 ? values15 : 0, v183, v186, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          if (more) {
+            char* v187 = page_2 + v146;
+            stream4<2048>(values0, values1, values2, values3, v187);
+            stream4<2560>(values4, values5, values6, values7, v187);
+            stream4<3072>(values8, values9, values10, values11, v187);
+            stream4<3584>(values12, values13, values14, values15, v187);
+          }
+        }
+      }
+      if (v9) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v188 = shfl_xor(as_int(sum), 4);
+      const float v189 = sum + as_float(v188);
+      const u32 v190 = shfl_xor(as_int(v189), 8);
+      const float v191 = v189 + as_float(v190);
+      const u32 v192 = shfl_xor(as_int(v191), 16);
+      const float v193 = v191 + as_float(v192);
+      const u32 v194 = first_head + t;
+      const u32 v195 = v21 + imin(v194, v22);
+      if (int(v194) < int(group)) {
+        const u32 result = slot * heads + v195;
+        char* v196 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v196, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v196, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v193));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v21; int(tile) < int(v27); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v28 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v28) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v10);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v10);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v197 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v29 = prmt(keys0, 0, 0x4140) | 0x64006400;
-        const u32 v30 = prmt(keys0, 0, 0x4342) | 0x64006400;
-        const u32 v31 = prmt(keys1, 0, 0x4140) | 0x64006400;
-        const u32 v32 = prmt(keys1, 0, 0x4342) | 0x64006400;
-        float v33, v34, v35, v36;
-        mma_f16(v33, v34, v35, v36, fma_f16(v29, 0x3c003c00u, 0xe480e480u), fma_f16(v30, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v31, 0x3c003c00u, 0xe480e480u), fma_f16(v32, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v37 = prmt(keys2, 0, 0x4140) | 0x64006400;
-        const u32 v38 = prmt(keys2, 0, 0x4342) | 0x64006400;
-        const u32 v39 = prmt(keys3, 0, 0x4140) | 0x64006400;
-        const u32 v40 = prmt(keys3, 0, 0x4342) | 0x64006400;
-        float v41, v42, v43, v44;
-        mma_f16(v41, v42, v43, v44, fma_f16(v37, 0x3c003c00u, 0xe480e480u), fma_f16(v38, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v39, 0x3c003c00u, 0xe480e480u), fma_f16(v40, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v45 = prmt(keys4, 0, 0x4140) | 0x64006400;
-        const u32 v46 = prmt(keys4, 0, 0x4342) | 0x64006400;
-        const u32 v47 = prmt(keys5, 0, 0x4140) | 0x64006400;
-        const u32 v48 = prmt(keys5, 0, 0x4342) | 0x64006400;
-        float v49, v50, v51, v52;
-        mma_f16(v49, v50, v51, v52, fma_f16(v45, 0x3c003c00u, 0xe480e480u), fma_f16(v46, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v47, 0x3c003c00u, 0xe480e480u), fma_f16(v48, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v53 = prmt(keys6, 0, 0x4140) | 0x64006400;
-        const u32 v54 = prmt(keys6, 0, 0x4342) | 0x64006400;
-        const u32 v55 = prmt(keys7, 0, 0x4140) | 0x64006400;
-        const u32 v56 = prmt(keys7, 0, 0x4342) | 0x64006400;
-        float v57, v58, v59, v60;
-        mma_f16(v57, v58, v59, v60, fma_f16(v53, 0x3c003c00u, 0xe480e480u), fma_f16(v54, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v55, 0x3c003c00u, 0xe480e480u), fma_f16(v56, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const float v61 = (v33 + v36) * as_float(keys8 << 16);
-        const float v62 = (v49 + v52) * as_float(keys8 & 0xffff0000);
-        const float v63 = (v41 + v44) * as_float(keys10 << 16);
-        const float v64 = fmaf(query_sum_2, as_float(keys11 << 16), v63);
-        const float v65 = (v57 + v60) * as_float(keys10 & 0xffff0000);
-        const float v66 = fmaf(query_sum_2, as_float(keys11 & 0xffff0000), v65);
-        const float score = fmaf(query_sum, as_float(keys9 << 16), v61) + v64;
-        const float score_2 = fmaf(query_sum, as_float(keys9 & 0xffff0000), v62) + v66;
-        if (more) {
-          char* v67 = page_2 + v23;
-          stream4(keys0, keys1, keys2, keys3, v67);
-          stream4<512>(keys4, keys5, keys6, keys7, v67);
-          stream4<2048>(keys8, keys9, keys10, keys11, page_2 + v25);
-        }
-        const u32 v68 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v69 = rcp(softcap) * 2.88539f;
-          const float v70 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v69) + 1.0f), v70, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v69) + 1.0f), v70, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v68) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v68) <= int(g + 8) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v71 = any_lane(6.0f < highest - maximum);
-        if (v71) {
-          const u32 v72 = shfl_xor(as_int(highest), 4);
-          const float v73 = fmaxf(highest, as_float(v72));
-          const u32 v74 = shfl_xor(as_int(v73), 8);
-          const float v75 = fmaxf(v73, as_float(v74));
-          const u32 v76 = shfl_xor(as_int(v75), 16);
-          const float raised = fmaxf(fmaxf(v75, as_float(v76)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0_2 *= factor;
-          out0_0_1_2 *= factor;
-          out0_0_2_2 *= factor;
-          out0_0_3_2 *= factor;
-          out0_1_0_2 *= factor;
-          out0_1_1_2 *= factor;
-          out0_1_2_2 *= factor;
-          out0_1_3_2 *= factor;
-          offsets0 *= factor;
-          offsets1 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v77 = weight_2 * as_float(values8 & 0xffff0000);
-        offsets0 = fmaf(weight, as_float(values9 << 16), offsets0);
-        offsets0 = fmaf(weight_2, as_float(values9 & 0xffff0000), offsets0);
-        const u32 v78 = pack_bf16(weight * as_float(values8 << 16), v77);
-        const bool v79 = v12 == 0;
-        const u32 v80 = t * 2;
-        const u32 v81 = v80 * 4 + v8;
-        const u32 v82 = shfl(v78, v81);
-        const u32 v83 = v79 ? 17424u : 4164;
-        const u32 v84 = v79 ? 17458u : 12868;
-        const u32 v85 = (v80 + 1) * 4 + v8;
-        const u32 v86 = shfl(v78, v85);
-        const float v87 = weight_2 * as_float(values10 & 0xffff0000);
-        offsets1 = fmaf(weight, as_float(values11 << 16), offsets1);
-        offsets1 = fmaf(weight_2, as_float(values11 & 0xffff0000), offsets1);
-        const u32 v88 = pack_bf16(weight * as_float(values10 << 16), v87);
-        const u32 v89 = shfl(v88, v81);
-        const u32 v90 = shfl(v88, v85);
-        const u32 v91 = prmt(values0, 0, 0x4140);
-        const u32 v92 = (v91 & 0x800080) ^ 0xc380c380;
-        const u32 v93 = prmt(values0, 0, 0x4342);
-        const u32 v94 = (v93 & 0x800080) ^ 0xc380c380;
-        const u32 v95 = prmt(values1, 0, 0x4140);
-        const u32 v96 = (v95 & 0x800080) ^ 0xc380c380;
-        const u32 v97 = prmt(values1, 0, 0x4342);
-        const u32 v98 = (v97 & 0x800080) ^ 0xc380c380;
-        mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2,
-            fma_bf16((v91 & 0x7f007f) | 0x43004300, 0x3f803f80u, v92),
-            fma_bf16((v93 & 0x7f007f) | 0x43004300, 0x3f803f80u, v94),
-            fma_bf16((v95 & 0x7f007f) | 0x43004300, 0x3f803f80u, v96),
-            fma_bf16((v97 & 0x7f007f) | 0x43004300, 0x3f803f80u, v98), prmt(v82, 0, v83), prmt(v86, 0, v83),
-            out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
-        const u32 v99 = prmt(values2, 0, 0x4140);
-        const u32 v100 = (v99 & 0x800080) ^ 0xc380c380;
-        const u32 v101 = prmt(values2, 0, 0x4342);
-        const u32 v102 = (v101 & 0x800080) ^ 0xc380c380;
-        const u32 v103 = prmt(values3, 0, 0x4140);
-        const u32 v104 = (v103 & 0x800080) ^ 0xc380c380;
-        const u32 v105 = prmt(values3, 0, 0x4342);
-        const u32 v106 = (v105 & 0x800080) ^ 0xc380c380;
-        mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2,
-            fma_bf16((v99 & 0x7f007f) | 0x43004300, 0x3f803f80u, v100),
-            fma_bf16((v101 & 0x7f007f) | 0x43004300, 0x3f803f80u, v102),
-            fma_bf16((v103 & 0x7f007f) | 0x43004300, 0x3f803f80u, v104),
-            fma_bf16((v105 & 0x7f007f) | 0x43004300, 0x3f803f80u, v106), prmt(v89, 0, v83), prmt(v90, 0, v83),
-            out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
-        const u32 v107 = prmt(values4, 0, 0x4140);
-        const u32 v108 = (v107 & 0x800080) ^ 0xc380c380;
-        const u32 v109 = prmt(values4, 0, 0x4342);
-        const u32 v110 = (v109 & 0x800080) ^ 0xc380c380;
-        const u32 v111 = prmt(values5, 0, 0x4140);
-        const u32 v112 = (v111 & 0x800080) ^ 0xc380c380;
-        const u32 v113 = prmt(values5, 0, 0x4342);
-        const u32 v114 = (v113 & 0x800080) ^ 0xc380c380;
-        mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2,
-            fma_bf16((v107 & 0x7f007f) | 0x43004300, 0x3f803f80u, v108),
-            fma_bf16((v109 & 0x7f007f) | 0x43004300, 0x3f803f80u, v110),
-            fma_bf16((v111 & 0x7f007f) | 0x43004300, 0x3f803f80u, v112),
-            fma_bf16((v113 & 0x7f007f) | 0x43004300, 0x3f803f80u, v114), prmt(v82, 0, v84), prmt(v86, 0, v84),
-            out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
-        const u32 v115 = prmt(values6, 0, 0x4140);
-        const u32 v116 = (v115 & 0x800080) ^ 0xc380c380;
-        const u32 v117 = prmt(values6, 0, 0x4342);
-        const u32 v118 = (v117 & 0x800080) ^ 0xc380c380;
-        const u32 v119 = prmt(values7, 0, 0x4140);
-        const u32 v120 = (v119 & 0x800080) ^ 0xc380c380;
-        const u32 v121 = prmt(values7, 0, 0x4342);
-        const u32 v122 = (v121 & 0x800080) ^ 0xc380c380;
-        mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2,
-            fma_bf16((v115 & 0x7f007f) | 0x43004300, 0x3f803f80u, v116),
-            fma_bf16((v117 & 0x7f007f) | 0x43004300, 0x3f803f80u, v118),
-            fma_bf16((v119 & 0x7f007f) | 0x43004300, 0x3f803f80u, v120),
-            fma_bf16((v121 & 0x7f007f) | 0x43004300, 0x3f803f80u, v122), prmt(v89, 0, v84), prmt(v90, 0, v84),
-            out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
-        if (more) {
-          char* v123 = page_2 + v23;
-          stream4<1024>(values0, values1, values2, values3, v123);
-          stream4<1536>(values4, values5, values6, values7, v123);
-          stream4<2176>(values8, values9, values10, values11, page_2 + v25);
-        }
-      }
-      const u32 v124 = shfl_xor(as_int(offsets0), 4);
-      const float v125 = offsets0 + as_float(v124);
-      const u32 v126 = shfl_xor(as_int(v125), 8);
-      const float v127 = v125 + as_float(v126);
-      const u32 v128 = shfl_xor(as_int(v127), 16);
-      const float v129 = v127 + as_float(v128);
-      const u32 v130 = shfl_xor(as_int(offsets1), 4);
-      const float v131 = offsets1 + as_float(v130);
-      const u32 v132 = shfl_xor(as_int(v131), 8);
-      const float v133 = v131 + as_float(v132);
-      const u32 v134 = shfl_xor(as_int(v133), 16);
-      const float v135 = v133 + as_float(v134);
-      out0_0_0 = out0_0_0_2 + v129;
-      out0_0_1 = out0_0_1_2 + v129;
-      out0_0_2 = out0_0_2_2 + v129;
-      out0_0_3 = out0_0_3_2 + v129;
-      out0_1_0 = out0_1_0_2 + v135;
-      out0_1_1 = out0_1_1_2 + v135;
-      out0_1_2 = out0_1_2_2 + v135;
-      out0_1_3 = out0_1_3_2 + v135;
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v136 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v137 = load1(tables + u64(v136) * 4);
-      char* page = exact_first + u64(v137) * exact_stride;
-      const u64 v138 = u64(lane) * 16;
-      char* v139 = page + v138;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v139);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v139);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v139);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v139);
-      u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v139);
-      u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v139);
-      u32 values8, values9, values10, values11;
-      stream4<3072>(values8, values9, values10, values11, v139);
-      u32 values12, values13, values14, values15;
-      stream4<3584>(values12, values13, values14, values15, v139);
-      const u32 v140 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v136; int(tile) < int(v140); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v141 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v141) * exact_stride;
-
-        // Scores: keys times queries.
-        float v142, v143, v144, v145;
-        mma_f16(v142, v143, v144, v145, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v142, v143, v144, v145, keys4, keys5, keys6, keys7, q2, q3, v142, v143, v144, v145);
-        float v146, v147, v148, v149;
-        mma_f16(v146, v147, v148, v149, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v146, v147, v148, v149, keys12, keys13, keys14, keys15, q2, q3, v146, v147, v148, v149);
-        const float score = v142 + v145;
-        const float score_2 = v146 + v149;
-        if (more) {
-          char* v150 = page_2 + v138;
-          stream4(keys0, keys1, keys2, keys3, v150);
-          stream4<512>(keys4, keys5, keys6, keys7, v150);
-          stream4<1024>(keys8, keys9, keys10, keys11, v150);
-          stream4<1536>(keys12, keys13, keys14, keys15, v150);
-        }
-        const u32 v151 = tile * 16;
-        const u32 v152 = exact_first_2 - v151;
-        const u32 v153 = exact_end - v151;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v154 = rcp(softcap) * 2.88539f;
-          const float v155 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v154) + 1.0f), v155, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v154) + 1.0f), v155, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v152) <= int(g) && int(g) < int(v153) ? score0 : -INFINITY;
-        const u32 v156 = g + 8;
-        const float seen_2 = int(v152) <= int(v156) && int(v156) < int(v153) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v157 = any_lane(6.0f < highest - maximum);
-        if (v157) {
-          const u32 v158 = shfl_xor(as_int(highest), 4);
-          const float v159 = fmaxf(highest, as_float(v158));
-          const u32 v160 = shfl_xor(as_int(v159), 8);
-          const float v161 = fmaxf(v159, as_float(v160));
-          const u32 v162 = shfl_xor(as_int(v161), 16);
-          const float raised = fmaxf(fmaxf(v161, as_float(v162)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v163 = t * 2;
-        const bool v164 = int(v163) < int(v153);
-        const u32 v165 = v163 + 1;
-        const bool v166 = int(v165) < int(v153);
-        const bool v167 = int(v163 + 8) < int(v153);
-        const bool v168 = int(v163 + 9) < int(v153);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v169 = pack_f16(weight, weight_2);
-        const bool v170 = v12 == 0;
-        const u32 v171 = shfl(v169, v163 * 4 + v8);
-        const u32 v172 = v170 ? 17424u : 4164;
-        const u32 v173 = prmt(v171, 0, v172);
-        const u32 v174 = v170 ? 17458u : 12868;
-        const u32 v175 = prmt(v171, 0, v174);
-        const u32 v176 = shfl(v169, v165 * 4 + v8);
-        const u32 v177 = prmt(v176, 0, v172);
-        const u32 v178 = prmt(v176, 0, v174);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v164 ? values0 : 0, v164 ? values1 : 0, v166 ? values2 : 0,
-            v166 ? values3 : 0, v173, v177, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v164 ? values4 : 0, v164 ? values5 : 0, v166 ? values6 : 0,
-            v166 ? values7 : 0, v173, v177, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v167 ? values8 : 0, v167 ? values9 : 0, v168 ? values10 : 0,
-            v168 ? values11 : 0, v175, v178, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v167 ? values12 : 0, v167 ? values13 : 0, v168 ? values14 : 0,
-            v168 ? values15 : 0, v175, v178, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        if (more) {
-          char* v179 = page_2 + v138;
-          stream4<2048>(values0, values1, values2, values3, v179);
-          stream4<2560>(values4, values5, values6, values7, v179);
-          stream4<3072>(values8, values9, values10, values11, v179);
-          stream4<3584>(values12, values13, values14, values15, v179);
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v198 = (v197 + (1u << shift)) * heads + (v21 + imin(first_head, v22));
+            char* counter = arrivals + u64(v198) * 4;
+            const u32 v199 = atomic_add(counter, 1);
+            awaited -= v199;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v200 = shfl(awaited, 0);
+          const bool came_last = v200 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v201 = heads_done + v15;
+              const u32 v202 = first_head + imin(v201, 3);
+              const u32 v203 = v21 + imin(v202, v22);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 4) {
+                const bool v204 = int(batch) < int(children);
+                const u32 v205 = (v197 + ((v204 ? batch : batch) << shift)) * heads + v203;
+                u32 v206, v207;
+                fresh2(v206, v207, stats + u64(v205) * 8);
+                const float v208 = v204 ? as_float(v207) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v209 = u64(member) * 16;
+                char* v210 = partials + u64(v205) * 256 + v209;
+                u32 v211, v212, v213, v214;
+                fresh4(v211, v212, v213, v214, v210);
+                u32 v215, v216, v217, v218;
+                fresh4<128>(v215, v216, v217, v218, v210);
+                const u32 v219 = batch + 1;
+                const bool v220 = int(v219) < int(children);
+                const u32 v221 = (v197 + ((v220 ? v219 : batch) << shift)) * heads + v203;
+                u32 v222, v223;
+                fresh2(v222, v223, stats + u64(v221) * 8);
+                const float v224 = v220 ? as_float(v223) : 0.0f;
+                char* v225 = partials + u64(v221) * 256 + v209;
+                u32 v226, v227, v228, v229;
+                fresh4(v226, v227, v228, v229, v225);
+                u32 v230, v231, v232, v233;
+                fresh4<128>(v230, v231, v232, v233, v225);
+                const u32 v234 = batch + 2;
+                const bool v235 = int(v234) < int(children);
+                const u32 v236 = (v197 + ((v235 ? v234 : batch) << shift)) * heads + v203;
+                u32 v237, v238;
+                fresh2(v237, v238, stats + u64(v236) * 8);
+                const float v239 = v235 ? as_float(v238) : 0.0f;
+                char* v240 = partials + u64(v236) * 256 + v209;
+                u32 v241, v242, v243, v244;
+                fresh4(v241, v242, v243, v244, v240);
+                u32 v245, v246, v247, v248;
+                fresh4<128>(v245, v246, v247, v248, v240);
+                const u32 v249 = batch + 3;
+                const bool v250 = int(v249) < int(children);
+                const u32 v251 = (v197 + ((v250 ? v249 : batch) << shift)) * heads + v203;
+                u32 v252, v253;
+                fresh2(v252, v253, stats + u64(v251) * 8);
+                const float v254 = v250 ? as_float(v253) : 0.0f;
+                char* v255 = partials + u64(v251) * 256 + v209;
+                u32 v256, v257, v258, v259;
+                fresh4(v256, v257, v258, v259, v255);
+                u32 v260, v261, v262, v263;
+                fresh4<128>(v260, v261, v262, v263, v255);
+                const float v264 = fmaxf(fmaxf(maximum_2, as_float(v206)), as_float(v222));
+                const float raised = fmaxf(fmaxf(v264, as_float(v237)), as_float(v252));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v208 ? ex2(as_float(v206) - raised) : 0.0f;
+                total0 = fmaf(as_float(v211), weight, total0 * factor);
+                total1 = fmaf(as_float(v212), weight, total1 * factor);
+                total2 = fmaf(as_float(v213), weight, total2 * factor);
+                total3 = fmaf(as_float(v214), weight, total3 * factor);
+                total4 = fmaf(as_float(v215), weight, total4 * factor);
+                total5 = fmaf(as_float(v216), weight, total5 * factor);
+                total6 = fmaf(as_float(v217), weight, total6 * factor);
+                total7 = fmaf(as_float(v218), weight, total7 * factor);
+                const float weight_2 = 0.0f < v224 ? ex2(as_float(v222) - raised) : 0.0f;
+                sum_2 = fmaf(v224, weight_2, fmaf(v208, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v239 ? ex2(as_float(v237) - raised) : 0.0f;
+                total0 = fmaf(as_float(v241), weight_3, fmaf(as_float(v226), weight_2, total0));
+                total1 = fmaf(as_float(v242), weight_3, fmaf(as_float(v227), weight_2, total1));
+                total2 = fmaf(as_float(v243), weight_3, fmaf(as_float(v228), weight_2, total2));
+                total3 = fmaf(as_float(v244), weight_3, fmaf(as_float(v229), weight_2, total3));
+                total4 = fmaf(as_float(v245), weight_3, fmaf(as_float(v230), weight_2, total4));
+                total5 = fmaf(as_float(v246), weight_3, fmaf(as_float(v231), weight_2, total5));
+                total6 = fmaf(as_float(v247), weight_3, fmaf(as_float(v232), weight_2, total6));
+                total7 = fmaf(as_float(v248), weight_3, fmaf(as_float(v233), weight_2, total7));
+                const float weight_4 = 0.0f < v254 ? ex2(as_float(v252) - raised) : 0.0f;
+                sum_2 = fmaf(v254, weight_4, fmaf(v239, weight_3, sum_2));
+                total0 = fmaf(as_float(v256), weight_4, total0);
+                total1 = fmaf(as_float(v257), weight_4, total1);
+                total2 = fmaf(as_float(v258), weight_4, total2);
+                total3 = fmaf(as_float(v259), weight_4, total3);
+                total4 = fmaf(as_float(v260), weight_4, total4);
+                total5 = fmaf(as_float(v261), weight_4, total5);
+                total6 = fmaf(as_float(v262), weight_4, total6);
+                total7 = fmaf(as_float(v263), weight_4, total7);
+                maximum_2 = raised;
+              }
+              const bool v265 = int(v202) < int(group) && int(v201) < 4;
+              if (root) {
+                const float v266 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v267 = total0 * v266;
+                const float v268 = total1 * v266;
+                const float v269 = total2 * v266;
+                const float v270 = total3 * v266;
+                const float v271 = total4 * v266;
+                const float v272 = total5 * v266;
+                const float v273 = total6 * v266;
+                const float v274 = total7 * v266;
+                if (v265) {
+                  const u32 member = thread & 7;
+                  char* v275 = out + u64(row_2) * out_row_bytes + u64(v203) * 128 + u64(member) * 8;
+                  store2(v275, pack_bf16(v267, v268), pack_bf16(v269, v270));
+                  store2<64>(v275, pack_bf16(v271, v272), pack_bf16(v273, v274));
+                }
+              } else {
+                warp_barrier();
+                if (v265) {
+                  const u32 v276 = (v197 + (0u << shift)) * heads + v203;
+                  const u32 member = thread & 7;
+                  char* v277 = partials + u64(v276) * 256 + u64(member) * 16;
+                  store4(v277, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v277, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  if (member == 0) {
+                    store2(stats + u64(v276) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v180 = shfl_xor(as_int(sum), 4);
-    const float v181 = sum + as_float(v180);
-    const u32 v182 = shfl_xor(as_int(v181), 8);
-    const float v183 = v181 + as_float(v182);
-    const u32 v184 = shfl_xor(as_int(v183), 16);
-    const float v185 = v183 + as_float(v184);
-    const u32 v186 = first_head + t;
-    const u32 v187 = v9 + imin(v186, v10);
-    if (int(v186) < int(group)) {
-      const u32 result = slot * heads + v187;
-      char* v188 = partials + u64(result) * 256 + u64(g) * 16;
-      store4(v188, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v188, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v185));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

@@ -85,6 +85,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -99,6 +103,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -127,6 +134,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[1024] = {
@@ -248,9 +296,11 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 640 threads and 65536 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int8_vq4_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -265,10 +315,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int8_vq4_p16_h4(
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -281,402 +331,689 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int8_vq4_p16_h4(
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 20;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 20 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 640) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 1280) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v5 + u64((thread + 1920) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v5 + u64((thread + 2560) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v5 + u64((thread + 3200) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v5 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-  const u32 v20 = thread * 16;
-  store_shared4(v20, v6, v7, v6, v7);
-  store_shared4<10240>(v20, v8, v9, v8, v9);
-  store_shared4<20480>(v20, v10, v11, v10, v11);
-  store_shared4<30720>(v20, v12, v13, v12, v13);
-  store_shared4<40960>(v20, v14, v15, v14, v15);
-  store_shared4<51200>(v20, v16, v17, v16, v17);
-  if (int(thread) < 256) {
-    store_shared4<61440>(v20, v18, v19, v18, v19);
-  }
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v21 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v21);
-    u32 exact_first_2, exact_end, v22, v23;
-    load4<16>(exact_first_2, exact_end, v22, v23, v21);
-
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v24 = g >> 1;
-    const u32 v25 = kv_head * group;
-    const u32 v26 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v27 = u64(row * heads + (v25 + imin(first_head + v24, v26))) * 128;
-    const u32 v28 = g & 1;
-    char* query = queries + v27 + u64(t * 4 + v28 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
-      float v29, v30, v31, v32;
-      mma_f16(v29, v30, v31, v32, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-      float v33, v34, v35, v36;
-      mma_f16(v33, v34, v35, v36, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-      const float query_sum = v29 + v32;
-      const float query_sum_2 = v33 + v36;
-      const u32 v37 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v38 = load1(tables + u64(v37) * 4);
-      char* page = cold_first + u64(v38) * cold_stride;
-      const u64 v39 = u64(lane) * 16;
-      char* v40 = page + v39;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v40);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v40);
-      const u64 v41 = u64(g) * 16;
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1536>(keys8, keys9, keys10, keys11, page + v41);
-      u32 values0, values1, values2, values3;
-      stream4<1024>(values0, values1, values2, values3, v40);
-      const u64 v42 = u64(g) * 4;
-      u32 values4 = stream1<1664>(page + v42);
-      const u32 v43 = last + 1;
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-      #pragma unroll 1
-      for (u32 tile = v37; int(tile) < int(v43); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v44 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v44) * cold_stride;
-
-        // Scores: keys times queries.
-        const u32 v45 = prmt(keys0, 0, 0x4140) | 0x64006400;
-        const u32 v46 = prmt(keys0, 0, 0x4342) | 0x64006400;
-        const u32 v47 = prmt(keys1, 0, 0x4140) | 0x64006400;
-        const u32 v48 = prmt(keys1, 0, 0x4342) | 0x64006400;
-        float v49, v50, v51, v52;
-        mma_f16(v49, v50, v51, v52, fma_f16(v45, 0x3c003c00u, 0xe480e480u), fma_f16(v46, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v47, 0x3c003c00u, 0xe480e480u), fma_f16(v48, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v53 = prmt(keys2, 0, 0x4140) | 0x64006400;
-        const u32 v54 = prmt(keys2, 0, 0x4342) | 0x64006400;
-        const u32 v55 = prmt(keys3, 0, 0x4140) | 0x64006400;
-        const u32 v56 = prmt(keys3, 0, 0x4342) | 0x64006400;
-        float v57, v58, v59, v60;
-        mma_f16(v57, v58, v59, v60, fma_f16(v53, 0x3c003c00u, 0xe480e480u), fma_f16(v54, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v55, 0x3c003c00u, 0xe480e480u), fma_f16(v56, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v61 = prmt(keys4, 0, 0x4140) | 0x64006400;
-        const u32 v62 = prmt(keys4, 0, 0x4342) | 0x64006400;
-        const u32 v63 = prmt(keys5, 0, 0x4140) | 0x64006400;
-        const u32 v64 = prmt(keys5, 0, 0x4342) | 0x64006400;
-        float v65, v66, v67, v68;
-        mma_f16(v65, v66, v67, v68, fma_f16(v61, 0x3c003c00u, 0xe480e480u), fma_f16(v62, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v63, 0x3c003c00u, 0xe480e480u), fma_f16(v64, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const u32 v69 = prmt(keys6, 0, 0x4140) | 0x64006400;
-        const u32 v70 = prmt(keys6, 0, 0x4342) | 0x64006400;
-        const u32 v71 = prmt(keys7, 0, 0x4140) | 0x64006400;
-        const u32 v72 = prmt(keys7, 0, 0x4342) | 0x64006400;
-        float v73, v74, v75, v76;
-        mma_f16(v73, v74, v75, v76, fma_f16(v69, 0x3c003c00u, 0xe480e480u), fma_f16(v70, 0x3c003c00u, 0xe480e480u),
-            fma_f16(v71, 0x3c003c00u, 0xe480e480u), fma_f16(v72, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
-            0.0f);
-        const float v77 = (v49 + v52) * as_float(keys8 << 16);
-        const float v78 = (v65 + v68) * as_float(keys8 & 0xffff0000);
-        const float v79 = (v57 + v60) * as_float(keys10 << 16);
-        const float v80 = fmaf(query_sum_2, as_float(keys11 << 16), v79);
-        const float v81 = (v73 + v76) * as_float(keys10 & 0xffff0000);
-        const float v82 = fmaf(query_sum_2, as_float(keys11 & 0xffff0000), v81);
-        const float score = fmaf(query_sum, as_float(keys9 << 16), v77) + v80;
-        const float score_2 = fmaf(query_sum, as_float(keys9 & 0xffff0000), v78) + v82;
-        if (more) {
-          char* v83 = page_2 + v39;
-          stream4(keys0, keys1, keys2, keys3, v83);
-          stream4<512>(keys4, keys5, keys6, keys7, v83);
-          stream4<1536>(keys8, keys9, keys10, keys11, page_2 + v41);
-        }
-        const u32 v84 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v85 = rcp(softcap) * 2.88539f;
-          const float v86 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v85) + 1.0f), v86, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v85) + 1.0f), v86, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v84) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v84) <= int(g + 8) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v87 = any_lane(6.0f < highest - maximum);
-        if (v87) {
-          const u32 v88 = shfl_xor(as_int(highest), 4);
-          const float v89 = fmaxf(highest, as_float(v88));
-          const u32 v90 = shfl_xor(as_int(v89), 8);
-          const float v91 = fmaxf(v89, as_float(v90));
-          const u32 v92 = shfl_xor(as_int(v91), 16);
-          const float raised = fmaxf(fmaxf(v91, as_float(v92)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v93 = weight_2 * as_float(values4 & 0xffff0000);
-        const u32 v94 = pack_bf16(weight * as_float(values4 << 16), v93);
-        const bool v95 = v28 == 0;
-        const u32 v96 = t * 2;
-        const u32 v97 = shfl(v94, v96 * 4 + v24);
-        const u32 v98 = v95 ? 17424u : 4164;
-        const u32 v99 = prmt(v97, 0, v98);
-        const u32 v100 = v95 ? 17458u : 12868;
-        const u32 v101 = prmt(v97, 0, v100);
-        const u32 v102 = shfl(v94, (v96 + 1) * 4 + v24);
-        const u32 v103 = prmt(v102, 0, v98);
-        const u32 v104 = prmt(v102, 0, v100);
-        const u32 v105 = load_shared1(prmt(values0, column, 0x5504));
-        const u32 v106 = load_shared1(prmt(values0, column, 0x5514));
-        const u32 v107 = load_shared1(prmt(values0, column, 0x5524));
-        const u32 v108 = load_shared1(prmt(values0, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v105, v106, v107, v108, v99, v103, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        const u32 v109 = load_shared1(prmt(values1, column, 0x5504));
-        const u32 v110 = load_shared1(prmt(values1, column, 0x5514));
-        const u32 v111 = load_shared1(prmt(values1, column, 0x5524));
-        const u32 v112 = load_shared1(prmt(values1, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v109, v110, v111, v112, v99, v103, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        const u32 v113 = load_shared1(prmt(values2, column, 0x5504));
-        const u32 v114 = load_shared1(prmt(values2, column, 0x5514));
-        const u32 v115 = load_shared1(prmt(values2, column, 0x5524));
-        const u32 v116 = load_shared1(prmt(values2, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v113, v114, v115, v116, v101, v104, out0_0_0, out0_0_1,
-            out0_0_2, out0_0_3);
-        const u32 v117 = load_shared1(prmt(values3, column, 0x5504));
-        const u32 v118 = load_shared1(prmt(values3, column, 0x5514));
-        const u32 v119 = load_shared1(prmt(values3, column, 0x5524));
-        const u32 v120 = load_shared1(prmt(values3, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v117, v118, v119, v120, v101, v104, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        if (more) {
-          stream4<1024>(values0, values1, values2, values3, page_2 + v39);
-          values4 = stream1<1664>(page_2 + v42);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
+    u32 v14, v15;
+    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
+    u32 v16, v17;
+    load2(v16, v17, v9 + u64((thread + 1920) >> 3) * 8);
+    u32 v18, v19;
+    load2(v18, v19, v9 + u64((thread + 2560) >> 3) * 8);
+    u32 v20, v21;
+    load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
+    u32 v22, v23;
+    load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
+    const u32 v24 = thread * 16;
+    store_shared4(v24, v10, v11, v10, v11);
+    store_shared4<10240>(v24, v12, v13, v12, v13);
+    store_shared4<20480>(v24, v14, v15, v14, v15);
+    store_shared4<30720>(v24, v16, v17, v16, v17);
+    store_shared4<40960>(v24, v18, v19, v18, v19);
+    store_shared4<51200>(v24, v20, v21, v20, v21);
+    if (int(thread) < 256) {
+      store_shared4<61440>(v24, v22, v23, v22, v23);
     }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v121 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v122 = load1(tables + u64(v121) * 4);
-      char* page = exact_first + u64(v122) * exact_stride;
-      const u64 v123 = u64(lane) * 16;
-      char* v124 = page + v123;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v124);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v124);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v124);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v124);
-      u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v124);
-      u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v124);
-      u32 values8, values9, values10, values11;
-      stream4<3072>(values8, values9, values10, values11, v124);
-      u32 values12, values13, values14, values15;
-      stream4<3584>(values12, values13, values14, values15, v124);
-      const u32 v125 = last + 1;
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v25 = segment + 1 == share_end;
+      char* v26 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v26);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v26);
+      const bool v27 = v25 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v27) {
+        admit_next();
+      }
+      const bool v28 = int(cold_first_2) < int(cold_end);
+      const u32 v29 = cold_first_2 >> 4;
+      const u32 v30 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v28 ? v29 : v30) * 4);
+      const u32 v31 = lane >> 3;
+      const u32 v32 = v29 + v31;
+      if (int(v32 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v33 = load1(tables + u64(v32) * 4);
+        char* page = cold_first + u64(v33) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 7) * 128; int(line) < 1696; line += 1024) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v34 = v30 + (lane >> 4);
+      if (int(v34 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v35 = load1(tables + u64(v34) * 4);
+        char* page = exact_first + u64(v35) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v36 = g >> 1;
+      const u32 v37 = kv_head * group;
+      const u32 v38 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v39 = u64(row * heads + (v37 + imin(first_head + v36, v38))) * 128;
+      const u32 v40 = g & 1;
+      char* query = queries + v39 + u64(t * 4 + v40 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
+      if (v28) {
+        // The cold tiles.
+        float v41, v42, v43, v44;
+        mma_f16(v41, v42, v43, v44, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v45, v46, v47, v48;
+        mma_f16(v45, v46, v47, v48, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+        const float query_sum = v41 + v44;
+        const float query_sum_2 = v45 + v48;
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v49 = u64(lane) * 16;
+        char* v50 = page + v49;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v50);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v50);
+        const u64 v51 = u64(g) * 16;
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1536>(keys8, keys9, keys10, keys11, page + v51);
+        u32 values0, values1, values2, values3;
+        stream4<1024>(values0, values1, values2, values3, v50);
+        const u64 v52 = u64(g) * 4;
+        u32 values4 = stream1<1664>(page + v52);
+        const u32 v53 = last + 1;
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v29; int(tile) < int(v53); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v54 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v54) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v55 = prmt(keys0, 0, 0x4140) | 0x64006400;
+          const u32 v56 = prmt(keys0, 0, 0x4342) | 0x64006400;
+          const u32 v57 = prmt(keys1, 0, 0x4140) | 0x64006400;
+          const u32 v58 = prmt(keys1, 0, 0x4342) | 0x64006400;
+          float v59, v60, v61, v62;
+          mma_f16(v59, v60, v61, v62, fma_f16(v55, 0x3c003c00u, 0xe480e480u), fma_f16(v56, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v57, 0x3c003c00u, 0xe480e480u), fma_f16(v58, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v63 = prmt(keys2, 0, 0x4140) | 0x64006400;
+          const u32 v64 = prmt(keys2, 0, 0x4342) | 0x64006400;
+          const u32 v65 = prmt(keys3, 0, 0x4140) | 0x64006400;
+          const u32 v66 = prmt(keys3, 0, 0x4342) | 0x64006400;
+          float v67, v68, v69, v70;
+          mma_f16(v67, v68, v69, v70, fma_f16(v63, 0x3c003c00u, 0xe480e480u), fma_f16(v64, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v65, 0x3c003c00u, 0xe480e480u), fma_f16(v66, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v71 = prmt(keys4, 0, 0x4140) | 0x64006400;
+          const u32 v72 = prmt(keys4, 0, 0x4342) | 0x64006400;
+          const u32 v73 = prmt(keys5, 0, 0x4140) | 0x64006400;
+          const u32 v74 = prmt(keys5, 0, 0x4342) | 0x64006400;
+          float v75, v76, v77, v78;
+          mma_f16(v75, v76, v77, v78, fma_f16(v71, 0x3c003c00u, 0xe480e480u), fma_f16(v72, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v73, 0x3c003c00u, 0xe480e480u), fma_f16(v74, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v79 = prmt(keys6, 0, 0x4140) | 0x64006400;
+          const u32 v80 = prmt(keys6, 0, 0x4342) | 0x64006400;
+          const u32 v81 = prmt(keys7, 0, 0x4140) | 0x64006400;
+          const u32 v82 = prmt(keys7, 0, 0x4342) | 0x64006400;
+          float v83, v84, v85, v86;
+          mma_f16(v83, v84, v85, v86, fma_f16(v79, 0x3c003c00u, 0xe480e480u), fma_f16(v80, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v81, 0x3c003c00u, 0xe480e480u), fma_f16(v82, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const float v87 = (v59 + v62) * as_float(keys8 << 16);
+          const float v88 = (v75 + v78) * as_float(keys8 & 0xffff0000);
+          const float v89 = (v67 + v70) * as_float(keys10 << 16);
+          const float v90 = fmaf(query_sum_2, as_float(keys11 << 16), v89);
+          const float v91 = (v83 + v86) * as_float(keys10 & 0xffff0000);
+          const float v92 = fmaf(query_sum_2, as_float(keys11 & 0xffff0000), v91);
+          const float score = fmaf(query_sum, as_float(keys9 << 16), v87) + v90;
+          const float score_2 = fmaf(query_sum, as_float(keys9 & 0xffff0000), v88) + v92;
+          if (more) {
+            char* v93 = page_2 + v49;
+            stream4(keys0, keys1, keys2, keys3, v93);
+            stream4<512>(keys4, keys5, keys6, keys7, v93);
+            stream4<1536>(keys8, keys9, keys10, keys11, page_2 + v51);
+          }
+          const u32 v94 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v95 = rcp(softcap) * 2.88539f;
+            const float v96 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v95) + 1.0f), v96, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v95) + 1.0f), v96, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v94) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v94) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v97 = any_lane(6.0f < highest - maximum);
+          if (v97) {
+            const u32 v98 = shfl_xor(as_int(highest), 4);
+            const float v99 = fmaxf(highest, as_float(v98));
+            const u32 v100 = shfl_xor(as_int(v99), 8);
+            const float v101 = fmaxf(v99, as_float(v100));
+            const u32 v102 = shfl_xor(as_int(v101), 16);
+            const float raised = fmaxf(fmaxf(v101, as_float(v102)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v103 = weight_2 * as_float(values4 & 0xffff0000);
+          const u32 v104 = pack_bf16(weight * as_float(values4 << 16), v103);
+          const bool v105 = v40 == 0;
+          const u32 v106 = t * 2;
+          const u32 v107 = shfl(v104, v106 * 4 + v36);
+          const u32 v108 = v105 ? 17424u : 4164;
+          const u32 v109 = prmt(v107, 0, v108);
+          const u32 v110 = v105 ? 17458u : 12868;
+          const u32 v111 = prmt(v107, 0, v110);
+          const u32 v112 = shfl(v104, (v106 + 1) * 4 + v36);
+          const u32 v113 = prmt(v112, 0, v108);
+          const u32 v114 = prmt(v112, 0, v110);
+          const u32 v115 = load_shared1(prmt(values0, column, 0x5504));
+          const u32 v116 = load_shared1(prmt(values0, column, 0x5514));
+          const u32 v117 = load_shared1(prmt(values0, column, 0x5524));
+          const u32 v118 = load_shared1(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v115, v116, v117, v118, v109, v113, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v119 = load_shared1(prmt(values1, column, 0x5504));
+          const u32 v120 = load_shared1(prmt(values1, column, 0x5514));
+          const u32 v121 = load_shared1(prmt(values1, column, 0x5524));
+          const u32 v122 = load_shared1(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v119, v120, v121, v122, v109, v113, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v123 = load_shared1(prmt(values2, column, 0x5504));
+          const u32 v124 = load_shared1(prmt(values2, column, 0x5514));
+          const u32 v125 = load_shared1(prmt(values2, column, 0x5524));
+          const u32 v126 = load_shared1(prmt(values2, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v123, v124, v125, v126, v111, v114, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v127 = load_shared1(prmt(values3, column, 0x5504));
+          const u32 v128 = load_shared1(prmt(values3, column, 0x5514));
+          const u32 v129 = load_shared1(prmt(values3, column, 0x5524));
+          const u32 v130 = load_shared1(prmt(values3, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v127, v128, v129, v130, v111, v114, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          if (more) {
+            stream4<1024>(values0, values1, values2, values3, page_2 + v49);
+            values4 = stream1<1664>(page_2 + v52);
+          }
+        }
+        page_number = load1(tables + u64(v30) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v131 = u64(lane) * 16;
+        char* v132 = page + v131;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v132);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v132);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v132);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v132);
+        u32 values0, values1, values2, values3;
+        stream4<2048>(values0, values1, values2, values3, v132);
+        u32 values4, values5, values6, values7;
+        stream4<2560>(values4, values5, values6, values7, v132);
+        u32 values8, values9, values10, values11;
+        stream4<3072>(values8, values9, values10, values11, v132);
+        u32 values12, values13, values14, values15;
+        stream4<3584>(values12, values13, values14, values15, v132);
+        const u32 v133 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v30; int(tile) < int(v133); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v134 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v134) * exact_stride;
+
+          // Scores: keys times queries.
+          float v135, v136, v137, v138;
+          mma_f16(v135, v136, v137, v138, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v135, v136, v137, v138, keys4, keys5, keys6, keys7, q2, q3, v135, v136, v137, v138);
+          float v139, v140, v141, v142;
+          mma_f16(v139, v140, v141, v142, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v139, v140, v141, v142, keys12, keys13, keys14, keys15, q2, q3, v139, v140, v141, v142);
+          const float score = v135 + v138;
+          const float score_2 = v139 + v142;
+          if (more) {
+            char* v143 = page_2 + v131;
+            stream4(keys0, keys1, keys2, keys3, v143);
+            stream4<512>(keys4, keys5, keys6, keys7, v143);
+            stream4<1024>(keys8, keys9, keys10, keys11, v143);
+            stream4<1536>(keys12, keys13, keys14, keys15, v143);
+          }
+          const u32 v144 = tile * 16;
+          const u32 v145 = exact_first_2 - v144;
+          const u32 v146 = exact_end - v144;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v147 = rcp(softcap) * 2.88539f;
+            const float v148 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v147) + 1.0f), v148, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v147) + 1.0f), v148, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v145) <= int(g) && int(g) < int(v146) ? score0 : -INFINITY;
+          const u32 v149 = g + 8;
+          const float seen_2 = int(v145) <= int(v149) && int(v149) < int(v146) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v150 = any_lane(6.0f < highest - maximum);
+          if (v150) {
+            const u32 v151 = shfl_xor(as_int(highest), 4);
+            const float v152 = fmaxf(highest, as_float(v151));
+            const u32 v153 = shfl_xor(as_int(v152), 8);
+            const float v154 = fmaxf(v152, as_float(v153));
+            const u32 v155 = shfl_xor(as_int(v154), 16);
+            const float raised = fmaxf(fmaxf(v154, as_float(v155)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v156 = t * 2;
+          const bool v157 = int(v156) < int(v146);
+          const u32 v158 = v156 + 1;
+          const bool v159 = int(v158) < int(v146);
+          const bool v160 = int(v156 + 8) < int(v146);
+          const bool v161 = int(v156 + 9) < int(v146);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v162 = pack_f16(weight, weight_2);
+          const bool v163 = v40 == 0;
+          const u32 v164 = shfl(v162, v156 * 4 + v36);
+          const u32 v165 = v163 ? 17424u : 4164;
+          const u32 v166 = prmt(v164, 0, v165);
+          const u32 v167 = v163 ? 17458u : 12868;
+          const u32 v168 = prmt(v164, 0, v167);
+          const u32 v169 = shfl(v162, v158 * 4 + v36);
+          const u32 v170 = prmt(v169, 0, v165);
+          const u32 v171 = prmt(v169, 0, v167);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v157 ? values0 : 0, v157 ? values1 : 0, v159 ? values2 : 0,
+              v159 ? values3 : 0, v166, v170, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v157 ? values4 : 0, v157 ? values5 : 0, v159 ? values6 : 0,
+              v159 ? values7 : 0, v166, v170, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v160 ? values8 : 0, v160 ? values9 : 0, v161 ? values10 : 0,
+              v161 ? values11 : 0, v168, v171, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v160 ? values12 : 0, v160 ? values13 : 0,
+              v161 ? values14 : 0, v161 ? values15 : 0, v168, v171, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          if (more) {
+            char* v172 = page_2 + v131;
+            stream4<2048>(values0, values1, values2, values3, v172);
+            stream4<2560>(values4, values5, values6, values7, v172);
+            stream4<3072>(values8, values9, values10, values11, v172);
+            stream4<3584>(values12, values13, values14, values15, v172);
+          }
+        }
+      }
+      if (v25) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v173 = shfl_xor(as_int(sum), 4);
+      const float v174 = sum + as_float(v173);
+      const u32 v175 = shfl_xor(as_int(v174), 8);
+      const float v176 = v174 + as_float(v175);
+      const u32 v177 = shfl_xor(as_int(v176), 16);
+      const float v178 = v176 + as_float(v177);
+      const u32 v179 = first_head + t;
+      const u32 v180 = v37 + imin(v179, v38);
+      if (int(v179) < int(group)) {
+        const u32 result = slot * heads + v180;
+        char* v181 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v181, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v181, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v178));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v121; int(tile) < int(v125); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v126 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v126) * exact_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v26);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v26);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v182 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        float v127, v128, v129, v130;
-        mma_f16(v127, v128, v129, v130, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v127, v128, v129, v130, keys4, keys5, keys6, keys7, q2, q3, v127, v128, v129, v130);
-        float v131, v132, v133, v134;
-        mma_f16(v131, v132, v133, v134, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v131, v132, v133, v134, keys12, keys13, keys14, keys15, q2, q3, v131, v132, v133, v134);
-        const float score = v127 + v130;
-        const float score_2 = v131 + v134;
-        if (more) {
-          char* v135 = page_2 + v123;
-          stream4(keys0, keys1, keys2, keys3, v135);
-          stream4<512>(keys4, keys5, keys6, keys7, v135);
-          stream4<1024>(keys8, keys9, keys10, keys11, v135);
-          stream4<1536>(keys12, keys13, keys14, keys15, v135);
-        }
-        const u32 v136 = tile * 16;
-        const u32 v137 = exact_first_2 - v136;
-        const u32 v138 = exact_end - v136;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v139 = rcp(softcap) * 2.88539f;
-          const float v140 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v139) + 1.0f), v140, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v139) + 1.0f), v140, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v137) <= int(g) && int(g) < int(v138) ? score0 : -INFINITY;
-        const u32 v141 = g + 8;
-        const float seen_2 = int(v137) <= int(v141) && int(v141) < int(v138) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v183 = (v182 + (1u << shift)) * heads + (v37 + imin(first_head, v38));
+            char* counter = arrivals + u64(v183) * 4;
+            const u32 v184 = atomic_add(counter, 1);
+            awaited -= v184;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v185 = shfl(awaited, 0);
+          const bool came_last = v185 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v186 = heads_done + v31;
+              const u32 v187 = first_head + imin(v186, 3);
+              const u32 v188 = v37 + imin(v187, v38);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 4) {
+                const bool v189 = int(batch) < int(children);
+                const u32 v190 = (v182 + ((v189 ? batch : batch) << shift)) * heads + v188;
+                u32 v191, v192;
+                fresh2(v191, v192, stats + u64(v190) * 8);
+                const float v193 = v189 ? as_float(v192) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v194 = u64(member) * 16;
+                char* v195 = partials + u64(v190) * 256 + v194;
+                u32 v196, v197, v198, v199;
+                fresh4(v196, v197, v198, v199, v195);
+                u32 v200, v201, v202, v203;
+                fresh4<128>(v200, v201, v202, v203, v195);
+                const u32 v204 = batch + 1;
+                const bool v205 = int(v204) < int(children);
+                const u32 v206 = (v182 + ((v205 ? v204 : batch) << shift)) * heads + v188;
+                u32 v207, v208;
+                fresh2(v207, v208, stats + u64(v206) * 8);
+                const float v209 = v205 ? as_float(v208) : 0.0f;
+                char* v210 = partials + u64(v206) * 256 + v194;
+                u32 v211, v212, v213, v214;
+                fresh4(v211, v212, v213, v214, v210);
+                u32 v215, v216, v217, v218;
+                fresh4<128>(v215, v216, v217, v218, v210);
+                const u32 v219 = batch + 2;
+                const bool v220 = int(v219) < int(children);
+                const u32 v221 = (v182 + ((v220 ? v219 : batch) << shift)) * heads + v188;
+                u32 v222, v223;
+                fresh2(v222, v223, stats + u64(v221) * 8);
+                const float v224 = v220 ? as_float(v223) : 0.0f;
+                char* v225 = partials + u64(v221) * 256 + v194;
+                u32 v226, v227, v228, v229;
+                fresh4(v226, v227, v228, v229, v225);
+                u32 v230, v231, v232, v233;
+                fresh4<128>(v230, v231, v232, v233, v225);
+                const u32 v234 = batch + 3;
+                const bool v235 = int(v234) < int(children);
+                const u32 v236 = (v182 + ((v235 ? v234 : batch) << shift)) * heads + v188;
+                u32 v237, v238;
+                fresh2(v237, v238, stats + u64(v236) * 8);
+                const float v239 = v235 ? as_float(v238) : 0.0f;
+                char* v240 = partials + u64(v236) * 256 + v194;
+                u32 v241, v242, v243, v244;
+                fresh4(v241, v242, v243, v244, v240);
+                u32 v245, v246, v247, v248;
+                fresh4<128>(v245, v246, v247, v248, v240);
+                const float v249 = fmaxf(fmaxf(maximum_2, as_float(v191)), as_float(v207));
+                const float raised = fmaxf(fmaxf(v249, as_float(v222)), as_float(v237));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v193 ? ex2(as_float(v191) - raised) : 0.0f;
+                total0 = fmaf(as_float(v196), weight, total0 * factor);
+                total1 = fmaf(as_float(v197), weight, total1 * factor);
+                total2 = fmaf(as_float(v198), weight, total2 * factor);
+                total3 = fmaf(as_float(v199), weight, total3 * factor);
+                total4 = fmaf(as_float(v200), weight, total4 * factor);
+                total5 = fmaf(as_float(v201), weight, total5 * factor);
+                total6 = fmaf(as_float(v202), weight, total6 * factor);
+                total7 = fmaf(as_float(v203), weight, total7 * factor);
+                const float weight_2 = 0.0f < v209 ? ex2(as_float(v207) - raised) : 0.0f;
+                sum_2 = fmaf(v209, weight_2, fmaf(v193, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v224 ? ex2(as_float(v222) - raised) : 0.0f;
+                total0 = fmaf(as_float(v226), weight_3, fmaf(as_float(v211), weight_2, total0));
+                total1 = fmaf(as_float(v227), weight_3, fmaf(as_float(v212), weight_2, total1));
+                total2 = fmaf(as_float(v228), weight_3, fmaf(as_float(v213), weight_2, total2));
+                total3 = fmaf(as_float(v229), weight_3, fmaf(as_float(v214), weight_2, total3));
+                total4 = fmaf(as_float(v230), weight_3, fmaf(as_float(v215), weight_2, total4));
+                total5 = fmaf(as_float(v231), weight_3, fmaf(as_float(v216), weight_2, total5));
+                total6 = fmaf(as_float(v232), weight_3, fmaf(as_float(v217), weight_2, total6));
+                total7 = fmaf(as_float(v233), weight_3, fmaf(as_float(v218), weight_2, total7));
+                const float weight_4 = 0.0f < v239 ? ex2(as_float(v237) - raised) : 0.0f;
+                sum_2 = fmaf(v239, weight_4, fmaf(v224, weight_3, sum_2));
+                total0 = fmaf(as_float(v241), weight_4, total0);
+                total1 = fmaf(as_float(v242), weight_4, total1);
+                total2 = fmaf(as_float(v243), weight_4, total2);
+                total3 = fmaf(as_float(v244), weight_4, total3);
+                total4 = fmaf(as_float(v245), weight_4, total4);
+                total5 = fmaf(as_float(v246), weight_4, total5);
+                total6 = fmaf(as_float(v247), weight_4, total6);
+                total7 = fmaf(as_float(v248), weight_4, total7);
+                maximum_2 = raised;
+              }
+              const bool v250 = int(v187) < int(group) && int(v186) < 4;
+              if (root) {
+                const float v251 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v252 = __fmul_rn(total0, v251);
+                const float v253 = __fmul_rn(total1, v251);
+                const float v254 = __fmul_rn(total2, v251);
+                const float v255 = __fmul_rn(total3, v251);
+                const float v256 = __fmul_rn(total4, v251);
+                const float v257 = __fmul_rn(total5, v251);
+                const float v258 = __fmul_rn(total6, v251);
+                const float v259 = __fmul_rn(total7, v251);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v142 = any_lane(6.0f < highest - maximum);
-        if (v142) {
-          const u32 v143 = shfl_xor(as_int(highest), 4);
-          const float v144 = fmaxf(highest, as_float(v143));
-          const u32 v145 = shfl_xor(as_int(v144), 8);
-          const float v146 = fmaxf(v144, as_float(v145));
-          const u32 v147 = shfl_xor(as_int(v146), 16);
-          const float raised = fmaxf(fmaxf(v146, as_float(v147)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v148 = t * 2;
-        const bool v149 = int(v148) < int(v138);
-        const u32 v150 = v148 + 1;
-        const bool v151 = int(v150) < int(v138);
-        const bool v152 = int(v148 + 8) < int(v138);
-        const bool v153 = int(v148 + 9) < int(v138);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v154 = pack_f16(weight, weight_2);
-        const bool v155 = v28 == 0;
-        const u32 v156 = shfl(v154, v148 * 4 + v24);
-        const u32 v157 = v155 ? 17424u : 4164;
-        const u32 v158 = prmt(v156, 0, v157);
-        const u32 v159 = v155 ? 17458u : 12868;
-        const u32 v160 = prmt(v156, 0, v159);
-        const u32 v161 = shfl(v154, v150 * 4 + v24);
-        const u32 v162 = prmt(v161, 0, v157);
-        const u32 v163 = prmt(v161, 0, v159);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v149 ? values0 : 0, v149 ? values1 : 0, v151 ? values2 : 0,
-            v151 ? values3 : 0, v158, v162, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v149 ? values4 : 0, v149 ? values5 : 0, v151 ? values6 : 0,
-            v151 ? values7 : 0, v158, v162, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v152 ? values8 : 0, v152 ? values9 : 0, v153 ? values10 : 0,
-            v153 ? values11 : 0, v160, v163, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v152 ? values12 : 0, v152 ? values13 : 0, v153 ? values14 : 0,
-            v153 ? values15 : 0, v160, v163, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        if (more) {
-          char* v164 = page_2 + v123;
-          stream4<2048>(values0, values1, values2, values3, v164);
-          stream4<2560>(values4, values5, values6, values7, v164);
-          stream4<3072>(values8, values9, values10, values11, v164);
-          stream4<3584>(values12, values13, values14, values15, v164);
+                // Undo the rotation.
+                const float v260 = v252 + v253;
+                const float v261 = v252 - v253;
+                const float v262 = v254 + v255;
+                const float v263 = v254 - v255;
+                const float v264 = v256 + v257;
+                const float v265 = v256 - v257;
+                const float v266 = v258 + v259;
+                const float v267 = v258 - v259;
+                const float v268 = v260 + v262;
+                const float v269 = v260 - v262;
+                const float v270 = v261 + v263;
+                const float v271 = v261 - v263;
+                const float v272 = v264 + v266;
+                const float v273 = v264 - v266;
+                const float v274 = v265 + v267;
+                const float v275 = v265 - v267;
+                const float v276 = v268 + v272;
+                const float v277 = v268 - v272;
+                const float v278 = v270 + v274;
+                const float v279 = v270 - v274;
+                const float v280 = v269 + v273;
+                const float v281 = v269 - v273;
+                const float v282 = v271 + v275;
+                const float v283 = v271 - v275;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v284 = shfl_xor(as_int(v276), 1);
+                const float v285 = fmaf(v276, sign, as_float(v284));
+                const u32 v286 = shfl_xor(as_int(v278), 1);
+                const float v287 = fmaf(v278, sign, as_float(v286));
+                const u32 v288 = shfl_xor(as_int(v280), 1);
+                const float v289 = fmaf(v280, sign, as_float(v288));
+                const u32 v290 = shfl_xor(as_int(v282), 1);
+                const float v291 = fmaf(v282, sign, as_float(v290));
+                const u32 v292 = shfl_xor(as_int(v277), 1);
+                const float v293 = fmaf(v277, sign, as_float(v292));
+                const u32 v294 = shfl_xor(as_int(v279), 1);
+                const float v295 = fmaf(v279, sign, as_float(v294));
+                const u32 v296 = shfl_xor(as_int(v281), 1);
+                const float v297 = fmaf(v281, sign, as_float(v296));
+                const u32 v298 = shfl_xor(as_int(v283), 1);
+                const float v299 = fmaf(v283, sign, as_float(v298));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v300 = shfl_xor(as_int(v285), 2);
+                const float v301 = fmaf(v285, sign_2, as_float(v300));
+                const u32 v302 = shfl_xor(as_int(v287), 2);
+                const float v303 = fmaf(v287, sign_2, as_float(v302));
+                const u32 v304 = shfl_xor(as_int(v289), 2);
+                const float v305 = fmaf(v289, sign_2, as_float(v304));
+                const u32 v306 = shfl_xor(as_int(v291), 2);
+                const float v307 = fmaf(v291, sign_2, as_float(v306));
+                const u32 v308 = shfl_xor(as_int(v293), 2);
+                const float v309 = fmaf(v293, sign_2, as_float(v308));
+                const u32 v310 = shfl_xor(as_int(v295), 2);
+                const float v311 = fmaf(v295, sign_2, as_float(v310));
+                const u32 v312 = shfl_xor(as_int(v297), 2);
+                const float v313 = fmaf(v297, sign_2, as_float(v312));
+                const u32 v314 = shfl_xor(as_int(v299), 2);
+                const float v315 = fmaf(v299, sign_2, as_float(v314));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v316 = shfl_xor(as_int(v301), 4);
+                const u32 v317 = shfl_xor(as_int(v303), 4);
+                const u32 v318 = shfl_xor(as_int(v305), 4);
+                const u32 v319 = shfl_xor(as_int(v307), 4);
+                const u32 v320 = shfl_xor(as_int(v309), 4);
+                const u32 v321 = shfl_xor(as_int(v311), 4);
+                const u32 v322 = shfl_xor(as_int(v313), 4);
+                const u32 v323 = shfl_xor(as_int(v315), 4);
+                const u32 v324 = as_int(fmaf(v301, sign_3, as_float(v316))) ^ ((73u >> member) << 31);
+                const u32 v325 = as_int(fmaf(v303, sign_3, as_float(v317))) ^ ((16u >> member) << 31);
+                const u32 v326 = as_int(fmaf(v305, sign_3, as_float(v318))) ^ ((14u >> member) << 31);
+                const u32 v327 = as_int(fmaf(v307, sign_3, as_float(v319))) ^ ((198u >> member) << 31);
+                const u32 v328 = as_int(fmaf(v309, sign_3, as_float(v320))) ^ ((196u >> member) << 31);
+                const u32 v329 = as_int(fmaf(v311, sign_3, as_float(v321))) ^ ((26u >> member) << 31);
+                const u32 v330 = as_int(fmaf(v313, sign_3, as_float(v322))) ^ ((7u >> member) << 31);
+                const u32 v331 = as_int(fmaf(v315, sign_3, as_float(v323))) ^ ((151u >> member) << 31);
+                if (v250) {
+                  char* v332 = out + u64(row_2) * out_row_bytes + u64(v188) * 128 + u64(member) * 8;
+                  store2(v332, pack_bf16(as_float(v324), as_float(v325)), pack_bf16(as_float(v326), as_float(v327)));
+                  store2<64>(v332, pack_bf16(as_float(v328), as_float(v329)),
+                      pack_bf16(as_float(v330), as_float(v331)));
+                }
+              } else {
+                warp_barrier();
+                if (v250) {
+                  const u32 v333 = (v182 + (0u << shift)) * heads + v188;
+                  const u32 member = thread & 7;
+                  char* v334 = partials + u64(v333) * 256 + u64(member) * 16;
+                  store4(v334, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v334, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  if (member == 0) {
+                    store2(stats + u64(v333) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v165 = shfl_xor(as_int(sum), 4);
-    const float v166 = sum + as_float(v165);
-    const u32 v167 = shfl_xor(as_int(v166), 8);
-    const float v168 = v166 + as_float(v167);
-    const u32 v169 = shfl_xor(as_int(v168), 16);
-    const float v170 = v168 + as_float(v169);
-    const u32 v171 = first_head + t;
-    const u32 v172 = v25 + imin(v171, v26);
-    if (int(v171) < int(group)) {
-      const u32 result = slot * heads + v172;
-      char* v173 = partials + u64(result) * 256 + u64(g) * 16;
-      store4(v173, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v173, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v170));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

@@ -91,6 +91,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -105,6 +109,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -138,6 +145,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[256] = {
@@ -174,9 +222,11 @@ static __device__ const __align__(16) u32 codebooks_table[256] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 640 threads and 16384 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq3_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -191,10 +241,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq3_p16_h4(
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -207,380 +257,666 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq3_p16_h4(
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 20;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 20 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64(imin(thread + 640, 1023) >> 3) * 8);
-  const u32 v10 = thread * 16;
-  store_shared4(v10, v6, v7, v6, v7);
-  if (int(thread) < 384) {
-    store_shared4<10240>(v10, v8, v9, v8, v9);
-  }
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v11 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v11);
-    u32 exact_first_2, exact_end, v12, v13;
-    load4<16>(exact_first_2, exact_end, v12, v13, v11);
-
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v14 = g >> 1;
-    const u32 v15 = kv_head * group;
-    const u32 v16 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v17 = u64(row * heads + (v15 + imin(first_head + v14, v16))) * 128;
-    const u32 v18 = g & 1;
-    char* query = queries + v17 + u64(t * 4 + v18 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
-      float v19, v20, v21, v22;
-      mma_f16(v19, v20, v21, v22, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-      mma_f16(v19, v20, v21, v22, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v19, v20, v21, v22);
-      const float query_sum = v19 + v22;
-      const u32 v23 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v24 = load1(tables + u64(v23) * 4);
-      char* page = cold_first + u64(v24) * cold_stride;
-      const u64 v25 = u64(lane) * 16;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, page + v25);
-      const u64 v26 = u64(lane) * 4;
-      char* v27 = page + v26;
-      u32 keys4 = stream1<512>(v27);
-      const u64 v28 = u64(g) * 8;
-      u32 keys5, keys6;
-      stream2<1024>(keys5, keys6, page + v28);
-      const u64 v29 = u64(lane) * 8;
-      u32 values0, values1;
-      stream2<640>(values0, values1, page + v29);
-      u32 values2 = stream1<896>(v27);
-      const u64 v30 = u64(g) * 4;
-      u32 values3 = stream1<1088>(page + v30);
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-      #pragma unroll 1
-      for (u32 tile = v23; int(tile) < int(last + 1); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v31 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v31) * cold_stride;
-
-        // Scores: keys times queries.
-        const u32 v32 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
-        const u32 v33 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
-        const u32 v34 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
-        const u32 v35 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
-        float v36, v37, v38, v39;
-        mma_f16(v36, v37, v38, v39, fma_f16(v32, 0x3c003c00u, 0xe410e410u), fma_f16(v33, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v34, 0x3c003c00u, 0xe410e410u), fma_f16(v35 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1, 0.0f,
-            0.0f, 0.0f, 0.0f);
-        const u32 v40 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
-        const u32 v41 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
-        const u32 v42 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
-        const u32 v43 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
-        mma_f16(v36, v37, v38, v39, fma_f16(v40, 0x3c003c00u, 0xe410e410u), fma_f16(v41, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v42 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v43, 0x3c003c00u, 0xe410e410u), q2, q3, v36,
-            v37, v38, v39);
-        const u32 v44 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
-        const u32 v45 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
-        const u32 v46 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
-        const u32 v47 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
-        float v48, v49, v50, v51;
-        mma_f16(v48, v49, v50, v51, fma_f16(v44, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v45 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v46, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v47, 0x3c003c00u, 0xe410e410u), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v52 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
-        const u32 v53 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
-        const u32 v54 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
-        const u32 v55 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
-        mma_f16(v48, v49, v50, v51, fma_f16(v52 | 0x64006400, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v53, 0x3c003c00u, 0xe410e410u), fma_f16(v54, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v55, 0x3c003c00u, 0xe410e410u), q2, q3, v48, v49, v50, v51);
-        const float v56 = (v36 + v39) * as_float(keys5 << 16);
-        const float score = fmaf(query_sum, as_float(keys6 << 16), v56);
-        const float v57 = (v48 + v51) * as_float(keys5 & 0xffff0000);
-        const float score_2 = fmaf(query_sum, as_float(keys6 & 0xffff0000), v57);
-        if (more) {
-          stream4(keys0, keys1, keys2, keys3, page_2 + v25);
-          keys4 = stream1<512>(page_2 + v26);
-          stream2<1024>(keys5, keys6, page_2 + v28);
-        }
-        const u32 v58 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v59 = rcp(softcap) * 2.88539f;
-          const float v60 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v59) + 1.0f), v60, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v59) + 1.0f), v60, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v58) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v58) <= int(g + 8) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v61 = any_lane(6.0f < highest - maximum);
-        if (v61) {
-          const u32 v62 = shfl_xor(as_int(highest), 4);
-          const float v63 = fmaxf(highest, as_float(v62));
-          const u32 v64 = shfl_xor(as_int(v63), 8);
-          const float v65 = fmaxf(v63, as_float(v64));
-          const u32 v66 = shfl_xor(as_int(v65), 16);
-          const float raised = fmaxf(fmaxf(v65, as_float(v66)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v67 = weight_2 * as_float(values3 & 0xffff0000);
-        const u32 v68 = pack_bf16(weight * as_float(values3 << 16), v67);
-        const bool v69 = v18 == 0;
-        const u32 v70 = t * 2;
-        const u32 v71 = shfl(v68, v70 * 4 + v14);
-        const u32 v72 = v69 ? 17424u : 4164;
-        const u32 v73 = prmt(v71, 0, v72);
-        const u32 v74 = v69 ? 17458u : 12868;
-        const u32 v75 = prmt(v71, 0, v74);
-        const u32 v76 = shfl(v68, (v70 + 1) * 4 + v14);
-        const u32 v77 = prmt(v76, 0, v72);
-        const u32 v78 = prmt(v76, 0, v74);
-        const u32 v79 = load_shared1(((values0 << 8) & 0x3f00) | column);
-        const u32 v80 = load_shared1(((values0 << 2) & 0x3f00) | column);
-        const u32 v81 = load_shared1(((values0 >> 4) & 0x3f00) | column);
-        const u32 v82 = load_shared1(((values0 >> 10) & 0x3f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v79, v80, v81, v82, v73, v77, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        const u32 v83 = load_shared1(((values0 >> 16) & 0x3f00) | column);
-        const u32 v84 = load_shared1((funnel_shr(values0, values1, 22) & 0x3f00) | column);
-        const u32 v85 = load_shared1(((values1 << 4) & 0x3f00) | column);
-        const u32 v86 = load_shared1(((values1 >> 2) & 0x3f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v83, v84, v85, v86, v73, v77, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        const u32 v87 = load_shared1(((values1 >> 8) & 0x3f00) | column);
-        const u32 v88 = load_shared1(((values1 >> 14) & 0x3f00) | column);
-        const u32 v89 = load_shared1((funnel_shr(values1, values2, 20) & 0x3f00) | column);
-        const u32 v90 = load_shared1(((values2 << 6) & 0x3f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v87, v88, v89, v90, v75, v78, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        const u32 v91 = load_shared1((values2 & 0x3f00) | column);
-        const u32 v92 = load_shared1(((values2 >> 6) & 0x3f00) | column);
-        const u32 v93 = load_shared1(((values2 >> 12) & 0x3f00) | column);
-        const u32 v94 = load_shared1(((values2 >> 18) & 0x3f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v91, v92, v93, v94, v75, v78, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        if (more) {
-          stream2<640>(values0, values1, page_2 + v29);
-          values2 = stream1<896>(page_2 + v26);
-          values3 = stream1<1088>(page_2 + v30);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64(imin(thread + 640, 1023) >> 3) * 8);
+    const u32 v14 = thread * 16;
+    store_shared4(v14, v10, v11, v10, v11);
+    if (int(thread) < 384) {
+      store_shared4<10240>(v14, v12, v13, v12, v13);
     }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v95 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v96 = load1(tables + u64(v95) * 4);
-      char* page = exact_first + u64(v96) * exact_stride;
-      const u64 v97 = u64(lane) * 16;
-      char* v98 = page + v97;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v98);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v98);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v98);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v98);
-      u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v98);
-      u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v98);
-      u32 values8, values9, values10, values11;
-      stream4<3072>(values8, values9, values10, values11, v98);
-      u32 values12, values13, values14, values15;
-      stream4<3584>(values12, values13, values14, values15, v98);
-      const u32 v99 = last + 1;
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v15 = segment + 1 == share_end;
+      char* v16 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v16);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v16);
+      const bool v17 = v15 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v17) {
+        admit_next();
+      }
+      const bool v18 = int(cold_first_2) < int(cold_end);
+      const u32 v19 = cold_first_2 >> 4;
+      const u32 v20 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v18 ? v19 : v20) * 4);
+      const u32 g = lane >> 2;
+      const u32 v21 = v19 + g;
+      if (int(v21 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v22 = load1(tables + u64(v21) * 4);
+        char* page = cold_first + u64(v22) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 3) * 128; int(line) < 1120; line += 512) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v23 = v20 + (lane >> 4);
+      if (int(v23 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v24 = load1(tables + u64(v23) * 4);
+        char* page = exact_first + u64(v24) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 v25 = g >> 1;
+      const u32 v26 = kv_head * group;
+      const u32 v27 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v28 = u64(row * heads + (v26 + imin(first_head + v25, v27))) * 128;
+      const u32 v29 = g & 1;
+      char* query = queries + v28 + u64(t * 4 + v29 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
+      if (v18) {
+        // The cold tiles.
+        float v30, v31, v32, v33;
+        mma_f16(v30, v31, v32, v33, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v30, v31, v32, v33, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v30, v31, v32, v33);
+        const float query_sum = v30 + v33;
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v34 = u64(lane) * 16;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, page + v34);
+        const u64 v35 = u64(lane) * 4;
+        char* v36 = page + v35;
+        u32 keys4 = stream1<512>(v36);
+        const u64 v37 = u64(g) * 8;
+        u32 keys5, keys6;
+        stream2<1024>(keys5, keys6, page + v37);
+        const u64 v38 = u64(lane) * 8;
+        u32 values0, values1;
+        stream2<640>(values0, values1, page + v38);
+        u32 values2 = stream1<896>(v36);
+        const u64 v39 = u64(g) * 4;
+        u32 values3 = stream1<1088>(page + v39);
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v19; int(tile) < int(last + 1); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v40 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v40) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v41 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
+          const u32 v42 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
+          const u32 v43 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
+          const u32 v44 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
+          float v45, v46, v47, v48;
+          mma_f16(v45, v46, v47, v48, fma_f16(v41, 0x3c003c00u, 0xe410e410u), fma_f16(v42, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v43, 0x3c003c00u, 0xe410e410u), fma_f16(v44 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
+              0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v49 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
+          const u32 v50 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
+          const u32 v51 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
+          const u32 v52 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
+          mma_f16(v45, v46, v47, v48, fma_f16(v49, 0x3c003c00u, 0xe410e410u), fma_f16(v50, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v51 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v52, 0x3c003c00u, 0xe410e410u), q2, q3, v45,
+              v46, v47, v48);
+          const u32 v53 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
+          const u32 v54 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
+          const u32 v55 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
+          const u32 v56 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
+          float v57, v58, v59, v60;
+          mma_f16(v57, v58, v59, v60, fma_f16(v53, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v54 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v55, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v56, 0x3c003c00u, 0xe410e410u), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v61 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
+          const u32 v62 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
+          const u32 v63 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
+          const u32 v64 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
+          mma_f16(v57, v58, v59, v60, fma_f16(v61 | 0x64006400, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v62, 0x3c003c00u, 0xe410e410u), fma_f16(v63, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v64, 0x3c003c00u, 0xe410e410u), q2, q3, v57, v58, v59, v60);
+          const float v65 = (v45 + v48) * as_float(keys5 << 16);
+          const float score = fmaf(query_sum, as_float(keys6 << 16), v65);
+          const float v66 = (v57 + v60) * as_float(keys5 & 0xffff0000);
+          const float score_2 = fmaf(query_sum, as_float(keys6 & 0xffff0000), v66);
+          if (more) {
+            stream4(keys0, keys1, keys2, keys3, page_2 + v34);
+            keys4 = stream1<512>(page_2 + v35);
+            stream2<1024>(keys5, keys6, page_2 + v37);
+          }
+          const u32 v67 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v68 = rcp(softcap) * 2.88539f;
+            const float v69 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v68) + 1.0f), v69, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v68) + 1.0f), v69, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v67) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v67) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v70 = any_lane(6.0f < highest - maximum);
+          if (v70) {
+            const u32 v71 = shfl_xor(as_int(highest), 4);
+            const float v72 = fmaxf(highest, as_float(v71));
+            const u32 v73 = shfl_xor(as_int(v72), 8);
+            const float v74 = fmaxf(v72, as_float(v73));
+            const u32 v75 = shfl_xor(as_int(v74), 16);
+            const float raised = fmaxf(fmaxf(v74, as_float(v75)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v76 = weight_2 * as_float(values3 & 0xffff0000);
+          const u32 v77 = pack_bf16(weight * as_float(values3 << 16), v76);
+          const bool v78 = v29 == 0;
+          const u32 v79 = t * 2;
+          const u32 v80 = shfl(v77, v79 * 4 + v25);
+          const u32 v81 = v78 ? 17424u : 4164;
+          const u32 v82 = prmt(v80, 0, v81);
+          const u32 v83 = v78 ? 17458u : 12868;
+          const u32 v84 = prmt(v80, 0, v83);
+          const u32 v85 = shfl(v77, (v79 + 1) * 4 + v25);
+          const u32 v86 = prmt(v85, 0, v81);
+          const u32 v87 = prmt(v85, 0, v83);
+          const u32 v88 = load_shared1(((values0 << 8) & 0x3f00) | column);
+          const u32 v89 = load_shared1(((values0 << 2) & 0x3f00) | column);
+          const u32 v90 = load_shared1(((values0 >> 4) & 0x3f00) | column);
+          const u32 v91 = load_shared1(((values0 >> 10) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v88, v89, v90, v91, v82, v86, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          const u32 v92 = load_shared1(((values0 >> 16) & 0x3f00) | column);
+          const u32 v93 = load_shared1((funnel_shr(values0, values1, 22) & 0x3f00) | column);
+          const u32 v94 = load_shared1(((values1 << 4) & 0x3f00) | column);
+          const u32 v95 = load_shared1(((values1 >> 2) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v92, v93, v94, v95, v82, v86, out0_1_0, out0_1_1, out0_1_2,
+              out0_1_3);
+          const u32 v96 = load_shared1(((values1 >> 8) & 0x3f00) | column);
+          const u32 v97 = load_shared1(((values1 >> 14) & 0x3f00) | column);
+          const u32 v98 = load_shared1((funnel_shr(values1, values2, 20) & 0x3f00) | column);
+          const u32 v99 = load_shared1(((values2 << 6) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v96, v97, v98, v99, v84, v87, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          const u32 v100 = load_shared1((values2 & 0x3f00) | column);
+          const u32 v101 = load_shared1(((values2 >> 6) & 0x3f00) | column);
+          const u32 v102 = load_shared1(((values2 >> 12) & 0x3f00) | column);
+          const u32 v103 = load_shared1(((values2 >> 18) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v100, v101, v102, v103, v84, v87, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          if (more) {
+            stream2<640>(values0, values1, page_2 + v38);
+            values2 = stream1<896>(page_2 + v35);
+            values3 = stream1<1088>(page_2 + v39);
+          }
+        }
+        page_number = load1(tables + u64(v20) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v104 = u64(lane) * 16;
+        char* v105 = page + v104;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v105);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v105);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v105);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v105);
+        u32 values0, values1, values2, values3;
+        stream4<2048>(values0, values1, values2, values3, v105);
+        u32 values4, values5, values6, values7;
+        stream4<2560>(values4, values5, values6, values7, v105);
+        u32 values8, values9, values10, values11;
+        stream4<3072>(values8, values9, values10, values11, v105);
+        u32 values12, values13, values14, values15;
+        stream4<3584>(values12, values13, values14, values15, v105);
+        const u32 v106 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v20; int(tile) < int(v106); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v107 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v107) * exact_stride;
+
+          // Scores: keys times queries.
+          float v108, v109, v110, v111;
+          mma_f16(v108, v109, v110, v111, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v108, v109, v110, v111, keys4, keys5, keys6, keys7, q2, q3, v108, v109, v110, v111);
+          float v112, v113, v114, v115;
+          mma_f16(v112, v113, v114, v115, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v112, v113, v114, v115, keys12, keys13, keys14, keys15, q2, q3, v112, v113, v114, v115);
+          const float score = v108 + v111;
+          const float score_2 = v112 + v115;
+          if (more) {
+            char* v116 = page_2 + v104;
+            stream4(keys0, keys1, keys2, keys3, v116);
+            stream4<512>(keys4, keys5, keys6, keys7, v116);
+            stream4<1024>(keys8, keys9, keys10, keys11, v116);
+            stream4<1536>(keys12, keys13, keys14, keys15, v116);
+          }
+          const u32 v117 = tile * 16;
+          const u32 v118 = exact_first_2 - v117;
+          const u32 v119 = exact_end - v117;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v120 = rcp(softcap) * 2.88539f;
+            const float v121 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v120) + 1.0f), v121, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v120) + 1.0f), v121, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v118) <= int(g) && int(g) < int(v119) ? score0 : -INFINITY;
+          const u32 v122 = g + 8;
+          const float seen_2 = int(v118) <= int(v122) && int(v122) < int(v119) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v123 = any_lane(6.0f < highest - maximum);
+          if (v123) {
+            const u32 v124 = shfl_xor(as_int(highest), 4);
+            const float v125 = fmaxf(highest, as_float(v124));
+            const u32 v126 = shfl_xor(as_int(v125), 8);
+            const float v127 = fmaxf(v125, as_float(v126));
+            const u32 v128 = shfl_xor(as_int(v127), 16);
+            const float raised = fmaxf(fmaxf(v127, as_float(v128)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v129 = t * 2;
+          const bool v130 = int(v129) < int(v119);
+          const u32 v131 = v129 + 1;
+          const bool v132 = int(v131) < int(v119);
+          const bool v133 = int(v129 + 8) < int(v119);
+          const bool v134 = int(v129 + 9) < int(v119);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v135 = pack_f16(weight, weight_2);
+          const bool v136 = v29 == 0;
+          const u32 v137 = shfl(v135, v129 * 4 + v25);
+          const u32 v138 = v136 ? 17424u : 4164;
+          const u32 v139 = prmt(v137, 0, v138);
+          const u32 v140 = v136 ? 17458u : 12868;
+          const u32 v141 = prmt(v137, 0, v140);
+          const u32 v142 = shfl(v135, v131 * 4 + v25);
+          const u32 v143 = prmt(v142, 0, v138);
+          const u32 v144 = prmt(v142, 0, v140);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v130 ? values0 : 0, v130 ? values1 : 0, v132 ? values2 : 0,
+              v132 ? values3 : 0, v139, v143, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v130 ? values4 : 0, v130 ? values5 : 0, v132 ? values6 : 0,
+              v132 ? values7 : 0, v139, v143, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v133 ? values8 : 0, v133 ? values9 : 0, v134 ? values10 : 0,
+              v134 ? values11 : 0, v141, v144, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v133 ? values12 : 0, v133 ? values13 : 0,
+              v134 ? values14 : 0, v134 ? values15 : 0, v141, v144, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          if (more) {
+            char* v145 = page_2 + v104;
+            stream4<2048>(values0, values1, values2, values3, v145);
+            stream4<2560>(values4, values5, values6, values7, v145);
+            stream4<3072>(values8, values9, values10, values11, v145);
+            stream4<3584>(values12, values13, values14, values15, v145);
+          }
+        }
+      }
+      if (v15) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v146 = shfl_xor(as_int(sum), 4);
+      const float v147 = sum + as_float(v146);
+      const u32 v148 = shfl_xor(as_int(v147), 8);
+      const float v149 = v147 + as_float(v148);
+      const u32 v150 = shfl_xor(as_int(v149), 16);
+      const float v151 = v149 + as_float(v150);
+      const u32 v152 = first_head + t;
+      const u32 v153 = v26 + imin(v152, v27);
+      if (int(v152) < int(group)) {
+        const u32 result = slot * heads + v153;
+        char* v154 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v154, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v154, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v151));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v95; int(tile) < int(v99); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v100 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v100) * exact_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v16);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v16);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v155 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        float v101, v102, v103, v104;
-        mma_f16(v101, v102, v103, v104, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v101, v102, v103, v104, keys4, keys5, keys6, keys7, q2, q3, v101, v102, v103, v104);
-        float v105, v106, v107, v108;
-        mma_f16(v105, v106, v107, v108, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v105, v106, v107, v108, keys12, keys13, keys14, keys15, q2, q3, v105, v106, v107, v108);
-        const float score = v101 + v104;
-        const float score_2 = v105 + v108;
-        if (more) {
-          char* v109 = page_2 + v97;
-          stream4(keys0, keys1, keys2, keys3, v109);
-          stream4<512>(keys4, keys5, keys6, keys7, v109);
-          stream4<1024>(keys8, keys9, keys10, keys11, v109);
-          stream4<1536>(keys12, keys13, keys14, keys15, v109);
-        }
-        const u32 v110 = tile * 16;
-        const u32 v111 = exact_first_2 - v110;
-        const u32 v112 = exact_end - v110;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v113 = rcp(softcap) * 2.88539f;
-          const float v114 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v113) + 1.0f), v114, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v113) + 1.0f), v114, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v111) <= int(g) && int(g) < int(v112) ? score0 : -INFINITY;
-        const u32 v115 = g + 8;
-        const float seen_2 = int(v111) <= int(v115) && int(v115) < int(v112) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v156 = (v155 + (1u << shift)) * heads + (v26 + imin(first_head, v27));
+            char* counter = arrivals + u64(v156) * 4;
+            const u32 v157 = atomic_add(counter, 1);
+            awaited -= v157;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v158 = shfl(awaited, 0);
+          const bool came_last = v158 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v159 = heads_done + (lane >> 3);
+              const u32 v160 = first_head + imin(v159, 3);
+              const u32 v161 = v26 + imin(v160, v27);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 4) {
+                const bool v162 = int(batch) < int(children);
+                const u32 v163 = (v155 + ((v162 ? batch : batch) << shift)) * heads + v161;
+                u32 v164, v165;
+                fresh2(v164, v165, stats + u64(v163) * 8);
+                const float v166 = v162 ? as_float(v165) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v167 = u64(member) * 16;
+                char* v168 = partials + u64(v163) * 256 + v167;
+                u32 v169, v170, v171, v172;
+                fresh4(v169, v170, v171, v172, v168);
+                u32 v173, v174, v175, v176;
+                fresh4<128>(v173, v174, v175, v176, v168);
+                const u32 v177 = batch + 1;
+                const bool v178 = int(v177) < int(children);
+                const u32 v179 = (v155 + ((v178 ? v177 : batch) << shift)) * heads + v161;
+                u32 v180, v181;
+                fresh2(v180, v181, stats + u64(v179) * 8);
+                const float v182 = v178 ? as_float(v181) : 0.0f;
+                char* v183 = partials + u64(v179) * 256 + v167;
+                u32 v184, v185, v186, v187;
+                fresh4(v184, v185, v186, v187, v183);
+                u32 v188, v189, v190, v191;
+                fresh4<128>(v188, v189, v190, v191, v183);
+                const u32 v192 = batch + 2;
+                const bool v193 = int(v192) < int(children);
+                const u32 v194 = (v155 + ((v193 ? v192 : batch) << shift)) * heads + v161;
+                u32 v195, v196;
+                fresh2(v195, v196, stats + u64(v194) * 8);
+                const float v197 = v193 ? as_float(v196) : 0.0f;
+                char* v198 = partials + u64(v194) * 256 + v167;
+                u32 v199, v200, v201, v202;
+                fresh4(v199, v200, v201, v202, v198);
+                u32 v203, v204, v205, v206;
+                fresh4<128>(v203, v204, v205, v206, v198);
+                const u32 v207 = batch + 3;
+                const bool v208 = int(v207) < int(children);
+                const u32 v209 = (v155 + ((v208 ? v207 : batch) << shift)) * heads + v161;
+                u32 v210, v211;
+                fresh2(v210, v211, stats + u64(v209) * 8);
+                const float v212 = v208 ? as_float(v211) : 0.0f;
+                char* v213 = partials + u64(v209) * 256 + v167;
+                u32 v214, v215, v216, v217;
+                fresh4(v214, v215, v216, v217, v213);
+                u32 v218, v219, v220, v221;
+                fresh4<128>(v218, v219, v220, v221, v213);
+                const float v222 = fmaxf(fmaxf(maximum_2, as_float(v164)), as_float(v180));
+                const float raised = fmaxf(fmaxf(v222, as_float(v195)), as_float(v210));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v166 ? ex2(as_float(v164) - raised) : 0.0f;
+                total0 = fmaf(as_float(v169), weight, total0 * factor);
+                total1 = fmaf(as_float(v170), weight, total1 * factor);
+                total2 = fmaf(as_float(v171), weight, total2 * factor);
+                total3 = fmaf(as_float(v172), weight, total3 * factor);
+                total4 = fmaf(as_float(v173), weight, total4 * factor);
+                total5 = fmaf(as_float(v174), weight, total5 * factor);
+                total6 = fmaf(as_float(v175), weight, total6 * factor);
+                total7 = fmaf(as_float(v176), weight, total7 * factor);
+                const float weight_2 = 0.0f < v182 ? ex2(as_float(v180) - raised) : 0.0f;
+                sum_2 = fmaf(v182, weight_2, fmaf(v166, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v197 ? ex2(as_float(v195) - raised) : 0.0f;
+                total0 = fmaf(as_float(v199), weight_3, fmaf(as_float(v184), weight_2, total0));
+                total1 = fmaf(as_float(v200), weight_3, fmaf(as_float(v185), weight_2, total1));
+                total2 = fmaf(as_float(v201), weight_3, fmaf(as_float(v186), weight_2, total2));
+                total3 = fmaf(as_float(v202), weight_3, fmaf(as_float(v187), weight_2, total3));
+                total4 = fmaf(as_float(v203), weight_3, fmaf(as_float(v188), weight_2, total4));
+                total5 = fmaf(as_float(v204), weight_3, fmaf(as_float(v189), weight_2, total5));
+                total6 = fmaf(as_float(v205), weight_3, fmaf(as_float(v190), weight_2, total6));
+                total7 = fmaf(as_float(v206), weight_3, fmaf(as_float(v191), weight_2, total7));
+                const float weight_4 = 0.0f < v212 ? ex2(as_float(v210) - raised) : 0.0f;
+                sum_2 = fmaf(v212, weight_4, fmaf(v197, weight_3, sum_2));
+                total0 = fmaf(as_float(v214), weight_4, total0);
+                total1 = fmaf(as_float(v215), weight_4, total1);
+                total2 = fmaf(as_float(v216), weight_4, total2);
+                total3 = fmaf(as_float(v217), weight_4, total3);
+                total4 = fmaf(as_float(v218), weight_4, total4);
+                total5 = fmaf(as_float(v219), weight_4, total5);
+                total6 = fmaf(as_float(v220), weight_4, total6);
+                total7 = fmaf(as_float(v221), weight_4, total7);
+                maximum_2 = raised;
+              }
+              const bool v223 = int(v160) < int(group) && int(v159) < 4;
+              if (root) {
+                const float v224 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v225 = __fmul_rn(total0, v224);
+                const float v226 = __fmul_rn(total1, v224);
+                const float v227 = __fmul_rn(total2, v224);
+                const float v228 = __fmul_rn(total3, v224);
+                const float v229 = __fmul_rn(total4, v224);
+                const float v230 = __fmul_rn(total5, v224);
+                const float v231 = __fmul_rn(total6, v224);
+                const float v232 = __fmul_rn(total7, v224);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v116 = any_lane(6.0f < highest - maximum);
-        if (v116) {
-          const u32 v117 = shfl_xor(as_int(highest), 4);
-          const float v118 = fmaxf(highest, as_float(v117));
-          const u32 v119 = shfl_xor(as_int(v118), 8);
-          const float v120 = fmaxf(v118, as_float(v119));
-          const u32 v121 = shfl_xor(as_int(v120), 16);
-          const float raised = fmaxf(fmaxf(v120, as_float(v121)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v122 = t * 2;
-        const bool v123 = int(v122) < int(v112);
-        const u32 v124 = v122 + 1;
-        const bool v125 = int(v124) < int(v112);
-        const bool v126 = int(v122 + 8) < int(v112);
-        const bool v127 = int(v122 + 9) < int(v112);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v128 = pack_f16(weight, weight_2);
-        const bool v129 = v18 == 0;
-        const u32 v130 = shfl(v128, v122 * 4 + v14);
-        const u32 v131 = v129 ? 17424u : 4164;
-        const u32 v132 = prmt(v130, 0, v131);
-        const u32 v133 = v129 ? 17458u : 12868;
-        const u32 v134 = prmt(v130, 0, v133);
-        const u32 v135 = shfl(v128, v124 * 4 + v14);
-        const u32 v136 = prmt(v135, 0, v131);
-        const u32 v137 = prmt(v135, 0, v133);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v123 ? values0 : 0, v123 ? values1 : 0, v125 ? values2 : 0,
-            v125 ? values3 : 0, v132, v136, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v123 ? values4 : 0, v123 ? values5 : 0, v125 ? values6 : 0,
-            v125 ? values7 : 0, v132, v136, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v126 ? values8 : 0, v126 ? values9 : 0, v127 ? values10 : 0,
-            v127 ? values11 : 0, v134, v137, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v126 ? values12 : 0, v126 ? values13 : 0, v127 ? values14 : 0,
-            v127 ? values15 : 0, v134, v137, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        if (more) {
-          char* v138 = page_2 + v97;
-          stream4<2048>(values0, values1, values2, values3, v138);
-          stream4<2560>(values4, values5, values6, values7, v138);
-          stream4<3072>(values8, values9, values10, values11, v138);
-          stream4<3584>(values12, values13, values14, values15, v138);
+                // Undo the rotation.
+                const float v233 = v225 + v226;
+                const float v234 = v225 - v226;
+                const float v235 = v227 + v228;
+                const float v236 = v227 - v228;
+                const float v237 = v229 + v230;
+                const float v238 = v229 - v230;
+                const float v239 = v231 + v232;
+                const float v240 = v231 - v232;
+                const float v241 = v233 + v235;
+                const float v242 = v233 - v235;
+                const float v243 = v234 + v236;
+                const float v244 = v234 - v236;
+                const float v245 = v237 + v239;
+                const float v246 = v237 - v239;
+                const float v247 = v238 + v240;
+                const float v248 = v238 - v240;
+                const float v249 = v241 + v245;
+                const float v250 = v241 - v245;
+                const float v251 = v243 + v247;
+                const float v252 = v243 - v247;
+                const float v253 = v242 + v246;
+                const float v254 = v242 - v246;
+                const float v255 = v244 + v248;
+                const float v256 = v244 - v248;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v257 = shfl_xor(as_int(v249), 1);
+                const float v258 = fmaf(v249, sign, as_float(v257));
+                const u32 v259 = shfl_xor(as_int(v251), 1);
+                const float v260 = fmaf(v251, sign, as_float(v259));
+                const u32 v261 = shfl_xor(as_int(v253), 1);
+                const float v262 = fmaf(v253, sign, as_float(v261));
+                const u32 v263 = shfl_xor(as_int(v255), 1);
+                const float v264 = fmaf(v255, sign, as_float(v263));
+                const u32 v265 = shfl_xor(as_int(v250), 1);
+                const float v266 = fmaf(v250, sign, as_float(v265));
+                const u32 v267 = shfl_xor(as_int(v252), 1);
+                const float v268 = fmaf(v252, sign, as_float(v267));
+                const u32 v269 = shfl_xor(as_int(v254), 1);
+                const float v270 = fmaf(v254, sign, as_float(v269));
+                const u32 v271 = shfl_xor(as_int(v256), 1);
+                const float v272 = fmaf(v256, sign, as_float(v271));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v273 = shfl_xor(as_int(v258), 2);
+                const float v274 = fmaf(v258, sign_2, as_float(v273));
+                const u32 v275 = shfl_xor(as_int(v260), 2);
+                const float v276 = fmaf(v260, sign_2, as_float(v275));
+                const u32 v277 = shfl_xor(as_int(v262), 2);
+                const float v278 = fmaf(v262, sign_2, as_float(v277));
+                const u32 v279 = shfl_xor(as_int(v264), 2);
+                const float v280 = fmaf(v264, sign_2, as_float(v279));
+                const u32 v281 = shfl_xor(as_int(v266), 2);
+                const float v282 = fmaf(v266, sign_2, as_float(v281));
+                const u32 v283 = shfl_xor(as_int(v268), 2);
+                const float v284 = fmaf(v268, sign_2, as_float(v283));
+                const u32 v285 = shfl_xor(as_int(v270), 2);
+                const float v286 = fmaf(v270, sign_2, as_float(v285));
+                const u32 v287 = shfl_xor(as_int(v272), 2);
+                const float v288 = fmaf(v272, sign_2, as_float(v287));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v289 = shfl_xor(as_int(v274), 4);
+                const u32 v290 = shfl_xor(as_int(v276), 4);
+                const u32 v291 = shfl_xor(as_int(v278), 4);
+                const u32 v292 = shfl_xor(as_int(v280), 4);
+                const u32 v293 = shfl_xor(as_int(v282), 4);
+                const u32 v294 = shfl_xor(as_int(v284), 4);
+                const u32 v295 = shfl_xor(as_int(v286), 4);
+                const u32 v296 = shfl_xor(as_int(v288), 4);
+                const u32 v297 = as_int(fmaf(v274, sign_3, as_float(v289))) ^ ((73u >> member) << 31);
+                const u32 v298 = as_int(fmaf(v276, sign_3, as_float(v290))) ^ ((16u >> member) << 31);
+                const u32 v299 = as_int(fmaf(v278, sign_3, as_float(v291))) ^ ((14u >> member) << 31);
+                const u32 v300 = as_int(fmaf(v280, sign_3, as_float(v292))) ^ ((198u >> member) << 31);
+                const u32 v301 = as_int(fmaf(v282, sign_3, as_float(v293))) ^ ((196u >> member) << 31);
+                const u32 v302 = as_int(fmaf(v284, sign_3, as_float(v294))) ^ ((26u >> member) << 31);
+                const u32 v303 = as_int(fmaf(v286, sign_3, as_float(v295))) ^ ((7u >> member) << 31);
+                const u32 v304 = as_int(fmaf(v288, sign_3, as_float(v296))) ^ ((151u >> member) << 31);
+                if (v223) {
+                  char* v305 = out + u64(row_2) * out_row_bytes + u64(v161) * 128 + u64(member) * 8;
+                  store2(v305, pack_bf16(as_float(v297), as_float(v298)), pack_bf16(as_float(v299), as_float(v300)));
+                  store2<64>(v305, pack_bf16(as_float(v301), as_float(v302)),
+                      pack_bf16(as_float(v303), as_float(v304)));
+                }
+              } else {
+                warp_barrier();
+                if (v223) {
+                  const u32 v306 = (v155 + (0u << shift)) * heads + v161;
+                  const u32 member = thread & 7;
+                  char* v307 = partials + u64(v306) * 256 + u64(member) * 16;
+                  store4(v307, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v307, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  if (member == 0) {
+                    store2(stats + u64(v306) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v139 = shfl_xor(as_int(sum), 4);
-    const float v140 = sum + as_float(v139);
-    const u32 v141 = shfl_xor(as_int(v140), 8);
-    const float v142 = v140 + as_float(v141);
-    const u32 v143 = shfl_xor(as_int(v142), 16);
-    const float v144 = v142 + as_float(v143);
-    const u32 v145 = first_head + t;
-    const u32 v146 = v15 + imin(v145, v16);
-    if (int(v145) < int(group)) {
-      const u32 result = slot * heads + v146;
-      char* v147 = partials + u64(result) * 256 + u64(g) * 16;
-      store4(v147, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v147, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v144));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

@@ -91,6 +91,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -105,6 +109,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -138,6 +145,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[1024] = {
@@ -259,9 +307,11 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 640 threads and 65536 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq4_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -276,10 +326,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq4_p16_h4(
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -292,392 +342,679 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq4_p16_h4(
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 20;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 20 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 640) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 1280) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v5 + u64((thread + 1920) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v5 + u64((thread + 2560) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v5 + u64((thread + 3200) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v5 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-  const u32 v20 = thread * 16;
-  store_shared4(v20, v6, v7, v6, v7);
-  store_shared4<10240>(v20, v8, v9, v8, v9);
-  store_shared4<20480>(v20, v10, v11, v10, v11);
-  store_shared4<30720>(v20, v12, v13, v12, v13);
-  store_shared4<40960>(v20, v14, v15, v14, v15);
-  store_shared4<51200>(v20, v16, v17, v16, v17);
-  if (int(thread) < 256) {
-    store_shared4<61440>(v20, v18, v19, v18, v19);
-  }
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v21 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v21);
-    u32 exact_first_2, exact_end, v22, v23;
-    load4<16>(exact_first_2, exact_end, v22, v23, v21);
-
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v24 = g >> 1;
-    const u32 v25 = kv_head * group;
-    const u32 v26 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v27 = u64(row * heads + (v25 + imin(first_head + v24, v26))) * 128;
-    const u32 v28 = g & 1;
-    char* query = queries + v27 + u64(t * 4 + v28 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
-      float v29, v30, v31, v32;
-      mma_f16(v29, v30, v31, v32, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-      mma_f16(v29, v30, v31, v32, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v29, v30, v31, v32);
-      const float query_sum = v29 + v32;
-      const u32 v33 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v34 = load1(tables + u64(v33) * 4);
-      char* page = cold_first + u64(v34) * cold_stride;
-      const u64 v35 = u64(lane) * 16;
-      char* v36 = page + v35;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v36);
-      const u64 v37 = u64(lane) * 4;
-      u32 keys4 = stream1<512>(page + v37);
-      const u64 v38 = u64(g) * 8;
-      u32 keys5, keys6;
-      stream2<1152>(keys5, keys6, page + v38);
-      u32 values0, values1, values2, values3;
-      stream4<640>(values0, values1, values2, values3, v36);
-      const u64 v39 = u64(g) * 4;
-      u32 values4 = stream1<1216>(page + v39);
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-      #pragma unroll 1
-      for (u32 tile = v33; int(tile) < int(last + 1); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v40 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v40) * cold_stride;
-
-        // Scores: keys times queries.
-        const u32 v41 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
-        const u32 v42 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
-        const u32 v43 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
-        const u32 v44 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
-        float v45, v46, v47, v48;
-        mma_f16(v45, v46, v47, v48, fma_f16(v41, 0x3c003c00u, 0xe410e410u), fma_f16(v42, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v43, 0x3c003c00u, 0xe410e410u), fma_f16(v44 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1, 0.0f,
-            0.0f, 0.0f, 0.0f);
-        const u32 v49 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
-        const u32 v50 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
-        const u32 v51 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
-        const u32 v52 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
-        mma_f16(v45, v46, v47, v48, fma_f16(v49, 0x3c003c00u, 0xe410e410u), fma_f16(v50, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v51 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v52, 0x3c003c00u, 0xe410e410u), q2, q3, v45,
-            v46, v47, v48);
-        const u32 v53 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
-        const u32 v54 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
-        const u32 v55 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
-        const u32 v56 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
-        float v57, v58, v59, v60;
-        mma_f16(v57, v58, v59, v60, fma_f16(v53, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v54 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v55, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v56, 0x3c003c00u, 0xe410e410u), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v61 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
-        const u32 v62 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
-        const u32 v63 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
-        const u32 v64 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
-        mma_f16(v57, v58, v59, v60, fma_f16(v61 | 0x64006400, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v62, 0x3c003c00u, 0xe410e410u), fma_f16(v63, 0x3c003c00u, 0xe410e410u),
-            fma_f16(v64, 0x3c003c00u, 0xe410e410u), q2, q3, v57, v58, v59, v60);
-        const float v65 = (v45 + v48) * as_float(keys5 << 16);
-        const float score = fmaf(query_sum, as_float(keys6 << 16), v65);
-        const float v66 = (v57 + v60) * as_float(keys5 & 0xffff0000);
-        const float score_2 = fmaf(query_sum, as_float(keys6 & 0xffff0000), v66);
-        if (more) {
-          stream4(keys0, keys1, keys2, keys3, page_2 + v35);
-          keys4 = stream1<512>(page_2 + v37);
-          stream2<1152>(keys5, keys6, page_2 + v38);
-        }
-        const u32 v67 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v68 = rcp(softcap) * 2.88539f;
-          const float v69 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v68) + 1.0f), v69, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v68) + 1.0f), v69, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v67) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v67) <= int(g + 8) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v70 = any_lane(6.0f < highest - maximum);
-        if (v70) {
-          const u32 v71 = shfl_xor(as_int(highest), 4);
-          const float v72 = fmaxf(highest, as_float(v71));
-          const u32 v73 = shfl_xor(as_int(v72), 8);
-          const float v74 = fmaxf(v72, as_float(v73));
-          const u32 v75 = shfl_xor(as_int(v74), 16);
-          const float raised = fmaxf(fmaxf(v74, as_float(v75)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v76 = weight_2 * as_float(values4 & 0xffff0000);
-        const u32 v77 = pack_bf16(weight * as_float(values4 << 16), v76);
-        const bool v78 = v28 == 0;
-        const u32 v79 = t * 2;
-        const u32 v80 = shfl(v77, v79 * 4 + v24);
-        const u32 v81 = v78 ? 17424u : 4164;
-        const u32 v82 = prmt(v80, 0, v81);
-        const u32 v83 = v78 ? 17458u : 12868;
-        const u32 v84 = prmt(v80, 0, v83);
-        const u32 v85 = shfl(v77, (v79 + 1) * 4 + v24);
-        const u32 v86 = prmt(v85, 0, v81);
-        const u32 v87 = prmt(v85, 0, v83);
-        const u32 v88 = load_shared1(prmt(values0, column, 0x5504));
-        const u32 v89 = load_shared1(prmt(values0, column, 0x5514));
-        const u32 v90 = load_shared1(prmt(values0, column, 0x5524));
-        const u32 v91 = load_shared1(prmt(values0, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v88, v89, v90, v91, v82, v86, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        const u32 v92 = load_shared1(prmt(values1, column, 0x5504));
-        const u32 v93 = load_shared1(prmt(values1, column, 0x5514));
-        const u32 v94 = load_shared1(prmt(values1, column, 0x5524));
-        const u32 v95 = load_shared1(prmt(values1, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v92, v93, v94, v95, v82, v86, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        const u32 v96 = load_shared1(prmt(values2, column, 0x5504));
-        const u32 v97 = load_shared1(prmt(values2, column, 0x5514));
-        const u32 v98 = load_shared1(prmt(values2, column, 0x5524));
-        const u32 v99 = load_shared1(prmt(values2, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v96, v97, v98, v99, v84, v87, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        const u32 v100 = load_shared1(prmt(values3, column, 0x5504));
-        const u32 v101 = load_shared1(prmt(values3, column, 0x5514));
-        const u32 v102 = load_shared1(prmt(values3, column, 0x5524));
-        const u32 v103 = load_shared1(prmt(values3, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v100, v101, v102, v103, v84, v87, out0_1_0, out0_1_1,
-            out0_1_2, out0_1_3);
-        if (more) {
-          stream4<640>(values0, values1, values2, values3, page_2 + v35);
-          values4 = stream1<1216>(page_2 + v39);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
+    u32 v14, v15;
+    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
+    u32 v16, v17;
+    load2(v16, v17, v9 + u64((thread + 1920) >> 3) * 8);
+    u32 v18, v19;
+    load2(v18, v19, v9 + u64((thread + 2560) >> 3) * 8);
+    u32 v20, v21;
+    load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
+    u32 v22, v23;
+    load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
+    const u32 v24 = thread * 16;
+    store_shared4(v24, v10, v11, v10, v11);
+    store_shared4<10240>(v24, v12, v13, v12, v13);
+    store_shared4<20480>(v24, v14, v15, v14, v15);
+    store_shared4<30720>(v24, v16, v17, v16, v17);
+    store_shared4<40960>(v24, v18, v19, v18, v19);
+    store_shared4<51200>(v24, v20, v21, v20, v21);
+    if (int(thread) < 256) {
+      store_shared4<61440>(v24, v22, v23, v22, v23);
     }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v104 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v105 = load1(tables + u64(v104) * 4);
-      char* page = exact_first + u64(v105) * exact_stride;
-      const u64 v106 = u64(lane) * 16;
-      char* v107 = page + v106;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v107);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v107);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v107);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v107);
-      u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v107);
-      u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v107);
-      u32 values8, values9, values10, values11;
-      stream4<3072>(values8, values9, values10, values11, v107);
-      u32 values12, values13, values14, values15;
-      stream4<3584>(values12, values13, values14, values15, v107);
-      const u32 v108 = last + 1;
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v25 = segment + 1 == share_end;
+      char* v26 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v26);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v26);
+      const bool v27 = v25 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v27) {
+        admit_next();
+      }
+      const bool v28 = int(cold_first_2) < int(cold_end);
+      const u32 v29 = cold_first_2 >> 4;
+      const u32 v30 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v28 ? v29 : v30) * 4);
+      const u32 v31 = lane >> 3;
+      const u32 v32 = v29 + v31;
+      if (int(v32 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v33 = load1(tables + u64(v32) * 4);
+        char* page = cold_first + u64(v33) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 7) * 128; int(line) < 1248; line += 1024) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v34 = v30 + (lane >> 4);
+      if (int(v34 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v35 = load1(tables + u64(v34) * 4);
+        char* page = exact_first + u64(v35) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v36 = g >> 1;
+      const u32 v37 = kv_head * group;
+      const u32 v38 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v39 = u64(row * heads + (v37 + imin(first_head + v36, v38))) * 128;
+      const u32 v40 = g & 1;
+      char* query = queries + v39 + u64(t * 4 + v40 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
+      if (v28) {
+        // The cold tiles.
+        float v41, v42, v43, v44;
+        mma_f16(v41, v42, v43, v44, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v41, v42, v43, v44, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v41, v42, v43, v44);
+        const float query_sum = v41 + v44;
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v45 = u64(lane) * 16;
+        char* v46 = page + v45;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v46);
+        const u64 v47 = u64(lane) * 4;
+        u32 keys4 = stream1<512>(page + v47);
+        const u64 v48 = u64(g) * 8;
+        u32 keys5, keys6;
+        stream2<1152>(keys5, keys6, page + v48);
+        u32 values0, values1, values2, values3;
+        stream4<640>(values0, values1, values2, values3, v46);
+        const u64 v49 = u64(g) * 4;
+        u32 values4 = stream1<1216>(page + v49);
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v29; int(tile) < int(last + 1); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v50 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v50) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v51 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
+          const u32 v52 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
+          const u32 v53 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
+          const u32 v54 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
+          float v55, v56, v57, v58;
+          mma_f16(v55, v56, v57, v58, fma_f16(v51, 0x3c003c00u, 0xe410e410u), fma_f16(v52, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v53, 0x3c003c00u, 0xe410e410u), fma_f16(v54 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
+              0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v59 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
+          const u32 v60 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
+          const u32 v61 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
+          const u32 v62 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
+          mma_f16(v55, v56, v57, v58, fma_f16(v59, 0x3c003c00u, 0xe410e410u), fma_f16(v60, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v61 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v62, 0x3c003c00u, 0xe410e410u), q2, q3, v55,
+              v56, v57, v58);
+          const u32 v63 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
+          const u32 v64 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
+          const u32 v65 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
+          const u32 v66 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
+          float v67, v68, v69, v70;
+          mma_f16(v67, v68, v69, v70, fma_f16(v63, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v64 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v65, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v66, 0x3c003c00u, 0xe410e410u), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v71 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
+          const u32 v72 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
+          const u32 v73 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
+          const u32 v74 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
+          mma_f16(v67, v68, v69, v70, fma_f16(v71 | 0x64006400, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v72, 0x3c003c00u, 0xe410e410u), fma_f16(v73, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v74, 0x3c003c00u, 0xe410e410u), q2, q3, v67, v68, v69, v70);
+          const float v75 = (v55 + v58) * as_float(keys5 << 16);
+          const float score = fmaf(query_sum, as_float(keys6 << 16), v75);
+          const float v76 = (v67 + v70) * as_float(keys5 & 0xffff0000);
+          const float score_2 = fmaf(query_sum, as_float(keys6 & 0xffff0000), v76);
+          if (more) {
+            stream4(keys0, keys1, keys2, keys3, page_2 + v45);
+            keys4 = stream1<512>(page_2 + v47);
+            stream2<1152>(keys5, keys6, page_2 + v48);
+          }
+          const u32 v77 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v78 = rcp(softcap) * 2.88539f;
+            const float v79 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v78) + 1.0f), v79, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v78) + 1.0f), v79, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v77) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v77) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v80 = any_lane(6.0f < highest - maximum);
+          if (v80) {
+            const u32 v81 = shfl_xor(as_int(highest), 4);
+            const float v82 = fmaxf(highest, as_float(v81));
+            const u32 v83 = shfl_xor(as_int(v82), 8);
+            const float v84 = fmaxf(v82, as_float(v83));
+            const u32 v85 = shfl_xor(as_int(v84), 16);
+            const float raised = fmaxf(fmaxf(v84, as_float(v85)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v86 = weight_2 * as_float(values4 & 0xffff0000);
+          const u32 v87 = pack_bf16(weight * as_float(values4 << 16), v86);
+          const bool v88 = v40 == 0;
+          const u32 v89 = t * 2;
+          const u32 v90 = shfl(v87, v89 * 4 + v36);
+          const u32 v91 = v88 ? 17424u : 4164;
+          const u32 v92 = prmt(v90, 0, v91);
+          const u32 v93 = v88 ? 17458u : 12868;
+          const u32 v94 = prmt(v90, 0, v93);
+          const u32 v95 = shfl(v87, (v89 + 1) * 4 + v36);
+          const u32 v96 = prmt(v95, 0, v91);
+          const u32 v97 = prmt(v95, 0, v93);
+          const u32 v98 = load_shared1(prmt(values0, column, 0x5504));
+          const u32 v99 = load_shared1(prmt(values0, column, 0x5514));
+          const u32 v100 = load_shared1(prmt(values0, column, 0x5524));
+          const u32 v101 = load_shared1(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v98, v99, v100, v101, v92, v96, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v102 = load_shared1(prmt(values1, column, 0x5504));
+          const u32 v103 = load_shared1(prmt(values1, column, 0x5514));
+          const u32 v104 = load_shared1(prmt(values1, column, 0x5524));
+          const u32 v105 = load_shared1(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v102, v103, v104, v105, v92, v96, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          const u32 v106 = load_shared1(prmt(values2, column, 0x5504));
+          const u32 v107 = load_shared1(prmt(values2, column, 0x5514));
+          const u32 v108 = load_shared1(prmt(values2, column, 0x5524));
+          const u32 v109 = load_shared1(prmt(values2, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v106, v107, v108, v109, v94, v97, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v110 = load_shared1(prmt(values3, column, 0x5504));
+          const u32 v111 = load_shared1(prmt(values3, column, 0x5514));
+          const u32 v112 = load_shared1(prmt(values3, column, 0x5524));
+          const u32 v113 = load_shared1(prmt(values3, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v110, v111, v112, v113, v94, v97, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          if (more) {
+            stream4<640>(values0, values1, values2, values3, page_2 + v45);
+            values4 = stream1<1216>(page_2 + v49);
+          }
+        }
+        page_number = load1(tables + u64(v30) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v114 = u64(lane) * 16;
+        char* v115 = page + v114;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v115);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v115);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v115);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v115);
+        u32 values0, values1, values2, values3;
+        stream4<2048>(values0, values1, values2, values3, v115);
+        u32 values4, values5, values6, values7;
+        stream4<2560>(values4, values5, values6, values7, v115);
+        u32 values8, values9, values10, values11;
+        stream4<3072>(values8, values9, values10, values11, v115);
+        u32 values12, values13, values14, values15;
+        stream4<3584>(values12, values13, values14, values15, v115);
+        const u32 v116 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v30; int(tile) < int(v116); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v117 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v117) * exact_stride;
+
+          // Scores: keys times queries.
+          float v118, v119, v120, v121;
+          mma_f16(v118, v119, v120, v121, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v118, v119, v120, v121, keys4, keys5, keys6, keys7, q2, q3, v118, v119, v120, v121);
+          float v122, v123, v124, v125;
+          mma_f16(v122, v123, v124, v125, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v122, v123, v124, v125, keys12, keys13, keys14, keys15, q2, q3, v122, v123, v124, v125);
+          const float score = v118 + v121;
+          const float score_2 = v122 + v125;
+          if (more) {
+            char* v126 = page_2 + v114;
+            stream4(keys0, keys1, keys2, keys3, v126);
+            stream4<512>(keys4, keys5, keys6, keys7, v126);
+            stream4<1024>(keys8, keys9, keys10, keys11, v126);
+            stream4<1536>(keys12, keys13, keys14, keys15, v126);
+          }
+          const u32 v127 = tile * 16;
+          const u32 v128 = exact_first_2 - v127;
+          const u32 v129 = exact_end - v127;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v130 = rcp(softcap) * 2.88539f;
+            const float v131 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v130) + 1.0f), v131, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v130) + 1.0f), v131, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v128) <= int(g) && int(g) < int(v129) ? score0 : -INFINITY;
+          const u32 v132 = g + 8;
+          const float seen_2 = int(v128) <= int(v132) && int(v132) < int(v129) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v133 = any_lane(6.0f < highest - maximum);
+          if (v133) {
+            const u32 v134 = shfl_xor(as_int(highest), 4);
+            const float v135 = fmaxf(highest, as_float(v134));
+            const u32 v136 = shfl_xor(as_int(v135), 8);
+            const float v137 = fmaxf(v135, as_float(v136));
+            const u32 v138 = shfl_xor(as_int(v137), 16);
+            const float raised = fmaxf(fmaxf(v137, as_float(v138)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v139 = t * 2;
+          const bool v140 = int(v139) < int(v129);
+          const u32 v141 = v139 + 1;
+          const bool v142 = int(v141) < int(v129);
+          const bool v143 = int(v139 + 8) < int(v129);
+          const bool v144 = int(v139 + 9) < int(v129);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v145 = pack_f16(weight, weight_2);
+          const bool v146 = v40 == 0;
+          const u32 v147 = shfl(v145, v139 * 4 + v36);
+          const u32 v148 = v146 ? 17424u : 4164;
+          const u32 v149 = prmt(v147, 0, v148);
+          const u32 v150 = v146 ? 17458u : 12868;
+          const u32 v151 = prmt(v147, 0, v150);
+          const u32 v152 = shfl(v145, v141 * 4 + v36);
+          const u32 v153 = prmt(v152, 0, v148);
+          const u32 v154 = prmt(v152, 0, v150);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v140 ? values0 : 0, v140 ? values1 : 0, v142 ? values2 : 0,
+              v142 ? values3 : 0, v149, v153, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v140 ? values4 : 0, v140 ? values5 : 0, v142 ? values6 : 0,
+              v142 ? values7 : 0, v149, v153, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v143 ? values8 : 0, v143 ? values9 : 0, v144 ? values10 : 0,
+              v144 ? values11 : 0, v151, v154, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v143 ? values12 : 0, v143 ? values13 : 0,
+              v144 ? values14 : 0, v144 ? values15 : 0, v151, v154, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          if (more) {
+            char* v155 = page_2 + v114;
+            stream4<2048>(values0, values1, values2, values3, v155);
+            stream4<2560>(values4, values5, values6, values7, v155);
+            stream4<3072>(values8, values9, values10, values11, v155);
+            stream4<3584>(values12, values13, values14, values15, v155);
+          }
+        }
+      }
+      if (v25) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v156 = shfl_xor(as_int(sum), 4);
+      const float v157 = sum + as_float(v156);
+      const u32 v158 = shfl_xor(as_int(v157), 8);
+      const float v159 = v157 + as_float(v158);
+      const u32 v160 = shfl_xor(as_int(v159), 16);
+      const float v161 = v159 + as_float(v160);
+      const u32 v162 = first_head + t;
+      const u32 v163 = v37 + imin(v162, v38);
+      if (int(v162) < int(group)) {
+        const u32 result = slot * heads + v163;
+        char* v164 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v164, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v164, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v161));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v104; int(tile) < int(v108); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v109 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v109) * exact_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v26);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v26);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v165 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        float v110, v111, v112, v113;
-        mma_f16(v110, v111, v112, v113, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v110, v111, v112, v113, keys4, keys5, keys6, keys7, q2, q3, v110, v111, v112, v113);
-        float v114, v115, v116, v117;
-        mma_f16(v114, v115, v116, v117, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v114, v115, v116, v117, keys12, keys13, keys14, keys15, q2, q3, v114, v115, v116, v117);
-        const float score = v110 + v113;
-        const float score_2 = v114 + v117;
-        if (more) {
-          char* v118 = page_2 + v106;
-          stream4(keys0, keys1, keys2, keys3, v118);
-          stream4<512>(keys4, keys5, keys6, keys7, v118);
-          stream4<1024>(keys8, keys9, keys10, keys11, v118);
-          stream4<1536>(keys12, keys13, keys14, keys15, v118);
-        }
-        const u32 v119 = tile * 16;
-        const u32 v120 = exact_first_2 - v119;
-        const u32 v121 = exact_end - v119;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v122 = rcp(softcap) * 2.88539f;
-          const float v123 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v122) + 1.0f), v123, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v122) + 1.0f), v123, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v120) <= int(g) && int(g) < int(v121) ? score0 : -INFINITY;
-        const u32 v124 = g + 8;
-        const float seen_2 = int(v120) <= int(v124) && int(v124) < int(v121) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v166 = (v165 + (1u << shift)) * heads + (v37 + imin(first_head, v38));
+            char* counter = arrivals + u64(v166) * 4;
+            const u32 v167 = atomic_add(counter, 1);
+            awaited -= v167;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v168 = shfl(awaited, 0);
+          const bool came_last = v168 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v169 = heads_done + v31;
+              const u32 v170 = first_head + imin(v169, 3);
+              const u32 v171 = v37 + imin(v170, v38);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 4) {
+                const bool v172 = int(batch) < int(children);
+                const u32 v173 = (v165 + ((v172 ? batch : batch) << shift)) * heads + v171;
+                u32 v174, v175;
+                fresh2(v174, v175, stats + u64(v173) * 8);
+                const float v176 = v172 ? as_float(v175) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v177 = u64(member) * 16;
+                char* v178 = partials + u64(v173) * 256 + v177;
+                u32 v179, v180, v181, v182;
+                fresh4(v179, v180, v181, v182, v178);
+                u32 v183, v184, v185, v186;
+                fresh4<128>(v183, v184, v185, v186, v178);
+                const u32 v187 = batch + 1;
+                const bool v188 = int(v187) < int(children);
+                const u32 v189 = (v165 + ((v188 ? v187 : batch) << shift)) * heads + v171;
+                u32 v190, v191;
+                fresh2(v190, v191, stats + u64(v189) * 8);
+                const float v192 = v188 ? as_float(v191) : 0.0f;
+                char* v193 = partials + u64(v189) * 256 + v177;
+                u32 v194, v195, v196, v197;
+                fresh4(v194, v195, v196, v197, v193);
+                u32 v198, v199, v200, v201;
+                fresh4<128>(v198, v199, v200, v201, v193);
+                const u32 v202 = batch + 2;
+                const bool v203 = int(v202) < int(children);
+                const u32 v204 = (v165 + ((v203 ? v202 : batch) << shift)) * heads + v171;
+                u32 v205, v206;
+                fresh2(v205, v206, stats + u64(v204) * 8);
+                const float v207 = v203 ? as_float(v206) : 0.0f;
+                char* v208 = partials + u64(v204) * 256 + v177;
+                u32 v209, v210, v211, v212;
+                fresh4(v209, v210, v211, v212, v208);
+                u32 v213, v214, v215, v216;
+                fresh4<128>(v213, v214, v215, v216, v208);
+                const u32 v217 = batch + 3;
+                const bool v218 = int(v217) < int(children);
+                const u32 v219 = (v165 + ((v218 ? v217 : batch) << shift)) * heads + v171;
+                u32 v220, v221;
+                fresh2(v220, v221, stats + u64(v219) * 8);
+                const float v222 = v218 ? as_float(v221) : 0.0f;
+                char* v223 = partials + u64(v219) * 256 + v177;
+                u32 v224, v225, v226, v227;
+                fresh4(v224, v225, v226, v227, v223);
+                u32 v228, v229, v230, v231;
+                fresh4<128>(v228, v229, v230, v231, v223);
+                const float v232 = fmaxf(fmaxf(maximum_2, as_float(v174)), as_float(v190));
+                const float raised = fmaxf(fmaxf(v232, as_float(v205)), as_float(v220));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v176 ? ex2(as_float(v174) - raised) : 0.0f;
+                total0 = fmaf(as_float(v179), weight, total0 * factor);
+                total1 = fmaf(as_float(v180), weight, total1 * factor);
+                total2 = fmaf(as_float(v181), weight, total2 * factor);
+                total3 = fmaf(as_float(v182), weight, total3 * factor);
+                total4 = fmaf(as_float(v183), weight, total4 * factor);
+                total5 = fmaf(as_float(v184), weight, total5 * factor);
+                total6 = fmaf(as_float(v185), weight, total6 * factor);
+                total7 = fmaf(as_float(v186), weight, total7 * factor);
+                const float weight_2 = 0.0f < v192 ? ex2(as_float(v190) - raised) : 0.0f;
+                sum_2 = fmaf(v192, weight_2, fmaf(v176, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v207 ? ex2(as_float(v205) - raised) : 0.0f;
+                total0 = fmaf(as_float(v209), weight_3, fmaf(as_float(v194), weight_2, total0));
+                total1 = fmaf(as_float(v210), weight_3, fmaf(as_float(v195), weight_2, total1));
+                total2 = fmaf(as_float(v211), weight_3, fmaf(as_float(v196), weight_2, total2));
+                total3 = fmaf(as_float(v212), weight_3, fmaf(as_float(v197), weight_2, total3));
+                total4 = fmaf(as_float(v213), weight_3, fmaf(as_float(v198), weight_2, total4));
+                total5 = fmaf(as_float(v214), weight_3, fmaf(as_float(v199), weight_2, total5));
+                total6 = fmaf(as_float(v215), weight_3, fmaf(as_float(v200), weight_2, total6));
+                total7 = fmaf(as_float(v216), weight_3, fmaf(as_float(v201), weight_2, total7));
+                const float weight_4 = 0.0f < v222 ? ex2(as_float(v220) - raised) : 0.0f;
+                sum_2 = fmaf(v222, weight_4, fmaf(v207, weight_3, sum_2));
+                total0 = fmaf(as_float(v224), weight_4, total0);
+                total1 = fmaf(as_float(v225), weight_4, total1);
+                total2 = fmaf(as_float(v226), weight_4, total2);
+                total3 = fmaf(as_float(v227), weight_4, total3);
+                total4 = fmaf(as_float(v228), weight_4, total4);
+                total5 = fmaf(as_float(v229), weight_4, total5);
+                total6 = fmaf(as_float(v230), weight_4, total6);
+                total7 = fmaf(as_float(v231), weight_4, total7);
+                maximum_2 = raised;
+              }
+              const bool v233 = int(v170) < int(group) && int(v169) < 4;
+              if (root) {
+                const float v234 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v235 = __fmul_rn(total0, v234);
+                const float v236 = __fmul_rn(total1, v234);
+                const float v237 = __fmul_rn(total2, v234);
+                const float v238 = __fmul_rn(total3, v234);
+                const float v239 = __fmul_rn(total4, v234);
+                const float v240 = __fmul_rn(total5, v234);
+                const float v241 = __fmul_rn(total6, v234);
+                const float v242 = __fmul_rn(total7, v234);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v125 = any_lane(6.0f < highest - maximum);
-        if (v125) {
-          const u32 v126 = shfl_xor(as_int(highest), 4);
-          const float v127 = fmaxf(highest, as_float(v126));
-          const u32 v128 = shfl_xor(as_int(v127), 8);
-          const float v129 = fmaxf(v127, as_float(v128));
-          const u32 v130 = shfl_xor(as_int(v129), 16);
-          const float raised = fmaxf(fmaxf(v129, as_float(v130)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v131 = t * 2;
-        const bool v132 = int(v131) < int(v121);
-        const u32 v133 = v131 + 1;
-        const bool v134 = int(v133) < int(v121);
-        const bool v135 = int(v131 + 8) < int(v121);
-        const bool v136 = int(v131 + 9) < int(v121);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v137 = pack_f16(weight, weight_2);
-        const bool v138 = v28 == 0;
-        const u32 v139 = shfl(v137, v131 * 4 + v24);
-        const u32 v140 = v138 ? 17424u : 4164;
-        const u32 v141 = prmt(v139, 0, v140);
-        const u32 v142 = v138 ? 17458u : 12868;
-        const u32 v143 = prmt(v139, 0, v142);
-        const u32 v144 = shfl(v137, v133 * 4 + v24);
-        const u32 v145 = prmt(v144, 0, v140);
-        const u32 v146 = prmt(v144, 0, v142);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v132 ? values0 : 0, v132 ? values1 : 0, v134 ? values2 : 0,
-            v134 ? values3 : 0, v141, v145, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v132 ? values4 : 0, v132 ? values5 : 0, v134 ? values6 : 0,
-            v134 ? values7 : 0, v141, v145, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v135 ? values8 : 0, v135 ? values9 : 0, v136 ? values10 : 0,
-            v136 ? values11 : 0, v143, v146, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v135 ? values12 : 0, v135 ? values13 : 0, v136 ? values14 : 0,
-            v136 ? values15 : 0, v143, v146, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        if (more) {
-          char* v147 = page_2 + v106;
-          stream4<2048>(values0, values1, values2, values3, v147);
-          stream4<2560>(values4, values5, values6, values7, v147);
-          stream4<3072>(values8, values9, values10, values11, v147);
-          stream4<3584>(values12, values13, values14, values15, v147);
+                // Undo the rotation.
+                const float v243 = v235 + v236;
+                const float v244 = v235 - v236;
+                const float v245 = v237 + v238;
+                const float v246 = v237 - v238;
+                const float v247 = v239 + v240;
+                const float v248 = v239 - v240;
+                const float v249 = v241 + v242;
+                const float v250 = v241 - v242;
+                const float v251 = v243 + v245;
+                const float v252 = v243 - v245;
+                const float v253 = v244 + v246;
+                const float v254 = v244 - v246;
+                const float v255 = v247 + v249;
+                const float v256 = v247 - v249;
+                const float v257 = v248 + v250;
+                const float v258 = v248 - v250;
+                const float v259 = v251 + v255;
+                const float v260 = v251 - v255;
+                const float v261 = v253 + v257;
+                const float v262 = v253 - v257;
+                const float v263 = v252 + v256;
+                const float v264 = v252 - v256;
+                const float v265 = v254 + v258;
+                const float v266 = v254 - v258;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v267 = shfl_xor(as_int(v259), 1);
+                const float v268 = fmaf(v259, sign, as_float(v267));
+                const u32 v269 = shfl_xor(as_int(v261), 1);
+                const float v270 = fmaf(v261, sign, as_float(v269));
+                const u32 v271 = shfl_xor(as_int(v263), 1);
+                const float v272 = fmaf(v263, sign, as_float(v271));
+                const u32 v273 = shfl_xor(as_int(v265), 1);
+                const float v274 = fmaf(v265, sign, as_float(v273));
+                const u32 v275 = shfl_xor(as_int(v260), 1);
+                const float v276 = fmaf(v260, sign, as_float(v275));
+                const u32 v277 = shfl_xor(as_int(v262), 1);
+                const float v278 = fmaf(v262, sign, as_float(v277));
+                const u32 v279 = shfl_xor(as_int(v264), 1);
+                const float v280 = fmaf(v264, sign, as_float(v279));
+                const u32 v281 = shfl_xor(as_int(v266), 1);
+                const float v282 = fmaf(v266, sign, as_float(v281));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v283 = shfl_xor(as_int(v268), 2);
+                const float v284 = fmaf(v268, sign_2, as_float(v283));
+                const u32 v285 = shfl_xor(as_int(v270), 2);
+                const float v286 = fmaf(v270, sign_2, as_float(v285));
+                const u32 v287 = shfl_xor(as_int(v272), 2);
+                const float v288 = fmaf(v272, sign_2, as_float(v287));
+                const u32 v289 = shfl_xor(as_int(v274), 2);
+                const float v290 = fmaf(v274, sign_2, as_float(v289));
+                const u32 v291 = shfl_xor(as_int(v276), 2);
+                const float v292 = fmaf(v276, sign_2, as_float(v291));
+                const u32 v293 = shfl_xor(as_int(v278), 2);
+                const float v294 = fmaf(v278, sign_2, as_float(v293));
+                const u32 v295 = shfl_xor(as_int(v280), 2);
+                const float v296 = fmaf(v280, sign_2, as_float(v295));
+                const u32 v297 = shfl_xor(as_int(v282), 2);
+                const float v298 = fmaf(v282, sign_2, as_float(v297));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v299 = shfl_xor(as_int(v284), 4);
+                const u32 v300 = shfl_xor(as_int(v286), 4);
+                const u32 v301 = shfl_xor(as_int(v288), 4);
+                const u32 v302 = shfl_xor(as_int(v290), 4);
+                const u32 v303 = shfl_xor(as_int(v292), 4);
+                const u32 v304 = shfl_xor(as_int(v294), 4);
+                const u32 v305 = shfl_xor(as_int(v296), 4);
+                const u32 v306 = shfl_xor(as_int(v298), 4);
+                const u32 v307 = as_int(fmaf(v284, sign_3, as_float(v299))) ^ ((73u >> member) << 31);
+                const u32 v308 = as_int(fmaf(v286, sign_3, as_float(v300))) ^ ((16u >> member) << 31);
+                const u32 v309 = as_int(fmaf(v288, sign_3, as_float(v301))) ^ ((14u >> member) << 31);
+                const u32 v310 = as_int(fmaf(v290, sign_3, as_float(v302))) ^ ((198u >> member) << 31);
+                const u32 v311 = as_int(fmaf(v292, sign_3, as_float(v303))) ^ ((196u >> member) << 31);
+                const u32 v312 = as_int(fmaf(v294, sign_3, as_float(v304))) ^ ((26u >> member) << 31);
+                const u32 v313 = as_int(fmaf(v296, sign_3, as_float(v305))) ^ ((7u >> member) << 31);
+                const u32 v314 = as_int(fmaf(v298, sign_3, as_float(v306))) ^ ((151u >> member) << 31);
+                if (v233) {
+                  char* v315 = out + u64(row_2) * out_row_bytes + u64(v171) * 128 + u64(member) * 8;
+                  store2(v315, pack_bf16(as_float(v307), as_float(v308)), pack_bf16(as_float(v309), as_float(v310)));
+                  store2<64>(v315, pack_bf16(as_float(v311), as_float(v312)),
+                      pack_bf16(as_float(v313), as_float(v314)));
+                }
+              } else {
+                warp_barrier();
+                if (v233) {
+                  const u32 v316 = (v165 + (0u << shift)) * heads + v171;
+                  const u32 member = thread & 7;
+                  char* v317 = partials + u64(v316) * 256 + u64(member) * 16;
+                  store4(v317, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v317, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  if (member == 0) {
+                    store2(stats + u64(v316) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v148 = shfl_xor(as_int(sum), 4);
-    const float v149 = sum + as_float(v148);
-    const u32 v150 = shfl_xor(as_int(v149), 8);
-    const float v151 = v149 + as_float(v150);
-    const u32 v152 = shfl_xor(as_int(v151), 16);
-    const float v153 = v151 + as_float(v152);
-    const u32 v154 = first_head + t;
-    const u32 v155 = v25 + imin(v154, v26);
-    if (int(v154) < int(group)) {
-      const u32 result = slot * heads + v155;
-      char* v156 = partials + u64(result) * 256 + u64(g) * 16;
-      store4(v156, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v156, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v153));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

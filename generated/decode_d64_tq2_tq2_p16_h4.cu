@@ -79,6 +79,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -93,6 +97,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -129,6 +136,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[1024] = {
@@ -250,9 +298,11 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 640 threads and 65536 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq2_tq2_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -267,10 +317,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq2_tq2_p16_h4(
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -283,374 +333,660 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq2_tq2_p16_h4(
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 20;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 20 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 8) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 8) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 640) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 1280) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v5 + u64((thread + 1920) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v5 + u64((thread + 2560) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v5 + u64((thread + 3200) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v5 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-  const u32 v20 = thread * 16;
-  store_shared4(v20, v6, v7, v6, v7);
-  store_shared4<10240>(v20, v8, v9, v8, v9);
-  store_shared4<20480>(v20, v10, v11, v10, v11);
-  store_shared4<30720>(v20, v12, v13, v12, v13);
-  store_shared4<40960>(v20, v14, v15, v14, v15);
-  store_shared4<51200>(v20, v16, v17, v16, v17);
-  if (int(thread) < 256) {
-    store_shared4<61440>(v20, v18, v19, v18, v19);
-  }
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v21 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v21);
-    u32 exact_first_2, exact_end, v22, v23;
-    load4<16>(exact_first_2, exact_end, v22, v23, v21);
-
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v24 = g >> 1;
-    const u32 v25 = kv_head * group;
-    const u32 v26 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v27 = u64(row * heads + (v25 + imin(first_head + v24, v26))) * 128;
-    const u32 v28 = g & 1;
-    char* query = queries + v27 + u64(t * 4 + v28 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
+    u32 v14, v15;
+    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
+    u32 v16, v17;
+    load2(v16, v17, v9 + u64((thread + 1920) >> 3) * 8);
+    u32 v18, v19;
+    load2(v18, v19, v9 + u64((thread + 2560) >> 3) * 8);
+    u32 v20, v21;
+    load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
+    u32 v22, v23;
+    load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
+    const u32 v24 = thread * 16;
+    store_shared4(v24, v10, v11, v10, v11);
+    store_shared4<10240>(v24, v12, v13, v12, v13);
+    store_shared4<20480>(v24, v14, v15, v14, v15);
+    store_shared4<30720>(v24, v16, v17, v16, v17);
+    store_shared4<40960>(v24, v18, v19, v18, v19);
+    store_shared4<51200>(v24, v20, v21, v20, v21);
+    if (int(thread) < 256) {
+      store_shared4<61440>(v24, v22, v23, v22, v23);
+    }
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v25 = segment + 1 == share_end;
+      char* v26 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v26);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v26);
+      const bool v27 = v25 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v27) {
+        admit_next();
+      }
+      const bool v28 = int(cold_first_2) < int(cold_end);
       const u32 v29 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v30 = load1(tables + u64(v29) * 4);
-      char* page = cold_first + u64(v30) * cold_stride;
-      const u64 v31 = u64(lane) * 8;
-      char* v32 = page + v31;
-      u32 keys0, keys1;
-      stream2(keys0, keys1, v32);
-      const u64 v33 = u64(g) * 4;
-      char* v34 = page + v33;
-      u32 keys2 = stream1<512>(v34);
-      u32 values0, values1;
-      stream2<256>(values0, values1, v32);
-      u32 values2 = stream1<544>(v34);
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      const u32 v30 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v28 ? v29 : v30) * 4);
+      const u32 v31 = v29 + (lane >> 1);
+      if (int(v31 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v32 = load1(tables + u64(v31) * 4);
+        char* page = cold_first + u64(v32) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 1) * 128; int(line) < 576; line += 256) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v33 = v30 + (lane >> 4);
+      if (int(v33 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v34 = load1(tables + u64(v33) * 4);
+        char* page = exact_first + u64(v34) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 g = lane >> 2;
+      const u32 v35 = g >> 1;
+      const u32 v36 = kv_head * group;
+      const u32 v37 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v38 = u64(row * heads + (v36 + imin(first_head + v35, v37))) * 128;
+      const u32 v39 = g & 1;
+      char* query = queries + v38 + u64(t * 4 + v39 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
+      if (v28) {
+        // The cold tiles.
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v40 = u64(lane) * 8;
+        char* v41 = page + v40;
+        u32 keys0, keys1;
+        stream2(keys0, keys1, v41);
+        const u64 v42 = u64(g) * 4;
+        char* v43 = page + v42;
+        u32 keys2 = stream1<512>(v43);
+        u32 values0, values1;
+        stream2<256>(values0, values1, v41);
+        u32 values2 = stream1<544>(v43);
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v29; int(tile) < int(last + 1); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v44 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v44) * cold_stride;
+
+          // Scores: keys times queries.
+          u32 v45, v46;
+          load_shared2(v45, v46, prmt(keys0, column, 0x5504));
+          u32 v47, v48;
+          load_shared2(v47, v48, prmt(keys0, column, 0x5514));
+          float v49, v50, v51, v52;
+          mma_f16(v49, v50, v51, v52, v45, v46, v47, v48, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v53, v54;
+          load_shared2(v53, v54, prmt(keys0, column, 0x5524));
+          u32 v55, v56;
+          load_shared2(v55, v56, prmt(keys0, column, 0x5534));
+          mma_f16(v49, v50, v51, v52, v53, v54, v55, v56, q2, q3, v49, v50, v51, v52);
+          u32 v57, v58;
+          load_shared2(v57, v58, prmt(keys1, column, 0x5504));
+          u32 v59, v60;
+          load_shared2(v59, v60, prmt(keys1, column, 0x5514));
+          float v61, v62, v63, v64;
+          mma_f16(v61, v62, v63, v64, v57, v58, v59, v60, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          u32 v65, v66;
+          load_shared2(v65, v66, prmt(keys1, column, 0x5524));
+          u32 v67, v68;
+          load_shared2(v67, v68, prmt(keys1, column, 0x5534));
+          mma_f16(v61, v62, v63, v64, v65, v66, v67, v68, q2, q3, v61, v62, v63, v64);
+          const float score = __fmul_rn(v49 + v52, as_float(keys2 << 16));
+          const float score_2 = __fmul_rn(v61 + v64, as_float(keys2 & 0xffff0000));
+          if (more) {
+            stream2(keys0, keys1, page_2 + v40);
+            keys2 = stream1<512>(page_2 + v42);
+          }
+          const u32 v69 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v70 = rcp(softcap) * 2.88539f;
+            const float v71 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v70) + 1.0f), v71, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v70) + 1.0f), v71, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v69) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v69) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v72 = any_lane(6.0f < highest - maximum);
+          if (v72) {
+            const u32 v73 = shfl_xor(as_int(highest), 4);
+            const float v74 = fmaxf(highest, as_float(v73));
+            const u32 v75 = shfl_xor(as_int(v74), 8);
+            const float v76 = fmaxf(v74, as_float(v75));
+            const u32 v77 = shfl_xor(as_int(v76), 16);
+            const float raised = fmaxf(fmaxf(v76, as_float(v77)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v78 = weight_2 * as_float(values2 & 0xffff0000);
+          const u32 v79 = pack_bf16(weight * as_float(values2 << 16), v78);
+          const bool v80 = v39 == 0;
+          const u32 v81 = t * 2;
+          const u32 v82 = shfl(v79, v81 * 4 + v35);
+          const u32 v83 = v80 ? 17424u : 4164;
+          const u32 v84 = prmt(v82, 0, v83);
+          const u32 v85 = v80 ? 17458u : 12868;
+          const u32 v86 = prmt(v82, 0, v85);
+          const u32 v87 = shfl(v79, (v81 + 1) * 4 + v35);
+          const u32 v88 = prmt(v87, 0, v83);
+          const u32 v89 = prmt(v87, 0, v85);
+          u32 v90, v91;
+          load_shared2<128>(v90, v91, prmt(values0, column, 0x5504));
+          u32 v92, v93;
+          load_shared2<128>(v92, v93, prmt(values0, column, 0x5514));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v90, v91, v92, v93, v84, v88, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          u32 v94, v95;
+          load_shared2<128>(v94, v95, prmt(values0, column, 0x5524));
+          u32 v96, v97;
+          load_shared2<128>(v96, v97, prmt(values0, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v94, v95, v96, v97, v84, v88, out0_1_0, out0_1_1, out0_1_2,
+              out0_1_3);
+          u32 v98, v99;
+          load_shared2<128>(v98, v99, prmt(values1, column, 0x5504));
+          u32 v100, v101;
+          load_shared2<128>(v100, v101, prmt(values1, column, 0x5514));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v98, v99, v100, v101, v86, v89, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          u32 v102, v103;
+          load_shared2<128>(v102, v103, prmt(values1, column, 0x5524));
+          u32 v104, v105;
+          load_shared2<128>(v104, v105, prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v102, v103, v104, v105, v86, v89, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          if (more) {
+            stream2<256>(values0, values1, page_2 + v40);
+            values2 = stream1<544>(page_2 + v42);
+          }
+        }
+        page_number = load1(tables + u64(v30) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v106 = u64(lane) * 16;
+        char* v107 = page + v106;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v107);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v107);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v107);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v107);
+        u32 values0, values1, values2, values3;
+        stream4<2048>(values0, values1, values2, values3, v107);
+        u32 values4, values5, values6, values7;
+        stream4<2560>(values4, values5, values6, values7, v107);
+        u32 values8, values9, values10, values11;
+        stream4<3072>(values8, values9, values10, values11, v107);
+        u32 values12, values13, values14, values15;
+        stream4<3584>(values12, values13, values14, values15, v107);
+        const u32 v108 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v30; int(tile) < int(v108); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v109 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v109) * exact_stride;
+
+          // Scores: keys times queries.
+          float v110, v111, v112, v113;
+          mma_f16(v110, v111, v112, v113, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v110, v111, v112, v113, keys4, keys5, keys6, keys7, q2, q3, v110, v111, v112, v113);
+          float v114, v115, v116, v117;
+          mma_f16(v114, v115, v116, v117, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v114, v115, v116, v117, keys12, keys13, keys14, keys15, q2, q3, v114, v115, v116, v117);
+          const float score = v110 + v113;
+          const float score_2 = v114 + v117;
+          if (more) {
+            char* v118 = page_2 + v106;
+            stream4(keys0, keys1, keys2, keys3, v118);
+            stream4<512>(keys4, keys5, keys6, keys7, v118);
+            stream4<1024>(keys8, keys9, keys10, keys11, v118);
+            stream4<1536>(keys12, keys13, keys14, keys15, v118);
+          }
+          const u32 v119 = tile * 16;
+          const u32 v120 = exact_first_2 - v119;
+          const u32 v121 = exact_end - v119;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v122 = rcp(softcap) * 2.88539f;
+            const float v123 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v122) + 1.0f), v123, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v122) + 1.0f), v123, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v120) <= int(g) && int(g) < int(v121) ? score0 : -INFINITY;
+          const u32 v124 = g + 8;
+          const float seen_2 = int(v120) <= int(v124) && int(v124) < int(v121) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v125 = any_lane(6.0f < highest - maximum);
+          if (v125) {
+            const u32 v126 = shfl_xor(as_int(highest), 4);
+            const float v127 = fmaxf(highest, as_float(v126));
+            const u32 v128 = shfl_xor(as_int(v127), 8);
+            const float v129 = fmaxf(v127, as_float(v128));
+            const u32 v130 = shfl_xor(as_int(v129), 16);
+            const float raised = fmaxf(fmaxf(v129, as_float(v130)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v131 = t * 2;
+          const bool v132 = int(v131) < int(v121);
+          const u32 v133 = v131 + 1;
+          const bool v134 = int(v133) < int(v121);
+          const bool v135 = int(v131 + 8) < int(v121);
+          const bool v136 = int(v131 + 9) < int(v121);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v137 = pack_f16(weight, weight_2);
+          const bool v138 = v39 == 0;
+          const u32 v139 = shfl(v137, v131 * 4 + v35);
+          const u32 v140 = v138 ? 17424u : 4164;
+          const u32 v141 = prmt(v139, 0, v140);
+          const u32 v142 = v138 ? 17458u : 12868;
+          const u32 v143 = prmt(v139, 0, v142);
+          const u32 v144 = shfl(v137, v133 * 4 + v35);
+          const u32 v145 = prmt(v144, 0, v140);
+          const u32 v146 = prmt(v144, 0, v142);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v132 ? values0 : 0, v132 ? values1 : 0, v134 ? values2 : 0,
+              v134 ? values3 : 0, v141, v145, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v132 ? values4 : 0, v132 ? values5 : 0, v134 ? values6 : 0,
+              v134 ? values7 : 0, v141, v145, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v135 ? values8 : 0, v135 ? values9 : 0, v136 ? values10 : 0,
+              v136 ? values11 : 0, v143, v146, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v135 ? values12 : 0, v135 ? values13 : 0,
+              v136 ? values14 : 0, v136 ? values15 : 0, v143, v146, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          if (more) {
+            char* v147 = page_2 + v106;
+            stream4<2048>(values0, values1, values2, values3, v147);
+            stream4<2560>(values4, values5, values6, values7, v147);
+            stream4<3072>(values8, values9, values10, values11, v147);
+            stream4<3584>(values12, values13, values14, values15, v147);
+          }
+        }
+      }
+      if (v25) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v148 = shfl_xor(as_int(sum), 4);
+      const float v149 = sum + as_float(v148);
+      const u32 v150 = shfl_xor(as_int(v149), 8);
+      const float v151 = v149 + as_float(v150);
+      const u32 v152 = shfl_xor(as_int(v151), 16);
+      const float v153 = v151 + as_float(v152);
+      const u32 v154 = first_head + t;
+      const u32 v155 = v36 + imin(v154, v37);
+      if (int(v154) < int(group)) {
+        const u32 result = slot * heads + v155;
+        char* v156 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v156, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v156, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v153));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v29; int(tile) < int(last + 1); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v35 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v35) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v26);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v26);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v157 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        u32 v36, v37;
-        load_shared2(v36, v37, prmt(keys0, column, 0x5504));
-        u32 v38, v39;
-        load_shared2(v38, v39, prmt(keys0, column, 0x5514));
-        float v40, v41, v42, v43;
-        mma_f16(v40, v41, v42, v43, v36, v37, v38, v39, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v44, v45;
-        load_shared2(v44, v45, prmt(keys0, column, 0x5524));
-        u32 v46, v47;
-        load_shared2(v46, v47, prmt(keys0, column, 0x5534));
-        mma_f16(v40, v41, v42, v43, v44, v45, v46, v47, q2, q3, v40, v41, v42, v43);
-        u32 v48, v49;
-        load_shared2(v48, v49, prmt(keys1, column, 0x5504));
-        u32 v50, v51;
-        load_shared2(v50, v51, prmt(keys1, column, 0x5514));
-        float v52, v53, v54, v55;
-        mma_f16(v52, v53, v54, v55, v48, v49, v50, v51, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v56, v57;
-        load_shared2(v56, v57, prmt(keys1, column, 0x5524));
-        u32 v58, v59;
-        load_shared2(v58, v59, prmt(keys1, column, 0x5534));
-        mma_f16(v52, v53, v54, v55, v56, v57, v58, v59, q2, q3, v52, v53, v54, v55);
-        const float score = __fmul_rn(v40 + v43, as_float(keys2 << 16));
-        const float score_2 = __fmul_rn(v52 + v55, as_float(keys2 & 0xffff0000));
-        if (more) {
-          stream2(keys0, keys1, page_2 + v31);
-          keys2 = stream1<512>(page_2 + v33);
-        }
-        const u32 v60 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v61 = rcp(softcap) * 2.88539f;
-          const float v62 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v61) + 1.0f), v62, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v61) + 1.0f), v62, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v60) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v60) <= int(g + 8) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v158 = (v157 + (1u << shift)) * heads + (v36 + imin(first_head, v37));
+            char* counter = arrivals + u64(v158) * 4;
+            const u32 v159 = atomic_add(counter, 1);
+            awaited -= v159;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v160 = shfl(awaited, 0);
+          const bool came_last = v160 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v161 = heads_done + (lane >> 3);
+              const u32 v162 = first_head + imin(v161, 3);
+              const u32 v163 = v36 + imin(v162, v37);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 4) {
+                const bool v164 = int(batch) < int(children);
+                const u32 v165 = (v157 + ((v164 ? batch : batch) << shift)) * heads + v163;
+                u32 v166, v167;
+                fresh2(v166, v167, stats + u64(v165) * 8);
+                const float v168 = v164 ? as_float(v167) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v169 = u64(member) * 16;
+                char* v170 = partials + u64(v165) * 256 + v169;
+                u32 v171, v172, v173, v174;
+                fresh4(v171, v172, v173, v174, v170);
+                u32 v175, v176, v177, v178;
+                fresh4<128>(v175, v176, v177, v178, v170);
+                const u32 v179 = batch + 1;
+                const bool v180 = int(v179) < int(children);
+                const u32 v181 = (v157 + ((v180 ? v179 : batch) << shift)) * heads + v163;
+                u32 v182, v183;
+                fresh2(v182, v183, stats + u64(v181) * 8);
+                const float v184 = v180 ? as_float(v183) : 0.0f;
+                char* v185 = partials + u64(v181) * 256 + v169;
+                u32 v186, v187, v188, v189;
+                fresh4(v186, v187, v188, v189, v185);
+                u32 v190, v191, v192, v193;
+                fresh4<128>(v190, v191, v192, v193, v185);
+                const u32 v194 = batch + 2;
+                const bool v195 = int(v194) < int(children);
+                const u32 v196 = (v157 + ((v195 ? v194 : batch) << shift)) * heads + v163;
+                u32 v197, v198;
+                fresh2(v197, v198, stats + u64(v196) * 8);
+                const float v199 = v195 ? as_float(v198) : 0.0f;
+                char* v200 = partials + u64(v196) * 256 + v169;
+                u32 v201, v202, v203, v204;
+                fresh4(v201, v202, v203, v204, v200);
+                u32 v205, v206, v207, v208;
+                fresh4<128>(v205, v206, v207, v208, v200);
+                const u32 v209 = batch + 3;
+                const bool v210 = int(v209) < int(children);
+                const u32 v211 = (v157 + ((v210 ? v209 : batch) << shift)) * heads + v163;
+                u32 v212, v213;
+                fresh2(v212, v213, stats + u64(v211) * 8);
+                const float v214 = v210 ? as_float(v213) : 0.0f;
+                char* v215 = partials + u64(v211) * 256 + v169;
+                u32 v216, v217, v218, v219;
+                fresh4(v216, v217, v218, v219, v215);
+                u32 v220, v221, v222, v223;
+                fresh4<128>(v220, v221, v222, v223, v215);
+                const float v224 = fmaxf(fmaxf(maximum_2, as_float(v166)), as_float(v182));
+                const float raised = fmaxf(fmaxf(v224, as_float(v197)), as_float(v212));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v168 ? ex2(as_float(v166) - raised) : 0.0f;
+                total0 = fmaf(as_float(v171), weight, total0 * factor);
+                total1 = fmaf(as_float(v172), weight, total1 * factor);
+                total2 = fmaf(as_float(v173), weight, total2 * factor);
+                total3 = fmaf(as_float(v174), weight, total3 * factor);
+                total4 = fmaf(as_float(v175), weight, total4 * factor);
+                total5 = fmaf(as_float(v176), weight, total5 * factor);
+                total6 = fmaf(as_float(v177), weight, total6 * factor);
+                total7 = fmaf(as_float(v178), weight, total7 * factor);
+                const float weight_2 = 0.0f < v184 ? ex2(as_float(v182) - raised) : 0.0f;
+                sum_2 = fmaf(v184, weight_2, fmaf(v168, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v199 ? ex2(as_float(v197) - raised) : 0.0f;
+                total0 = fmaf(as_float(v201), weight_3, fmaf(as_float(v186), weight_2, total0));
+                total1 = fmaf(as_float(v202), weight_3, fmaf(as_float(v187), weight_2, total1));
+                total2 = fmaf(as_float(v203), weight_3, fmaf(as_float(v188), weight_2, total2));
+                total3 = fmaf(as_float(v204), weight_3, fmaf(as_float(v189), weight_2, total3));
+                total4 = fmaf(as_float(v205), weight_3, fmaf(as_float(v190), weight_2, total4));
+                total5 = fmaf(as_float(v206), weight_3, fmaf(as_float(v191), weight_2, total5));
+                total6 = fmaf(as_float(v207), weight_3, fmaf(as_float(v192), weight_2, total6));
+                total7 = fmaf(as_float(v208), weight_3, fmaf(as_float(v193), weight_2, total7));
+                const float weight_4 = 0.0f < v214 ? ex2(as_float(v212) - raised) : 0.0f;
+                sum_2 = fmaf(v214, weight_4, fmaf(v199, weight_3, sum_2));
+                total0 = fmaf(as_float(v216), weight_4, total0);
+                total1 = fmaf(as_float(v217), weight_4, total1);
+                total2 = fmaf(as_float(v218), weight_4, total2);
+                total3 = fmaf(as_float(v219), weight_4, total3);
+                total4 = fmaf(as_float(v220), weight_4, total4);
+                total5 = fmaf(as_float(v221), weight_4, total5);
+                total6 = fmaf(as_float(v222), weight_4, total6);
+                total7 = fmaf(as_float(v223), weight_4, total7);
+                maximum_2 = raised;
+              }
+              const bool v225 = int(v162) < int(group) && int(v161) < 4;
+              if (root) {
+                const float v226 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v227 = __fmul_rn(total0, v226);
+                const float v228 = __fmul_rn(total1, v226);
+                const float v229 = __fmul_rn(total2, v226);
+                const float v230 = __fmul_rn(total3, v226);
+                const float v231 = __fmul_rn(total4, v226);
+                const float v232 = __fmul_rn(total5, v226);
+                const float v233 = __fmul_rn(total6, v226);
+                const float v234 = __fmul_rn(total7, v226);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v63 = any_lane(6.0f < highest - maximum);
-        if (v63) {
-          const u32 v64 = shfl_xor(as_int(highest), 4);
-          const float v65 = fmaxf(highest, as_float(v64));
-          const u32 v66 = shfl_xor(as_int(v65), 8);
-          const float v67 = fmaxf(v65, as_float(v66));
-          const u32 v68 = shfl_xor(as_int(v67), 16);
-          const float raised = fmaxf(fmaxf(v67, as_float(v68)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v69 = weight_2 * as_float(values2 & 0xffff0000);
-        const u32 v70 = pack_bf16(weight * as_float(values2 << 16), v69);
-        const bool v71 = v28 == 0;
-        const u32 v72 = t * 2;
-        const u32 v73 = shfl(v70, v72 * 4 + v24);
-        const u32 v74 = v71 ? 17424u : 4164;
-        const u32 v75 = prmt(v73, 0, v74);
-        const u32 v76 = v71 ? 17458u : 12868;
-        const u32 v77 = prmt(v73, 0, v76);
-        const u32 v78 = shfl(v70, (v72 + 1) * 4 + v24);
-        const u32 v79 = prmt(v78, 0, v74);
-        const u32 v80 = prmt(v78, 0, v76);
-        u32 v81, v82;
-        load_shared2<128>(v81, v82, prmt(values0, column, 0x5504));
-        u32 v83, v84;
-        load_shared2<128>(v83, v84, prmt(values0, column, 0x5514));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v81, v82, v83, v84, v75, v79, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        u32 v85, v86;
-        load_shared2<128>(v85, v86, prmt(values0, column, 0x5524));
-        u32 v87, v88;
-        load_shared2<128>(v87, v88, prmt(values0, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v85, v86, v87, v88, v75, v79, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        u32 v89, v90;
-        load_shared2<128>(v89, v90, prmt(values1, column, 0x5504));
-        u32 v91, v92;
-        load_shared2<128>(v91, v92, prmt(values1, column, 0x5514));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v89, v90, v91, v92, v77, v80, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        u32 v93, v94;
-        load_shared2<128>(v93, v94, prmt(values1, column, 0x5524));
-        u32 v95, v96;
-        load_shared2<128>(v95, v96, prmt(values1, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v93, v94, v95, v96, v77, v80, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        if (more) {
-          stream2<256>(values0, values1, page_2 + v31);
-          values2 = stream1<544>(page_2 + v33);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v97 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v98 = load1(tables + u64(v97) * 4);
-      char* page = exact_first + u64(v98) * exact_stride;
-      const u64 v99 = u64(lane) * 16;
-      char* v100 = page + v99;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v100);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v100);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v100);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v100);
-      u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v100);
-      u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v100);
-      u32 values8, values9, values10, values11;
-      stream4<3072>(values8, values9, values10, values11, v100);
-      u32 values12, values13, values14, values15;
-      stream4<3584>(values12, values13, values14, values15, v100);
-      const u32 v101 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v97; int(tile) < int(v101); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v102 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v102) * exact_stride;
-
-        // Scores: keys times queries.
-        float v103, v104, v105, v106;
-        mma_f16(v103, v104, v105, v106, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v103, v104, v105, v106, keys4, keys5, keys6, keys7, q2, q3, v103, v104, v105, v106);
-        float v107, v108, v109, v110;
-        mma_f16(v107, v108, v109, v110, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v107, v108, v109, v110, keys12, keys13, keys14, keys15, q2, q3, v107, v108, v109, v110);
-        const float score = v103 + v106;
-        const float score_2 = v107 + v110;
-        if (more) {
-          char* v111 = page_2 + v99;
-          stream4(keys0, keys1, keys2, keys3, v111);
-          stream4<512>(keys4, keys5, keys6, keys7, v111);
-          stream4<1024>(keys8, keys9, keys10, keys11, v111);
-          stream4<1536>(keys12, keys13, keys14, keys15, v111);
-        }
-        const u32 v112 = tile * 16;
-        const u32 v113 = exact_first_2 - v112;
-        const u32 v114 = exact_end - v112;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v115 = rcp(softcap) * 2.88539f;
-          const float v116 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v115) + 1.0f), v116, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v115) + 1.0f), v116, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v113) <= int(g) && int(g) < int(v114) ? score0 : -INFINITY;
-        const u32 v117 = g + 8;
-        const float seen_2 = int(v113) <= int(v117) && int(v117) < int(v114) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v118 = any_lane(6.0f < highest - maximum);
-        if (v118) {
-          const u32 v119 = shfl_xor(as_int(highest), 4);
-          const float v120 = fmaxf(highest, as_float(v119));
-          const u32 v121 = shfl_xor(as_int(v120), 8);
-          const float v122 = fmaxf(v120, as_float(v121));
-          const u32 v123 = shfl_xor(as_int(v122), 16);
-          const float raised = fmaxf(fmaxf(v122, as_float(v123)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v124 = t * 2;
-        const bool v125 = int(v124) < int(v114);
-        const u32 v126 = v124 + 1;
-        const bool v127 = int(v126) < int(v114);
-        const bool v128 = int(v124 + 8) < int(v114);
-        const bool v129 = int(v124 + 9) < int(v114);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v130 = pack_f16(weight, weight_2);
-        const bool v131 = v28 == 0;
-        const u32 v132 = shfl(v130, v124 * 4 + v24);
-        const u32 v133 = v131 ? 17424u : 4164;
-        const u32 v134 = prmt(v132, 0, v133);
-        const u32 v135 = v131 ? 17458u : 12868;
-        const u32 v136 = prmt(v132, 0, v135);
-        const u32 v137 = shfl(v130, v126 * 4 + v24);
-        const u32 v138 = prmt(v137, 0, v133);
-        const u32 v139 = prmt(v137, 0, v135);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v125 ? values0 : 0, v125 ? values1 : 0, v127 ? values2 : 0,
-            v127 ? values3 : 0, v134, v138, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v125 ? values4 : 0, v125 ? values5 : 0, v127 ? values6 : 0,
-            v127 ? values7 : 0, v134, v138, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v128 ? values8 : 0, v128 ? values9 : 0, v129 ? values10 : 0,
-            v129 ? values11 : 0, v136, v139, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v128 ? values12 : 0, v128 ? values13 : 0, v129 ? values14 : 0,
-            v129 ? values15 : 0, v136, v139, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        if (more) {
-          char* v140 = page_2 + v99;
-          stream4<2048>(values0, values1, values2, values3, v140);
-          stream4<2560>(values4, values5, values6, values7, v140);
-          stream4<3072>(values8, values9, values10, values11, v140);
-          stream4<3584>(values12, values13, values14, values15, v140);
+                // Undo the rotation.
+                const float v235 = v227 + v228;
+                const float v236 = v227 - v228;
+                const float v237 = v229 + v230;
+                const float v238 = v229 - v230;
+                const float v239 = v231 + v232;
+                const float v240 = v231 - v232;
+                const float v241 = v233 + v234;
+                const float v242 = v233 - v234;
+                const float v243 = v235 + v237;
+                const float v244 = v235 - v237;
+                const float v245 = v236 + v238;
+                const float v246 = v236 - v238;
+                const float v247 = v239 + v241;
+                const float v248 = v239 - v241;
+                const float v249 = v240 + v242;
+                const float v250 = v240 - v242;
+                const float v251 = v243 + v247;
+                const float v252 = v243 - v247;
+                const float v253 = v245 + v249;
+                const float v254 = v245 - v249;
+                const float v255 = v244 + v248;
+                const float v256 = v244 - v248;
+                const float v257 = v246 + v250;
+                const float v258 = v246 - v250;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v259 = shfl_xor(as_int(v251), 1);
+                const float v260 = fmaf(v251, sign, as_float(v259));
+                const u32 v261 = shfl_xor(as_int(v253), 1);
+                const float v262 = fmaf(v253, sign, as_float(v261));
+                const u32 v263 = shfl_xor(as_int(v255), 1);
+                const float v264 = fmaf(v255, sign, as_float(v263));
+                const u32 v265 = shfl_xor(as_int(v257), 1);
+                const float v266 = fmaf(v257, sign, as_float(v265));
+                const u32 v267 = shfl_xor(as_int(v252), 1);
+                const float v268 = fmaf(v252, sign, as_float(v267));
+                const u32 v269 = shfl_xor(as_int(v254), 1);
+                const float v270 = fmaf(v254, sign, as_float(v269));
+                const u32 v271 = shfl_xor(as_int(v256), 1);
+                const float v272 = fmaf(v256, sign, as_float(v271));
+                const u32 v273 = shfl_xor(as_int(v258), 1);
+                const float v274 = fmaf(v258, sign, as_float(v273));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v275 = shfl_xor(as_int(v260), 2);
+                const float v276 = fmaf(v260, sign_2, as_float(v275));
+                const u32 v277 = shfl_xor(as_int(v262), 2);
+                const float v278 = fmaf(v262, sign_2, as_float(v277));
+                const u32 v279 = shfl_xor(as_int(v264), 2);
+                const float v280 = fmaf(v264, sign_2, as_float(v279));
+                const u32 v281 = shfl_xor(as_int(v266), 2);
+                const float v282 = fmaf(v266, sign_2, as_float(v281));
+                const u32 v283 = shfl_xor(as_int(v268), 2);
+                const float v284 = fmaf(v268, sign_2, as_float(v283));
+                const u32 v285 = shfl_xor(as_int(v270), 2);
+                const float v286 = fmaf(v270, sign_2, as_float(v285));
+                const u32 v287 = shfl_xor(as_int(v272), 2);
+                const float v288 = fmaf(v272, sign_2, as_float(v287));
+                const u32 v289 = shfl_xor(as_int(v274), 2);
+                const float v290 = fmaf(v274, sign_2, as_float(v289));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v291 = shfl_xor(as_int(v276), 4);
+                const u32 v292 = shfl_xor(as_int(v278), 4);
+                const u32 v293 = shfl_xor(as_int(v280), 4);
+                const u32 v294 = shfl_xor(as_int(v282), 4);
+                const u32 v295 = shfl_xor(as_int(v284), 4);
+                const u32 v296 = shfl_xor(as_int(v286), 4);
+                const u32 v297 = shfl_xor(as_int(v288), 4);
+                const u32 v298 = shfl_xor(as_int(v290), 4);
+                const u32 v299 = as_int(fmaf(v276, sign_3, as_float(v291))) ^ ((73u >> member) << 31);
+                const u32 v300 = as_int(fmaf(v278, sign_3, as_float(v292))) ^ ((16u >> member) << 31);
+                const u32 v301 = as_int(fmaf(v280, sign_3, as_float(v293))) ^ ((14u >> member) << 31);
+                const u32 v302 = as_int(fmaf(v282, sign_3, as_float(v294))) ^ ((198u >> member) << 31);
+                const u32 v303 = as_int(fmaf(v284, sign_3, as_float(v295))) ^ ((196u >> member) << 31);
+                const u32 v304 = as_int(fmaf(v286, sign_3, as_float(v296))) ^ ((26u >> member) << 31);
+                const u32 v305 = as_int(fmaf(v288, sign_3, as_float(v297))) ^ ((7u >> member) << 31);
+                const u32 v306 = as_int(fmaf(v290, sign_3, as_float(v298))) ^ ((151u >> member) << 31);
+                if (v225) {
+                  char* v307 = out + u64(row_2) * out_row_bytes + u64(v163) * 128 + u64(member) * 8;
+                  store2(v307, pack_bf16(as_float(v299), as_float(v300)), pack_bf16(as_float(v301), as_float(v302)));
+                  store2<64>(v307, pack_bf16(as_float(v303), as_float(v304)),
+                      pack_bf16(as_float(v305), as_float(v306)));
+                }
+              } else {
+                warp_barrier();
+                if (v225) {
+                  const u32 v308 = (v157 + (0u << shift)) * heads + v163;
+                  const u32 member = thread & 7;
+                  char* v309 = partials + u64(v308) * 256 + u64(member) * 16;
+                  store4(v309, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v309, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  if (member == 0) {
+                    store2(stats + u64(v308) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v141 = shfl_xor(as_int(sum), 4);
-    const float v142 = sum + as_float(v141);
-    const u32 v143 = shfl_xor(as_int(v142), 8);
-    const float v144 = v142 + as_float(v143);
-    const u32 v145 = shfl_xor(as_int(v144), 16);
-    const float v146 = v144 + as_float(v145);
-    const u32 v147 = first_head + t;
-    const u32 v148 = v25 + imin(v147, v26);
-    if (int(v147) < int(group)) {
-      const u32 result = slot * heads + v148;
-      char* v149 = partials + u64(result) * 256 + u64(g) * 16;
-      store4(v149, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v149, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v146));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

@@ -85,6 +85,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -99,6 +103,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -132,6 +139,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[256] = {
@@ -168,9 +216,11 @@ static __device__ const __align__(16) u32 codebooks_table[256] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 640 threads and 16384 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq3_tq3_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -185,10 +235,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq3_tq3_p16_h4(
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -201,365 +251,651 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq3_tq3_p16_h4(
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 20;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 20 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64(imin(thread + 640, 1023) >> 3) * 8);
-  const u32 v10 = thread * 16;
-  store_shared4(v10, v6, v7, v6, v7);
-  if (int(thread) < 384) {
-    store_shared4<10240>(v10, v8, v9, v8, v9);
-  }
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v11 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v11);
-    u32 exact_first_2, exact_end, v12, v13;
-    load4<16>(exact_first_2, exact_end, v12, v13, v11);
-
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v14 = g >> 1;
-    const u32 v15 = kv_head * group;
-    const u32 v16 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v17 = u64(row * heads + (v15 + imin(first_head + v14, v16))) * 128;
-    const u32 v18 = g & 1;
-    char* query = queries + v17 + u64(t * 4 + v18 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64(imin(thread + 640, 1023) >> 3) * 8);
+    const u32 v14 = thread * 16;
+    store_shared4(v14, v10, v11, v10, v11);
+    if (int(thread) < 384) {
+      store_shared4<10240>(v14, v12, v13, v12, v13);
+    }
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v15 = segment + 1 == share_end;
+      char* v16 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v16);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v16);
+      const bool v17 = v15 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v17) {
+        admit_next();
+      }
+      const bool v18 = int(cold_first_2) < int(cold_end);
       const u32 v19 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v20 = load1(tables + u64(v19) * 4);
-      char* page = cold_first + u64(v20) * cold_stride;
-      const u64 v21 = u64(lane) * 8;
-      char* v22 = page + v21;
-      u32 keys0, keys1;
-      stream2(keys0, keys1, v22);
-      const u64 v23 = u64(lane) * 4;
-      char* v24 = page + v23;
-      u32 keys2 = stream1<256>(v24);
-      const u64 v25 = u64(g) * 4;
-      char* v26 = page + v25;
-      u32 keys3 = stream1<768>(v26);
-      u32 values0, values1;
-      stream2<384>(values0, values1, v22);
-      u32 values2 = stream1<640>(v24);
-      u32 values3 = stream1<800>(v26);
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      const u32 v20 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v18 ? v19 : v20) * 4);
+      const u32 g = lane >> 2;
+      const u32 v21 = v19 + g;
+      if (int(v21 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v22 = load1(tables + u64(v21) * 4);
+        char* page = cold_first + u64(v22) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 3) * 128; int(line) < 832; line += 512) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v23 = v20 + (lane >> 4);
+      if (int(v23 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v24 = load1(tables + u64(v23) * 4);
+        char* page = exact_first + u64(v24) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 v25 = g >> 1;
+      const u32 v26 = kv_head * group;
+      const u32 v27 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v28 = u64(row * heads + (v26 + imin(first_head + v25, v27))) * 128;
+      const u32 v29 = g & 1;
+      char* query = queries + v28 + u64(t * 4 + v29 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
+      if (v18) {
+        // The cold tiles.
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v30 = u64(lane) * 8;
+        char* v31 = page + v30;
+        u32 keys0, keys1;
+        stream2(keys0, keys1, v31);
+        const u64 v32 = u64(lane) * 4;
+        char* v33 = page + v32;
+        u32 keys2 = stream1<256>(v33);
+        const u64 v34 = u64(g) * 4;
+        char* v35 = page + v34;
+        u32 keys3 = stream1<768>(v35);
+        u32 values0, values1;
+        stream2<384>(values0, values1, v31);
+        u32 values2 = stream1<640>(v33);
+        u32 values3 = stream1<800>(v35);
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v19; int(tile) < int(last + 1); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v36 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v36) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v37 = load_shared1(((keys0 << 8) & 0x3f00) | column);
+          const u32 v38 = load_shared1(((keys0 << 2) & 0x3f00) | column);
+          const u32 v39 = load_shared1(((keys0 >> 4) & 0x3f00) | column);
+          const u32 v40 = load_shared1(((keys0 >> 10) & 0x3f00) | column);
+          float v41, v42, v43, v44;
+          mma_f16(v41, v42, v43, v44, v37, v38, v39, v40, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v45 = load_shared1(((keys0 >> 16) & 0x3f00) | column);
+          const u32 v46 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x3f00) | column);
+          const u32 v47 = load_shared1(((keys1 << 4) & 0x3f00) | column);
+          const u32 v48 = load_shared1(((keys1 >> 2) & 0x3f00) | column);
+          mma_f16(v41, v42, v43, v44, v45, v46, v47, v48, q2, q3, v41, v42, v43, v44);
+          const u32 v49 = load_shared1(((keys1 >> 8) & 0x3f00) | column);
+          const u32 v50 = load_shared1(((keys1 >> 14) & 0x3f00) | column);
+          const u32 v51 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x3f00) | column);
+          const u32 v52 = load_shared1(((keys2 << 6) & 0x3f00) | column);
+          float v53, v54, v55, v56;
+          mma_f16(v53, v54, v55, v56, v49, v50, v51, v52, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v57 = load_shared1((keys2 & 0x3f00) | column);
+          const u32 v58 = load_shared1(((keys2 >> 6) & 0x3f00) | column);
+          const u32 v59 = load_shared1(((keys2 >> 12) & 0x3f00) | column);
+          const u32 v60 = load_shared1(((keys2 >> 18) & 0x3f00) | column);
+          mma_f16(v53, v54, v55, v56, v57, v58, v59, v60, q2, q3, v53, v54, v55, v56);
+          const float score = __fmul_rn(v41 + v44, as_float(keys3 << 16));
+          const float score_2 = __fmul_rn(v53 + v56, as_float(keys3 & 0xffff0000));
+          if (more) {
+            stream2(keys0, keys1, page_2 + v30);
+            keys2 = stream1<256>(page_2 + v32);
+            keys3 = stream1<768>(page_2 + v34);
+          }
+          const u32 v61 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v62 = rcp(softcap) * 2.88539f;
+            const float v63 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v62) + 1.0f), v63, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v62) + 1.0f), v63, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v61) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v61) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v64 = any_lane(6.0f < highest - maximum);
+          if (v64) {
+            const u32 v65 = shfl_xor(as_int(highest), 4);
+            const float v66 = fmaxf(highest, as_float(v65));
+            const u32 v67 = shfl_xor(as_int(v66), 8);
+            const float v68 = fmaxf(v66, as_float(v67));
+            const u32 v69 = shfl_xor(as_int(v68), 16);
+            const float raised = fmaxf(fmaxf(v68, as_float(v69)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v70 = weight_2 * as_float(values3 & 0xffff0000);
+          const u32 v71 = pack_bf16(weight * as_float(values3 << 16), v70);
+          const bool v72 = v29 == 0;
+          const u32 v73 = t * 2;
+          const u32 v74 = shfl(v71, v73 * 4 + v25);
+          const u32 v75 = v72 ? 17424u : 4164;
+          const u32 v76 = prmt(v74, 0, v75);
+          const u32 v77 = v72 ? 17458u : 12868;
+          const u32 v78 = prmt(v74, 0, v77);
+          const u32 v79 = shfl(v71, (v73 + 1) * 4 + v25);
+          const u32 v80 = prmt(v79, 0, v75);
+          const u32 v81 = prmt(v79, 0, v77);
+          const u32 v82 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
+          const u32 v83 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
+          const u32 v84 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
+          const u32 v85 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v82, v83, v84, v85, v76, v80, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          const u32 v86 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
+          const u32 v87 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
+          const u32 v88 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
+          const u32 v89 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v86, v87, v88, v89, v76, v80, out0_1_0, out0_1_1, out0_1_2,
+              out0_1_3);
+          const u32 v90 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
+          const u32 v91 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
+          const u32 v92 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
+          const u32 v93 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v90, v91, v92, v93, v78, v81, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          const u32 v94 = load_shared1<128>((values2 & 0x3f00) | column);
+          const u32 v95 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
+          const u32 v96 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
+          const u32 v97 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v94, v95, v96, v97, v78, v81, out0_1_0, out0_1_1, out0_1_2,
+              out0_1_3);
+          if (more) {
+            stream2<384>(values0, values1, page_2 + v30);
+            values2 = stream1<640>(page_2 + v32);
+            values3 = stream1<800>(page_2 + v34);
+          }
+        }
+        page_number = load1(tables + u64(v20) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v98 = u64(lane) * 16;
+        char* v99 = page + v98;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v99);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v99);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v99);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v99);
+        u32 values0, values1, values2, values3;
+        stream4<2048>(values0, values1, values2, values3, v99);
+        u32 values4, values5, values6, values7;
+        stream4<2560>(values4, values5, values6, values7, v99);
+        u32 values8, values9, values10, values11;
+        stream4<3072>(values8, values9, values10, values11, v99);
+        u32 values12, values13, values14, values15;
+        stream4<3584>(values12, values13, values14, values15, v99);
+        const u32 v100 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v20; int(tile) < int(v100); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v101 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v101) * exact_stride;
+
+          // Scores: keys times queries.
+          float v102, v103, v104, v105;
+          mma_f16(v102, v103, v104, v105, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v102, v103, v104, v105, keys4, keys5, keys6, keys7, q2, q3, v102, v103, v104, v105);
+          float v106, v107, v108, v109;
+          mma_f16(v106, v107, v108, v109, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v106, v107, v108, v109, keys12, keys13, keys14, keys15, q2, q3, v106, v107, v108, v109);
+          const float score = v102 + v105;
+          const float score_2 = v106 + v109;
+          if (more) {
+            char* v110 = page_2 + v98;
+            stream4(keys0, keys1, keys2, keys3, v110);
+            stream4<512>(keys4, keys5, keys6, keys7, v110);
+            stream4<1024>(keys8, keys9, keys10, keys11, v110);
+            stream4<1536>(keys12, keys13, keys14, keys15, v110);
+          }
+          const u32 v111 = tile * 16;
+          const u32 v112 = exact_first_2 - v111;
+          const u32 v113 = exact_end - v111;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v114 = rcp(softcap) * 2.88539f;
+            const float v115 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v114) + 1.0f), v115, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v114) + 1.0f), v115, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v112) <= int(g) && int(g) < int(v113) ? score0 : -INFINITY;
+          const u32 v116 = g + 8;
+          const float seen_2 = int(v112) <= int(v116) && int(v116) < int(v113) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v117 = any_lane(6.0f < highest - maximum);
+          if (v117) {
+            const u32 v118 = shfl_xor(as_int(highest), 4);
+            const float v119 = fmaxf(highest, as_float(v118));
+            const u32 v120 = shfl_xor(as_int(v119), 8);
+            const float v121 = fmaxf(v119, as_float(v120));
+            const u32 v122 = shfl_xor(as_int(v121), 16);
+            const float raised = fmaxf(fmaxf(v121, as_float(v122)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v123 = t * 2;
+          const bool v124 = int(v123) < int(v113);
+          const u32 v125 = v123 + 1;
+          const bool v126 = int(v125) < int(v113);
+          const bool v127 = int(v123 + 8) < int(v113);
+          const bool v128 = int(v123 + 9) < int(v113);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v129 = pack_f16(weight, weight_2);
+          const bool v130 = v29 == 0;
+          const u32 v131 = shfl(v129, v123 * 4 + v25);
+          const u32 v132 = v130 ? 17424u : 4164;
+          const u32 v133 = prmt(v131, 0, v132);
+          const u32 v134 = v130 ? 17458u : 12868;
+          const u32 v135 = prmt(v131, 0, v134);
+          const u32 v136 = shfl(v129, v125 * 4 + v25);
+          const u32 v137 = prmt(v136, 0, v132);
+          const u32 v138 = prmt(v136, 0, v134);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v124 ? values0 : 0, v124 ? values1 : 0, v126 ? values2 : 0,
+              v126 ? values3 : 0, v133, v137, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v124 ? values4 : 0, v124 ? values5 : 0, v126 ? values6 : 0,
+              v126 ? values7 : 0, v133, v137, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v127 ? values8 : 0, v127 ? values9 : 0, v128 ? values10 : 0,
+              v128 ? values11 : 0, v135, v138, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v127 ? values12 : 0, v127 ? values13 : 0,
+              v128 ? values14 : 0, v128 ? values15 : 0, v135, v138, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          if (more) {
+            char* v139 = page_2 + v98;
+            stream4<2048>(values0, values1, values2, values3, v139);
+            stream4<2560>(values4, values5, values6, values7, v139);
+            stream4<3072>(values8, values9, values10, values11, v139);
+            stream4<3584>(values12, values13, values14, values15, v139);
+          }
+        }
+      }
+      if (v15) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v140 = shfl_xor(as_int(sum), 4);
+      const float v141 = sum + as_float(v140);
+      const u32 v142 = shfl_xor(as_int(v141), 8);
+      const float v143 = v141 + as_float(v142);
+      const u32 v144 = shfl_xor(as_int(v143), 16);
+      const float v145 = v143 + as_float(v144);
+      const u32 v146 = first_head + t;
+      const u32 v147 = v26 + imin(v146, v27);
+      if (int(v146) < int(group)) {
+        const u32 result = slot * heads + v147;
+        char* v148 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v148, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v148, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v145));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v19; int(tile) < int(last + 1); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v27 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v27) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v16);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v16);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v149 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v28 = load_shared1(((keys0 << 8) & 0x3f00) | column);
-        const u32 v29 = load_shared1(((keys0 << 2) & 0x3f00) | column);
-        const u32 v30 = load_shared1(((keys0 >> 4) & 0x3f00) | column);
-        const u32 v31 = load_shared1(((keys0 >> 10) & 0x3f00) | column);
-        float v32, v33, v34, v35;
-        mma_f16(v32, v33, v34, v35, v28, v29, v30, v31, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v36 = load_shared1(((keys0 >> 16) & 0x3f00) | column);
-        const u32 v37 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x3f00) | column);
-        const u32 v38 = load_shared1(((keys1 << 4) & 0x3f00) | column);
-        const u32 v39 = load_shared1(((keys1 >> 2) & 0x3f00) | column);
-        mma_f16(v32, v33, v34, v35, v36, v37, v38, v39, q2, q3, v32, v33, v34, v35);
-        const u32 v40 = load_shared1(((keys1 >> 8) & 0x3f00) | column);
-        const u32 v41 = load_shared1(((keys1 >> 14) & 0x3f00) | column);
-        const u32 v42 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x3f00) | column);
-        const u32 v43 = load_shared1(((keys2 << 6) & 0x3f00) | column);
-        float v44, v45, v46, v47;
-        mma_f16(v44, v45, v46, v47, v40, v41, v42, v43, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v48 = load_shared1((keys2 & 0x3f00) | column);
-        const u32 v49 = load_shared1(((keys2 >> 6) & 0x3f00) | column);
-        const u32 v50 = load_shared1(((keys2 >> 12) & 0x3f00) | column);
-        const u32 v51 = load_shared1(((keys2 >> 18) & 0x3f00) | column);
-        mma_f16(v44, v45, v46, v47, v48, v49, v50, v51, q2, q3, v44, v45, v46, v47);
-        const float score = __fmul_rn(v32 + v35, as_float(keys3 << 16));
-        const float score_2 = __fmul_rn(v44 + v47, as_float(keys3 & 0xffff0000));
-        if (more) {
-          stream2(keys0, keys1, page_2 + v21);
-          keys2 = stream1<256>(page_2 + v23);
-          keys3 = stream1<768>(page_2 + v25);
-        }
-        const u32 v52 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v53 = rcp(softcap) * 2.88539f;
-          const float v54 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v53) + 1.0f), v54, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v53) + 1.0f), v54, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v52) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v52) <= int(g + 8) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v150 = (v149 + (1u << shift)) * heads + (v26 + imin(first_head, v27));
+            char* counter = arrivals + u64(v150) * 4;
+            const u32 v151 = atomic_add(counter, 1);
+            awaited -= v151;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v152 = shfl(awaited, 0);
+          const bool came_last = v152 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v153 = heads_done + (lane >> 3);
+              const u32 v154 = first_head + imin(v153, 3);
+              const u32 v155 = v26 + imin(v154, v27);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 4) {
+                const bool v156 = int(batch) < int(children);
+                const u32 v157 = (v149 + ((v156 ? batch : batch) << shift)) * heads + v155;
+                u32 v158, v159;
+                fresh2(v158, v159, stats + u64(v157) * 8);
+                const float v160 = v156 ? as_float(v159) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v161 = u64(member) * 16;
+                char* v162 = partials + u64(v157) * 256 + v161;
+                u32 v163, v164, v165, v166;
+                fresh4(v163, v164, v165, v166, v162);
+                u32 v167, v168, v169, v170;
+                fresh4<128>(v167, v168, v169, v170, v162);
+                const u32 v171 = batch + 1;
+                const bool v172 = int(v171) < int(children);
+                const u32 v173 = (v149 + ((v172 ? v171 : batch) << shift)) * heads + v155;
+                u32 v174, v175;
+                fresh2(v174, v175, stats + u64(v173) * 8);
+                const float v176 = v172 ? as_float(v175) : 0.0f;
+                char* v177 = partials + u64(v173) * 256 + v161;
+                u32 v178, v179, v180, v181;
+                fresh4(v178, v179, v180, v181, v177);
+                u32 v182, v183, v184, v185;
+                fresh4<128>(v182, v183, v184, v185, v177);
+                const u32 v186 = batch + 2;
+                const bool v187 = int(v186) < int(children);
+                const u32 v188 = (v149 + ((v187 ? v186 : batch) << shift)) * heads + v155;
+                u32 v189, v190;
+                fresh2(v189, v190, stats + u64(v188) * 8);
+                const float v191 = v187 ? as_float(v190) : 0.0f;
+                char* v192 = partials + u64(v188) * 256 + v161;
+                u32 v193, v194, v195, v196;
+                fresh4(v193, v194, v195, v196, v192);
+                u32 v197, v198, v199, v200;
+                fresh4<128>(v197, v198, v199, v200, v192);
+                const u32 v201 = batch + 3;
+                const bool v202 = int(v201) < int(children);
+                const u32 v203 = (v149 + ((v202 ? v201 : batch) << shift)) * heads + v155;
+                u32 v204, v205;
+                fresh2(v204, v205, stats + u64(v203) * 8);
+                const float v206 = v202 ? as_float(v205) : 0.0f;
+                char* v207 = partials + u64(v203) * 256 + v161;
+                u32 v208, v209, v210, v211;
+                fresh4(v208, v209, v210, v211, v207);
+                u32 v212, v213, v214, v215;
+                fresh4<128>(v212, v213, v214, v215, v207);
+                const float v216 = fmaxf(fmaxf(maximum_2, as_float(v158)), as_float(v174));
+                const float raised = fmaxf(fmaxf(v216, as_float(v189)), as_float(v204));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v160 ? ex2(as_float(v158) - raised) : 0.0f;
+                total0 = fmaf(as_float(v163), weight, total0 * factor);
+                total1 = fmaf(as_float(v164), weight, total1 * factor);
+                total2 = fmaf(as_float(v165), weight, total2 * factor);
+                total3 = fmaf(as_float(v166), weight, total3 * factor);
+                total4 = fmaf(as_float(v167), weight, total4 * factor);
+                total5 = fmaf(as_float(v168), weight, total5 * factor);
+                total6 = fmaf(as_float(v169), weight, total6 * factor);
+                total7 = fmaf(as_float(v170), weight, total7 * factor);
+                const float weight_2 = 0.0f < v176 ? ex2(as_float(v174) - raised) : 0.0f;
+                sum_2 = fmaf(v176, weight_2, fmaf(v160, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v191 ? ex2(as_float(v189) - raised) : 0.0f;
+                total0 = fmaf(as_float(v193), weight_3, fmaf(as_float(v178), weight_2, total0));
+                total1 = fmaf(as_float(v194), weight_3, fmaf(as_float(v179), weight_2, total1));
+                total2 = fmaf(as_float(v195), weight_3, fmaf(as_float(v180), weight_2, total2));
+                total3 = fmaf(as_float(v196), weight_3, fmaf(as_float(v181), weight_2, total3));
+                total4 = fmaf(as_float(v197), weight_3, fmaf(as_float(v182), weight_2, total4));
+                total5 = fmaf(as_float(v198), weight_3, fmaf(as_float(v183), weight_2, total5));
+                total6 = fmaf(as_float(v199), weight_3, fmaf(as_float(v184), weight_2, total6));
+                total7 = fmaf(as_float(v200), weight_3, fmaf(as_float(v185), weight_2, total7));
+                const float weight_4 = 0.0f < v206 ? ex2(as_float(v204) - raised) : 0.0f;
+                sum_2 = fmaf(v206, weight_4, fmaf(v191, weight_3, sum_2));
+                total0 = fmaf(as_float(v208), weight_4, total0);
+                total1 = fmaf(as_float(v209), weight_4, total1);
+                total2 = fmaf(as_float(v210), weight_4, total2);
+                total3 = fmaf(as_float(v211), weight_4, total3);
+                total4 = fmaf(as_float(v212), weight_4, total4);
+                total5 = fmaf(as_float(v213), weight_4, total5);
+                total6 = fmaf(as_float(v214), weight_4, total6);
+                total7 = fmaf(as_float(v215), weight_4, total7);
+                maximum_2 = raised;
+              }
+              const bool v217 = int(v154) < int(group) && int(v153) < 4;
+              if (root) {
+                const float v218 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v219 = __fmul_rn(total0, v218);
+                const float v220 = __fmul_rn(total1, v218);
+                const float v221 = __fmul_rn(total2, v218);
+                const float v222 = __fmul_rn(total3, v218);
+                const float v223 = __fmul_rn(total4, v218);
+                const float v224 = __fmul_rn(total5, v218);
+                const float v225 = __fmul_rn(total6, v218);
+                const float v226 = __fmul_rn(total7, v218);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v55 = any_lane(6.0f < highest - maximum);
-        if (v55) {
-          const u32 v56 = shfl_xor(as_int(highest), 4);
-          const float v57 = fmaxf(highest, as_float(v56));
-          const u32 v58 = shfl_xor(as_int(v57), 8);
-          const float v59 = fmaxf(v57, as_float(v58));
-          const u32 v60 = shfl_xor(as_int(v59), 16);
-          const float raised = fmaxf(fmaxf(v59, as_float(v60)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v61 = weight_2 * as_float(values3 & 0xffff0000);
-        const u32 v62 = pack_bf16(weight * as_float(values3 << 16), v61);
-        const bool v63 = v18 == 0;
-        const u32 v64 = t * 2;
-        const u32 v65 = shfl(v62, v64 * 4 + v14);
-        const u32 v66 = v63 ? 17424u : 4164;
-        const u32 v67 = prmt(v65, 0, v66);
-        const u32 v68 = v63 ? 17458u : 12868;
-        const u32 v69 = prmt(v65, 0, v68);
-        const u32 v70 = shfl(v62, (v64 + 1) * 4 + v14);
-        const u32 v71 = prmt(v70, 0, v66);
-        const u32 v72 = prmt(v70, 0, v68);
-        const u32 v73 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
-        const u32 v74 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
-        const u32 v75 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
-        const u32 v76 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v73, v74, v75, v76, v67, v71, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        const u32 v77 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
-        const u32 v78 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
-        const u32 v79 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
-        const u32 v80 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v77, v78, v79, v80, v67, v71, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        const u32 v81 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
-        const u32 v82 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
-        const u32 v83 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
-        const u32 v84 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v81, v82, v83, v84, v69, v72, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        const u32 v85 = load_shared1<128>((values2 & 0x3f00) | column);
-        const u32 v86 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
-        const u32 v87 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
-        const u32 v88 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v85, v86, v87, v88, v69, v72, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        if (more) {
-          stream2<384>(values0, values1, page_2 + v21);
-          values2 = stream1<640>(page_2 + v23);
-          values3 = stream1<800>(page_2 + v25);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v89 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v90 = load1(tables + u64(v89) * 4);
-      char* page = exact_first + u64(v90) * exact_stride;
-      const u64 v91 = u64(lane) * 16;
-      char* v92 = page + v91;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v92);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v92);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v92);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v92);
-      u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v92);
-      u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v92);
-      u32 values8, values9, values10, values11;
-      stream4<3072>(values8, values9, values10, values11, v92);
-      u32 values12, values13, values14, values15;
-      stream4<3584>(values12, values13, values14, values15, v92);
-      const u32 v93 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v89; int(tile) < int(v93); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v94 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v94) * exact_stride;
-
-        // Scores: keys times queries.
-        float v95, v96, v97, v98;
-        mma_f16(v95, v96, v97, v98, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v95, v96, v97, v98, keys4, keys5, keys6, keys7, q2, q3, v95, v96, v97, v98);
-        float v99, v100, v101, v102;
-        mma_f16(v99, v100, v101, v102, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v99, v100, v101, v102, keys12, keys13, keys14, keys15, q2, q3, v99, v100, v101, v102);
-        const float score = v95 + v98;
-        const float score_2 = v99 + v102;
-        if (more) {
-          char* v103 = page_2 + v91;
-          stream4(keys0, keys1, keys2, keys3, v103);
-          stream4<512>(keys4, keys5, keys6, keys7, v103);
-          stream4<1024>(keys8, keys9, keys10, keys11, v103);
-          stream4<1536>(keys12, keys13, keys14, keys15, v103);
-        }
-        const u32 v104 = tile * 16;
-        const u32 v105 = exact_first_2 - v104;
-        const u32 v106 = exact_end - v104;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v107 = rcp(softcap) * 2.88539f;
-          const float v108 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v107) + 1.0f), v108, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v107) + 1.0f), v108, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v105) <= int(g) && int(g) < int(v106) ? score0 : -INFINITY;
-        const u32 v109 = g + 8;
-        const float seen_2 = int(v105) <= int(v109) && int(v109) < int(v106) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v110 = any_lane(6.0f < highest - maximum);
-        if (v110) {
-          const u32 v111 = shfl_xor(as_int(highest), 4);
-          const float v112 = fmaxf(highest, as_float(v111));
-          const u32 v113 = shfl_xor(as_int(v112), 8);
-          const float v114 = fmaxf(v112, as_float(v113));
-          const u32 v115 = shfl_xor(as_int(v114), 16);
-          const float raised = fmaxf(fmaxf(v114, as_float(v115)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v116 = t * 2;
-        const bool v117 = int(v116) < int(v106);
-        const u32 v118 = v116 + 1;
-        const bool v119 = int(v118) < int(v106);
-        const bool v120 = int(v116 + 8) < int(v106);
-        const bool v121 = int(v116 + 9) < int(v106);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v122 = pack_f16(weight, weight_2);
-        const bool v123 = v18 == 0;
-        const u32 v124 = shfl(v122, v116 * 4 + v14);
-        const u32 v125 = v123 ? 17424u : 4164;
-        const u32 v126 = prmt(v124, 0, v125);
-        const u32 v127 = v123 ? 17458u : 12868;
-        const u32 v128 = prmt(v124, 0, v127);
-        const u32 v129 = shfl(v122, v118 * 4 + v14);
-        const u32 v130 = prmt(v129, 0, v125);
-        const u32 v131 = prmt(v129, 0, v127);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v117 ? values0 : 0, v117 ? values1 : 0, v119 ? values2 : 0,
-            v119 ? values3 : 0, v126, v130, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v117 ? values4 : 0, v117 ? values5 : 0, v119 ? values6 : 0,
-            v119 ? values7 : 0, v126, v130, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v120 ? values8 : 0, v120 ? values9 : 0, v121 ? values10 : 0,
-            v121 ? values11 : 0, v128, v131, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v120 ? values12 : 0, v120 ? values13 : 0, v121 ? values14 : 0,
-            v121 ? values15 : 0, v128, v131, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        if (more) {
-          char* v132 = page_2 + v91;
-          stream4<2048>(values0, values1, values2, values3, v132);
-          stream4<2560>(values4, values5, values6, values7, v132);
-          stream4<3072>(values8, values9, values10, values11, v132);
-          stream4<3584>(values12, values13, values14, values15, v132);
+                // Undo the rotation.
+                const float v227 = v219 + v220;
+                const float v228 = v219 - v220;
+                const float v229 = v221 + v222;
+                const float v230 = v221 - v222;
+                const float v231 = v223 + v224;
+                const float v232 = v223 - v224;
+                const float v233 = v225 + v226;
+                const float v234 = v225 - v226;
+                const float v235 = v227 + v229;
+                const float v236 = v227 - v229;
+                const float v237 = v228 + v230;
+                const float v238 = v228 - v230;
+                const float v239 = v231 + v233;
+                const float v240 = v231 - v233;
+                const float v241 = v232 + v234;
+                const float v242 = v232 - v234;
+                const float v243 = v235 + v239;
+                const float v244 = v235 - v239;
+                const float v245 = v237 + v241;
+                const float v246 = v237 - v241;
+                const float v247 = v236 + v240;
+                const float v248 = v236 - v240;
+                const float v249 = v238 + v242;
+                const float v250 = v238 - v242;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v251 = shfl_xor(as_int(v243), 1);
+                const float v252 = fmaf(v243, sign, as_float(v251));
+                const u32 v253 = shfl_xor(as_int(v245), 1);
+                const float v254 = fmaf(v245, sign, as_float(v253));
+                const u32 v255 = shfl_xor(as_int(v247), 1);
+                const float v256 = fmaf(v247, sign, as_float(v255));
+                const u32 v257 = shfl_xor(as_int(v249), 1);
+                const float v258 = fmaf(v249, sign, as_float(v257));
+                const u32 v259 = shfl_xor(as_int(v244), 1);
+                const float v260 = fmaf(v244, sign, as_float(v259));
+                const u32 v261 = shfl_xor(as_int(v246), 1);
+                const float v262 = fmaf(v246, sign, as_float(v261));
+                const u32 v263 = shfl_xor(as_int(v248), 1);
+                const float v264 = fmaf(v248, sign, as_float(v263));
+                const u32 v265 = shfl_xor(as_int(v250), 1);
+                const float v266 = fmaf(v250, sign, as_float(v265));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v267 = shfl_xor(as_int(v252), 2);
+                const float v268 = fmaf(v252, sign_2, as_float(v267));
+                const u32 v269 = shfl_xor(as_int(v254), 2);
+                const float v270 = fmaf(v254, sign_2, as_float(v269));
+                const u32 v271 = shfl_xor(as_int(v256), 2);
+                const float v272 = fmaf(v256, sign_2, as_float(v271));
+                const u32 v273 = shfl_xor(as_int(v258), 2);
+                const float v274 = fmaf(v258, sign_2, as_float(v273));
+                const u32 v275 = shfl_xor(as_int(v260), 2);
+                const float v276 = fmaf(v260, sign_2, as_float(v275));
+                const u32 v277 = shfl_xor(as_int(v262), 2);
+                const float v278 = fmaf(v262, sign_2, as_float(v277));
+                const u32 v279 = shfl_xor(as_int(v264), 2);
+                const float v280 = fmaf(v264, sign_2, as_float(v279));
+                const u32 v281 = shfl_xor(as_int(v266), 2);
+                const float v282 = fmaf(v266, sign_2, as_float(v281));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v283 = shfl_xor(as_int(v268), 4);
+                const u32 v284 = shfl_xor(as_int(v270), 4);
+                const u32 v285 = shfl_xor(as_int(v272), 4);
+                const u32 v286 = shfl_xor(as_int(v274), 4);
+                const u32 v287 = shfl_xor(as_int(v276), 4);
+                const u32 v288 = shfl_xor(as_int(v278), 4);
+                const u32 v289 = shfl_xor(as_int(v280), 4);
+                const u32 v290 = shfl_xor(as_int(v282), 4);
+                const u32 v291 = as_int(fmaf(v268, sign_3, as_float(v283))) ^ ((73u >> member) << 31);
+                const u32 v292 = as_int(fmaf(v270, sign_3, as_float(v284))) ^ ((16u >> member) << 31);
+                const u32 v293 = as_int(fmaf(v272, sign_3, as_float(v285))) ^ ((14u >> member) << 31);
+                const u32 v294 = as_int(fmaf(v274, sign_3, as_float(v286))) ^ ((198u >> member) << 31);
+                const u32 v295 = as_int(fmaf(v276, sign_3, as_float(v287))) ^ ((196u >> member) << 31);
+                const u32 v296 = as_int(fmaf(v278, sign_3, as_float(v288))) ^ ((26u >> member) << 31);
+                const u32 v297 = as_int(fmaf(v280, sign_3, as_float(v289))) ^ ((7u >> member) << 31);
+                const u32 v298 = as_int(fmaf(v282, sign_3, as_float(v290))) ^ ((151u >> member) << 31);
+                if (v217) {
+                  char* v299 = out + u64(row_2) * out_row_bytes + u64(v155) * 128 + u64(member) * 8;
+                  store2(v299, pack_bf16(as_float(v291), as_float(v292)), pack_bf16(as_float(v293), as_float(v294)));
+                  store2<64>(v299, pack_bf16(as_float(v295), as_float(v296)),
+                      pack_bf16(as_float(v297), as_float(v298)));
+                }
+              } else {
+                warp_barrier();
+                if (v217) {
+                  const u32 v300 = (v149 + (0u << shift)) * heads + v155;
+                  const u32 member = thread & 7;
+                  char* v301 = partials + u64(v300) * 256 + u64(member) * 16;
+                  store4(v301, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v301, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  if (member == 0) {
+                    store2(stats + u64(v300) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v133 = shfl_xor(as_int(sum), 4);
-    const float v134 = sum + as_float(v133);
-    const u32 v135 = shfl_xor(as_int(v134), 8);
-    const float v136 = v134 + as_float(v135);
-    const u32 v137 = shfl_xor(as_int(v136), 16);
-    const float v138 = v136 + as_float(v137);
-    const u32 v139 = first_head + t;
-    const u32 v140 = v15 + imin(v139, v16);
-    if (int(v139) < int(group)) {
-      const u32 result = slot * heads + v140;
-      char* v141 = partials + u64(result) * 256 + u64(g) * 16;
-      store4(v141, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v141, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v138));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

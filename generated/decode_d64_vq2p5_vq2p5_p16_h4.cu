@@ -85,6 +85,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -99,6 +103,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -134,6 +141,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 static __device__ const __align__(16) u32 codebooks_table[128] = {
   0xb928c090, 0xb928c090, 0xbf25c012, 0xbf25c012, 0x39c8c068, 0x39c8c068, 0x3f39c00d, 0x3f39c00d, 0x21c8be38,
   0x21c8be38, 0x3c39bfc7, 0x3c39bfc7, 0xbef0be18, 0xbef0be18, 0xbfdebfc3, 0xbfdebfc3, 0x3eb0bde0, 0x3eb0bde0,
@@ -154,9 +202,11 @@ static __device__ const __align__(16) u32 codebooks_table[128] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 640 threads and 8192 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq2p5_vq2p5_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -171,10 +221,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq2p5_vq2p5_p16_
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -187,363 +237,649 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq2p5_vq2p5_p16_
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 20;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 20 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
   u32 v5, v6;
-  load2(v5, v6, table_addr(codebooks_table) + u64(imin(thread, 511) >> 3) * 8);
-  if (int(thread) < 512) {
-    store_shared4(thread * 16, v5, v6, v5, v6);
-  }
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v7 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v7);
-    u32 exact_first_2, exact_end, v8, v9;
-    load4<16>(exact_first_2, exact_end, v8, v9, v7);
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v10 = g >> 1;
-    const u32 v11 = kv_head * group;
-    const u32 v12 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v13 = u64(row * heads + (v11 + imin(first_head + v10, v12))) * 128;
-    const u32 v14 = g & 1;
-    char* query = queries + v13 + u64(t * 4 + v14 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
+    // Copy each codebook entry into every bank of shared memory.
+    u32 v9, v10;
+    load2(v9, v10, table_addr(codebooks_table) + u64(imin(thread, 511) >> 3) * 8);
+    if (int(thread) < 512) {
+      store_shared4(thread * 16, v9, v10, v9, v10);
+    }
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v11 = segment + 1 == share_end;
+      char* v12 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v12);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v12);
+      const bool v13 = v11 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v13) {
+        admit_next();
+      }
+      const bool v14 = int(cold_first_2) < int(cold_end);
       const u32 v15 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v16 = load1(tables + u64(v15) * 4);
-      char* page = cold_first + u64(v16) * cold_stride;
-      const u64 v17 = u64(lane) * 8;
-      char* v18 = page + v17;
-      u32 keys0, keys1;
-      stream2(keys0, keys1, v18);
-      const u64 v19 = u64(lane >> 1) * 4;
-      char* v20 = page + v19;
-      u32 keys2 = stream1<256>(v20);
-      const u64 v21 = u64(g) * 4;
-      char* v22 = page + v21;
-      u32 keys3 = stream1<640>(v22);
-      u32 values0, values1;
-      stream2<320>(values0, values1, v18);
-      u32 values2 = stream1<576>(v20);
-      u32 values3 = stream1<672>(v22);
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      const u32 v16 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v14 ? v15 : v16) * 4);
+      const u32 g = lane >> 2;
+      const u32 v17 = v15 + g;
+      if (int(v17 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v18 = load1(tables + u64(v17) * 4);
+        char* page = cold_first + u64(v18) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 3) * 128; int(line) < 704; line += 512) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v19 = v16 + (lane >> 4);
+      if (int(v19 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v20 = load1(tables + u64(v19) * 4);
+        char* page = exact_first + u64(v20) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 v21 = g >> 1;
+      const u32 v22 = kv_head * group;
+      const u32 v23 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v24 = u64(row * heads + (v22 + imin(first_head + v21, v23))) * 128;
+      const u32 v25 = g & 1;
+      char* query = queries + v24 + u64(t * 4 + v25 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
+      if (v14) {
+        // The cold tiles.
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v26 = u64(lane) * 8;
+        char* v27 = page + v26;
+        u32 keys0, keys1;
+        stream2(keys0, keys1, v27);
+        const u64 v28 = u64(lane >> 1) * 4;
+        char* v29 = page + v28;
+        u32 keys2 = stream1<256>(v29);
+        const u64 v30 = u64(g) * 4;
+        char* v31 = page + v30;
+        u32 keys3 = stream1<640>(v31);
+        u32 values0, values1;
+        stream2<320>(values0, values1, v27);
+        u32 values2 = stream1<576>(v29);
+        u32 values3 = stream1<672>(v31);
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v15; int(tile) < int(last + 1); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v32 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v32) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v33 = (lane & 1) * 16;
+          const u32 v34 = keys2 >> v33;
+          const u32 v35 = load_shared1(((keys0 << 8) & 0x1f00) | column);
+          const u32 v36 = load_shared1(((keys0 << 3) & 0x1f00) | column);
+          const u32 v37 = load_shared1(((keys0 >> 2) & 0x1f00) | column);
+          const u32 v38 = load_shared1(((keys0 >> 7) & 0x1f00) | column);
+          float v39, v40, v41, v42;
+          mma_f16(v39, v40, v41, v42, v35, v36, v37, v38, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v43 = load_shared1(((keys0 >> 12) & 0x1f00) | column);
+          const u32 v44 = load_shared1(((keys0 >> 17) & 0x1f00) | column);
+          const u32 v45 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x1f00) | column);
+          const u32 v46 = load_shared1(((keys1 << 5) & 0x1f00) | column);
+          mma_f16(v39, v40, v41, v42, v43, v44, v45, v46, q2, q3, v39, v40, v41, v42);
+          const u32 v47 = load_shared1((keys1 & 0x1f00) | column);
+          const u32 v48 = load_shared1(((keys1 >> 5) & 0x1f00) | column);
+          const u32 v49 = load_shared1(((keys1 >> 10) & 0x1f00) | column);
+          const u32 v50 = load_shared1(((keys1 >> 15) & 0x1f00) | column);
+          float v51, v52, v53, v54;
+          mma_f16(v51, v52, v53, v54, v47, v48, v49, v50, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v55 = load_shared1((funnel_shr(keys1, v34, 20) & 0x1f00) | column);
+          const u32 v56 = load_shared1(((v34 << 7) & 0x1f00) | column);
+          const u32 v57 = load_shared1(((v34 << 2) & 0x1f00) | column);
+          const u32 v58 = load_shared1(((v34 >> 3) & 0x1f00) | column);
+          mma_f16(v51, v52, v53, v54, v55, v56, v57, v58, q2, q3, v51, v52, v53, v54);
+          const float score = __fmul_rn(v39 + v42, as_float(keys3 << 16));
+          const float score_2 = __fmul_rn(v51 + v54, as_float(keys3 & 0xffff0000));
+          if (more) {
+            stream2(keys0, keys1, page_2 + v26);
+            keys2 = stream1<256>(page_2 + v28);
+            keys3 = stream1<640>(page_2 + v30);
+          }
+          const u32 v59 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v60 = rcp(softcap) * 2.88539f;
+            const float v61 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v60) + 1.0f), v61, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v60) + 1.0f), v61, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v59) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v59) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v62 = any_lane(6.0f < highest - maximum);
+          if (v62) {
+            const u32 v63 = shfl_xor(as_int(highest), 4);
+            const float v64 = fmaxf(highest, as_float(v63));
+            const u32 v65 = shfl_xor(as_int(v64), 8);
+            const float v66 = fmaxf(v64, as_float(v65));
+            const u32 v67 = shfl_xor(as_int(v66), 16);
+            const float raised = fmaxf(fmaxf(v66, as_float(v67)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v68 = weight_2 * as_float(values3 & 0xffff0000);
+          const u32 v69 = pack_bf16(weight * as_float(values3 << 16), v68);
+          const bool v70 = v25 == 0;
+          const u32 v71 = t * 2;
+          const u32 v72 = shfl(v69, v71 * 4 + v21);
+          const u32 v73 = v70 ? 17424u : 4164;
+          const u32 v74 = prmt(v72, 0, v73);
+          const u32 v75 = v70 ? 17458u : 12868;
+          const u32 v76 = prmt(v72, 0, v75);
+          const u32 v77 = shfl(v69, (v71 + 1) * 4 + v21);
+          const u32 v78 = prmt(v77, 0, v73);
+          const u32 v79 = prmt(v77, 0, v75);
+          const u32 v80 = values2 >> v33;
+          const u32 v81 = load_shared1<128>(((values0 << 8) & 0x1f00) | column);
+          const u32 v82 = load_shared1<128>(((values0 << 3) & 0x1f00) | column);
+          const u32 v83 = load_shared1<128>(((values0 >> 2) & 0x1f00) | column);
+          const u32 v84 = load_shared1<128>(((values0 >> 7) & 0x1f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v81, v82, v83, v84, v74, v78, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          const u32 v85 = load_shared1<128>(((values0 >> 12) & 0x1f00) | column);
+          const u32 v86 = load_shared1<128>(((values0 >> 17) & 0x1f00) | column);
+          const u32 v87 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x1f00) | column);
+          const u32 v88 = load_shared1<128>(((values1 << 5) & 0x1f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v85, v86, v87, v88, v74, v78, out0_1_0, out0_1_1, out0_1_2,
+              out0_1_3);
+          const u32 v89 = load_shared1<128>((values1 & 0x1f00) | column);
+          const u32 v90 = load_shared1<128>(((values1 >> 5) & 0x1f00) | column);
+          const u32 v91 = load_shared1<128>(((values1 >> 10) & 0x1f00) | column);
+          const u32 v92 = load_shared1<128>(((values1 >> 15) & 0x1f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v89, v90, v91, v92, v76, v79, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          const u32 v93 = load_shared1<128>((funnel_shr(values1, v80, 20) & 0x1f00) | column);
+          const u32 v94 = load_shared1<128>(((v80 << 7) & 0x1f00) | column);
+          const u32 v95 = load_shared1<128>(((v80 << 2) & 0x1f00) | column);
+          const u32 v96 = load_shared1<128>(((v80 >> 3) & 0x1f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v93, v94, v95, v96, v76, v79, out0_1_0, out0_1_1, out0_1_2,
+              out0_1_3);
+          if (more) {
+            stream2<320>(values0, values1, page_2 + v26);
+            values2 = stream1<576>(page_2 + v28);
+            values3 = stream1<672>(page_2 + v30);
+          }
+        }
+        page_number = load1(tables + u64(v16) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v97 = u64(lane) * 16;
+        char* v98 = page + v97;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v98);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v98);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v98);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v98);
+        u32 values0, values1, values2, values3;
+        stream4<2048>(values0, values1, values2, values3, v98);
+        u32 values4, values5, values6, values7;
+        stream4<2560>(values4, values5, values6, values7, v98);
+        u32 values8, values9, values10, values11;
+        stream4<3072>(values8, values9, values10, values11, v98);
+        u32 values12, values13, values14, values15;
+        stream4<3584>(values12, values13, values14, values15, v98);
+        const u32 v99 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v16; int(tile) < int(v99); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v100 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v100) * exact_stride;
+
+          // Scores: keys times queries.
+          float v101, v102, v103, v104;
+          mma_f16(v101, v102, v103, v104, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v101, v102, v103, v104, keys4, keys5, keys6, keys7, q2, q3, v101, v102, v103, v104);
+          float v105, v106, v107, v108;
+          mma_f16(v105, v106, v107, v108, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v105, v106, v107, v108, keys12, keys13, keys14, keys15, q2, q3, v105, v106, v107, v108);
+          const float score = v101 + v104;
+          const float score_2 = v105 + v108;
+          if (more) {
+            char* v109 = page_2 + v97;
+            stream4(keys0, keys1, keys2, keys3, v109);
+            stream4<512>(keys4, keys5, keys6, keys7, v109);
+            stream4<1024>(keys8, keys9, keys10, keys11, v109);
+            stream4<1536>(keys12, keys13, keys14, keys15, v109);
+          }
+          const u32 v110 = tile * 16;
+          const u32 v111 = exact_first_2 - v110;
+          const u32 v112 = exact_end - v110;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v113 = rcp(softcap) * 2.88539f;
+            const float v114 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v113) + 1.0f), v114, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v113) + 1.0f), v114, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v111) <= int(g) && int(g) < int(v112) ? score0 : -INFINITY;
+          const u32 v115 = g + 8;
+          const float seen_2 = int(v111) <= int(v115) && int(v115) < int(v112) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v116 = any_lane(6.0f < highest - maximum);
+          if (v116) {
+            const u32 v117 = shfl_xor(as_int(highest), 4);
+            const float v118 = fmaxf(highest, as_float(v117));
+            const u32 v119 = shfl_xor(as_int(v118), 8);
+            const float v120 = fmaxf(v118, as_float(v119));
+            const u32 v121 = shfl_xor(as_int(v120), 16);
+            const float raised = fmaxf(fmaxf(v120, as_float(v121)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v122 = t * 2;
+          const bool v123 = int(v122) < int(v112);
+          const u32 v124 = v122 + 1;
+          const bool v125 = int(v124) < int(v112);
+          const bool v126 = int(v122 + 8) < int(v112);
+          const bool v127 = int(v122 + 9) < int(v112);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v128 = pack_f16(weight, weight_2);
+          const bool v129 = v25 == 0;
+          const u32 v130 = shfl(v128, v122 * 4 + v21);
+          const u32 v131 = v129 ? 17424u : 4164;
+          const u32 v132 = prmt(v130, 0, v131);
+          const u32 v133 = v129 ? 17458u : 12868;
+          const u32 v134 = prmt(v130, 0, v133);
+          const u32 v135 = shfl(v128, v124 * 4 + v21);
+          const u32 v136 = prmt(v135, 0, v131);
+          const u32 v137 = prmt(v135, 0, v133);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v123 ? values0 : 0, v123 ? values1 : 0, v125 ? values2 : 0,
+              v125 ? values3 : 0, v132, v136, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v123 ? values4 : 0, v123 ? values5 : 0, v125 ? values6 : 0,
+              v125 ? values7 : 0, v132, v136, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v126 ? values8 : 0, v126 ? values9 : 0, v127 ? values10 : 0,
+              v127 ? values11 : 0, v134, v137, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v126 ? values12 : 0, v126 ? values13 : 0,
+              v127 ? values14 : 0, v127 ? values15 : 0, v134, v137, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          if (more) {
+            char* v138 = page_2 + v97;
+            stream4<2048>(values0, values1, values2, values3, v138);
+            stream4<2560>(values4, values5, values6, values7, v138);
+            stream4<3072>(values8, values9, values10, values11, v138);
+            stream4<3584>(values12, values13, values14, values15, v138);
+          }
+        }
+      }
+      if (v11) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v139 = shfl_xor(as_int(sum), 4);
+      const float v140 = sum + as_float(v139);
+      const u32 v141 = shfl_xor(as_int(v140), 8);
+      const float v142 = v140 + as_float(v141);
+      const u32 v143 = shfl_xor(as_int(v142), 16);
+      const float v144 = v142 + as_float(v143);
+      const u32 v145 = first_head + t;
+      const u32 v146 = v22 + imin(v145, v23);
+      if (int(v145) < int(group)) {
+        const u32 result = slot * heads + v146;
+        char* v147 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v147, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v147, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v144));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v15; int(tile) < int(last + 1); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v23 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v23) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v12);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v12);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v148 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v24 = (lane & 1) * 16;
-        const u32 v25 = keys2 >> v24;
-        const u32 v26 = load_shared1(((keys0 << 8) & 0x1f00) | column);
-        const u32 v27 = load_shared1(((keys0 << 3) & 0x1f00) | column);
-        const u32 v28 = load_shared1(((keys0 >> 2) & 0x1f00) | column);
-        const u32 v29 = load_shared1(((keys0 >> 7) & 0x1f00) | column);
-        float v30, v31, v32, v33;
-        mma_f16(v30, v31, v32, v33, v26, v27, v28, v29, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v34 = load_shared1(((keys0 >> 12) & 0x1f00) | column);
-        const u32 v35 = load_shared1(((keys0 >> 17) & 0x1f00) | column);
-        const u32 v36 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x1f00) | column);
-        const u32 v37 = load_shared1(((keys1 << 5) & 0x1f00) | column);
-        mma_f16(v30, v31, v32, v33, v34, v35, v36, v37, q2, q3, v30, v31, v32, v33);
-        const u32 v38 = load_shared1((keys1 & 0x1f00) | column);
-        const u32 v39 = load_shared1(((keys1 >> 5) & 0x1f00) | column);
-        const u32 v40 = load_shared1(((keys1 >> 10) & 0x1f00) | column);
-        const u32 v41 = load_shared1(((keys1 >> 15) & 0x1f00) | column);
-        float v42, v43, v44, v45;
-        mma_f16(v42, v43, v44, v45, v38, v39, v40, v41, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v46 = load_shared1((funnel_shr(keys1, v25, 20) & 0x1f00) | column);
-        const u32 v47 = load_shared1(((v25 << 7) & 0x1f00) | column);
-        const u32 v48 = load_shared1(((v25 << 2) & 0x1f00) | column);
-        const u32 v49 = load_shared1(((v25 >> 3) & 0x1f00) | column);
-        mma_f16(v42, v43, v44, v45, v46, v47, v48, v49, q2, q3, v42, v43, v44, v45);
-        const float score = __fmul_rn(v30 + v33, as_float(keys3 << 16));
-        const float score_2 = __fmul_rn(v42 + v45, as_float(keys3 & 0xffff0000));
-        if (more) {
-          stream2(keys0, keys1, page_2 + v17);
-          keys2 = stream1<256>(page_2 + v19);
-          keys3 = stream1<640>(page_2 + v21);
-        }
-        const u32 v50 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v51 = rcp(softcap) * 2.88539f;
-          const float v52 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v51) + 1.0f), v52, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v51) + 1.0f), v52, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v50) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v50) <= int(g + 8) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v149 = (v148 + (1u << shift)) * heads + (v22 + imin(first_head, v23));
+            char* counter = arrivals + u64(v149) * 4;
+            const u32 v150 = atomic_add(counter, 1);
+            awaited -= v150;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v151 = shfl(awaited, 0);
+          const bool came_last = v151 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v152 = heads_done + (lane >> 3);
+              const u32 v153 = first_head + imin(v152, 3);
+              const u32 v154 = v22 + imin(v153, v23);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 4) {
+                const bool v155 = int(batch) < int(children);
+                const u32 v156 = (v148 + ((v155 ? batch : batch) << shift)) * heads + v154;
+                u32 v157, v158;
+                fresh2(v157, v158, stats + u64(v156) * 8);
+                const float v159 = v155 ? as_float(v158) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v160 = u64(member) * 16;
+                char* v161 = partials + u64(v156) * 256 + v160;
+                u32 v162, v163, v164, v165;
+                fresh4(v162, v163, v164, v165, v161);
+                u32 v166, v167, v168, v169;
+                fresh4<128>(v166, v167, v168, v169, v161);
+                const u32 v170 = batch + 1;
+                const bool v171 = int(v170) < int(children);
+                const u32 v172 = (v148 + ((v171 ? v170 : batch) << shift)) * heads + v154;
+                u32 v173, v174;
+                fresh2(v173, v174, stats + u64(v172) * 8);
+                const float v175 = v171 ? as_float(v174) : 0.0f;
+                char* v176 = partials + u64(v172) * 256 + v160;
+                u32 v177, v178, v179, v180;
+                fresh4(v177, v178, v179, v180, v176);
+                u32 v181, v182, v183, v184;
+                fresh4<128>(v181, v182, v183, v184, v176);
+                const u32 v185 = batch + 2;
+                const bool v186 = int(v185) < int(children);
+                const u32 v187 = (v148 + ((v186 ? v185 : batch) << shift)) * heads + v154;
+                u32 v188, v189;
+                fresh2(v188, v189, stats + u64(v187) * 8);
+                const float v190 = v186 ? as_float(v189) : 0.0f;
+                char* v191 = partials + u64(v187) * 256 + v160;
+                u32 v192, v193, v194, v195;
+                fresh4(v192, v193, v194, v195, v191);
+                u32 v196, v197, v198, v199;
+                fresh4<128>(v196, v197, v198, v199, v191);
+                const u32 v200 = batch + 3;
+                const bool v201 = int(v200) < int(children);
+                const u32 v202 = (v148 + ((v201 ? v200 : batch) << shift)) * heads + v154;
+                u32 v203, v204;
+                fresh2(v203, v204, stats + u64(v202) * 8);
+                const float v205 = v201 ? as_float(v204) : 0.0f;
+                char* v206 = partials + u64(v202) * 256 + v160;
+                u32 v207, v208, v209, v210;
+                fresh4(v207, v208, v209, v210, v206);
+                u32 v211, v212, v213, v214;
+                fresh4<128>(v211, v212, v213, v214, v206);
+                const float v215 = fmaxf(fmaxf(maximum_2, as_float(v157)), as_float(v173));
+                const float raised = fmaxf(fmaxf(v215, as_float(v188)), as_float(v203));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v159 ? ex2(as_float(v157) - raised) : 0.0f;
+                total0 = fmaf(as_float(v162), weight, total0 * factor);
+                total1 = fmaf(as_float(v163), weight, total1 * factor);
+                total2 = fmaf(as_float(v164), weight, total2 * factor);
+                total3 = fmaf(as_float(v165), weight, total3 * factor);
+                total4 = fmaf(as_float(v166), weight, total4 * factor);
+                total5 = fmaf(as_float(v167), weight, total5 * factor);
+                total6 = fmaf(as_float(v168), weight, total6 * factor);
+                total7 = fmaf(as_float(v169), weight, total7 * factor);
+                const float weight_2 = 0.0f < v175 ? ex2(as_float(v173) - raised) : 0.0f;
+                sum_2 = fmaf(v175, weight_2, fmaf(v159, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v190 ? ex2(as_float(v188) - raised) : 0.0f;
+                total0 = fmaf(as_float(v192), weight_3, fmaf(as_float(v177), weight_2, total0));
+                total1 = fmaf(as_float(v193), weight_3, fmaf(as_float(v178), weight_2, total1));
+                total2 = fmaf(as_float(v194), weight_3, fmaf(as_float(v179), weight_2, total2));
+                total3 = fmaf(as_float(v195), weight_3, fmaf(as_float(v180), weight_2, total3));
+                total4 = fmaf(as_float(v196), weight_3, fmaf(as_float(v181), weight_2, total4));
+                total5 = fmaf(as_float(v197), weight_3, fmaf(as_float(v182), weight_2, total5));
+                total6 = fmaf(as_float(v198), weight_3, fmaf(as_float(v183), weight_2, total6));
+                total7 = fmaf(as_float(v199), weight_3, fmaf(as_float(v184), weight_2, total7));
+                const float weight_4 = 0.0f < v205 ? ex2(as_float(v203) - raised) : 0.0f;
+                sum_2 = fmaf(v205, weight_4, fmaf(v190, weight_3, sum_2));
+                total0 = fmaf(as_float(v207), weight_4, total0);
+                total1 = fmaf(as_float(v208), weight_4, total1);
+                total2 = fmaf(as_float(v209), weight_4, total2);
+                total3 = fmaf(as_float(v210), weight_4, total3);
+                total4 = fmaf(as_float(v211), weight_4, total4);
+                total5 = fmaf(as_float(v212), weight_4, total5);
+                total6 = fmaf(as_float(v213), weight_4, total6);
+                total7 = fmaf(as_float(v214), weight_4, total7);
+                maximum_2 = raised;
+              }
+              const bool v216 = int(v153) < int(group) && int(v152) < 4;
+              if (root) {
+                const float v217 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v218 = __fmul_rn(total0, v217);
+                const float v219 = __fmul_rn(total1, v217);
+                const float v220 = __fmul_rn(total2, v217);
+                const float v221 = __fmul_rn(total3, v217);
+                const float v222 = __fmul_rn(total4, v217);
+                const float v223 = __fmul_rn(total5, v217);
+                const float v224 = __fmul_rn(total6, v217);
+                const float v225 = __fmul_rn(total7, v217);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v53 = any_lane(6.0f < highest - maximum);
-        if (v53) {
-          const u32 v54 = shfl_xor(as_int(highest), 4);
-          const float v55 = fmaxf(highest, as_float(v54));
-          const u32 v56 = shfl_xor(as_int(v55), 8);
-          const float v57 = fmaxf(v55, as_float(v56));
-          const u32 v58 = shfl_xor(as_int(v57), 16);
-          const float raised = fmaxf(fmaxf(v57, as_float(v58)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v59 = weight_2 * as_float(values3 & 0xffff0000);
-        const u32 v60 = pack_bf16(weight * as_float(values3 << 16), v59);
-        const bool v61 = v14 == 0;
-        const u32 v62 = t * 2;
-        const u32 v63 = shfl(v60, v62 * 4 + v10);
-        const u32 v64 = v61 ? 17424u : 4164;
-        const u32 v65 = prmt(v63, 0, v64);
-        const u32 v66 = v61 ? 17458u : 12868;
-        const u32 v67 = prmt(v63, 0, v66);
-        const u32 v68 = shfl(v60, (v62 + 1) * 4 + v10);
-        const u32 v69 = prmt(v68, 0, v64);
-        const u32 v70 = prmt(v68, 0, v66);
-        const u32 v71 = values2 >> v24;
-        const u32 v72 = load_shared1<128>(((values0 << 8) & 0x1f00) | column);
-        const u32 v73 = load_shared1<128>(((values0 << 3) & 0x1f00) | column);
-        const u32 v74 = load_shared1<128>(((values0 >> 2) & 0x1f00) | column);
-        const u32 v75 = load_shared1<128>(((values0 >> 7) & 0x1f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v72, v73, v74, v75, v65, v69, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        const u32 v76 = load_shared1<128>(((values0 >> 12) & 0x1f00) | column);
-        const u32 v77 = load_shared1<128>(((values0 >> 17) & 0x1f00) | column);
-        const u32 v78 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x1f00) | column);
-        const u32 v79 = load_shared1<128>(((values1 << 5) & 0x1f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v76, v77, v78, v79, v65, v69, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        const u32 v80 = load_shared1<128>((values1 & 0x1f00) | column);
-        const u32 v81 = load_shared1<128>(((values1 >> 5) & 0x1f00) | column);
-        const u32 v82 = load_shared1<128>(((values1 >> 10) & 0x1f00) | column);
-        const u32 v83 = load_shared1<128>(((values1 >> 15) & 0x1f00) | column);
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v80, v81, v82, v83, v67, v70, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        const u32 v84 = load_shared1<128>((funnel_shr(values1, v71, 20) & 0x1f00) | column);
-        const u32 v85 = load_shared1<128>(((v71 << 7) & 0x1f00) | column);
-        const u32 v86 = load_shared1<128>(((v71 << 2) & 0x1f00) | column);
-        const u32 v87 = load_shared1<128>(((v71 >> 3) & 0x1f00) | column);
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v84, v85, v86, v87, v67, v70, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        if (more) {
-          stream2<320>(values0, values1, page_2 + v17);
-          values2 = stream1<576>(page_2 + v19);
-          values3 = stream1<672>(page_2 + v21);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v88 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v89 = load1(tables + u64(v88) * 4);
-      char* page = exact_first + u64(v89) * exact_stride;
-      const u64 v90 = u64(lane) * 16;
-      char* v91 = page + v90;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v91);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v91);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v91);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v91);
-      u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v91);
-      u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v91);
-      u32 values8, values9, values10, values11;
-      stream4<3072>(values8, values9, values10, values11, v91);
-      u32 values12, values13, values14, values15;
-      stream4<3584>(values12, values13, values14, values15, v91);
-      const u32 v92 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v88; int(tile) < int(v92); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v93 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v93) * exact_stride;
-
-        // Scores: keys times queries.
-        float v94, v95, v96, v97;
-        mma_f16(v94, v95, v96, v97, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v94, v95, v96, v97, keys4, keys5, keys6, keys7, q2, q3, v94, v95, v96, v97);
-        float v98, v99, v100, v101;
-        mma_f16(v98, v99, v100, v101, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v98, v99, v100, v101, keys12, keys13, keys14, keys15, q2, q3, v98, v99, v100, v101);
-        const float score = v94 + v97;
-        const float score_2 = v98 + v101;
-        if (more) {
-          char* v102 = page_2 + v90;
-          stream4(keys0, keys1, keys2, keys3, v102);
-          stream4<512>(keys4, keys5, keys6, keys7, v102);
-          stream4<1024>(keys8, keys9, keys10, keys11, v102);
-          stream4<1536>(keys12, keys13, keys14, keys15, v102);
-        }
-        const u32 v103 = tile * 16;
-        const u32 v104 = exact_first_2 - v103;
-        const u32 v105 = exact_end - v103;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v106 = rcp(softcap) * 2.88539f;
-          const float v107 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v106) + 1.0f), v107, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v106) + 1.0f), v107, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v104) <= int(g) && int(g) < int(v105) ? score0 : -INFINITY;
-        const u32 v108 = g + 8;
-        const float seen_2 = int(v104) <= int(v108) && int(v108) < int(v105) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v109 = any_lane(6.0f < highest - maximum);
-        if (v109) {
-          const u32 v110 = shfl_xor(as_int(highest), 4);
-          const float v111 = fmaxf(highest, as_float(v110));
-          const u32 v112 = shfl_xor(as_int(v111), 8);
-          const float v113 = fmaxf(v111, as_float(v112));
-          const u32 v114 = shfl_xor(as_int(v113), 16);
-          const float raised = fmaxf(fmaxf(v113, as_float(v114)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v115 = t * 2;
-        const bool v116 = int(v115) < int(v105);
-        const u32 v117 = v115 + 1;
-        const bool v118 = int(v117) < int(v105);
-        const bool v119 = int(v115 + 8) < int(v105);
-        const bool v120 = int(v115 + 9) < int(v105);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v121 = pack_f16(weight, weight_2);
-        const bool v122 = v14 == 0;
-        const u32 v123 = shfl(v121, v115 * 4 + v10);
-        const u32 v124 = v122 ? 17424u : 4164;
-        const u32 v125 = prmt(v123, 0, v124);
-        const u32 v126 = v122 ? 17458u : 12868;
-        const u32 v127 = prmt(v123, 0, v126);
-        const u32 v128 = shfl(v121, v117 * 4 + v10);
-        const u32 v129 = prmt(v128, 0, v124);
-        const u32 v130 = prmt(v128, 0, v126);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v116 ? values0 : 0, v116 ? values1 : 0, v118 ? values2 : 0,
-            v118 ? values3 : 0, v125, v129, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v116 ? values4 : 0, v116 ? values5 : 0, v118 ? values6 : 0,
-            v118 ? values7 : 0, v125, v129, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v119 ? values8 : 0, v119 ? values9 : 0, v120 ? values10 : 0,
-            v120 ? values11 : 0, v127, v130, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v119 ? values12 : 0, v119 ? values13 : 0, v120 ? values14 : 0,
-            v120 ? values15 : 0, v127, v130, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        if (more) {
-          char* v131 = page_2 + v90;
-          stream4<2048>(values0, values1, values2, values3, v131);
-          stream4<2560>(values4, values5, values6, values7, v131);
-          stream4<3072>(values8, values9, values10, values11, v131);
-          stream4<3584>(values12, values13, values14, values15, v131);
+                // Undo the rotation.
+                const float v226 = v218 + v219;
+                const float v227 = v218 - v219;
+                const float v228 = v220 + v221;
+                const float v229 = v220 - v221;
+                const float v230 = v222 + v223;
+                const float v231 = v222 - v223;
+                const float v232 = v224 + v225;
+                const float v233 = v224 - v225;
+                const float v234 = v226 + v228;
+                const float v235 = v226 - v228;
+                const float v236 = v227 + v229;
+                const float v237 = v227 - v229;
+                const float v238 = v230 + v232;
+                const float v239 = v230 - v232;
+                const float v240 = v231 + v233;
+                const float v241 = v231 - v233;
+                const float v242 = v234 + v238;
+                const float v243 = v234 - v238;
+                const float v244 = v236 + v240;
+                const float v245 = v236 - v240;
+                const float v246 = v235 + v239;
+                const float v247 = v235 - v239;
+                const float v248 = v237 + v241;
+                const float v249 = v237 - v241;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v250 = shfl_xor(as_int(v242), 1);
+                const float v251 = fmaf(v242, sign, as_float(v250));
+                const u32 v252 = shfl_xor(as_int(v244), 1);
+                const float v253 = fmaf(v244, sign, as_float(v252));
+                const u32 v254 = shfl_xor(as_int(v246), 1);
+                const float v255 = fmaf(v246, sign, as_float(v254));
+                const u32 v256 = shfl_xor(as_int(v248), 1);
+                const float v257 = fmaf(v248, sign, as_float(v256));
+                const u32 v258 = shfl_xor(as_int(v243), 1);
+                const float v259 = fmaf(v243, sign, as_float(v258));
+                const u32 v260 = shfl_xor(as_int(v245), 1);
+                const float v261 = fmaf(v245, sign, as_float(v260));
+                const u32 v262 = shfl_xor(as_int(v247), 1);
+                const float v263 = fmaf(v247, sign, as_float(v262));
+                const u32 v264 = shfl_xor(as_int(v249), 1);
+                const float v265 = fmaf(v249, sign, as_float(v264));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v266 = shfl_xor(as_int(v251), 2);
+                const float v267 = fmaf(v251, sign_2, as_float(v266));
+                const u32 v268 = shfl_xor(as_int(v253), 2);
+                const float v269 = fmaf(v253, sign_2, as_float(v268));
+                const u32 v270 = shfl_xor(as_int(v255), 2);
+                const float v271 = fmaf(v255, sign_2, as_float(v270));
+                const u32 v272 = shfl_xor(as_int(v257), 2);
+                const float v273 = fmaf(v257, sign_2, as_float(v272));
+                const u32 v274 = shfl_xor(as_int(v259), 2);
+                const float v275 = fmaf(v259, sign_2, as_float(v274));
+                const u32 v276 = shfl_xor(as_int(v261), 2);
+                const float v277 = fmaf(v261, sign_2, as_float(v276));
+                const u32 v278 = shfl_xor(as_int(v263), 2);
+                const float v279 = fmaf(v263, sign_2, as_float(v278));
+                const u32 v280 = shfl_xor(as_int(v265), 2);
+                const float v281 = fmaf(v265, sign_2, as_float(v280));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v282 = shfl_xor(as_int(v267), 4);
+                const u32 v283 = shfl_xor(as_int(v269), 4);
+                const u32 v284 = shfl_xor(as_int(v271), 4);
+                const u32 v285 = shfl_xor(as_int(v273), 4);
+                const u32 v286 = shfl_xor(as_int(v275), 4);
+                const u32 v287 = shfl_xor(as_int(v277), 4);
+                const u32 v288 = shfl_xor(as_int(v279), 4);
+                const u32 v289 = shfl_xor(as_int(v281), 4);
+                const u32 v290 = as_int(fmaf(v267, sign_3, as_float(v282))) ^ ((73u >> member) << 31);
+                const u32 v291 = as_int(fmaf(v269, sign_3, as_float(v283))) ^ ((16u >> member) << 31);
+                const u32 v292 = as_int(fmaf(v271, sign_3, as_float(v284))) ^ ((14u >> member) << 31);
+                const u32 v293 = as_int(fmaf(v273, sign_3, as_float(v285))) ^ ((198u >> member) << 31);
+                const u32 v294 = as_int(fmaf(v275, sign_3, as_float(v286))) ^ ((196u >> member) << 31);
+                const u32 v295 = as_int(fmaf(v277, sign_3, as_float(v287))) ^ ((26u >> member) << 31);
+                const u32 v296 = as_int(fmaf(v279, sign_3, as_float(v288))) ^ ((7u >> member) << 31);
+                const u32 v297 = as_int(fmaf(v281, sign_3, as_float(v289))) ^ ((151u >> member) << 31);
+                if (v216) {
+                  char* v298 = out + u64(row_2) * out_row_bytes + u64(v154) * 128 + u64(member) * 8;
+                  store2(v298, pack_bf16(as_float(v290), as_float(v291)), pack_bf16(as_float(v292), as_float(v293)));
+                  store2<64>(v298, pack_bf16(as_float(v294), as_float(v295)),
+                      pack_bf16(as_float(v296), as_float(v297)));
+                }
+              } else {
+                warp_barrier();
+                if (v216) {
+                  const u32 v299 = (v148 + (0u << shift)) * heads + v154;
+                  const u32 member = thread & 7;
+                  char* v300 = partials + u64(v299) * 256 + u64(member) * 16;
+                  store4(v300, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v300, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  if (member == 0) {
+                    store2(stats + u64(v299) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v132 = shfl_xor(as_int(sum), 4);
-    const float v133 = sum + as_float(v132);
-    const u32 v134 = shfl_xor(as_int(v133), 8);
-    const float v135 = v133 + as_float(v134);
-    const u32 v136 = shfl_xor(as_int(v135), 16);
-    const float v137 = v135 + as_float(v136);
-    const u32 v138 = first_head + t;
-    const u32 v139 = v11 + imin(v138, v12);
-    if (int(v138) < int(group)) {
-      const u32 result = slot * heads + v139;
-      char* v140 = partials + u64(result) * 256 + u64(g) * 16;
-      store4(v140, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v140, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v137));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

@@ -85,6 +85,10 @@ KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1
 
 KERF_OP void barrier() { __syncthreads(); }
 
+KERF_OP void warp_barrier() {
+  asm volatile("bar.warp.sync -1;" : : : "memory");
+}
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -99,6 +103,9 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
 }
+
+template <int Imm = 0>
+KERF_OP void store1(char* address, u32 x) { *(u32*)(address + Imm) = x; }
 
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
@@ -132,6 +139,47 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
       : "l"(x0), "n"(Imm)
       : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add(char* x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1+%3], %2;" : "=r"(d0) : "l"(x0), "r"(x1), "n"(Imm) : "memory");
+  return d0;
+}
+
+template <int Imm = 0>
+KERF_OP void fresh2(u32& d0, u32& d1, char* x0) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+}
+
+template <int Imm = 0>
+KERF_OP void fresh4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
+      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
+      : "l"(x0), "n"(Imm)
+      : "memory");
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[1024] = {
@@ -253,9 +301,11 @@ static __device__ const __align__(16) u32 codebooks_table[1024] = {
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
 // segment's slot. A worker is a warp for every warp_heads query heads of every KV head; the grid holds the warps of all
-// workers.
+// workers, and a multiprocessor holds resident_blocks blocks.
 //
 // Launch it with blocks of 640 threads and 65536 bytes of dynamic shared memory.
+//   join_shift = 4
+//   resident_blocks = 1
 //   warp_heads = 4
 extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq4_p16_h4(
     // queries is [row][head][channel] in the 16-bit type of exact keys, as append writes it.
@@ -270,10 +320,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq4_p16_h4(
     u32 cold_page_bytes,
     // tables is an i32 list of pages. Segments count its tokens from the start.
     char* tables,
-    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token. Cold tokens end
-    // with a tile.
+    // segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the row's first
+    // slot and its number of slots. Cold tokens end with a tile.
     char* segments,
-    // shares is i32 [worker][2]: its first and end segment.
+    // shares is i32 [worker][2]: its first and end segment. Workers with none come last.
     char* shares,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -286,377 +336,663 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq4_p16_h4(
     // group is the number of query heads for each KV head.
     u32 group,
     // softcap bounds the scores, in their units of log 2; zero for no bound.
-    float softcap
+    float softcap,
+    // arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+    char* arrivals,
+    // join_levels is zero to leave the partial results for merge. Otherwise rows are written to out, and none may have
+    // more than 2^(join_shift · join_levels) segments.
+    u32 join_levels,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out.
+    u32 out_row_bytes
 ) {
   const u32 heads = kv_heads * group;
   const u32 head_warps = (group + 4 - 1) >> 2;
+  const u32 v1 = blockIdx.x * 20;
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
-  const u32 v1 = blockIdx.x * 20 + warp;
-  const u32 v2 = v1 / head_warps;
-  const u32 worker = v2 / kv_heads;
-  const u32 kv_head = v2 % kv_heads;
-  const u32 first_head = v1 % head_warps * 4;
-  u32 v3, v4;
-  load2(v3, v4, shares + u64(imin(worker, workers - 1)) * 8);
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
+  const u32 v2 = shfl(warp, 0);
+  const u32 v3 = v1 + v2;
+  const u32 v4 = v3 / head_warps;
+  const u32 worker = v4 / kv_heads;
+  const u32 kv_head = v4 % kv_heads;
+  const u32 first_head = v3 % head_warps * 4;
+  u32 v5, v6;
+  load2(v5, v6, shares + u64(imin(worker, workers - 1)) * 8);
+  const u32 share_end = int(worker) < int(workers) ? v6 : 0;
+  u32 v7, v8;
+  load2(v7, v8, shares + u64(v1 / head_warps / kv_heads) * 8);
+  if (int(v7) < int(v8)) {
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
 
-  // Copy each codebook entry into every bank of shared memory.
-  char* v5 = table_addr(codebooks_table);
-  u32 v6, v7;
-  load2(v6, v7, v5 + u64(thread >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v5 + u64((thread + 640) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v5 + u64((thread + 1280) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v5 + u64((thread + 1920) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v5 + u64((thread + 2560) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v5 + u64((thread + 3200) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v5 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-  const u32 v20 = thread * 16;
-  store_shared4(v20, v6, v7, v6, v7);
-  store_shared4<10240>(v20, v8, v9, v8, v9);
-  store_shared4<20480>(v20, v10, v11, v10, v11);
-  store_shared4<30720>(v20, v12, v13, v12, v13);
-  store_shared4<40960>(v20, v14, v15, v14, v15);
-  store_shared4<51200>(v20, v16, v17, v16, v17);
-  if (int(thread) < 256) {
-    store_shared4<61440>(v20, v18, v19, v18, v19);
-  }
-  barrier();
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  #pragma unroll 1
-  for (u32 segment = v3; int(segment) < int(int(worker) < int(workers) ? v4 : 0); ++segment) {
-    char* v21 = segments + u64(segment) * 32;
-    u32 row, slot, cold_first_2, cold_end;
-    load4(row, slot, cold_first_2, cold_end, v21);
-    u32 exact_first_2, exact_end, v22, v23;
-    load4<16>(exact_first_2, exact_end, v22, v23, v21);
-
-    // Column g of the query is head g/2, channel pairs of parity g%2.
-    const u32 g = lane >> 2;
-    const u32 v24 = g >> 1;
-    const u32 v25 = kv_head * group;
-    const u32 v26 = group - 1;
-    const u32 t = lane & 3;
-    const u64 v27 = u64(row * heads + (v25 + imin(first_head + v24, v26))) * 128;
-    const u32 v28 = g & 1;
-    char* query = queries + v27 + u64(t * 4 + v28 * 2) * 2;
-    const u32 q0 = load1(query);
-    const u32 q1 = load1<32>(query);
-    const u32 q2 = load1<64>(query);
-    const u32 q3 = load1<96>(query);
-    float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-    if (int(cold_first_2) < int(cold_end)) {
-      // The cold tiles.
+    // Copy each codebook entry into every bank of shared memory.
+    char* v9 = table_addr(codebooks_table);
+    u32 v10, v11;
+    load2(v10, v11, v9 + u64(thread >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
+    u32 v14, v15;
+    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
+    u32 v16, v17;
+    load2(v16, v17, v9 + u64((thread + 1920) >> 3) * 8);
+    u32 v18, v19;
+    load2(v18, v19, v9 + u64((thread + 2560) >> 3) * 8);
+    u32 v20, v21;
+    load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
+    u32 v22, v23;
+    load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
+    const u32 v24 = thread * 16;
+    store_shared4(v24, v10, v11, v10, v11);
+    store_shared4<10240>(v24, v12, v13, v12, v13);
+    store_shared4<20480>(v24, v14, v15, v14, v15);
+    store_shared4<30720>(v24, v16, v17, v16, v17);
+    store_shared4<40960>(v24, v18, v19, v18, v19);
+    store_shared4<51200>(v24, v20, v21, v20, v21);
+    if (int(thread) < 256) {
+      store_shared4<61440>(v24, v22, v23, v22, v23);
+    }
+    barrier();
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    #pragma unroll 1
+    for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
+      const bool v25 = segment + 1 == share_end;
+      char* v26 = segments + u64(segment) * 32;
+      u32 row, slot, cold_first_2, cold_end;
+      load4(row, slot, cold_first_2, cold_end, v26);
+      u32 exact_first_2, exact_end, row_slot, row_slots;
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v26);
+      const bool v27 = v25 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v27) {
+        admit_next();
+      }
+      const bool v28 = int(cold_first_2) < int(cold_end);
       const u32 v29 = cold_first_2 >> 4;
-      const u32 last = (cold_end - 1) >> 4;
-      const u32 v30 = load1(tables + u64(v29) * 4);
-      char* page = cold_first + u64(v30) * cold_stride;
-      const u64 v31 = u64(lane) * 8;
-      u32 keys0, keys1;
-      stream2(keys0, keys1, page + v31);
-      const u64 v32 = u64(lane) * 4;
-      u32 keys2 = stream1<256>(page + v32);
-      const u64 v33 = u64(g) * 4;
-      char* v34 = page + v33;
-      u32 keys3 = stream1<896>(v34);
-      const u64 v35 = u64(lane) * 16;
-      u32 values0, values1, values2, values3;
-      stream4<384>(values0, values1, values2, values3, page + v35);
-      u32 values4 = stream1<928>(v34);
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
+      const u32 v30 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v28 ? v29 : v30) * 4);
+      const u32 g = lane >> 2;
+      const u32 v31 = v29 + g;
+      if (int(v31 * 16) < int(cold_end)) {
+        // Prefetch the first cold tiles.
+        const u32 v32 = load1(tables + u64(v31) * 4);
+        char* page = cold_first + u64(v32) * cold_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 3) * 128; int(line) < 960; line += 512) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      const u32 v33 = v30 + (lane >> 4);
+      if (int(v33 * 16) < int(exact_end)) {
+        // Prefetch the first exact tiles.
+        const u32 v34 = load1(tables + u64(v33) * 4);
+        char* page = exact_first + u64(v34) * exact_stride;
+        #pragma unroll 1
+        for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
+          prefetch_l2(page + u64(line));
+        }
+      }
+      await_earlier();
+
+      // Column g of the query is head g/2, channel pairs of parity g%2.
+      const u32 v35 = g >> 1;
+      const u32 v36 = kv_head * group;
+      const u32 v37 = group - 1;
+      const u32 t = lane & 3;
+      const u64 v38 = u64(row * heads + (v36 + imin(first_head + v35, v37))) * 128;
+      const u32 v39 = g & 1;
+      char* query = queries + v38 + u64(t * 4 + v39 * 2) * 2;
+      const u32 q0 = load1(query);
+      const u32 q1 = load1<32>(query);
+      const u32 q2 = load1<64>(query);
+      const u32 q3 = load1<96>(query);
+      float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
+      if (v28) {
+        // The cold tiles.
+        const u32 last = (cold_end - 1) >> 4;
+        char* page = cold_first + u64(page_number) * cold_stride;
+        const u64 v40 = u64(lane) * 8;
+        u32 keys0, keys1;
+        stream2(keys0, keys1, page + v40);
+        const u64 v41 = u64(lane) * 4;
+        u32 keys2 = stream1<256>(page + v41);
+        const u64 v42 = u64(g) * 4;
+        char* v43 = page + v42;
+        u32 keys3 = stream1<896>(v43);
+        const u64 v44 = u64(lane) * 16;
+        u32 values0, values1, values2, values3;
+        stream4<384>(values0, values1, values2, values3, page + v44);
+        u32 values4 = stream1<928>(v43);
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+        #pragma unroll 1
+        for (u32 tile = v29; int(tile) < int(last + 1); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v45 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v45) * cold_stride;
+
+          // Scores: keys times queries.
+          const u32 v46 = load_shared1(((keys0 << 8) & 0x3f00) | column);
+          const u32 v47 = load_shared1(((keys0 << 2) & 0x3f00) | column);
+          const u32 v48 = load_shared1(((keys0 >> 4) & 0x3f00) | column);
+          const u32 v49 = load_shared1(((keys0 >> 10) & 0x3f00) | column);
+          float v50, v51, v52, v53;
+          mma_f16(v50, v51, v52, v53, v46, v47, v48, v49, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v54 = load_shared1(((keys0 >> 16) & 0x3f00) | column);
+          const u32 v55 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x3f00) | column);
+          const u32 v56 = load_shared1(((keys1 << 4) & 0x3f00) | column);
+          const u32 v57 = load_shared1(((keys1 >> 2) & 0x3f00) | column);
+          mma_f16(v50, v51, v52, v53, v54, v55, v56, v57, q2, q3, v50, v51, v52, v53);
+          const u32 v58 = load_shared1(((keys1 >> 8) & 0x3f00) | column);
+          const u32 v59 = load_shared1(((keys1 >> 14) & 0x3f00) | column);
+          const u32 v60 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x3f00) | column);
+          const u32 v61 = load_shared1(((keys2 << 6) & 0x3f00) | column);
+          float v62, v63, v64, v65;
+          mma_f16(v62, v63, v64, v65, v58, v59, v60, v61, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v66 = load_shared1((keys2 & 0x3f00) | column);
+          const u32 v67 = load_shared1(((keys2 >> 6) & 0x3f00) | column);
+          const u32 v68 = load_shared1(((keys2 >> 12) & 0x3f00) | column);
+          const u32 v69 = load_shared1(((keys2 >> 18) & 0x3f00) | column);
+          mma_f16(v62, v63, v64, v65, v66, v67, v68, v69, q2, q3, v62, v63, v64, v65);
+          const float score = __fmul_rn(v50 + v53, as_float(keys3 << 16));
+          const float score_2 = __fmul_rn(v62 + v65, as_float(keys3 & 0xffff0000));
+          if (more) {
+            stream2(keys0, keys1, page_2 + v40);
+            keys2 = stream1<256>(page_2 + v41);
+            keys3 = stream1<896>(page_2 + v42);
+          }
+          const u32 v70 = cold_first_2 - tile * 16;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v71 = rcp(softcap) * 2.88539f;
+            const float v72 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v71) + 1.0f), v72, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v71) + 1.0f), v72, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v70) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v70) <= int(g + 8) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v73 = any_lane(6.0f < highest - maximum);
+          if (v73) {
+            const u32 v74 = shfl_xor(as_int(highest), 4);
+            const float v75 = fmaxf(highest, as_float(v74));
+            const u32 v76 = shfl_xor(as_int(v75), 8);
+            const float v77 = fmaxf(v75, as_float(v76));
+            const u32 v78 = shfl_xor(as_int(v77), 16);
+            const float raised = fmaxf(fmaxf(v77, as_float(v78)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const float v79 = weight_2 * as_float(values4 & 0xffff0000);
+          const u32 v80 = pack_bf16(weight * as_float(values4 << 16), v79);
+          const bool v81 = v39 == 0;
+          const u32 v82 = t * 2;
+          const u32 v83 = shfl(v80, v82 * 4 + v35);
+          const u32 v84 = v81 ? 17424u : 4164;
+          const u32 v85 = prmt(v83, 0, v84);
+          const u32 v86 = v81 ? 17458u : 12868;
+          const u32 v87 = prmt(v83, 0, v86);
+          const u32 v88 = shfl(v80, (v82 + 1) * 4 + v35);
+          const u32 v89 = prmt(v88, 0, v84);
+          const u32 v90 = prmt(v88, 0, v86);
+          const u32 v91 = load_shared1<128>(prmt(values0, column, 0x5504));
+          const u32 v92 = load_shared1<128>(prmt(values0, column, 0x5514));
+          const u32 v93 = load_shared1<128>(prmt(values0, column, 0x5524));
+          const u32 v94 = load_shared1<128>(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v91, v92, v93, v94, v85, v89, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          const u32 v95 = load_shared1<128>(prmt(values1, column, 0x5504));
+          const u32 v96 = load_shared1<128>(prmt(values1, column, 0x5514));
+          const u32 v97 = load_shared1<128>(prmt(values1, column, 0x5524));
+          const u32 v98 = load_shared1<128>(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v95, v96, v97, v98, v85, v89, out0_1_0, out0_1_1, out0_1_2,
+              out0_1_3);
+          const u32 v99 = load_shared1<128>(prmt(values2, column, 0x5504));
+          const u32 v100 = load_shared1<128>(prmt(values2, column, 0x5514));
+          const u32 v101 = load_shared1<128>(prmt(values2, column, 0x5524));
+          const u32 v102 = load_shared1<128>(prmt(values2, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v99, v100, v101, v102, v87, v90, out0_0_0, out0_0_1,
+              out0_0_2, out0_0_3);
+          const u32 v103 = load_shared1<128>(prmt(values3, column, 0x5504));
+          const u32 v104 = load_shared1<128>(prmt(values3, column, 0x5514));
+          const u32 v105 = load_shared1<128>(prmt(values3, column, 0x5524));
+          const u32 v106 = load_shared1<128>(prmt(values3, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v103, v104, v105, v106, v87, v90, out0_1_0, out0_1_1,
+              out0_1_2, out0_1_3);
+          if (more) {
+            stream4<384>(values0, values1, values2, values3, page_2 + v44);
+            values4 = stream1<928>(page_2 + v42);
+          }
+        }
+        page_number = load1(tables + u64(v30) * 4);
+      } else {
+        out0_0_0 = 0.0f;
+        out0_0_1 = 0.0f;
+        out0_0_2 = 0.0f;
+        out0_0_3 = 0.0f;
+        out0_1_0 = 0.0f;
+        out0_1_1 = 0.0f;
+        out0_1_2 = 0.0f;
+        out0_1_3 = 0.0f;
+        maximum = -3.4028235e+38f;
+        sum = 0.0f;
+      }
+      if (int(exact_first_2) < int(exact_end)) {
+        // The exact tiles.
+        const u32 last = (exact_end - 1) >> 4;
+        char* page = exact_first + u64(page_number) * exact_stride;
+        const u64 v107 = u64(lane) * 16;
+        char* v108 = page + v107;
+        u32 keys0, keys1, keys2, keys3;
+        stream4(keys0, keys1, keys2, keys3, v108);
+        u32 keys4, keys5, keys6, keys7;
+        stream4<512>(keys4, keys5, keys6, keys7, v108);
+        u32 keys8, keys9, keys10, keys11;
+        stream4<1024>(keys8, keys9, keys10, keys11, v108);
+        u32 keys12, keys13, keys14, keys15;
+        stream4<1536>(keys12, keys13, keys14, keys15, v108);
+        u32 values0, values1, values2, values3;
+        stream4<2048>(values0, values1, values2, values3, v108);
+        u32 values4, values5, values6, values7;
+        stream4<2560>(values4, values5, values6, values7, v108);
+        u32 values8, values9, values10, values11;
+        stream4<3072>(values8, values9, values10, values11, v108);
+        u32 values12, values13, values14, values15;
+        stream4<3584>(values12, values13, values14, values15, v108);
+        const u32 v109 = last + 1;
+        #pragma unroll 1
+        for (u32 tile = v30; int(tile) < int(v109); ++tile) {
+          const bool more = int(tile) < int(last);
+          const u32 v110 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v110) * exact_stride;
+
+          // Scores: keys times queries.
+          float v111, v112, v113, v114;
+          mma_f16(v111, v112, v113, v114, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v111, v112, v113, v114, keys4, keys5, keys6, keys7, q2, q3, v111, v112, v113, v114);
+          float v115, v116, v117, v118;
+          mma_f16(v115, v116, v117, v118, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v115, v116, v117, v118, keys12, keys13, keys14, keys15, q2, q3, v115, v116, v117, v118);
+          const float score = v111 + v114;
+          const float score_2 = v115 + v118;
+          if (more) {
+            char* v119 = page_2 + v107;
+            stream4(keys0, keys1, keys2, keys3, v119);
+            stream4<512>(keys4, keys5, keys6, keys7, v119);
+            stream4<1024>(keys8, keys9, keys10, keys11, v119);
+            stream4<1536>(keys12, keys13, keys14, keys15, v119);
+          }
+          const u32 v120 = tile * 16;
+          const u32 v121 = exact_first_2 - v120;
+          const u32 v122 = exact_end - v120;
+          float score0, score1;
+          if (0.0f < softcap) {
+            // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+            const float v123 = rcp(softcap) * 2.88539f;
+            const float v124 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v123) + 1.0f), v124, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v123) + 1.0f), v124, softcap);
+          } else {
+            score0 = score;
+            score1 = score_2;
+          }
+          const float seen = int(v121) <= int(g) && int(g) < int(v122) ? score0 : -INFINITY;
+          const u32 v125 = g + 8;
+          const float seen_2 = int(v121) <= int(v125) && int(v125) < int(v122) ? score1 : -INFINITY;
+
+          // Rescale only when a score leaves the maximum far behind.
+          const float highest = fmaxf(seen, seen_2);
+          const bool v126 = any_lane(6.0f < highest - maximum);
+          if (v126) {
+            const u32 v127 = shfl_xor(as_int(highest), 4);
+            const float v128 = fmaxf(highest, as_float(v127));
+            const u32 v129 = shfl_xor(as_int(v128), 8);
+            const float v130 = fmaxf(v128, as_float(v129));
+            const u32 v131 = shfl_xor(as_int(v130), 16);
+            const float raised = fmaxf(fmaxf(v130, as_float(v131)), maximum);
+            const float factor = ex2(maximum - raised);
+            out0_0_0 *= factor;
+            out0_0_1 *= factor;
+            out0_0_2 *= factor;
+            out0_0_3 *= factor;
+            out0_1_0 *= factor;
+            out0_1_1 *= factor;
+            out0_1_2 *= factor;
+            out0_1_3 *= factor;
+            sum = __fmul_rn(sum, factor);
+            maximum = raised;
+          }
+          const u32 v132 = t * 2;
+          const bool v133 = int(v132) < int(v122);
+          const u32 v134 = v132 + 1;
+          const bool v135 = int(v134) < int(v122);
+          const bool v136 = int(v132 + 8) < int(v122);
+          const bool v137 = int(v132 + 9) < int(v122);
+
+          // Outputs: values times weights.
+          const float weight = ex2(seen - maximum);
+          const float weight_2 = ex2(seen_2 - maximum);
+          sum = sum + weight + weight_2;
+          const u32 v138 = pack_f16(weight, weight_2);
+          const bool v139 = v39 == 0;
+          const u32 v140 = shfl(v138, v132 * 4 + v35);
+          const u32 v141 = v139 ? 17424u : 4164;
+          const u32 v142 = prmt(v140, 0, v141);
+          const u32 v143 = v139 ? 17458u : 12868;
+          const u32 v144 = prmt(v140, 0, v143);
+          const u32 v145 = shfl(v138, v134 * 4 + v35);
+          const u32 v146 = prmt(v145, 0, v141);
+          const u32 v147 = prmt(v145, 0, v143);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v133 ? values0 : 0, v133 ? values1 : 0, v135 ? values2 : 0,
+              v135 ? values3 : 0, v142, v146, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v133 ? values4 : 0, v133 ? values5 : 0, v135 ? values6 : 0,
+              v135 ? values7 : 0, v142, v146, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v136 ? values8 : 0, v136 ? values9 : 0, v137 ? values10 : 0,
+              v137 ? values11 : 0, v144, v147, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v136 ? values12 : 0, v136 ? values13 : 0,
+              v137 ? values14 : 0, v137 ? values15 : 0, v144, v147, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          if (more) {
+            char* v148 = page_2 + v107;
+            stream4<2048>(values0, values1, values2, values3, v148);
+            stream4<2560>(values4, values5, values6, values7, v148);
+            stream4<3072>(values8, values9, values10, values11, v148);
+            stream4<3584>(values12, values13, values14, values15, v148);
+          }
+        }
+      }
+      if (v25) {
+        admit_next();
+      }
+
+      // Leave the partial result.
+      const u32 v149 = shfl_xor(as_int(sum), 4);
+      const float v150 = sum + as_float(v149);
+      const u32 v151 = shfl_xor(as_int(v150), 8);
+      const float v152 = v150 + as_float(v151);
+      const u32 v153 = shfl_xor(as_int(v152), 16);
+      const float v154 = v152 + as_float(v153);
+      const u32 v155 = first_head + t;
+      const u32 v156 = v36 + imin(v155, v37);
+      if (int(v155) < int(group)) {
+        const u32 result = slot * heads + v156;
+        char* v157 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v157, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v157, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        if (g == 0) {
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v154));
+        }
+      }
+      u32 levels = join_levels;
       #pragma unroll 1
-      for (u32 tile = v29; int(tile) < int(last + 1); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v36 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = cold_first + u64(v36) * cold_stride;
+      for (u32 level = 0; int(level) < int(join_levels); ++level) {
+        if (int(level) < int(levels)) {
+          u32 row_2, slot_2, cold_first_3, cold_end_2;
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v26);
+          u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v26);
+          const u32 shift = level * 4;
+          const u32 width = 16u << shift;
+          const u32 start = (slot_2 - row_slot_2) & (0 - width);
+          const u32 v158 = row_slot_2 + start;
+          const bool root = int(row_slots_2) <= int(width);
+          const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
-        // Scores: keys times queries.
-        const u32 v37 = load_shared1(((keys0 << 8) & 0x3f00) | column);
-        const u32 v38 = load_shared1(((keys0 << 2) & 0x3f00) | column);
-        const u32 v39 = load_shared1(((keys0 >> 4) & 0x3f00) | column);
-        const u32 v40 = load_shared1(((keys0 >> 10) & 0x3f00) | column);
-        float v41, v42, v43, v44;
-        mma_f16(v41, v42, v43, v44, v37, v38, v39, v40, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v45 = load_shared1(((keys0 >> 16) & 0x3f00) | column);
-        const u32 v46 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x3f00) | column);
-        const u32 v47 = load_shared1(((keys1 << 4) & 0x3f00) | column);
-        const u32 v48 = load_shared1(((keys1 >> 2) & 0x3f00) | column);
-        mma_f16(v41, v42, v43, v44, v45, v46, v47, v48, q2, q3, v41, v42, v43, v44);
-        const u32 v49 = load_shared1(((keys1 >> 8) & 0x3f00) | column);
-        const u32 v50 = load_shared1(((keys1 >> 14) & 0x3f00) | column);
-        const u32 v51 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x3f00) | column);
-        const u32 v52 = load_shared1(((keys2 << 6) & 0x3f00) | column);
-        float v53, v54, v55, v56;
-        mma_f16(v53, v54, v55, v56, v49, v50, v51, v52, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v57 = load_shared1((keys2 & 0x3f00) | column);
-        const u32 v58 = load_shared1(((keys2 >> 6) & 0x3f00) | column);
-        const u32 v59 = load_shared1(((keys2 >> 12) & 0x3f00) | column);
-        const u32 v60 = load_shared1(((keys2 >> 18) & 0x3f00) | column);
-        mma_f16(v53, v54, v55, v56, v57, v58, v59, v60, q2, q3, v53, v54, v55, v56);
-        const float score = __fmul_rn(v41 + v44, as_float(keys3 << 16));
-        const float score_2 = __fmul_rn(v53 + v56, as_float(keys3 & 0xffff0000));
-        if (more) {
-          stream2(keys0, keys1, page_2 + v31);
-          keys2 = stream1<256>(page_2 + v32);
-          keys3 = stream1<896>(page_2 + v33);
-        }
-        const u32 v61 = cold_first_2 - tile * 16;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v62 = rcp(softcap) * 2.88539f;
-          const float v63 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v62) + 1.0f), v63, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v62) + 1.0f), v63, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v61) <= int(g) ? score0 : -INFINITY;
-        const float seen_2 = int(v61) <= int(g + 8) ? score1 : -INFINITY;
+          // Count this warp in. The last one resets the counter.
+          u32 awaited = children - 1;
+          warp_barrier();
+          if (lane == 0 && 0 < int(awaited)) {
+            const u32 v159 = (v158 + (1u << shift)) * heads + (v36 + imin(first_head, v37));
+            char* counter = arrivals + u64(v159) * 4;
+            const u32 v160 = atomic_add(counter, 1);
+            awaited -= v160;
+            if (awaited == 0) {
+              store1(counter, 0);
+            }
+          }
+          warp_barrier();
+          const u32 v161 = shfl(awaited, 0);
+          const bool came_last = v161 == 0;
+          if (came_last) {
+            // Join the children.
+            #pragma unroll 1
+            for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
+              const u32 v162 = heads_done + (lane >> 3);
+              const u32 v163 = first_head + imin(v162, 3);
+              const u32 v164 = v36 + imin(v163, v37);
+              float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
+                  total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
+              #pragma unroll 1
+              for (u32 batch = 0; int(batch) < int(children); batch += 4) {
+                const bool v165 = int(batch) < int(children);
+                const u32 v166 = (v158 + ((v165 ? batch : batch) << shift)) * heads + v164;
+                u32 v167, v168;
+                fresh2(v167, v168, stats + u64(v166) * 8);
+                const float v169 = v165 ? as_float(v168) : 0.0f;
+                const u32 member = thread & 7;
+                const u64 v170 = u64(member) * 16;
+                char* v171 = partials + u64(v166) * 256 + v170;
+                u32 v172, v173, v174, v175;
+                fresh4(v172, v173, v174, v175, v171);
+                u32 v176, v177, v178, v179;
+                fresh4<128>(v176, v177, v178, v179, v171);
+                const u32 v180 = batch + 1;
+                const bool v181 = int(v180) < int(children);
+                const u32 v182 = (v158 + ((v181 ? v180 : batch) << shift)) * heads + v164;
+                u32 v183, v184;
+                fresh2(v183, v184, stats + u64(v182) * 8);
+                const float v185 = v181 ? as_float(v184) : 0.0f;
+                char* v186 = partials + u64(v182) * 256 + v170;
+                u32 v187, v188, v189, v190;
+                fresh4(v187, v188, v189, v190, v186);
+                u32 v191, v192, v193, v194;
+                fresh4<128>(v191, v192, v193, v194, v186);
+                const u32 v195 = batch + 2;
+                const bool v196 = int(v195) < int(children);
+                const u32 v197 = (v158 + ((v196 ? v195 : batch) << shift)) * heads + v164;
+                u32 v198, v199;
+                fresh2(v198, v199, stats + u64(v197) * 8);
+                const float v200 = v196 ? as_float(v199) : 0.0f;
+                char* v201 = partials + u64(v197) * 256 + v170;
+                u32 v202, v203, v204, v205;
+                fresh4(v202, v203, v204, v205, v201);
+                u32 v206, v207, v208, v209;
+                fresh4<128>(v206, v207, v208, v209, v201);
+                const u32 v210 = batch + 3;
+                const bool v211 = int(v210) < int(children);
+                const u32 v212 = (v158 + ((v211 ? v210 : batch) << shift)) * heads + v164;
+                u32 v213, v214;
+                fresh2(v213, v214, stats + u64(v212) * 8);
+                const float v215 = v211 ? as_float(v214) : 0.0f;
+                char* v216 = partials + u64(v212) * 256 + v170;
+                u32 v217, v218, v219, v220;
+                fresh4(v217, v218, v219, v220, v216);
+                u32 v221, v222, v223, v224;
+                fresh4<128>(v221, v222, v223, v224, v216);
+                const float v225 = fmaxf(fmaxf(maximum_2, as_float(v167)), as_float(v183));
+                const float raised = fmaxf(fmaxf(v225, as_float(v198)), as_float(v213));
+                const float factor = ex2(maximum_2 - raised);
+                const float weight = 0.0f < v169 ? ex2(as_float(v167) - raised) : 0.0f;
+                total0 = fmaf(as_float(v172), weight, total0 * factor);
+                total1 = fmaf(as_float(v173), weight, total1 * factor);
+                total2 = fmaf(as_float(v174), weight, total2 * factor);
+                total3 = fmaf(as_float(v175), weight, total3 * factor);
+                total4 = fmaf(as_float(v176), weight, total4 * factor);
+                total5 = fmaf(as_float(v177), weight, total5 * factor);
+                total6 = fmaf(as_float(v178), weight, total6 * factor);
+                total7 = fmaf(as_float(v179), weight, total7 * factor);
+                const float weight_2 = 0.0f < v185 ? ex2(as_float(v183) - raised) : 0.0f;
+                sum_2 = fmaf(v185, weight_2, fmaf(v169, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v200 ? ex2(as_float(v198) - raised) : 0.0f;
+                total0 = fmaf(as_float(v202), weight_3, fmaf(as_float(v187), weight_2, total0));
+                total1 = fmaf(as_float(v203), weight_3, fmaf(as_float(v188), weight_2, total1));
+                total2 = fmaf(as_float(v204), weight_3, fmaf(as_float(v189), weight_2, total2));
+                total3 = fmaf(as_float(v205), weight_3, fmaf(as_float(v190), weight_2, total3));
+                total4 = fmaf(as_float(v206), weight_3, fmaf(as_float(v191), weight_2, total4));
+                total5 = fmaf(as_float(v207), weight_3, fmaf(as_float(v192), weight_2, total5));
+                total6 = fmaf(as_float(v208), weight_3, fmaf(as_float(v193), weight_2, total6));
+                total7 = fmaf(as_float(v209), weight_3, fmaf(as_float(v194), weight_2, total7));
+                const float weight_4 = 0.0f < v215 ? ex2(as_float(v213) - raised) : 0.0f;
+                sum_2 = fmaf(v215, weight_4, fmaf(v200, weight_3, sum_2));
+                total0 = fmaf(as_float(v217), weight_4, total0);
+                total1 = fmaf(as_float(v218), weight_4, total1);
+                total2 = fmaf(as_float(v219), weight_4, total2);
+                total3 = fmaf(as_float(v220), weight_4, total3);
+                total4 = fmaf(as_float(v221), weight_4, total4);
+                total5 = fmaf(as_float(v222), weight_4, total5);
+                total6 = fmaf(as_float(v223), weight_4, total6);
+                total7 = fmaf(as_float(v224), weight_4, total7);
+                maximum_2 = raised;
+              }
+              const bool v226 = int(v163) < int(group) && int(v162) < 4;
+              if (root) {
+                const float v227 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v228 = __fmul_rn(total0, v227);
+                const float v229 = __fmul_rn(total1, v227);
+                const float v230 = __fmul_rn(total2, v227);
+                const float v231 = __fmul_rn(total3, v227);
+                const float v232 = __fmul_rn(total4, v227);
+                const float v233 = __fmul_rn(total5, v227);
+                const float v234 = __fmul_rn(total6, v227);
+                const float v235 = __fmul_rn(total7, v227);
 
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v64 = any_lane(6.0f < highest - maximum);
-        if (v64) {
-          const u32 v65 = shfl_xor(as_int(highest), 4);
-          const float v66 = fmaxf(highest, as_float(v65));
-          const u32 v67 = shfl_xor(as_int(v66), 8);
-          const float v68 = fmaxf(v66, as_float(v67));
-          const u32 v69 = shfl_xor(as_int(v68), 16);
-          const float raised = fmaxf(fmaxf(v68, as_float(v69)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const float v70 = weight_2 * as_float(values4 & 0xffff0000);
-        const u32 v71 = pack_bf16(weight * as_float(values4 << 16), v70);
-        const bool v72 = v28 == 0;
-        const u32 v73 = t * 2;
-        const u32 v74 = shfl(v71, v73 * 4 + v24);
-        const u32 v75 = v72 ? 17424u : 4164;
-        const u32 v76 = prmt(v74, 0, v75);
-        const u32 v77 = v72 ? 17458u : 12868;
-        const u32 v78 = prmt(v74, 0, v77);
-        const u32 v79 = shfl(v71, (v73 + 1) * 4 + v24);
-        const u32 v80 = prmt(v79, 0, v75);
-        const u32 v81 = prmt(v79, 0, v77);
-        const u32 v82 = load_shared1<128>(prmt(values0, column, 0x5504));
-        const u32 v83 = load_shared1<128>(prmt(values0, column, 0x5514));
-        const u32 v84 = load_shared1<128>(prmt(values0, column, 0x5524));
-        const u32 v85 = load_shared1<128>(prmt(values0, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v82, v83, v84, v85, v76, v80, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        const u32 v86 = load_shared1<128>(prmt(values1, column, 0x5504));
-        const u32 v87 = load_shared1<128>(prmt(values1, column, 0x5514));
-        const u32 v88 = load_shared1<128>(prmt(values1, column, 0x5524));
-        const u32 v89 = load_shared1<128>(prmt(values1, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v86, v87, v88, v89, v76, v80, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        const u32 v90 = load_shared1<128>(prmt(values2, column, 0x5504));
-        const u32 v91 = load_shared1<128>(prmt(values2, column, 0x5514));
-        const u32 v92 = load_shared1<128>(prmt(values2, column, 0x5524));
-        const u32 v93 = load_shared1<128>(prmt(values2, column, 0x5534));
-        mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v90, v91, v92, v93, v78, v81, out0_0_0, out0_0_1, out0_0_2,
-            out0_0_3);
-        const u32 v94 = load_shared1<128>(prmt(values3, column, 0x5504));
-        const u32 v95 = load_shared1<128>(prmt(values3, column, 0x5514));
-        const u32 v96 = load_shared1<128>(prmt(values3, column, 0x5524));
-        const u32 v97 = load_shared1<128>(prmt(values3, column, 0x5534));
-        mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v94, v95, v96, v97, v78, v81, out0_1_0, out0_1_1, out0_1_2,
-            out0_1_3);
-        if (more) {
-          stream4<384>(values0, values1, values2, values3, page_2 + v35);
-          values4 = stream1<928>(page_2 + v33);
-        }
-      }
-    } else {
-      out0_0_0 = 0.0f;
-      out0_0_1 = 0.0f;
-      out0_0_2 = 0.0f;
-      out0_0_3 = 0.0f;
-      out0_1_0 = 0.0f;
-      out0_1_1 = 0.0f;
-      out0_1_2 = 0.0f;
-      out0_1_3 = 0.0f;
-      maximum = -3.4028235e+38f;
-      sum = 0.0f;
-    }
-    if (int(exact_first_2) < int(exact_end)) {
-      // The exact tiles.
-      const u32 v98 = exact_first_2 >> 4;
-      const u32 last = (exact_end - 1) >> 4;
-      const u32 v99 = load1(tables + u64(v98) * 4);
-      char* page = exact_first + u64(v99) * exact_stride;
-      const u64 v100 = u64(lane) * 16;
-      char* v101 = page + v100;
-      u32 keys0, keys1, keys2, keys3;
-      stream4(keys0, keys1, keys2, keys3, v101);
-      u32 keys4, keys5, keys6, keys7;
-      stream4<512>(keys4, keys5, keys6, keys7, v101);
-      u32 keys8, keys9, keys10, keys11;
-      stream4<1024>(keys8, keys9, keys10, keys11, v101);
-      u32 keys12, keys13, keys14, keys15;
-      stream4<1536>(keys12, keys13, keys14, keys15, v101);
-      u32 values0, values1, values2, values3;
-      stream4<2048>(values0, values1, values2, values3, v101);
-      u32 values4, values5, values6, values7;
-      stream4<2560>(values4, values5, values6, values7, v101);
-      u32 values8, values9, values10, values11;
-      stream4<3072>(values8, values9, values10, values11, v101);
-      u32 values12, values13, values14, values15;
-      stream4<3584>(values12, values13, values14, values15, v101);
-      const u32 v102 = last + 1;
-      #pragma unroll 1
-      for (u32 tile = v98; int(tile) < int(v102); ++tile) {
-        const bool more = int(tile) < int(last);
-        const u32 v103 = load1(tables + u64(imin(tile + 1, last)) * 4);
-        char* page_2 = exact_first + u64(v103) * exact_stride;
-
-        // Scores: keys times queries.
-        float v104, v105, v106, v107;
-        mma_f16(v104, v105, v106, v107, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v104, v105, v106, v107, keys4, keys5, keys6, keys7, q2, q3, v104, v105, v106, v107);
-        float v108, v109, v110, v111;
-        mma_f16(v108, v109, v110, v111, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v108, v109, v110, v111, keys12, keys13, keys14, keys15, q2, q3, v108, v109, v110, v111);
-        const float score = v104 + v107;
-        const float score_2 = v108 + v111;
-        if (more) {
-          char* v112 = page_2 + v100;
-          stream4(keys0, keys1, keys2, keys3, v112);
-          stream4<512>(keys4, keys5, keys6, keys7, v112);
-          stream4<1024>(keys8, keys9, keys10, keys11, v112);
-          stream4<1536>(keys12, keys13, keys14, keys15, v112);
-        }
-        const u32 v113 = tile * 16;
-        const u32 v114 = exact_first_2 - v113;
-        const u32 v115 = exact_end - v113;
-        float score0, score1;
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v116 = rcp(softcap) * 2.88539f;
-          const float v117 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score * v116) + 1.0f), v117, softcap);
-          score1 = fmaf(rcp(ex2(score_2 * v116) + 1.0f), v117, softcap);
-        } else {
-          score0 = score;
-          score1 = score_2;
-        }
-        const float seen = int(v114) <= int(g) && int(g) < int(v115) ? score0 : -INFINITY;
-        const u32 v118 = g + 8;
-        const float seen_2 = int(v114) <= int(v118) && int(v118) < int(v115) ? score1 : -INFINITY;
-
-        // Rescale only when a score leaves the maximum far behind.
-        const float highest = fmaxf(seen, seen_2);
-        const bool v119 = any_lane(6.0f < highest - maximum);
-        if (v119) {
-          const u32 v120 = shfl_xor(as_int(highest), 4);
-          const float v121 = fmaxf(highest, as_float(v120));
-          const u32 v122 = shfl_xor(as_int(v121), 8);
-          const float v123 = fmaxf(v121, as_float(v122));
-          const u32 v124 = shfl_xor(as_int(v123), 16);
-          const float raised = fmaxf(fmaxf(v123, as_float(v124)), maximum);
-          const float factor = ex2(maximum - raised);
-          out0_0_0 *= factor;
-          out0_0_1 *= factor;
-          out0_0_2 *= factor;
-          out0_0_3 *= factor;
-          out0_1_0 *= factor;
-          out0_1_1 *= factor;
-          out0_1_2 *= factor;
-          out0_1_3 *= factor;
-          sum = __fmul_rn(sum, factor);
-          maximum = raised;
-        }
-        const u32 v125 = t * 2;
-        const bool v126 = int(v125) < int(v115);
-        const u32 v127 = v125 + 1;
-        const bool v128 = int(v127) < int(v115);
-        const bool v129 = int(v125 + 8) < int(v115);
-        const bool v130 = int(v125 + 9) < int(v115);
-
-        // Outputs: values times weights.
-        const float weight = ex2(seen - maximum);
-        const float weight_2 = ex2(seen_2 - maximum);
-        sum = sum + weight + weight_2;
-        const u32 v131 = pack_f16(weight, weight_2);
-        const bool v132 = v28 == 0;
-        const u32 v133 = shfl(v131, v125 * 4 + v24);
-        const u32 v134 = v132 ? 17424u : 4164;
-        const u32 v135 = prmt(v133, 0, v134);
-        const u32 v136 = v132 ? 17458u : 12868;
-        const u32 v137 = prmt(v133, 0, v136);
-        const u32 v138 = shfl(v131, v127 * 4 + v24);
-        const u32 v139 = prmt(v138, 0, v134);
-        const u32 v140 = prmt(v138, 0, v136);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v126 ? values0 : 0, v126 ? values1 : 0, v128 ? values2 : 0,
-            v128 ? values3 : 0, v135, v139, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v126 ? values4 : 0, v126 ? values5 : 0, v128 ? values6 : 0,
-            v128 ? values7 : 0, v135, v139, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v129 ? values8 : 0, v129 ? values9 : 0, v130 ? values10 : 0,
-            v130 ? values11 : 0, v137, v140, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-        mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v129 ? values12 : 0, v129 ? values13 : 0, v130 ? values14 : 0,
-            v130 ? values15 : 0, v137, v140, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-        if (more) {
-          char* v141 = page_2 + v100;
-          stream4<2048>(values0, values1, values2, values3, v141);
-          stream4<2560>(values4, values5, values6, values7, v141);
-          stream4<3072>(values8, values9, values10, values11, v141);
-          stream4<3584>(values12, values13, values14, values15, v141);
+                // Undo the rotation.
+                const float v236 = v228 + v229;
+                const float v237 = v228 - v229;
+                const float v238 = v230 + v231;
+                const float v239 = v230 - v231;
+                const float v240 = v232 + v233;
+                const float v241 = v232 - v233;
+                const float v242 = v234 + v235;
+                const float v243 = v234 - v235;
+                const float v244 = v236 + v238;
+                const float v245 = v236 - v238;
+                const float v246 = v237 + v239;
+                const float v247 = v237 - v239;
+                const float v248 = v240 + v242;
+                const float v249 = v240 - v242;
+                const float v250 = v241 + v243;
+                const float v251 = v241 - v243;
+                const float v252 = v244 + v248;
+                const float v253 = v244 - v248;
+                const float v254 = v246 + v250;
+                const float v255 = v246 - v250;
+                const float v256 = v245 + v249;
+                const float v257 = v245 - v249;
+                const float v258 = v247 + v251;
+                const float v259 = v247 - v251;
+                const u32 member = thread & 7;
+                const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v260 = shfl_xor(as_int(v252), 1);
+                const float v261 = fmaf(v252, sign, as_float(v260));
+                const u32 v262 = shfl_xor(as_int(v254), 1);
+                const float v263 = fmaf(v254, sign, as_float(v262));
+                const u32 v264 = shfl_xor(as_int(v256), 1);
+                const float v265 = fmaf(v256, sign, as_float(v264));
+                const u32 v266 = shfl_xor(as_int(v258), 1);
+                const float v267 = fmaf(v258, sign, as_float(v266));
+                const u32 v268 = shfl_xor(as_int(v253), 1);
+                const float v269 = fmaf(v253, sign, as_float(v268));
+                const u32 v270 = shfl_xor(as_int(v255), 1);
+                const float v271 = fmaf(v255, sign, as_float(v270));
+                const u32 v272 = shfl_xor(as_int(v257), 1);
+                const float v273 = fmaf(v257, sign, as_float(v272));
+                const u32 v274 = shfl_xor(as_int(v259), 1);
+                const float v275 = fmaf(v259, sign, as_float(v274));
+                const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v276 = shfl_xor(as_int(v261), 2);
+                const float v277 = fmaf(v261, sign_2, as_float(v276));
+                const u32 v278 = shfl_xor(as_int(v263), 2);
+                const float v279 = fmaf(v263, sign_2, as_float(v278));
+                const u32 v280 = shfl_xor(as_int(v265), 2);
+                const float v281 = fmaf(v265, sign_2, as_float(v280));
+                const u32 v282 = shfl_xor(as_int(v267), 2);
+                const float v283 = fmaf(v267, sign_2, as_float(v282));
+                const u32 v284 = shfl_xor(as_int(v269), 2);
+                const float v285 = fmaf(v269, sign_2, as_float(v284));
+                const u32 v286 = shfl_xor(as_int(v271), 2);
+                const float v287 = fmaf(v271, sign_2, as_float(v286));
+                const u32 v288 = shfl_xor(as_int(v273), 2);
+                const float v289 = fmaf(v273, sign_2, as_float(v288));
+                const u32 v290 = shfl_xor(as_int(v275), 2);
+                const float v291 = fmaf(v275, sign_2, as_float(v290));
+                const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+                const u32 v292 = shfl_xor(as_int(v277), 4);
+                const u32 v293 = shfl_xor(as_int(v279), 4);
+                const u32 v294 = shfl_xor(as_int(v281), 4);
+                const u32 v295 = shfl_xor(as_int(v283), 4);
+                const u32 v296 = shfl_xor(as_int(v285), 4);
+                const u32 v297 = shfl_xor(as_int(v287), 4);
+                const u32 v298 = shfl_xor(as_int(v289), 4);
+                const u32 v299 = shfl_xor(as_int(v291), 4);
+                const u32 v300 = as_int(fmaf(v277, sign_3, as_float(v292))) ^ ((73u >> member) << 31);
+                const u32 v301 = as_int(fmaf(v279, sign_3, as_float(v293))) ^ ((16u >> member) << 31);
+                const u32 v302 = as_int(fmaf(v281, sign_3, as_float(v294))) ^ ((14u >> member) << 31);
+                const u32 v303 = as_int(fmaf(v283, sign_3, as_float(v295))) ^ ((198u >> member) << 31);
+                const u32 v304 = as_int(fmaf(v285, sign_3, as_float(v296))) ^ ((196u >> member) << 31);
+                const u32 v305 = as_int(fmaf(v287, sign_3, as_float(v297))) ^ ((26u >> member) << 31);
+                const u32 v306 = as_int(fmaf(v289, sign_3, as_float(v298))) ^ ((7u >> member) << 31);
+                const u32 v307 = as_int(fmaf(v291, sign_3, as_float(v299))) ^ ((151u >> member) << 31);
+                if (v226) {
+                  char* v308 = out + u64(row_2) * out_row_bytes + u64(v164) * 128 + u64(member) * 8;
+                  store2(v308, pack_bf16(as_float(v300), as_float(v301)), pack_bf16(as_float(v302), as_float(v303)));
+                  store2<64>(v308, pack_bf16(as_float(v304), as_float(v305)),
+                      pack_bf16(as_float(v306), as_float(v307)));
+                }
+              } else {
+                warp_barrier();
+                if (v226) {
+                  const u32 v309 = (v158 + (0u << shift)) * heads + v164;
+                  const u32 member = thread & 7;
+                  char* v310 = partials + u64(v309) * 256 + u64(member) * 16;
+                  store4(v310, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v310, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  if (member == 0) {
+                    store2(stats + u64(v309) * 8, as_int(maximum_2), as_int(sum_2));
+                  }
+                }
+              }
+            }
+          }
+          levels = came_last && !root ? levels : 0;
         }
       }
     }
-
-    // Leave the partial result.
-    const u32 v142 = shfl_xor(as_int(sum), 4);
-    const float v143 = sum + as_float(v142);
-    const u32 v144 = shfl_xor(as_int(v143), 8);
-    const float v145 = v143 + as_float(v144);
-    const u32 v146 = shfl_xor(as_int(v145), 16);
-    const float v147 = v145 + as_float(v146);
-    const u32 v148 = first_head + t;
-    const u32 v149 = v25 + imin(v148, v26);
-    if (int(v148) < int(group)) {
-      const u32 result = slot * heads + v149;
-      char* v150 = partials + u64(result) * 256 + u64(g) * 16;
-      store4(v150, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-      store4<128>(v150, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-      if (g == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum), as_int(v147));
-      }
+  } else {
+    // An idle block makes room at once, unless all are idle: then one must keep later kernels in order.
+    if (blockIdx.x == 0) {
+      admit_next();
+      await_earlier();
     }
   }
 }

@@ -7,6 +7,8 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
 KERF_OP float as_float(u32 bits) { return __uint_as_float(bits); }
@@ -142,7 +144,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d256_vq4_vq4_p16(
     u64 exact_layer_bytes,
     // cold_layer_bytes is the distance between layers of cold pages.
     u64 cold_layer_bytes,
-    // jobs is i32 [job][2]: an exact page and a cold page.
+    // jobs is i32 [job][2]: an exact page and a cold page, or -1 twice for no job.
     char* jobs,
     // job_count is the number of jobs.
     u32 job_count,
@@ -157,9 +159,9 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d256_vq4_vq4_p16(
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  if (int(index) < int(job_count)) {
-    u32 v4, v5;
-    load2(v4, v5, jobs + u64(index) * 8);
+  u32 v4, v5;
+  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v4)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;

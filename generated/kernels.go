@@ -27,7 +27,8 @@ type AppendArgs struct {
 	SourceValues kernel.Ptr
 	// SourceRowBytes is the distance between rows of the sources.
 	SourceRowBytes int32
-	// Places is i32 [row][2]: the token's position, and its exact page or -1 for none.
+	// Places is i32 [row][2]: the token's position, and its exact page or -1 for padding, whose row of
+	// out is zeroed.
 	Places kernel.Ptr
 	// Frequencies is f32 [head dim / 2]: RoPE's angles per position.
 	Frequencies kernel.Ptr
@@ -49,6 +50,10 @@ type AppendArgs struct {
 	Group int32
 	// Scale multiplies the queries; scores are in units of log 2.
 	Scale float32
+	// Out is row 0 of the result: bf16 [head][channel].
+	Out kernel.Ptr
+	// OutRowBytes is the distance between rows of out.
+	OutRowBytes int32
 }
 
 // Append is a loaded kernel of the append family.
@@ -60,7 +65,7 @@ type Append struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[15]uint64
+	words *[17]uint64
 }
 
 // LoadAppend prepares the named append kernel of lib on dev.
@@ -81,16 +86,18 @@ func LoadAppend(dev kernel.Device, lib *kernel.Library, name string) (Append, er
 		{Name: "kv_heads", Type: "i32"},
 		{Name: "group", Type: "i32"},
 		{Name: "scale", Type: "f32"},
+		{Name: "out", Type: "ptr"},
+		{Name: "out_row_bytes", Type: "i32"},
 	})
 	if err != nil {
 		return Append{}, err
 	}
-	return Append{lib.Kernel(name), function, new([15]uint64)}, nil
+	return Append{lib.Kernel(name), function, new([17]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k Append) Launch(grid kernel.Grid, args AppendArgs) error {
-	*k.words = [15]uint64{
+	*k.words = [17]uint64{
 		uint64(args.SourceQueries),
 		uint64(args.SourceKeys),
 		uint64(args.SourceValues),
@@ -106,6 +113,8 @@ func (k Append) Launch(grid kernel.Grid, args AppendArgs) error {
 		uint64(uint32(args.KVHeads)),
 		uint64(uint32(args.Group)),
 		uint64(math.Float32bits(args.Scale)),
+		uint64(args.Out),
+		uint64(uint32(args.OutRowBytes)),
 	}
 	return k.function.Launch(grid, k.words[:])
 }
@@ -124,7 +133,7 @@ type EncodeArgs struct {
 	ExactLayerBytes int64
 	// ColdLayerBytes is the distance between layers of cold pages.
 	ColdLayerBytes int64
-	// Jobs is i32 [job][2]: an exact page and a cold page.
+	// Jobs is i32 [job][2]: an exact page and a cold page, or -1 twice for no job.
 	Jobs kernel.Ptr
 	// JobCount is the number of jobs.
 	JobCount int32
@@ -192,7 +201,7 @@ type RestoreArgs struct {
 	ExactLayerBytes int64
 	// ColdLayerBytes is the distance between layers of cold pages.
 	ColdLayerBytes int64
-	// Jobs is i32 [job][2]: an exact page and a cold page.
+	// Jobs is i32 [job][2]: an exact page and a cold page, or -1 twice for no job.
 	Jobs kernel.Ptr
 	// JobCount is the number of jobs.
 	JobCount int32
@@ -261,10 +270,10 @@ type DecodeArgs struct {
 	ColdPageBytes int32
 	// Tables is an i32 list of pages. Segments count its tokens from the start.
 	Tables kernel.Ptr
-	// Segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token.
-	// Cold tokens end with a tile.
+	// Segments is i32 [segment][8]: row, slot, first and end cold token, first and end exact token, the
+	// row's first slot and its number of slots. Cold tokens end with a tile.
 	Segments kernel.Ptr
-	// Shares is i32 [worker][2]: its first and end segment.
+	// Shares is i32 [worker][2]: its first and end segment. Workers with none come last.
 	Shares kernel.Ptr
 	// Partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
 	Partials kernel.Ptr
@@ -278,18 +287,28 @@ type DecodeArgs struct {
 	Group int32
 	// Softcap bounds the scores, in their units of log 2; zero for no bound.
 	Softcap float32
+	// Arrivals is i32 [slot][head]: counters that are zero before and after a launch.
+	Arrivals kernel.Ptr
+	// JoinLevels is zero to leave the partial results for merge. Otherwise rows are written to out, and
+	// none may have more than 2^(join_shift · join_levels) segments.
+	JoinLevels int32
+	// Out is row 0 of the result: bf16 [head][channel].
+	Out kernel.Ptr
+	// OutRowBytes is the distance between rows of out.
+	OutRowBytes int32
 }
 
 // Decode is a loaded kernel of the decode family.
 //
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a
 // partial result in the segment's slot. A worker is a warp for every warp_heads query heads of
-// every KV head; the grid holds the warps of all workers.
+// every KV head; the grid holds the warps of all workers, and a multiprocessor holds
+// resident_blocks blocks.
 type Decode struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[14]uint64
+	words *[18]uint64
 }
 
 // LoadDecode prepares the named decode kernel of lib on dev.
@@ -309,16 +328,20 @@ func LoadDecode(dev kernel.Device, lib *kernel.Library, name string) (Decode, er
 		{Name: "kv_heads", Type: "i32"},
 		{Name: "group", Type: "i32"},
 		{Name: "softcap", Type: "f32"},
+		{Name: "arrivals", Type: "ptr"},
+		{Name: "join_levels", Type: "i32"},
+		{Name: "out", Type: "ptr"},
+		{Name: "out_row_bytes", Type: "i32"},
 	})
 	if err != nil {
 		return Decode{}, err
 	}
-	return Decode{lib.Kernel(name), function, new([14]uint64)}, nil
+	return Decode{lib.Kernel(name), function, new([18]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k Decode) Launch(grid kernel.Grid, args DecodeArgs) error {
-	*k.words = [14]uint64{
+	*k.words = [18]uint64{
 		uint64(args.Queries),
 		uint64(args.Exact),
 		uint64(uint32(args.ExactPageBytes)),
@@ -333,6 +356,10 @@ func (k Decode) Launch(grid kernel.Grid, args DecodeArgs) error {
 		uint64(uint32(args.KVHeads)),
 		uint64(uint32(args.Group)),
 		uint64(math.Float32bits(args.Softcap)),
+		uint64(args.Arrivals),
+		uint64(uint32(args.JoinLevels)),
+		uint64(args.Out),
+		uint64(uint32(args.OutRowBytes)),
 	}
 	return k.function.Launch(grid, k.words[:])
 }
@@ -450,7 +477,7 @@ type MergeArgs struct {
 	Partials kernel.Ptr
 	// Stats is f32 [slot][head][2]: that maximum, and the sum of the weights.
 	Stats kernel.Ptr
-	// Slots is i32 [row][2]: its first and end slot. A row with none gives zeros.
+	// Slots is i32 [row][2]: its first and end slot. A row with none is left alone.
 	Slots kernel.Ptr
 	// Out is row 0 of the result: bf16 [head][channel].
 	Out kernel.Ptr
@@ -467,7 +494,7 @@ type MergeArgs struct {
 // Merge is a loaded kernel of the merge family.
 //
 // Joins each row's partial results, and undoes the values' rotation. A block has block_teams teams,
-// and 2^team_shift of them share one head of one row.
+// and 2^team_shift of them share one head of one row, reading team_slots slots at a time.
 type Merge struct {
 	*kernel.Kernel
 	function kernel.Function

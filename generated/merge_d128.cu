@@ -72,18 +72,34 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Joins each row's partial results, and undoes the values' rotation. A block has block_teams teams, and 2^team_shift of
-// them share one head of one row.
+// them share one head of one row, reading team_slots slots at a time.
 //
-// Launch it with blocks of 256 threads and 16640 bytes of dynamic shared memory.
-//   block_teams = 32
-//   team_slots = 4
-extern "C" __global__ void __launch_bounds__(256, 1) merge_d128(
+// Launch it with blocks of 512 threads and 8320 bytes of dynamic shared memory.
+//   block_teams = 16
+//   team_slots = 8
+extern "C" __global__ void __launch_bounds__(512, 1) merge_d128(
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
     // stats is f32 [slot][head][2]: that maximum, and the sum of the weights.
     char* stats,
-    // slots is i32 [row][2]: its first and end slot. A row with none gives zeros.
+    // slots is i32 [row][2]: its first and end slot. A row with none is left alone.
     char* slots,
     // out is row 0 of the result: bf16 [head][channel].
     char* out,
@@ -96,220 +112,203 @@ extern "C" __global__ void __launch_bounds__(256, 1) merge_d128(
     // team_shift is the binary logarithm of the teams for one vector.
     u32 team_shift
 ) {
+  admit_next();
   const u32 teams = 1u << team_shift;
   const u32 thread = threadIdx.x;
-  const u32 team = thread >> 3;
+  const u32 team = thread >> 5;
   const u32 part = team & (teams - 1);
-  const u32 v1 = (blockIdx.x * 32 + team) >> team_shift;
+  const u32 v1 = (blockIdx.x * 16 + team) >> team_shift;
   const u32 index = imin(v1, rows * heads - 1);
   const u32 row = index / heads;
   const u32 head = index % heads;
-  u32 v2, end;
-  load2(v2, end, slots + u64(row) * 8);
-  const u32 v3 = teams * 4;
-  float maximum = -3.4028235e+38f, sum = 0.0f, out0 = 0.0f, out1 = 0.0f, out2 = 0.0f, out3 = 0.0f, out4 = 0.0f,
-      out5 = 0.0f, out6 = 0.0f, out7 = 0.0f, out8 = 0.0f, out9 = 0.0f, out10 = 0.0f, out11 = 0.0f, out12 = 0.0f,
-      out13 = 0.0f, out14 = 0.0f, out15 = 0.0f;
+  u32 v2, v3;
+  load2(v2, v3, slots + u64(row) * 8);
+  const u32 busy_teams = imin((v3 - v2 + 8 - 1) >> 3, teams);
+  await_earlier();
+  float maximum = -3.4028235e+38f, sum = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f, total3 = 0.0f;
   #pragma unroll 1
-  for (u32 slot = v2 + part; int(slot) < int(end); slot += v3) {
-    const bool v4 = int(slot) < int(end);
-    const u32 v5 = (v4 ? slot : slot) * heads + head;
+  for (u32 batch = v2 + part * 8; int(batch) < int(v3); batch += teams * 8) {
+    const bool v4 = int(batch) < int(v3);
+    const u32 v5 = (v4 ? batch : batch) * heads + head;
     u32 v6, v7;
     load2(v6, v7, stats + u64(v5) * 8);
-    const u32 member = thread & 7;
-    const u64 v8 = u64(member) * 16;
-    char* v9 = partials + u64(v5) * 512 + v8;
+    const float v8 = v4 ? as_float(v7) : 0.0f;
+    const u32 member = thread & 31;
+    const u64 v9 = u64(member) * 16;
     u32 v10, v11, v12, v13;
-    load4(v10, v11, v12, v13, v9);
-    u32 v14, v15, v16, v17;
-    load4<128>(v14, v15, v16, v17, v9);
-    u32 v18, v19, v20, v21;
-    load4<256>(v18, v19, v20, v21, v9);
-    u32 v22, v23, v24, v25;
-    load4<384>(v22, v23, v24, v25, v9);
-    const float v26 = v4 ? as_float(v7) : 0.0f;
-    const u32 v27 = slot + teams;
-    const bool v28 = int(v27) < int(end);
-    const u32 v29 = (v28 ? v27 : slot) * heads + head;
-    u32 v30, v31;
-    load2(v30, v31, stats + u64(v29) * 8);
-    char* v32 = partials + u64(v29) * 512 + v8;
-    u32 v33, v34, v35, v36;
-    load4(v33, v34, v35, v36, v32);
-    u32 v37, v38, v39, v40;
-    load4<128>(v37, v38, v39, v40, v32);
-    u32 v41, v42, v43, v44;
-    load4<256>(v41, v42, v43, v44, v32);
-    u32 v45, v46, v47, v48;
-    load4<384>(v45, v46, v47, v48, v32);
-    const float v49 = v28 ? as_float(v31) : 0.0f;
-    const u32 v50 = slot + teams * 2;
-    const bool v51 = int(v50) < int(end);
-    const u32 v52 = (v51 ? v50 : slot) * heads + head;
-    u32 v53, v54;
-    load2(v53, v54, stats + u64(v52) * 8);
-    char* v55 = partials + u64(v52) * 512 + v8;
-    u32 v56, v57, v58, v59;
-    load4(v56, v57, v58, v59, v55);
+    load4(v10, v11, v12, v13, partials + u64(v5) * 512 + v9);
+    const u32 v14 = batch + 1;
+    const bool v15 = int(v14) < int(v3);
+    const u32 v16 = (v15 ? v14 : batch) * heads + head;
+    u32 v17, v18;
+    load2(v17, v18, stats + u64(v16) * 8);
+    const float v19 = v15 ? as_float(v18) : 0.0f;
+    u32 v20, v21, v22, v23;
+    load4(v20, v21, v22, v23, partials + u64(v16) * 512 + v9);
+    const u32 v24 = batch + 2;
+    const bool v25 = int(v24) < int(v3);
+    const u32 v26 = (v25 ? v24 : batch) * heads + head;
+    u32 v27, v28;
+    load2(v27, v28, stats + u64(v26) * 8);
+    const float v29 = v25 ? as_float(v28) : 0.0f;
+    u32 v30, v31, v32, v33;
+    load4(v30, v31, v32, v33, partials + u64(v26) * 512 + v9);
+    const u32 v34 = batch + 3;
+    const bool v35 = int(v34) < int(v3);
+    const u32 v36 = (v35 ? v34 : batch) * heads + head;
+    u32 v37, v38;
+    load2(v37, v38, stats + u64(v36) * 8);
+    const float v39 = v35 ? as_float(v38) : 0.0f;
+    u32 v40, v41, v42, v43;
+    load4(v40, v41, v42, v43, partials + u64(v36) * 512 + v9);
+    const u32 v44 = batch + 4;
+    const bool v45 = int(v44) < int(v3);
+    const u32 v46 = (v45 ? v44 : batch) * heads + head;
+    u32 v47, v48;
+    load2(v47, v48, stats + u64(v46) * 8);
+    const float v49 = v45 ? as_float(v48) : 0.0f;
+    u32 v50, v51, v52, v53;
+    load4(v50, v51, v52, v53, partials + u64(v46) * 512 + v9);
+    const u32 v54 = batch + 5;
+    const bool v55 = int(v54) < int(v3);
+    const u32 v56 = (v55 ? v54 : batch) * heads + head;
+    u32 v57, v58;
+    load2(v57, v58, stats + u64(v56) * 8);
+    const float v59 = v55 ? as_float(v58) : 0.0f;
     u32 v60, v61, v62, v63;
-    load4<128>(v60, v61, v62, v63, v55);
-    u32 v64, v65, v66, v67;
-    load4<256>(v64, v65, v66, v67, v55);
-    u32 v68, v69, v70, v71;
-    load4<384>(v68, v69, v70, v71, v55);
-    const float v72 = v51 ? as_float(v54) : 0.0f;
-    const u32 v73 = slot + teams * 3;
-    const bool v74 = int(v73) < int(end);
-    const u32 v75 = (v74 ? v73 : slot) * heads + head;
-    u32 v76, v77;
-    load2(v76, v77, stats + u64(v75) * 8);
-    char* v78 = partials + u64(v75) * 512 + v8;
-    u32 v79, v80, v81, v82;
-    load4(v79, v80, v81, v82, v78);
-    u32 v83, v84, v85, v86;
-    load4<128>(v83, v84, v85, v86, v78);
-    u32 v87, v88, v89, v90;
-    load4<256>(v87, v88, v89, v90, v78);
-    u32 v91, v92, v93, v94;
-    load4<384>(v91, v92, v93, v94, v78);
-    const float v95 = v74 ? as_float(v77) : 0.0f;
-    const float v96 = fmaxf(fmaxf(maximum, as_float(v6)), as_float(v30));
-    const float raised = fmaxf(fmaxf(v96, as_float(v53)), as_float(v76));
+    load4(v60, v61, v62, v63, partials + u64(v56) * 512 + v9);
+    const u32 v64 = batch + 6;
+    const bool v65 = int(v64) < int(v3);
+    const u32 v66 = (v65 ? v64 : batch) * heads + head;
+    u32 v67, v68;
+    load2(v67, v68, stats + u64(v66) * 8);
+    const float v69 = v65 ? as_float(v68) : 0.0f;
+    u32 v70, v71, v72, v73;
+    load4(v70, v71, v72, v73, partials + u64(v66) * 512 + v9);
+    const u32 v74 = batch + 7;
+    const bool v75 = int(v74) < int(v3);
+    const u32 v76 = (v75 ? v74 : batch) * heads + head;
+    u32 v77, v78;
+    load2(v77, v78, stats + u64(v76) * 8);
+    const float v79 = v75 ? as_float(v78) : 0.0f;
+    u32 v80, v81, v82, v83;
+    load4(v80, v81, v82, v83, partials + u64(v76) * 512 + v9);
+    const float v84 = fmaxf(fmaxf(maximum, as_float(v6)), as_float(v17));
+    const float v85 = fmaxf(fmaxf(v84, as_float(v27)), as_float(v37));
+    const float v86 = fmaxf(fmaxf(v85, as_float(v47)), as_float(v57));
+    const float raised = fmaxf(fmaxf(v86, as_float(v67)), as_float(v77));
     const float factor = ex2(maximum - raised);
-    const float weight = 0.0f < v26 ? ex2(as_float(v6) - raised) : 0.0f;
-    out0 = fmaf(as_float(v10), weight, out0 * factor);
-    out1 = fmaf(as_float(v11), weight, out1 * factor);
-    out2 = fmaf(as_float(v12), weight, out2 * factor);
-    out3 = fmaf(as_float(v13), weight, out3 * factor);
-    out4 = fmaf(as_float(v14), weight, out4 * factor);
-    out5 = fmaf(as_float(v15), weight, out5 * factor);
-    out6 = fmaf(as_float(v16), weight, out6 * factor);
-    out7 = fmaf(as_float(v17), weight, out7 * factor);
-    out8 = fmaf(as_float(v18), weight, out8 * factor);
-    out9 = fmaf(as_float(v19), weight, out9 * factor);
-    out10 = fmaf(as_float(v20), weight, out10 * factor);
-    out11 = fmaf(as_float(v21), weight, out11 * factor);
-    out12 = fmaf(as_float(v22), weight, out12 * factor);
-    out13 = fmaf(as_float(v23), weight, out13 * factor);
-    out14 = fmaf(as_float(v24), weight, out14 * factor);
-    out15 = fmaf(as_float(v25), weight, out15 * factor);
-    const float weight_2 = 0.0f < v49 ? ex2(as_float(v30) - raised) : 0.0f;
-    sum = fmaf(v49, weight_2, fmaf(v26, weight, sum * factor));
-    const float weight_3 = 0.0f < v72 ? ex2(as_float(v53) - raised) : 0.0f;
-    out0 = fmaf(as_float(v56), weight_3, fmaf(as_float(v33), weight_2, out0));
-    out1 = fmaf(as_float(v57), weight_3, fmaf(as_float(v34), weight_2, out1));
-    out2 = fmaf(as_float(v58), weight_3, fmaf(as_float(v35), weight_2, out2));
-    out3 = fmaf(as_float(v59), weight_3, fmaf(as_float(v36), weight_2, out3));
-    out4 = fmaf(as_float(v60), weight_3, fmaf(as_float(v37), weight_2, out4));
-    out5 = fmaf(as_float(v61), weight_3, fmaf(as_float(v38), weight_2, out5));
-    out6 = fmaf(as_float(v62), weight_3, fmaf(as_float(v39), weight_2, out6));
-    out7 = fmaf(as_float(v63), weight_3, fmaf(as_float(v40), weight_2, out7));
-    out8 = fmaf(as_float(v64), weight_3, fmaf(as_float(v41), weight_2, out8));
-    out9 = fmaf(as_float(v65), weight_3, fmaf(as_float(v42), weight_2, out9));
-    out10 = fmaf(as_float(v66), weight_3, fmaf(as_float(v43), weight_2, out10));
-    out11 = fmaf(as_float(v67), weight_3, fmaf(as_float(v44), weight_2, out11));
-    out12 = fmaf(as_float(v68), weight_3, fmaf(as_float(v45), weight_2, out12));
-    out13 = fmaf(as_float(v69), weight_3, fmaf(as_float(v46), weight_2, out13));
-    out14 = fmaf(as_float(v70), weight_3, fmaf(as_float(v47), weight_2, out14));
-    out15 = fmaf(as_float(v71), weight_3, fmaf(as_float(v48), weight_2, out15));
-    const float weight_4 = 0.0f < v95 ? ex2(as_float(v76) - raised) : 0.0f;
-    sum = fmaf(v95, weight_4, fmaf(v72, weight_3, sum));
-    out0 = fmaf(as_float(v79), weight_4, out0);
-    out1 = fmaf(as_float(v80), weight_4, out1);
-    out2 = fmaf(as_float(v81), weight_4, out2);
-    out3 = fmaf(as_float(v82), weight_4, out3);
-    out4 = fmaf(as_float(v83), weight_4, out4);
-    out5 = fmaf(as_float(v84), weight_4, out5);
-    out6 = fmaf(as_float(v85), weight_4, out6);
-    out7 = fmaf(as_float(v86), weight_4, out7);
-    out8 = fmaf(as_float(v87), weight_4, out8);
-    out9 = fmaf(as_float(v88), weight_4, out9);
-    out10 = fmaf(as_float(v89), weight_4, out10);
-    out11 = fmaf(as_float(v90), weight_4, out11);
-    out12 = fmaf(as_float(v91), weight_4, out12);
-    out13 = fmaf(as_float(v92), weight_4, out13);
-    out14 = fmaf(as_float(v93), weight_4, out14);
-    out15 = fmaf(as_float(v94), weight_4, out15);
+    const float weight = 0.0f < v8 ? ex2(as_float(v6) - raised) : 0.0f;
+    total0 = fmaf(as_float(v10), weight, total0 * factor);
+    total1 = fmaf(as_float(v11), weight, total1 * factor);
+    total2 = fmaf(as_float(v12), weight, total2 * factor);
+    total3 = fmaf(as_float(v13), weight, total3 * factor);
+    const float weight_2 = 0.0f < v19 ? ex2(as_float(v17) - raised) : 0.0f;
+    sum = fmaf(v19, weight_2, fmaf(v8, weight, sum * factor));
+    const float weight_3 = 0.0f < v29 ? ex2(as_float(v27) - raised) : 0.0f;
+    total0 = fmaf(as_float(v30), weight_3, fmaf(as_float(v20), weight_2, total0));
+    total1 = fmaf(as_float(v31), weight_3, fmaf(as_float(v21), weight_2, total1));
+    total2 = fmaf(as_float(v32), weight_3, fmaf(as_float(v22), weight_2, total2));
+    total3 = fmaf(as_float(v33), weight_3, fmaf(as_float(v23), weight_2, total3));
+    const float weight_4 = 0.0f < v39 ? ex2(as_float(v37) - raised) : 0.0f;
+    const float weight_5 = 0.0f < v49 ? ex2(as_float(v47) - raised) : 0.0f;
+    sum = fmaf(v49, weight_5, fmaf(v39, weight_4, fmaf(v29, weight_3, sum)));
+    total0 = fmaf(as_float(v50), weight_5, fmaf(as_float(v40), weight_4, total0));
+    total1 = fmaf(as_float(v51), weight_5, fmaf(as_float(v41), weight_4, total1));
+    total2 = fmaf(as_float(v52), weight_5, fmaf(as_float(v42), weight_4, total2));
+    total3 = fmaf(as_float(v53), weight_5, fmaf(as_float(v43), weight_4, total3));
+    const float weight_6 = 0.0f < v59 ? ex2(as_float(v57) - raised) : 0.0f;
+    const float weight_7 = 0.0f < v69 ? ex2(as_float(v67) - raised) : 0.0f;
+    total0 = fmaf(as_float(v70), weight_7, fmaf(as_float(v60), weight_6, total0));
+    total1 = fmaf(as_float(v71), weight_7, fmaf(as_float(v61), weight_6, total1));
+    total2 = fmaf(as_float(v72), weight_7, fmaf(as_float(v62), weight_6, total2));
+    total3 = fmaf(as_float(v73), weight_7, fmaf(as_float(v63), weight_6, total3));
+    const float weight_8 = 0.0f < v79 ? ex2(as_float(v77) - raised) : 0.0f;
+    sum = fmaf(v79, weight_8, fmaf(v69, weight_7, fmaf(v59, weight_6, sum)));
+    total0 = fmaf(as_float(v80), weight_8, total0);
+    total1 = fmaf(as_float(v81), weight_8, total1);
+    total2 = fmaf(as_float(v82), weight_8, total2);
+    total3 = fmaf(as_float(v83), weight_8, total3);
     maximum = raised;
   }
 
-  // Join the teams of one vector.
-  #pragma unroll 1
-  for (u32 round = 0; int(round) < int(team_shift); ++round) {
-    const u32 lower = 1u << (team_shift - round - 1);
-    if (int(lower) <= int(part) && int(part) < int(lower * 2)) {
-      const u32 member = thread & 7;
-      const u32 v97 = team * 512 + member * 16;
-      store_shared4(v97, as_int(out0), as_int(out1), as_int(out2), as_int(out3));
-      store_shared4<128>(v97, as_int(out4), as_int(out5), as_int(out6), as_int(out7));
-      store_shared4<256>(v97, as_int(out8), as_int(out9), as_int(out10), as_int(out11));
-      store_shared4<384>(v97, as_int(out12), as_int(out13), as_int(out14), as_int(out15));
-      if (member == 0) {
-        store_shared2(16384 + team * 8, as_int(maximum), as_int(sum));
-      }
-    }
-    barrier();
-    if (int(part) < int(lower)) {
-      const u32 v98 = team + lower;
-      u32 v99, v100;
-      load_shared2(v99, v100, 16384 + v98 * 8);
-      const u32 member = thread & 7;
-      const u32 v101 = v98 * 512 + member * 16;
-      u32 v102, v103, v104, v105;
-      load_shared4(v102, v103, v104, v105, v101);
-      u32 v106, v107, v108, v109;
-      load_shared4<128>(v106, v107, v108, v109, v101);
-      u32 v110, v111, v112, v113;
-      load_shared4<256>(v110, v111, v112, v113, v101);
-      u32 v114, v115, v116, v117;
-      load_shared4<384>(v114, v115, v116, v117, v101);
-      const float raised = fmaxf(maximum, as_float(v99));
-      const float factor = ex2(maximum - raised);
-      const float v118 = ex2(as_float(v99) - raised);
-      const float weight = 0.0f < as_float(v100) ? v118 : 0.0f;
-      sum = fmaf(as_float(v100), weight, sum * factor);
-      out0 = fmaf(as_float(v102), weight, out0 * factor);
-      out1 = fmaf(as_float(v103), weight, out1 * factor);
-      out2 = fmaf(as_float(v104), weight, out2 * factor);
-      out3 = fmaf(as_float(v105), weight, out3 * factor);
-      out4 = fmaf(as_float(v106), weight, out4 * factor);
-      out5 = fmaf(as_float(v107), weight, out5 * factor);
-      out6 = fmaf(as_float(v108), weight, out6 * factor);
-      out7 = fmaf(as_float(v109), weight, out7 * factor);
-      out8 = fmaf(as_float(v110), weight, out8 * factor);
-      out9 = fmaf(as_float(v111), weight, out9 * factor);
-      out10 = fmaf(as_float(v112), weight, out10 * factor);
-      out11 = fmaf(as_float(v113), weight, out11 * factor);
-      out12 = fmaf(as_float(v114), weight, out12 * factor);
-      out13 = fmaf(as_float(v115), weight, out13 * factor);
-      out14 = fmaf(as_float(v116), weight, out14 * factor);
-      out15 = fmaf(as_float(v117), weight, out15 * factor);
-      maximum = raised;
+  // The first team of a vector joins the others.
+  if (0 < int(part) && int(part) < int(busy_teams)) {
+    const u32 member = thread & 31;
+    store_shared4(team * 512 + member * 16, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+    if (member == 0) {
+      store_shared2(8192 + team * 8, as_int(maximum), as_int(sum));
     }
   }
-  const float v119 = 0.0f < sum ? rcp(sum) : 0.0f;
-  const float v120 = out0 * v119;
-  const float v121 = out1 * v119;
-  const float v122 = out2 * v119;
-  const float v123 = out3 * v119;
-  const float v124 = out4 * v119;
-  const float v125 = out5 * v119;
-  const float v126 = out6 * v119;
-  const float v127 = out7 * v119;
-  const float v128 = out8 * v119;
-  const float v129 = out9 * v119;
-  const float v130 = out10 * v119;
-  const float v131 = out11 * v119;
-  const float v132 = out12 * v119;
-  const float v133 = out13 * v119;
-  const float v134 = out14 * v119;
-  const float v135 = out15 * v119;
-  if (part == 0 && v1 == index) {
-    const u32 member = thread & 7;
-    char* v136 = out + u64(row) * out_row_bytes + u64(head) * 256 + u64(member) * 8;
-    store2(v136, pack_bf16(v120, v121), pack_bf16(v122, v123));
-    store2<64>(v136, pack_bf16(v124, v125), pack_bf16(v126, v127));
-    store2<128>(v136, pack_bf16(v128, v129), pack_bf16(v130, v131));
-    store2<192>(v136, pack_bf16(v132, v133), pack_bf16(v134, v135));
+  barrier();
+  const bool v87 = part == 0;
+  const u32 v88 = v87 ? busy_teams : 0;
+  #pragma unroll 1
+  for (u32 batch = 1; int(batch) < int(v88); batch += 4) {
+    const bool v89 = int(batch) < int(v88);
+    const u32 v90 = team + (v89 ? batch : batch);
+    u32 v91, v92;
+    load_shared2(v91, v92, 8192 + v90 * 8);
+    const float v93 = v89 ? as_float(v92) : 0.0f;
+    const u32 member = thread & 31;
+    const u32 v94 = member * 16;
+    u32 v95, v96, v97, v98;
+    load_shared4(v95, v96, v97, v98, v90 * 512 + v94);
+    const u32 v99 = batch + 1;
+    const bool v100 = int(v99) < int(v88);
+    const u32 v101 = team + (v100 ? v99 : batch);
+    u32 v102, v103;
+    load_shared2(v102, v103, 8192 + v101 * 8);
+    const float v104 = v100 ? as_float(v103) : 0.0f;
+    u32 v105, v106, v107, v108;
+    load_shared4(v105, v106, v107, v108, v101 * 512 + v94);
+    const u32 v109 = batch + 2;
+    const bool v110 = int(v109) < int(v88);
+    const u32 v111 = team + (v110 ? v109 : batch);
+    u32 v112, v113;
+    load_shared2(v112, v113, 8192 + v111 * 8);
+    const float v114 = v110 ? as_float(v113) : 0.0f;
+    u32 v115, v116, v117, v118;
+    load_shared4(v115, v116, v117, v118, v111 * 512 + v94);
+    const u32 v119 = batch + 3;
+    const bool v120 = int(v119) < int(v88);
+    const u32 v121 = team + (v120 ? v119 : batch);
+    u32 v122, v123;
+    load_shared2(v122, v123, 8192 + v121 * 8);
+    const float v124 = v120 ? as_float(v123) : 0.0f;
+    u32 v125, v126, v127, v128;
+    load_shared4(v125, v126, v127, v128, v121 * 512 + v94);
+    const float v129 = fmaxf(fmaxf(maximum, as_float(v91)), as_float(v102));
+    const float raised = fmaxf(fmaxf(v129, as_float(v112)), as_float(v122));
+    const float factor = ex2(maximum - raised);
+    const float weight = 0.0f < v93 ? ex2(as_float(v91) - raised) : 0.0f;
+    total0 = fmaf(as_float(v95), weight, total0 * factor);
+    total1 = fmaf(as_float(v96), weight, total1 * factor);
+    total2 = fmaf(as_float(v97), weight, total2 * factor);
+    total3 = fmaf(as_float(v98), weight, total3 * factor);
+    const float weight_2 = 0.0f < v104 ? ex2(as_float(v102) - raised) : 0.0f;
+    sum = fmaf(v104, weight_2, fmaf(v93, weight, sum * factor));
+    const float weight_3 = 0.0f < v114 ? ex2(as_float(v112) - raised) : 0.0f;
+    total0 = fmaf(as_float(v115), weight_3, fmaf(as_float(v105), weight_2, total0));
+    total1 = fmaf(as_float(v116), weight_3, fmaf(as_float(v106), weight_2, total1));
+    total2 = fmaf(as_float(v117), weight_3, fmaf(as_float(v107), weight_2, total2));
+    total3 = fmaf(as_float(v118), weight_3, fmaf(as_float(v108), weight_2, total3));
+    const float weight_4 = 0.0f < v124 ? ex2(as_float(v122) - raised) : 0.0f;
+    sum = fmaf(v124, weight_4, fmaf(v114, weight_3, sum));
+    total0 = fmaf(as_float(v125), weight_4, total0);
+    total1 = fmaf(as_float(v126), weight_4, total1);
+    total2 = fmaf(as_float(v127), weight_4, total2);
+    total3 = fmaf(as_float(v128), weight_4, total3);
+    maximum = raised;
+  }
+  const float v130 = 0.0f < sum ? rcp(sum) : 0.0f;
+  const float v131 = total0 * v130;
+  const float v132 = total1 * v130;
+  const float v133 = total2 * v130;
+  const float v134 = total3 * v130;
+  if (v87 && v1 == index && 0 < int(busy_teams)) {
+    const u32 member = thread & 31;
+    store2(out + u64(row) * out_row_bytes + u64(head) * 256 + u64(member) * 8, pack_bf16(v131, v132),
+        pack_bf16(v133, v134));
   }
 }

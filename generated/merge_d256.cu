@@ -72,18 +72,34 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Joins each row's partial results, and undoes the values' rotation. A block has block_teams teams, and 2^team_shift of
-// them share one head of one row.
+// them share one head of one row, reading team_slots slots at a time.
 //
-// Launch it with blocks of 256 threads and 33024 bytes of dynamic shared memory.
-//   block_teams = 32
-//   team_slots = 2
-extern "C" __global__ void __launch_bounds__(256, 1) merge_d256(
+// Launch it with blocks of 512 threads and 16512 bytes of dynamic shared memory.
+//   block_teams = 16
+//   team_slots = 4
+extern "C" __global__ void __launch_bounds__(512, 1) merge_d256(
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
     // stats is f32 [slot][head][2]: that maximum, and the sum of the weights.
     char* stats,
-    // slots is i32 [row][2]: its first and end slot. A row with none gives zeros.
+    // slots is i32 [row][2]: its first and end slot. A row with none is left alone.
     char* slots,
     // out is row 0 of the result: bf16 [head][channel].
     char* out,
@@ -96,269 +112,212 @@ extern "C" __global__ void __launch_bounds__(256, 1) merge_d256(
     // team_shift is the binary logarithm of the teams for one vector.
     u32 team_shift
 ) {
+  admit_next();
   const u32 teams = 1u << team_shift;
   const u32 thread = threadIdx.x;
-  const u32 team = thread >> 3;
+  const u32 team = thread >> 5;
   const u32 part = team & (teams - 1);
-  const u32 v1 = (blockIdx.x * 32 + team) >> team_shift;
+  const u32 v1 = (blockIdx.x * 16 + team) >> team_shift;
   const u32 index = imin(v1, rows * heads - 1);
   const u32 row = index / heads;
   const u32 head = index % heads;
-  u32 v2, end;
-  load2(v2, end, slots + u64(row) * 8);
-  const u32 v3 = v2 + part;
-  const u32 v4 = teams * 2;
-  float maximum = -3.4028235e+38f, sum = 0.0f, out0 = 0.0f, out1 = 0.0f, out2 = 0.0f, out3 = 0.0f, out4 = 0.0f,
-      out5 = 0.0f, out6 = 0.0f, out7 = 0.0f, out8 = 0.0f, out9 = 0.0f, out10 = 0.0f, out11 = 0.0f, out12 = 0.0f,
-      out13 = 0.0f, out14 = 0.0f, out15 = 0.0f, out16 = 0.0f, out17 = 0.0f, out18 = 0.0f, out19 = 0.0f, out20 = 0.0f,
-      out21 = 0.0f, out22 = 0.0f, out23 = 0.0f, out24 = 0.0f, out25 = 0.0f, out26 = 0.0f, out27 = 0.0f, out28 = 0.0f,
-      out29 = 0.0f, out30 = 0.0f, out31 = 0.0f;
+  u32 v2, v3;
+  load2(v2, v3, slots + u64(row) * 8);
+  const u32 busy_teams = imin((v3 - v2 + 4 - 1) >> 2, teams);
+  await_earlier();
+  float maximum = -3.4028235e+38f, sum = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f, total3 = 0.0f,
+      total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
   #pragma unroll 1
-  for (u32 slot = v3; int(slot) < int(end); slot += v4) {
-    const bool v5 = int(slot) < int(end);
-    const u32 v6 = (v5 ? slot : slot) * heads + head;
-    u32 v7, v8;
-    load2(v7, v8, stats + u64(v6) * 8);
-    const u32 member = thread & 7;
+  for (u32 batch = v2 + part * 4; int(batch) < int(v3); batch += teams * 4) {
+    const bool v4 = int(batch) < int(v3);
+    const u32 v5 = (v4 ? batch : batch) * heads + head;
+    u32 v6, v7;
+    load2(v6, v7, stats + u64(v5) * 8);
+    const float v8 = v4 ? as_float(v7) : 0.0f;
+    const u32 member = thread & 31;
     const u64 v9 = u64(member) * 16;
-    char* v10 = partials + u64(v6) * 1024 + v9;
+    char* v10 = partials + u64(v5) * 1024 + v9;
     u32 v11, v12, v13, v14;
     load4(v11, v12, v13, v14, v10);
     u32 v15, v16, v17, v18;
-    load4<128>(v15, v16, v17, v18, v10);
-    u32 v19, v20, v21, v22;
-    load4<256>(v19, v20, v21, v22, v10);
-    u32 v23, v24, v25, v26;
-    load4<384>(v23, v24, v25, v26, v10);
-    u32 v27, v28, v29, v30;
-    load4<512>(v27, v28, v29, v30, v10);
-    u32 v31, v32, v33, v34;
-    load4<640>(v31, v32, v33, v34, v10);
-    u32 v35, v36, v37, v38;
-    load4<768>(v35, v36, v37, v38, v10);
-    u32 v39, v40, v41, v42;
-    load4<896>(v39, v40, v41, v42, v10);
-    const float v43 = v5 ? as_float(v8) : 0.0f;
-    const u32 v44 = slot + teams;
-    const bool v45 = int(v44) < int(end);
-    const u32 v46 = (v45 ? v44 : slot) * heads + head;
-    u32 v47, v48;
-    load2(v47, v48, stats + u64(v46) * 8);
-    char* v49 = partials + u64(v46) * 1024 + v9;
-    u32 v50, v51, v52, v53;
-    load4(v50, v51, v52, v53, v49);
-    u32 v54, v55, v56, v57;
-    load4<128>(v54, v55, v56, v57, v49);
-    u32 v58, v59, v60, v61;
-    load4<256>(v58, v59, v60, v61, v49);
-    u32 v62, v63, v64, v65;
-    load4<384>(v62, v63, v64, v65, v49);
-    u32 v66, v67, v68, v69;
-    load4<512>(v66, v67, v68, v69, v49);
-    u32 v70, v71, v72, v73;
-    load4<640>(v70, v71, v72, v73, v49);
-    u32 v74, v75, v76, v77;
-    load4<768>(v74, v75, v76, v77, v49);
-    u32 v78, v79, v80, v81;
-    load4<896>(v78, v79, v80, v81, v49);
-    const float v82 = v45 ? as_float(v48) : 0.0f;
-    const float raised = fmaxf(fmaxf(maximum, as_float(v7)), as_float(v47));
+    load4<512>(v15, v16, v17, v18, v10);
+    const u32 v19 = batch + 1;
+    const bool v20 = int(v19) < int(v3);
+    const u32 v21 = (v20 ? v19 : batch) * heads + head;
+    u32 v22, v23;
+    load2(v22, v23, stats + u64(v21) * 8);
+    const float v24 = v20 ? as_float(v23) : 0.0f;
+    char* v25 = partials + u64(v21) * 1024 + v9;
+    u32 v26, v27, v28, v29;
+    load4(v26, v27, v28, v29, v25);
+    u32 v30, v31, v32, v33;
+    load4<512>(v30, v31, v32, v33, v25);
+    const u32 v34 = batch + 2;
+    const bool v35 = int(v34) < int(v3);
+    const u32 v36 = (v35 ? v34 : batch) * heads + head;
+    u32 v37, v38;
+    load2(v37, v38, stats + u64(v36) * 8);
+    const float v39 = v35 ? as_float(v38) : 0.0f;
+    char* v40 = partials + u64(v36) * 1024 + v9;
+    u32 v41, v42, v43, v44;
+    load4(v41, v42, v43, v44, v40);
+    u32 v45, v46, v47, v48;
+    load4<512>(v45, v46, v47, v48, v40);
+    const u32 v49 = batch + 3;
+    const bool v50 = int(v49) < int(v3);
+    const u32 v51 = (v50 ? v49 : batch) * heads + head;
+    u32 v52, v53;
+    load2(v52, v53, stats + u64(v51) * 8);
+    const float v54 = v50 ? as_float(v53) : 0.0f;
+    char* v55 = partials + u64(v51) * 1024 + v9;
+    u32 v56, v57, v58, v59;
+    load4(v56, v57, v58, v59, v55);
+    u32 v60, v61, v62, v63;
+    load4<512>(v60, v61, v62, v63, v55);
+    const float v64 = fmaxf(fmaxf(maximum, as_float(v6)), as_float(v22));
+    const float raised = fmaxf(fmaxf(v64, as_float(v37)), as_float(v52));
     const float factor = ex2(maximum - raised);
-    const float weight = 0.0f < v43 ? ex2(as_float(v7) - raised) : 0.0f;
-    out0 = fmaf(as_float(v11), weight, out0 * factor);
-    out1 = fmaf(as_float(v12), weight, out1 * factor);
-    out2 = fmaf(as_float(v13), weight, out2 * factor);
-    out3 = fmaf(as_float(v14), weight, out3 * factor);
-    out4 = fmaf(as_float(v15), weight, out4 * factor);
-    out5 = fmaf(as_float(v16), weight, out5 * factor);
-    out6 = fmaf(as_float(v17), weight, out6 * factor);
-    out7 = fmaf(as_float(v18), weight, out7 * factor);
-    out8 = fmaf(as_float(v19), weight, out8 * factor);
-    out9 = fmaf(as_float(v20), weight, out9 * factor);
-    out10 = fmaf(as_float(v21), weight, out10 * factor);
-    out11 = fmaf(as_float(v22), weight, out11 * factor);
-    out12 = fmaf(as_float(v23), weight, out12 * factor);
-    out13 = fmaf(as_float(v24), weight, out13 * factor);
-    out14 = fmaf(as_float(v25), weight, out14 * factor);
-    out15 = fmaf(as_float(v26), weight, out15 * factor);
-    out16 = fmaf(as_float(v27), weight, out16 * factor);
-    out17 = fmaf(as_float(v28), weight, out17 * factor);
-    out18 = fmaf(as_float(v29), weight, out18 * factor);
-    out19 = fmaf(as_float(v30), weight, out19 * factor);
-    out20 = fmaf(as_float(v31), weight, out20 * factor);
-    out21 = fmaf(as_float(v32), weight, out21 * factor);
-    out22 = fmaf(as_float(v33), weight, out22 * factor);
-    out23 = fmaf(as_float(v34), weight, out23 * factor);
-    out24 = fmaf(as_float(v35), weight, out24 * factor);
-    out25 = fmaf(as_float(v36), weight, out25 * factor);
-    out26 = fmaf(as_float(v37), weight, out26 * factor);
-    out27 = fmaf(as_float(v38), weight, out27 * factor);
-    out28 = fmaf(as_float(v39), weight, out28 * factor);
-    out29 = fmaf(as_float(v40), weight, out29 * factor);
-    out30 = fmaf(as_float(v41), weight, out30 * factor);
-    out31 = fmaf(as_float(v42), weight, out31 * factor);
-    const float weight_2 = 0.0f < v82 ? ex2(as_float(v47) - raised) : 0.0f;
-    sum = fmaf(v82, weight_2, fmaf(v43, weight, sum * factor));
-    out0 = fmaf(as_float(v50), weight_2, out0);
-    out1 = fmaf(as_float(v51), weight_2, out1);
-    out2 = fmaf(as_float(v52), weight_2, out2);
-    out3 = fmaf(as_float(v53), weight_2, out3);
-    out4 = fmaf(as_float(v54), weight_2, out4);
-    out5 = fmaf(as_float(v55), weight_2, out5);
-    out6 = fmaf(as_float(v56), weight_2, out6);
-    out7 = fmaf(as_float(v57), weight_2, out7);
-    out8 = fmaf(as_float(v58), weight_2, out8);
-    out9 = fmaf(as_float(v59), weight_2, out9);
-    out10 = fmaf(as_float(v60), weight_2, out10);
-    out11 = fmaf(as_float(v61), weight_2, out11);
-    out12 = fmaf(as_float(v62), weight_2, out12);
-    out13 = fmaf(as_float(v63), weight_2, out13);
-    out14 = fmaf(as_float(v64), weight_2, out14);
-    out15 = fmaf(as_float(v65), weight_2, out15);
-    out16 = fmaf(as_float(v66), weight_2, out16);
-    out17 = fmaf(as_float(v67), weight_2, out17);
-    out18 = fmaf(as_float(v68), weight_2, out18);
-    out19 = fmaf(as_float(v69), weight_2, out19);
-    out20 = fmaf(as_float(v70), weight_2, out20);
-    out21 = fmaf(as_float(v71), weight_2, out21);
-    out22 = fmaf(as_float(v72), weight_2, out22);
-    out23 = fmaf(as_float(v73), weight_2, out23);
-    out24 = fmaf(as_float(v74), weight_2, out24);
-    out25 = fmaf(as_float(v75), weight_2, out25);
-    out26 = fmaf(as_float(v76), weight_2, out26);
-    out27 = fmaf(as_float(v77), weight_2, out27);
-    out28 = fmaf(as_float(v78), weight_2, out28);
-    out29 = fmaf(as_float(v79), weight_2, out29);
-    out30 = fmaf(as_float(v80), weight_2, out30);
-    out31 = fmaf(as_float(v81), weight_2, out31);
+    const float weight = 0.0f < v8 ? ex2(as_float(v6) - raised) : 0.0f;
+    total0 = fmaf(as_float(v11), weight, total0 * factor);
+    total1 = fmaf(as_float(v12), weight, total1 * factor);
+    total2 = fmaf(as_float(v13), weight, total2 * factor);
+    total3 = fmaf(as_float(v14), weight, total3 * factor);
+    total4 = fmaf(as_float(v15), weight, total4 * factor);
+    total5 = fmaf(as_float(v16), weight, total5 * factor);
+    total6 = fmaf(as_float(v17), weight, total6 * factor);
+    total7 = fmaf(as_float(v18), weight, total7 * factor);
+    const float weight_2 = 0.0f < v24 ? ex2(as_float(v22) - raised) : 0.0f;
+    sum = fmaf(v24, weight_2, fmaf(v8, weight, sum * factor));
+    const float weight_3 = 0.0f < v39 ? ex2(as_float(v37) - raised) : 0.0f;
+    total0 = fmaf(as_float(v41), weight_3, fmaf(as_float(v26), weight_2, total0));
+    total1 = fmaf(as_float(v42), weight_3, fmaf(as_float(v27), weight_2, total1));
+    total2 = fmaf(as_float(v43), weight_3, fmaf(as_float(v28), weight_2, total2));
+    total3 = fmaf(as_float(v44), weight_3, fmaf(as_float(v29), weight_2, total3));
+    total4 = fmaf(as_float(v45), weight_3, fmaf(as_float(v30), weight_2, total4));
+    total5 = fmaf(as_float(v46), weight_3, fmaf(as_float(v31), weight_2, total5));
+    total6 = fmaf(as_float(v47), weight_3, fmaf(as_float(v32), weight_2, total6));
+    total7 = fmaf(as_float(v48), weight_3, fmaf(as_float(v33), weight_2, total7));
+    const float weight_4 = 0.0f < v54 ? ex2(as_float(v52) - raised) : 0.0f;
+    sum = fmaf(v54, weight_4, fmaf(v39, weight_3, sum));
+    total0 = fmaf(as_float(v56), weight_4, total0);
+    total1 = fmaf(as_float(v57), weight_4, total1);
+    total2 = fmaf(as_float(v58), weight_4, total2);
+    total3 = fmaf(as_float(v59), weight_4, total3);
+    total4 = fmaf(as_float(v60), weight_4, total4);
+    total5 = fmaf(as_float(v61), weight_4, total5);
+    total6 = fmaf(as_float(v62), weight_4, total6);
+    total7 = fmaf(as_float(v63), weight_4, total7);
     maximum = raised;
   }
 
-  // Join the teams of one vector.
-  #pragma unroll 1
-  for (u32 round = 0; int(round) < int(team_shift); ++round) {
-    const u32 lower = 1u << (team_shift - round - 1);
-    if (int(lower) <= int(part) && int(part) < int(lower * 2)) {
-      const u32 member = thread & 7;
-      const u32 v83 = team * 1024 + member * 16;
-      store_shared4(v83, as_int(out0), as_int(out1), as_int(out2), as_int(out3));
-      store_shared4<128>(v83, as_int(out4), as_int(out5), as_int(out6), as_int(out7));
-      store_shared4<256>(v83, as_int(out8), as_int(out9), as_int(out10), as_int(out11));
-      store_shared4<384>(v83, as_int(out12), as_int(out13), as_int(out14), as_int(out15));
-      store_shared4<512>(v83, as_int(out16), as_int(out17), as_int(out18), as_int(out19));
-      store_shared4<640>(v83, as_int(out20), as_int(out21), as_int(out22), as_int(out23));
-      store_shared4<768>(v83, as_int(out24), as_int(out25), as_int(out26), as_int(out27));
-      store_shared4<896>(v83, as_int(out28), as_int(out29), as_int(out30), as_int(out31));
-      if (member == 0) {
-        store_shared2(32768 + team * 8, as_int(maximum), as_int(sum));
-      }
-    }
-    barrier();
-    if (int(part) < int(lower)) {
-      const u32 v84 = team + lower;
-      u32 v85, v86;
-      load_shared2(v85, v86, 32768 + v84 * 8);
-      const u32 member = thread & 7;
-      const u32 v87 = v84 * 1024 + member * 16;
-      u32 v88, v89, v90, v91;
-      load_shared4(v88, v89, v90, v91, v87);
-      u32 v92, v93, v94, v95;
-      load_shared4<128>(v92, v93, v94, v95, v87);
-      u32 v96, v97, v98, v99;
-      load_shared4<256>(v96, v97, v98, v99, v87);
-      u32 v100, v101, v102, v103;
-      load_shared4<384>(v100, v101, v102, v103, v87);
-      u32 v104, v105, v106, v107;
-      load_shared4<512>(v104, v105, v106, v107, v87);
-      u32 v108, v109, v110, v111;
-      load_shared4<640>(v108, v109, v110, v111, v87);
-      u32 v112, v113, v114, v115;
-      load_shared4<768>(v112, v113, v114, v115, v87);
-      u32 v116, v117, v118, v119;
-      load_shared4<896>(v116, v117, v118, v119, v87);
-      const float raised = fmaxf(maximum, as_float(v85));
-      const float factor = ex2(maximum - raised);
-      const float v120 = ex2(as_float(v85) - raised);
-      const float weight = 0.0f < as_float(v86) ? v120 : 0.0f;
-      sum = fmaf(as_float(v86), weight, sum * factor);
-      out0 = fmaf(as_float(v88), weight, out0 * factor);
-      out1 = fmaf(as_float(v89), weight, out1 * factor);
-      out2 = fmaf(as_float(v90), weight, out2 * factor);
-      out3 = fmaf(as_float(v91), weight, out3 * factor);
-      out4 = fmaf(as_float(v92), weight, out4 * factor);
-      out5 = fmaf(as_float(v93), weight, out5 * factor);
-      out6 = fmaf(as_float(v94), weight, out6 * factor);
-      out7 = fmaf(as_float(v95), weight, out7 * factor);
-      out8 = fmaf(as_float(v96), weight, out8 * factor);
-      out9 = fmaf(as_float(v97), weight, out9 * factor);
-      out10 = fmaf(as_float(v98), weight, out10 * factor);
-      out11 = fmaf(as_float(v99), weight, out11 * factor);
-      out12 = fmaf(as_float(v100), weight, out12 * factor);
-      out13 = fmaf(as_float(v101), weight, out13 * factor);
-      out14 = fmaf(as_float(v102), weight, out14 * factor);
-      out15 = fmaf(as_float(v103), weight, out15 * factor);
-      out16 = fmaf(as_float(v104), weight, out16 * factor);
-      out17 = fmaf(as_float(v105), weight, out17 * factor);
-      out18 = fmaf(as_float(v106), weight, out18 * factor);
-      out19 = fmaf(as_float(v107), weight, out19 * factor);
-      out20 = fmaf(as_float(v108), weight, out20 * factor);
-      out21 = fmaf(as_float(v109), weight, out21 * factor);
-      out22 = fmaf(as_float(v110), weight, out22 * factor);
-      out23 = fmaf(as_float(v111), weight, out23 * factor);
-      out24 = fmaf(as_float(v112), weight, out24 * factor);
-      out25 = fmaf(as_float(v113), weight, out25 * factor);
-      out26 = fmaf(as_float(v114), weight, out26 * factor);
-      out27 = fmaf(as_float(v115), weight, out27 * factor);
-      out28 = fmaf(as_float(v116), weight, out28 * factor);
-      out29 = fmaf(as_float(v117), weight, out29 * factor);
-      out30 = fmaf(as_float(v118), weight, out30 * factor);
-      out31 = fmaf(as_float(v119), weight, out31 * factor);
-      maximum = raised;
+  // The first team of a vector joins the others.
+  if (0 < int(part) && int(part) < int(busy_teams)) {
+    const u32 member = thread & 31;
+    const u32 v65 = team * 1024 + member * 16;
+    store_shared4(v65, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+    store_shared4<512>(v65, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+    if (member == 0) {
+      store_shared2(16384 + team * 8, as_int(maximum), as_int(sum));
     }
   }
-  const float v121 = 0.0f < sum ? rcp(sum) : 0.0f;
-  const float v122 = out0 * v121;
-  const float v123 = out1 * v121;
-  const float v124 = out2 * v121;
-  const float v125 = out3 * v121;
-  const float v126 = out4 * v121;
-  const float v127 = out5 * v121;
-  const float v128 = out6 * v121;
-  const float v129 = out7 * v121;
-  const float v130 = out8 * v121;
-  const float v131 = out9 * v121;
-  const float v132 = out10 * v121;
-  const float v133 = out11 * v121;
-  const float v134 = out12 * v121;
-  const float v135 = out13 * v121;
-  const float v136 = out14 * v121;
-  const float v137 = out15 * v121;
-  const float v138 = out16 * v121;
-  const float v139 = out17 * v121;
-  const float v140 = out18 * v121;
-  const float v141 = out19 * v121;
-  const float v142 = out20 * v121;
-  const float v143 = out21 * v121;
-  const float v144 = out22 * v121;
-  const float v145 = out23 * v121;
-  const float v146 = out24 * v121;
-  const float v147 = out25 * v121;
-  const float v148 = out26 * v121;
-  const float v149 = out27 * v121;
-  const float v150 = out28 * v121;
-  const float v151 = out29 * v121;
-  const float v152 = out30 * v121;
-  const float v153 = out31 * v121;
-  if (part == 0 && v1 == index) {
-    const u32 member = thread & 7;
-    char* v154 = out + u64(row) * out_row_bytes + u64(head) * 512 + u64(member) * 8;
-    store2(v154, pack_bf16(v122, v123), pack_bf16(v124, v125));
-    store2<64>(v154, pack_bf16(v126, v127), pack_bf16(v128, v129));
-    store2<128>(v154, pack_bf16(v130, v131), pack_bf16(v132, v133));
-    store2<192>(v154, pack_bf16(v134, v135), pack_bf16(v136, v137));
-    store2<256>(v154, pack_bf16(v138, v139), pack_bf16(v140, v141));
-    store2<320>(v154, pack_bf16(v142, v143), pack_bf16(v144, v145));
-    store2<384>(v154, pack_bf16(v146, v147), pack_bf16(v148, v149));
-    store2<448>(v154, pack_bf16(v150, v151), pack_bf16(v152, v153));
+  barrier();
+  const bool v66 = part == 0;
+  const u32 v67 = v66 ? busy_teams : 0;
+  #pragma unroll 1
+  for (u32 batch = 1; int(batch) < int(v67); batch += 4) {
+    const bool v68 = int(batch) < int(v67);
+    const u32 v69 = team + (v68 ? batch : batch);
+    u32 v70, v71;
+    load_shared2(v70, v71, 16384 + v69 * 8);
+    const float v72 = v68 ? as_float(v71) : 0.0f;
+    const u32 member = thread & 31;
+    const u32 v73 = member * 16;
+    const u32 v74 = v69 * 1024 + v73;
+    u32 v75, v76, v77, v78;
+    load_shared4(v75, v76, v77, v78, v74);
+    u32 v79, v80, v81, v82;
+    load_shared4<512>(v79, v80, v81, v82, v74);
+    const u32 v83 = batch + 1;
+    const bool v84 = int(v83) < int(v67);
+    const u32 v85 = team + (v84 ? v83 : batch);
+    u32 v86, v87;
+    load_shared2(v86, v87, 16384 + v85 * 8);
+    const float v88 = v84 ? as_float(v87) : 0.0f;
+    const u32 v89 = v85 * 1024 + v73;
+    u32 v90, v91, v92, v93;
+    load_shared4(v90, v91, v92, v93, v89);
+    u32 v94, v95, v96, v97;
+    load_shared4<512>(v94, v95, v96, v97, v89);
+    const u32 v98 = batch + 2;
+    const bool v99 = int(v98) < int(v67);
+    const u32 v100 = team + (v99 ? v98 : batch);
+    u32 v101, v102;
+    load_shared2(v101, v102, 16384 + v100 * 8);
+    const float v103 = v99 ? as_float(v102) : 0.0f;
+    const u32 v104 = v100 * 1024 + v73;
+    u32 v105, v106, v107, v108;
+    load_shared4(v105, v106, v107, v108, v104);
+    u32 v109, v110, v111, v112;
+    load_shared4<512>(v109, v110, v111, v112, v104);
+    const u32 v113 = batch + 3;
+    const bool v114 = int(v113) < int(v67);
+    const u32 v115 = team + (v114 ? v113 : batch);
+    u32 v116, v117;
+    load_shared2(v116, v117, 16384 + v115 * 8);
+    const float v118 = v114 ? as_float(v117) : 0.0f;
+    const u32 v119 = v115 * 1024 + v73;
+    u32 v120, v121, v122, v123;
+    load_shared4(v120, v121, v122, v123, v119);
+    u32 v124, v125, v126, v127;
+    load_shared4<512>(v124, v125, v126, v127, v119);
+    const float v128 = fmaxf(fmaxf(maximum, as_float(v70)), as_float(v86));
+    const float raised = fmaxf(fmaxf(v128, as_float(v101)), as_float(v116));
+    const float factor = ex2(maximum - raised);
+    const float weight = 0.0f < v72 ? ex2(as_float(v70) - raised) : 0.0f;
+    total0 = fmaf(as_float(v75), weight, total0 * factor);
+    total1 = fmaf(as_float(v76), weight, total1 * factor);
+    total2 = fmaf(as_float(v77), weight, total2 * factor);
+    total3 = fmaf(as_float(v78), weight, total3 * factor);
+    total4 = fmaf(as_float(v79), weight, total4 * factor);
+    total5 = fmaf(as_float(v80), weight, total5 * factor);
+    total6 = fmaf(as_float(v81), weight, total6 * factor);
+    total7 = fmaf(as_float(v82), weight, total7 * factor);
+    const float weight_2 = 0.0f < v88 ? ex2(as_float(v86) - raised) : 0.0f;
+    sum = fmaf(v88, weight_2, fmaf(v72, weight, sum * factor));
+    const float weight_3 = 0.0f < v103 ? ex2(as_float(v101) - raised) : 0.0f;
+    total0 = fmaf(as_float(v105), weight_3, fmaf(as_float(v90), weight_2, total0));
+    total1 = fmaf(as_float(v106), weight_3, fmaf(as_float(v91), weight_2, total1));
+    total2 = fmaf(as_float(v107), weight_3, fmaf(as_float(v92), weight_2, total2));
+    total3 = fmaf(as_float(v108), weight_3, fmaf(as_float(v93), weight_2, total3));
+    total4 = fmaf(as_float(v109), weight_3, fmaf(as_float(v94), weight_2, total4));
+    total5 = fmaf(as_float(v110), weight_3, fmaf(as_float(v95), weight_2, total5));
+    total6 = fmaf(as_float(v111), weight_3, fmaf(as_float(v96), weight_2, total6));
+    total7 = fmaf(as_float(v112), weight_3, fmaf(as_float(v97), weight_2, total7));
+    const float weight_4 = 0.0f < v118 ? ex2(as_float(v116) - raised) : 0.0f;
+    sum = fmaf(v118, weight_4, fmaf(v103, weight_3, sum));
+    total0 = fmaf(as_float(v120), weight_4, total0);
+    total1 = fmaf(as_float(v121), weight_4, total1);
+    total2 = fmaf(as_float(v122), weight_4, total2);
+    total3 = fmaf(as_float(v123), weight_4, total3);
+    total4 = fmaf(as_float(v124), weight_4, total4);
+    total5 = fmaf(as_float(v125), weight_4, total5);
+    total6 = fmaf(as_float(v126), weight_4, total6);
+    total7 = fmaf(as_float(v127), weight_4, total7);
+    maximum = raised;
+  }
+  const float v129 = 0.0f < sum ? rcp(sum) : 0.0f;
+  const float v130 = total0 * v129;
+  const float v131 = total1 * v129;
+  const float v132 = total2 * v129;
+  const float v133 = total3 * v129;
+  const float v134 = total4 * v129;
+  const float v135 = total5 * v129;
+  const float v136 = total6 * v129;
+  const float v137 = total7 * v129;
+  if (v66 && v1 == index && 0 < int(busy_teams)) {
+    const u32 member = thread & 31;
+    char* v138 = out + u64(row) * out_row_bytes + u64(head) * 512 + u64(member) * 8;
+    store2(v138, pack_bf16(v130, v131), pack_bf16(v132, v133));
+    store2<256>(v138, pack_bf16(v134, v135), pack_bf16(v136, v137));
   }
 }

@@ -78,18 +78,34 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Joins each row's partial results, and undoes the values' rotation. A block has block_teams teams, and 2^team_shift of
-// them share one head of one row.
+// them share one head of one row, reading team_slots slots at a time.
 //
-// Launch it with blocks of 256 threads and 8448 bytes of dynamic shared memory.
-//   block_teams = 32
-//   team_slots = 4
+// Launch it with blocks of 256 threads and 4224 bytes of dynamic shared memory.
+//   block_teams = 16
+//   team_slots = 8
 extern "C" __global__ void __launch_bounds__(256, 1) merge_d64_r1(
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
     // stats is f32 [slot][head][2]: that maximum, and the sum of the weights.
     char* stats,
-    // slots is i32 [row][2]: its first and end slot. A row with none gives zeros.
+    // slots is i32 [row][2]: its first and end slot. A row with none is left alone.
     char* slots,
     // out is row 0 of the result: bf16 [head][channel].
     char* out,
@@ -102,231 +118,251 @@ extern "C" __global__ void __launch_bounds__(256, 1) merge_d64_r1(
     // team_shift is the binary logarithm of the teams for one vector.
     u32 team_shift
 ) {
+  admit_next();
   const u32 teams = 1u << team_shift;
   const u32 thread = threadIdx.x;
-  const u32 team = thread >> 3;
+  const u32 team = thread >> 4;
   const u32 part = team & (teams - 1);
-  const u32 v1 = (blockIdx.x * 32 + team) >> team_shift;
+  const u32 v1 = (blockIdx.x * 16 + team) >> team_shift;
   const u32 index = imin(v1, rows * heads - 1);
   const u32 row = index / heads;
   const u32 head = index % heads;
-  u32 v2, end;
-  load2(v2, end, slots + u64(row) * 8);
-  float maximum = -3.4028235e+38f, sum = 0.0f, out0 = 0.0f, out1 = 0.0f, out2 = 0.0f, out3 = 0.0f, out4 = 0.0f,
-      out5 = 0.0f, out6 = 0.0f, out7 = 0.0f;
+  u32 v2, v3;
+  load2(v2, v3, slots + u64(row) * 8);
+  const u32 busy_teams = imin((v3 - v2 + 8 - 1) >> 3, teams);
+  await_earlier();
+  float maximum = -3.4028235e+38f, sum = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f, total3 = 0.0f;
   #pragma unroll 1
-  for (u32 slot = v2 + part; int(slot) < int(end); slot += teams * 4) {
-    const bool v3 = int(slot) < int(end);
-    const u32 v4 = (v3 ? slot : slot) * heads + head;
-    u32 v5, v6;
-    load2(v5, v6, stats + u64(v4) * 8);
-    const u32 member = thread & 7;
-    const u64 v7 = u64(member) * 16;
-    char* v8 = partials + u64(v4) * 256 + v7;
-    u32 v9, v10, v11, v12;
-    load4(v9, v10, v11, v12, v8);
-    u32 v13, v14, v15, v16;
-    load4<128>(v13, v14, v15, v16, v8);
-    const float v17 = v3 ? as_float(v6) : 0.0f;
-    const u32 v18 = slot + teams;
-    const bool v19 = int(v18) < int(end);
-    const u32 v20 = (v19 ? v18 : slot) * heads + head;
-    u32 v21, v22;
-    load2(v21, v22, stats + u64(v20) * 8);
-    char* v23 = partials + u64(v20) * 256 + v7;
-    u32 v24, v25, v26, v27;
-    load4(v24, v25, v26, v27, v23);
-    u32 v28, v29, v30, v31;
-    load4<128>(v28, v29, v30, v31, v23);
-    const float v32 = v19 ? as_float(v22) : 0.0f;
-    const u32 v33 = slot + teams * 2;
-    const bool v34 = int(v33) < int(end);
-    const u32 v35 = (v34 ? v33 : slot) * heads + head;
-    u32 v36, v37;
-    load2(v36, v37, stats + u64(v35) * 8);
-    char* v38 = partials + u64(v35) * 256 + v7;
-    u32 v39, v40, v41, v42;
-    load4(v39, v40, v41, v42, v38);
-    u32 v43, v44, v45, v46;
-    load4<128>(v43, v44, v45, v46, v38);
-    const float v47 = v34 ? as_float(v37) : 0.0f;
-    const u32 v48 = slot + teams * 3;
-    const bool v49 = int(v48) < int(end);
-    const u32 v50 = (v49 ? v48 : slot) * heads + head;
-    u32 v51, v52;
-    load2(v51, v52, stats + u64(v50) * 8);
-    char* v53 = partials + u64(v50) * 256 + v7;
-    u32 v54, v55, v56, v57;
-    load4(v54, v55, v56, v57, v53);
-    u32 v58, v59, v60, v61;
-    load4<128>(v58, v59, v60, v61, v53);
-    const float v62 = v49 ? as_float(v52) : 0.0f;
-    const float v63 = fmaxf(fmaxf(maximum, as_float(v5)), as_float(v21));
-    const float raised = fmaxf(fmaxf(v63, as_float(v36)), as_float(v51));
+  for (u32 batch = v2 + part * 8; int(batch) < int(v3); batch += teams * 8) {
+    const bool v4 = int(batch) < int(v3);
+    const u32 v5 = (v4 ? batch : batch) * heads + head;
+    u32 v6, v7;
+    load2(v6, v7, stats + u64(v5) * 8);
+    const float v8 = v4 ? as_float(v7) : 0.0f;
+    const u32 member = thread & 15;
+    const u64 v9 = u64(member) * 16;
+    u32 v10, v11, v12, v13;
+    load4(v10, v11, v12, v13, partials + u64(v5) * 256 + v9);
+    const u32 v14 = batch + 1;
+    const bool v15 = int(v14) < int(v3);
+    const u32 v16 = (v15 ? v14 : batch) * heads + head;
+    u32 v17, v18;
+    load2(v17, v18, stats + u64(v16) * 8);
+    const float v19 = v15 ? as_float(v18) : 0.0f;
+    u32 v20, v21, v22, v23;
+    load4(v20, v21, v22, v23, partials + u64(v16) * 256 + v9);
+    const u32 v24 = batch + 2;
+    const bool v25 = int(v24) < int(v3);
+    const u32 v26 = (v25 ? v24 : batch) * heads + head;
+    u32 v27, v28;
+    load2(v27, v28, stats + u64(v26) * 8);
+    const float v29 = v25 ? as_float(v28) : 0.0f;
+    u32 v30, v31, v32, v33;
+    load4(v30, v31, v32, v33, partials + u64(v26) * 256 + v9);
+    const u32 v34 = batch + 3;
+    const bool v35 = int(v34) < int(v3);
+    const u32 v36 = (v35 ? v34 : batch) * heads + head;
+    u32 v37, v38;
+    load2(v37, v38, stats + u64(v36) * 8);
+    const float v39 = v35 ? as_float(v38) : 0.0f;
+    u32 v40, v41, v42, v43;
+    load4(v40, v41, v42, v43, partials + u64(v36) * 256 + v9);
+    const u32 v44 = batch + 4;
+    const bool v45 = int(v44) < int(v3);
+    const u32 v46 = (v45 ? v44 : batch) * heads + head;
+    u32 v47, v48;
+    load2(v47, v48, stats + u64(v46) * 8);
+    const float v49 = v45 ? as_float(v48) : 0.0f;
+    u32 v50, v51, v52, v53;
+    load4(v50, v51, v52, v53, partials + u64(v46) * 256 + v9);
+    const u32 v54 = batch + 5;
+    const bool v55 = int(v54) < int(v3);
+    const u32 v56 = (v55 ? v54 : batch) * heads + head;
+    u32 v57, v58;
+    load2(v57, v58, stats + u64(v56) * 8);
+    const float v59 = v55 ? as_float(v58) : 0.0f;
+    u32 v60, v61, v62, v63;
+    load4(v60, v61, v62, v63, partials + u64(v56) * 256 + v9);
+    const u32 v64 = batch + 6;
+    const bool v65 = int(v64) < int(v3);
+    const u32 v66 = (v65 ? v64 : batch) * heads + head;
+    u32 v67, v68;
+    load2(v67, v68, stats + u64(v66) * 8);
+    const float v69 = v65 ? as_float(v68) : 0.0f;
+    u32 v70, v71, v72, v73;
+    load4(v70, v71, v72, v73, partials + u64(v66) * 256 + v9);
+    const u32 v74 = batch + 7;
+    const bool v75 = int(v74) < int(v3);
+    const u32 v76 = (v75 ? v74 : batch) * heads + head;
+    u32 v77, v78;
+    load2(v77, v78, stats + u64(v76) * 8);
+    const float v79 = v75 ? as_float(v78) : 0.0f;
+    u32 v80, v81, v82, v83;
+    load4(v80, v81, v82, v83, partials + u64(v76) * 256 + v9);
+    const float v84 = fmaxf(fmaxf(maximum, as_float(v6)), as_float(v17));
+    const float v85 = fmaxf(fmaxf(v84, as_float(v27)), as_float(v37));
+    const float v86 = fmaxf(fmaxf(v85, as_float(v47)), as_float(v57));
+    const float raised = fmaxf(fmaxf(v86, as_float(v67)), as_float(v77));
     const float factor = ex2(maximum - raised);
-    const float weight = 0.0f < v17 ? ex2(as_float(v5) - raised) : 0.0f;
-    out0 = fmaf(as_float(v9), weight, out0 * factor);
-    out1 = fmaf(as_float(v10), weight, out1 * factor);
-    out2 = fmaf(as_float(v11), weight, out2 * factor);
-    out3 = fmaf(as_float(v12), weight, out3 * factor);
-    out4 = fmaf(as_float(v13), weight, out4 * factor);
-    out5 = fmaf(as_float(v14), weight, out5 * factor);
-    out6 = fmaf(as_float(v15), weight, out6 * factor);
-    out7 = fmaf(as_float(v16), weight, out7 * factor);
-    const float weight_2 = 0.0f < v32 ? ex2(as_float(v21) - raised) : 0.0f;
-    sum = fmaf(v32, weight_2, fmaf(v17, weight, sum * factor));
-    const float weight_3 = 0.0f < v47 ? ex2(as_float(v36) - raised) : 0.0f;
-    out0 = fmaf(as_float(v39), weight_3, fmaf(as_float(v24), weight_2, out0));
-    out1 = fmaf(as_float(v40), weight_3, fmaf(as_float(v25), weight_2, out1));
-    out2 = fmaf(as_float(v41), weight_3, fmaf(as_float(v26), weight_2, out2));
-    out3 = fmaf(as_float(v42), weight_3, fmaf(as_float(v27), weight_2, out3));
-    out4 = fmaf(as_float(v43), weight_3, fmaf(as_float(v28), weight_2, out4));
-    out5 = fmaf(as_float(v44), weight_3, fmaf(as_float(v29), weight_2, out5));
-    out6 = fmaf(as_float(v45), weight_3, fmaf(as_float(v30), weight_2, out6));
-    out7 = fmaf(as_float(v46), weight_3, fmaf(as_float(v31), weight_2, out7));
-    const float weight_4 = 0.0f < v62 ? ex2(as_float(v51) - raised) : 0.0f;
-    sum = fmaf(v62, weight_4, fmaf(v47, weight_3, sum));
-    out0 = fmaf(as_float(v54), weight_4, out0);
-    out1 = fmaf(as_float(v55), weight_4, out1);
-    out2 = fmaf(as_float(v56), weight_4, out2);
-    out3 = fmaf(as_float(v57), weight_4, out3);
-    out4 = fmaf(as_float(v58), weight_4, out4);
-    out5 = fmaf(as_float(v59), weight_4, out5);
-    out6 = fmaf(as_float(v60), weight_4, out6);
-    out7 = fmaf(as_float(v61), weight_4, out7);
+    const float weight = 0.0f < v8 ? ex2(as_float(v6) - raised) : 0.0f;
+    total0 = fmaf(as_float(v10), weight, total0 * factor);
+    total1 = fmaf(as_float(v11), weight, total1 * factor);
+    total2 = fmaf(as_float(v12), weight, total2 * factor);
+    total3 = fmaf(as_float(v13), weight, total3 * factor);
+    const float weight_2 = 0.0f < v19 ? ex2(as_float(v17) - raised) : 0.0f;
+    sum = fmaf(v19, weight_2, fmaf(v8, weight, sum * factor));
+    const float weight_3 = 0.0f < v29 ? ex2(as_float(v27) - raised) : 0.0f;
+    total0 = fmaf(as_float(v30), weight_3, fmaf(as_float(v20), weight_2, total0));
+    total1 = fmaf(as_float(v31), weight_3, fmaf(as_float(v21), weight_2, total1));
+    total2 = fmaf(as_float(v32), weight_3, fmaf(as_float(v22), weight_2, total2));
+    total3 = fmaf(as_float(v33), weight_3, fmaf(as_float(v23), weight_2, total3));
+    const float weight_4 = 0.0f < v39 ? ex2(as_float(v37) - raised) : 0.0f;
+    const float weight_5 = 0.0f < v49 ? ex2(as_float(v47) - raised) : 0.0f;
+    sum = fmaf(v49, weight_5, fmaf(v39, weight_4, fmaf(v29, weight_3, sum)));
+    total0 = fmaf(as_float(v50), weight_5, fmaf(as_float(v40), weight_4, total0));
+    total1 = fmaf(as_float(v51), weight_5, fmaf(as_float(v41), weight_4, total1));
+    total2 = fmaf(as_float(v52), weight_5, fmaf(as_float(v42), weight_4, total2));
+    total3 = fmaf(as_float(v53), weight_5, fmaf(as_float(v43), weight_4, total3));
+    const float weight_6 = 0.0f < v59 ? ex2(as_float(v57) - raised) : 0.0f;
+    const float weight_7 = 0.0f < v69 ? ex2(as_float(v67) - raised) : 0.0f;
+    total0 = fmaf(as_float(v70), weight_7, fmaf(as_float(v60), weight_6, total0));
+    total1 = fmaf(as_float(v71), weight_7, fmaf(as_float(v61), weight_6, total1));
+    total2 = fmaf(as_float(v72), weight_7, fmaf(as_float(v62), weight_6, total2));
+    total3 = fmaf(as_float(v73), weight_7, fmaf(as_float(v63), weight_6, total3));
+    const float weight_8 = 0.0f < v79 ? ex2(as_float(v77) - raised) : 0.0f;
+    sum = fmaf(v79, weight_8, fmaf(v69, weight_7, fmaf(v59, weight_6, sum)));
+    total0 = fmaf(as_float(v80), weight_8, total0);
+    total1 = fmaf(as_float(v81), weight_8, total1);
+    total2 = fmaf(as_float(v82), weight_8, total2);
+    total3 = fmaf(as_float(v83), weight_8, total3);
     maximum = raised;
   }
 
-  // Join the teams of one vector.
-  #pragma unroll 1
-  for (u32 round = 0; int(round) < int(team_shift); ++round) {
-    const u32 lower = 1u << (team_shift - round - 1);
-    if (int(lower) <= int(part) && int(part) < int(lower * 2)) {
-      const u32 member = thread & 7;
-      const u32 v64 = team * 256 + member * 16;
-      store_shared4(v64, as_int(out0), as_int(out1), as_int(out2), as_int(out3));
-      store_shared4<128>(v64, as_int(out4), as_int(out5), as_int(out6), as_int(out7));
-      if (member == 0) {
-        store_shared2(8192 + team * 8, as_int(maximum), as_int(sum));
-      }
-    }
-    barrier();
-    if (int(part) < int(lower)) {
-      const u32 v65 = team + lower;
-      u32 v66, v67;
-      load_shared2(v66, v67, 8192 + v65 * 8);
-      const u32 member = thread & 7;
-      const u32 v68 = v65 * 256 + member * 16;
-      u32 v69, v70, v71, v72;
-      load_shared4(v69, v70, v71, v72, v68);
-      u32 v73, v74, v75, v76;
-      load_shared4<128>(v73, v74, v75, v76, v68);
-      const float raised = fmaxf(maximum, as_float(v66));
-      const float factor = ex2(maximum - raised);
-      const float v77 = ex2(as_float(v66) - raised);
-      const float weight = 0.0f < as_float(v67) ? v77 : 0.0f;
-      sum = fmaf(as_float(v67), weight, sum * factor);
-      out0 = fmaf(as_float(v69), weight, out0 * factor);
-      out1 = fmaf(as_float(v70), weight, out1 * factor);
-      out2 = fmaf(as_float(v71), weight, out2 * factor);
-      out3 = fmaf(as_float(v72), weight, out3 * factor);
-      out4 = fmaf(as_float(v73), weight, out4 * factor);
-      out5 = fmaf(as_float(v74), weight, out5 * factor);
-      out6 = fmaf(as_float(v75), weight, out6 * factor);
-      out7 = fmaf(as_float(v76), weight, out7 * factor);
-      maximum = raised;
+  // The first team of a vector joins the others.
+  if (0 < int(part) && int(part) < int(busy_teams)) {
+    const u32 member = thread & 15;
+    store_shared4(team * 256 + member * 16, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+    if (member == 0) {
+      store_shared2(4096 + team * 8, as_int(maximum), as_int(sum));
     }
   }
-  const float v78 = 0.0f < sum ? rcp(sum) : 0.0f;
-  const float v79 = __fmul_rn(out0, v78);
-  const float v80 = __fmul_rn(out1, v78);
-  const float v81 = __fmul_rn(out2, v78);
-  const float v82 = __fmul_rn(out3, v78);
-  const float v83 = __fmul_rn(out4, v78);
-  const float v84 = __fmul_rn(out5, v78);
-  const float v85 = __fmul_rn(out6, v78);
-  const float v86 = __fmul_rn(out7, v78);
+  barrier();
+  const bool v87 = part == 0;
+  const u32 v88 = v87 ? busy_teams : 0;
+  #pragma unroll 1
+  for (u32 batch = 1; int(batch) < int(v88); batch += 4) {
+    const bool v89 = int(batch) < int(v88);
+    const u32 v90 = team + (v89 ? batch : batch);
+    u32 v91, v92;
+    load_shared2(v91, v92, 4096 + v90 * 8);
+    const float v93 = v89 ? as_float(v92) : 0.0f;
+    const u32 member = thread & 15;
+    const u32 v94 = member * 16;
+    u32 v95, v96, v97, v98;
+    load_shared4(v95, v96, v97, v98, v90 * 256 + v94);
+    const u32 v99 = batch + 1;
+    const bool v100 = int(v99) < int(v88);
+    const u32 v101 = team + (v100 ? v99 : batch);
+    u32 v102, v103;
+    load_shared2(v102, v103, 4096 + v101 * 8);
+    const float v104 = v100 ? as_float(v103) : 0.0f;
+    u32 v105, v106, v107, v108;
+    load_shared4(v105, v106, v107, v108, v101 * 256 + v94);
+    const u32 v109 = batch + 2;
+    const bool v110 = int(v109) < int(v88);
+    const u32 v111 = team + (v110 ? v109 : batch);
+    u32 v112, v113;
+    load_shared2(v112, v113, 4096 + v111 * 8);
+    const float v114 = v110 ? as_float(v113) : 0.0f;
+    u32 v115, v116, v117, v118;
+    load_shared4(v115, v116, v117, v118, v111 * 256 + v94);
+    const u32 v119 = batch + 3;
+    const bool v120 = int(v119) < int(v88);
+    const u32 v121 = team + (v120 ? v119 : batch);
+    u32 v122, v123;
+    load_shared2(v122, v123, 4096 + v121 * 8);
+    const float v124 = v120 ? as_float(v123) : 0.0f;
+    u32 v125, v126, v127, v128;
+    load_shared4(v125, v126, v127, v128, v121 * 256 + v94);
+    const float v129 = fmaxf(fmaxf(maximum, as_float(v91)), as_float(v102));
+    const float raised = fmaxf(fmaxf(v129, as_float(v112)), as_float(v122));
+    const float factor = ex2(maximum - raised);
+    const float weight = 0.0f < v93 ? ex2(as_float(v91) - raised) : 0.0f;
+    total0 = fmaf(as_float(v95), weight, total0 * factor);
+    total1 = fmaf(as_float(v96), weight, total1 * factor);
+    total2 = fmaf(as_float(v97), weight, total2 * factor);
+    total3 = fmaf(as_float(v98), weight, total3 * factor);
+    const float weight_2 = 0.0f < v104 ? ex2(as_float(v102) - raised) : 0.0f;
+    sum = fmaf(v104, weight_2, fmaf(v93, weight, sum * factor));
+    const float weight_3 = 0.0f < v114 ? ex2(as_float(v112) - raised) : 0.0f;
+    total0 = fmaf(as_float(v115), weight_3, fmaf(as_float(v105), weight_2, total0));
+    total1 = fmaf(as_float(v116), weight_3, fmaf(as_float(v106), weight_2, total1));
+    total2 = fmaf(as_float(v117), weight_3, fmaf(as_float(v107), weight_2, total2));
+    total3 = fmaf(as_float(v118), weight_3, fmaf(as_float(v108), weight_2, total3));
+    const float weight_4 = 0.0f < v124 ? ex2(as_float(v122) - raised) : 0.0f;
+    sum = fmaf(v124, weight_4, fmaf(v114, weight_3, sum));
+    total0 = fmaf(as_float(v125), weight_4, total0);
+    total1 = fmaf(as_float(v126), weight_4, total1);
+    total2 = fmaf(as_float(v127), weight_4, total2);
+    total3 = fmaf(as_float(v128), weight_4, total3);
+    maximum = raised;
+  }
+  const float v130 = 0.0f < sum ? rcp(sum) : 0.0f;
+  const float v131 = __fmul_rn(total0, v130);
+  const float v132 = __fmul_rn(total1, v130);
+  const float v133 = __fmul_rn(total2, v130);
+  const float v134 = __fmul_rn(total3, v130);
 
   // Undo the rotation.
-  const float v87 = v79 + v80;
-  const float v88 = v79 - v80;
-  const float v89 = v81 + v82;
-  const float v90 = v81 - v82;
-  const float v91 = v83 + v84;
-  const float v92 = v83 - v84;
-  const float v93 = v85 + v86;
-  const float v94 = v85 - v86;
-  const float v95 = v87 + v89;
-  const float v96 = v87 - v89;
-  const float v97 = v88 + v90;
-  const float v98 = v88 - v90;
-  const float v99 = v91 + v93;
-  const float v100 = v91 - v93;
-  const float v101 = v92 + v94;
-  const float v102 = v92 - v94;
-  const float v103 = v95 + v99;
-  const float v104 = v95 - v99;
-  const float v105 = v97 + v101;
-  const float v106 = v97 - v101;
-  const float v107 = v96 + v100;
-  const float v108 = v96 - v100;
-  const float v109 = v98 + v102;
-  const float v110 = v98 - v102;
-  const u32 member = thread & 7;
+  const float v135 = v131 + v132;
+  const float v136 = v131 - v132;
+  const float v137 = v133 + v134;
+  const float v138 = v133 - v134;
+  const float v139 = v135 + v137;
+  const float v140 = v135 - v137;
+  const float v141 = v136 + v138;
+  const float v142 = v136 - v138;
+  const u32 member = thread & 15;
   const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-  const u32 v111 = shfl_xor(as_int(v103), 1);
-  const float v112 = fmaf(v103, sign, as_float(v111));
-  const u32 v113 = shfl_xor(as_int(v105), 1);
-  const float v114 = fmaf(v105, sign, as_float(v113));
-  const u32 v115 = shfl_xor(as_int(v107), 1);
-  const float v116 = fmaf(v107, sign, as_float(v115));
-  const u32 v117 = shfl_xor(as_int(v109), 1);
-  const float v118 = fmaf(v109, sign, as_float(v117));
-  const u32 v119 = shfl_xor(as_int(v104), 1);
-  const float v120 = fmaf(v104, sign, as_float(v119));
-  const u32 v121 = shfl_xor(as_int(v106), 1);
-  const float v122 = fmaf(v106, sign, as_float(v121));
-  const u32 v123 = shfl_xor(as_int(v108), 1);
-  const float v124 = fmaf(v108, sign, as_float(v123));
-  const u32 v125 = shfl_xor(as_int(v110), 1);
-  const float v126 = fmaf(v110, sign, as_float(v125));
+  const u32 v143 = shfl_xor(as_int(v139), 1);
+  const float v144 = fmaf(v139, sign, as_float(v143));
+  const u32 v145 = shfl_xor(as_int(v141), 1);
+  const float v146 = fmaf(v141, sign, as_float(v145));
+  const u32 v147 = shfl_xor(as_int(v140), 1);
+  const float v148 = fmaf(v140, sign, as_float(v147));
+  const u32 v149 = shfl_xor(as_int(v142), 1);
+  const float v150 = fmaf(v142, sign, as_float(v149));
   const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-  const u32 v127 = shfl_xor(as_int(v112), 2);
-  const float v128 = fmaf(v112, sign_2, as_float(v127));
-  const u32 v129 = shfl_xor(as_int(v114), 2);
-  const float v130 = fmaf(v114, sign_2, as_float(v129));
-  const u32 v131 = shfl_xor(as_int(v116), 2);
-  const float v132 = fmaf(v116, sign_2, as_float(v131));
-  const u32 v133 = shfl_xor(as_int(v118), 2);
-  const float v134 = fmaf(v118, sign_2, as_float(v133));
-  const u32 v135 = shfl_xor(as_int(v120), 2);
-  const float v136 = fmaf(v120, sign_2, as_float(v135));
-  const u32 v137 = shfl_xor(as_int(v122), 2);
-  const float v138 = fmaf(v122, sign_2, as_float(v137));
-  const u32 v139 = shfl_xor(as_int(v124), 2);
-  const float v140 = fmaf(v124, sign_2, as_float(v139));
-  const u32 v141 = shfl_xor(as_int(v126), 2);
-  const float v142 = fmaf(v126, sign_2, as_float(v141));
+  const u32 v151 = shfl_xor(as_int(v144), 2);
+  const float v152 = fmaf(v144, sign_2, as_float(v151));
+  const u32 v153 = shfl_xor(as_int(v146), 2);
+  const float v154 = fmaf(v146, sign_2, as_float(v153));
+  const u32 v155 = shfl_xor(as_int(v148), 2);
+  const float v156 = fmaf(v148, sign_2, as_float(v155));
+  const u32 v157 = shfl_xor(as_int(v150), 2);
+  const float v158 = fmaf(v150, sign_2, as_float(v157));
   const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-  const u32 v143 = shfl_xor(as_int(v128), 4);
-  const u32 v144 = shfl_xor(as_int(v130), 4);
-  const u32 v145 = shfl_xor(as_int(v132), 4);
-  const u32 v146 = shfl_xor(as_int(v134), 4);
-  const u32 v147 = shfl_xor(as_int(v136), 4);
-  const u32 v148 = shfl_xor(as_int(v138), 4);
-  const u32 v149 = shfl_xor(as_int(v140), 4);
-  const u32 v150 = shfl_xor(as_int(v142), 4);
-  const u32 v151 = as_int(fmaf(v128, sign_3, as_float(v143))) ^ ((73u >> member) << 31);
-  const u32 v152 = as_int(fmaf(v130, sign_3, as_float(v144))) ^ ((16u >> member) << 31);
-  const u32 v153 = as_int(fmaf(v132, sign_3, as_float(v145))) ^ ((14u >> member) << 31);
-  const u32 v154 = as_int(fmaf(v134, sign_3, as_float(v146))) ^ ((198u >> member) << 31);
-  const u32 v155 = as_int(fmaf(v136, sign_3, as_float(v147))) ^ ((196u >> member) << 31);
-  const u32 v156 = as_int(fmaf(v138, sign_3, as_float(v148))) ^ ((26u >> member) << 31);
-  const u32 v157 = as_int(fmaf(v140, sign_3, as_float(v149))) ^ ((7u >> member) << 31);
-  const u32 v158 = as_int(fmaf(v142, sign_3, as_float(v150))) ^ ((151u >> member) << 31);
-  if (part == 0 && v1 == index) {
-    char* v159 = out + u64(row) * out_row_bytes + u64(head) * 128 + u64(member) * 8;
-    store2(v159, pack_bf16(as_float(v151), as_float(v152)), pack_bf16(as_float(v153), as_float(v154)));
-    store2<64>(v159, pack_bf16(as_float(v155), as_float(v156)), pack_bf16(as_float(v157), as_float(v158)));
+  const u32 v159 = shfl_xor(as_int(v152), 4);
+  const float v160 = fmaf(v152, sign_3, as_float(v159));
+  const u32 v161 = shfl_xor(as_int(v154), 4);
+  const float v162 = fmaf(v154, sign_3, as_float(v161));
+  const u32 v163 = shfl_xor(as_int(v156), 4);
+  const float v164 = fmaf(v156, sign_3, as_float(v163));
+  const u32 v165 = shfl_xor(as_int(v158), 4);
+  const float v166 = fmaf(v158, sign_3, as_float(v165));
+  const float sign_4 = (member & 8) == 0 ? 1.0f : -1.0f;
+  const u32 v167 = shfl_xor(as_int(v160), 8);
+  const u32 v168 = shfl_xor(as_int(v162), 8);
+  const u32 v169 = shfl_xor(as_int(v164), 8);
+  const u32 v170 = shfl_xor(as_int(v166), 8);
+  const u32 v171 = (50249u >> member) << 31;
+  const float v172 = as_float(as_int(fmaf(v160, sign_4, as_float(v167))) ^ v171);
+  const u32 v173 = as_int(fmaf(v162, sign_4, as_float(v168))) ^ ((6672u >> member) << 31);
+  const u32 v174 = as_int(fmaf(v164, sign_4, as_float(v169))) ^ ((1806u >> member) << 31);
+  const u32 v175 = (38854u >> member) << 31;
+  const float v176 = as_float(as_int(fmaf(v166, sign_4, as_float(v170))) ^ v175);
+  if (v87 && v1 == index && 0 < int(busy_teams)) {
+    store2(out + u64(row) * out_row_bytes + u64(head) * 128 + u64(member) * 8, pack_bf16(v172, as_float(v173)),
+        pack_bf16(as_float(v174), v176));
   }
 }

@@ -232,1797 +232,1799 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq2p5_vq2p5_p1
   load4(first_row, first_slot, start, end, v7);
   u32 first_unit, v8, v9, v10;
   load4<16>(first_unit, v8, v9, v10, v7);
-  const u32 warp = thread >> 5;
-  const u32 v11 = first_unit + warp;
-  const u32 head = kv_head * group + v11 % group;
-  const u32 first_tile = first_unit / group;
-  const u32 own_tile = v11 / group;
-  const u32 v12 = end - 1;
-  const u32 last_tile = imin((first_unit + 7) / group, v12 >> 4);
-  const u32 g = lane >> 2;
-  const u32 position0 = own_tile * 16 + g;
-  const u32 v13 = imin(imax(position0, start), v12) - start;
-  const u32 v14 = kv_heads * group;
-  const u32 t = lane & 3;
-  const u64 v15 = u64(t) * 4;
-  char* query0 = queries + u64((first_row + v13) * v14 + head) * 256 + v15;
-  const u32 position1 = position0 + 8;
-  const u32 v16 = imin(imax(position1, start), v12) - start;
-  char* query1 = queries + u64((first_row + v16) * v14 + head) * 256 + v15;
-  const u32 v17 = load1(query0);
-  const u32 v18 = load1(query1);
-  const u32 v19 = load1<16>(query0);
-  const u32 v20 = load1<16>(query1);
-  const u32 v21 = load1<32>(query0);
-  const u32 v22 = load1<32>(query1);
-  const u32 v23 = load1<48>(query0);
-  const u32 v24 = load1<48>(query1);
-  const u32 v25 = load1<64>(query0);
-  const u32 v26 = load1<64>(query1);
-  const u32 v27 = load1<80>(query0);
-  const u32 v28 = load1<80>(query1);
-  const u32 v29 = load1<96>(query0);
-  const u32 v30 = load1<96>(query1);
-  const u32 v31 = load1<112>(query0);
-  const u32 v32 = load1<112>(query1);
-  const u32 v33 = load1<128>(query0);
-  const u32 v34 = load1<128>(query1);
-  const u32 v35 = load1<144>(query0);
-  const u32 v36 = load1<144>(query1);
-  const u32 v37 = load1<160>(query0);
-  const u32 v38 = load1<160>(query1);
-  const u32 v39 = load1<176>(query0);
-  const u32 v40 = load1<176>(query1);
-  const u32 v41 = load1<192>(query0);
-  const u32 v42 = load1<192>(query1);
-  const u32 v43 = load1<208>(query0);
-  const u32 v44 = load1<208>(query1);
-  const u32 v45 = load1<224>(query0);
-  const u32 v46 = load1<224>(query1);
-  const u32 v47 = load1<240>(query0);
-  const u32 v48 = load1<240>(query1);
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  char* v49 = tables + u64(v9) * 4;
-  const u32 v50 = first_tile + 1;
-  const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-  const u32 cold_from = imax(imax(v50 - cold_end_age, sink_pages), oldest);
-  const u32 v51 = own_tile + 1;
-  const u32 v52 = imax(v51 - cold_end_age, sink_pages);
-  const u32 v53 = imax(v51 - cold_age, sink_pages);
-  const u32 v54 = last_tile + 1;
-  const u32 cold_count = imax(v54 - cold_age, sink_pages) - cold_from;
-  float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0, out3_1,
-      out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2, out6_3,
-      out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0, out10_1,
-      out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0, out13_1,
-      out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, maximum0, maximum1,
-      sum0, sum1;
-  if (0 < int(cold_count)) {
-    // The cold tiles.
-    const u32 v55 = warp >> 1;
-    const u32 v56 = cold_count - 1;
-    const u32 v57 = load1(v49 + u64(cold_from + imin(v55, v56)) * 4);
-    char* page = cold_first + u64(v57) * cold_stride;
-    const bool v58 = (warp & 1) == 0;
-    u32 packed0, packed1, packed2, packed3, packed4, packed5;
-    if (v58) {
-      stream4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-      packed4 = stream1<512>(page + u64(lane) * 4);
-      packed5 = stream1<1280>(page + u64(g) * 4);
-    } else {
-      stream4<640>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-      packed4 = stream1<1152>(page + u64(lane) * 4);
-      packed5 = stream1<1312>(page + u64(g) * 4);
-    }
-    out0_0 = 0.0f;
-    out0_1 = 0.0f;
-    out0_2 = 0.0f;
-    out0_3 = 0.0f;
-    out1_0 = 0.0f;
-    out1_1 = 0.0f;
-    out1_2 = 0.0f;
-    out1_3 = 0.0f;
-    out2_0 = 0.0f;
-    out2_1 = 0.0f;
-    out2_2 = 0.0f;
-    out2_3 = 0.0f;
-    out3_0 = 0.0f;
-    out3_1 = 0.0f;
-    out3_2 = 0.0f;
-    out3_3 = 0.0f;
-    out4_0 = 0.0f;
-    out4_1 = 0.0f;
-    out4_2 = 0.0f;
-    out4_3 = 0.0f;
-    out5_0 = 0.0f;
-    out5_1 = 0.0f;
-    out5_2 = 0.0f;
-    out5_3 = 0.0f;
-    out6_0 = 0.0f;
-    out6_1 = 0.0f;
-    out6_2 = 0.0f;
-    out6_3 = 0.0f;
-    out7_0 = 0.0f;
-    out7_1 = 0.0f;
-    out7_2 = 0.0f;
-    out7_3 = 0.0f;
-    out8_0 = 0.0f;
-    out8_1 = 0.0f;
-    out8_2 = 0.0f;
-    out8_3 = 0.0f;
-    out9_0 = 0.0f;
-    out9_1 = 0.0f;
-    out9_2 = 0.0f;
-    out9_3 = 0.0f;
-    out10_0 = 0.0f;
-    out10_1 = 0.0f;
-    out10_2 = 0.0f;
-    out10_3 = 0.0f;
-    out11_0 = 0.0f;
-    out11_1 = 0.0f;
-    out11_2 = 0.0f;
-    out11_3 = 0.0f;
-    out12_0 = 0.0f;
-    out12_1 = 0.0f;
-    out12_2 = 0.0f;
-    out12_3 = 0.0f;
-    out13_0 = 0.0f;
-    out13_1 = 0.0f;
-    out13_2 = 0.0f;
-    out13_3 = 0.0f;
-    out14_0 = 0.0f;
-    out14_1 = 0.0f;
-    out14_2 = 0.0f;
-    out14_3 = 0.0f;
-    out15_0 = 0.0f;
-    out15_1 = 0.0f;
-    out15_2 = 0.0f;
-    out15_3 = 0.0f;
-    maximum0 = -3.4028235e+38f;
-    maximum1 = -3.4028235e+38f;
-    sum0 = 0.0f;
-    sum1 = 0.0f;
-    #pragma unroll 1
-    for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-      const u32 v59 = first + 4;
-      const u32 v60 = load1(v49 + u64(cold_from + imin(v59 + v55, v56)) * 4);
-      char* page_2 = cold_first + u64(v60) * cold_stride;
-      barrier();
-
-      // Each warp expands one side of one tile.
+  if (int(start) < int(end)) {
+    const u32 warp = thread >> 5;
+    const u32 v11 = first_unit + warp;
+    const u32 head = kv_head * group + v11 % group;
+    const u32 first_tile = first_unit / group;
+    const u32 own_tile = v11 / group;
+    const u32 v12 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v12 >> 4);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 v13 = imin(imax(position0, start), v12) - start;
+    const u32 v14 = kv_heads * group;
+    const u32 t = lane & 3;
+    const u64 v15 = u64(t) * 4;
+    char* query0 = queries + u64((first_row + v13) * v14 + head) * 256 + v15;
+    const u32 position1 = position0 + 8;
+    const u32 v16 = imin(imax(position1, start), v12) - start;
+    char* query1 = queries + u64((first_row + v16) * v14 + head) * 256 + v15;
+    const u32 v17 = load1(query0);
+    const u32 v18 = load1(query1);
+    const u32 v19 = load1<16>(query0);
+    const u32 v20 = load1<16>(query1);
+    const u32 v21 = load1<32>(query0);
+    const u32 v22 = load1<32>(query1);
+    const u32 v23 = load1<48>(query0);
+    const u32 v24 = load1<48>(query1);
+    const u32 v25 = load1<64>(query0);
+    const u32 v26 = load1<64>(query1);
+    const u32 v27 = load1<80>(query0);
+    const u32 v28 = load1<80>(query1);
+    const u32 v29 = load1<96>(query0);
+    const u32 v30 = load1<96>(query1);
+    const u32 v31 = load1<112>(query0);
+    const u32 v32 = load1<112>(query1);
+    const u32 v33 = load1<128>(query0);
+    const u32 v34 = load1<128>(query1);
+    const u32 v35 = load1<144>(query0);
+    const u32 v36 = load1<144>(query1);
+    const u32 v37 = load1<160>(query0);
+    const u32 v38 = load1<160>(query1);
+    const u32 v39 = load1<176>(query0);
+    const u32 v40 = load1<176>(query1);
+    const u32 v41 = load1<192>(query0);
+    const u32 v42 = load1<192>(query1);
+    const u32 v43 = load1<208>(query0);
+    const u32 v44 = load1<208>(query1);
+    const u32 v45 = load1<224>(query0);
+    const u32 v46 = load1<224>(query1);
+    const u32 v47 = load1<240>(query0);
+    const u32 v48 = load1<240>(query1);
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    char* v49 = tables + u64(v9) * 4;
+    const u32 v50 = first_tile + 1;
+    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
+    const u32 cold_from = imax(imax(v50 - cold_end_age, sink_pages), oldest);
+    const u32 v51 = own_tile + 1;
+    const u32 v52 = imax(v51 - cold_end_age, sink_pages);
+    const u32 v53 = imax(v51 - cold_age, sink_pages);
+    const u32 v54 = last_tile + 1;
+    const u32 cold_count = imax(v54 - cold_age, sink_pages) - cold_from;
+    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
+        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
+        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
+        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
+        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, maximum0,
+        maximum1, sum0, sum1;
+    if (0 < int(cold_count)) {
+      // The cold tiles.
+      const u32 v55 = warp >> 1;
+      const u32 v56 = cold_count - 1;
+      const u32 v57 = load1(v49 + u64(cold_from + imin(v55, v56)) * 4);
+      char* page = cold_first + u64(v57) * cold_stride;
+      const bool v58 = (warp & 1) == 0;
+      u32 packed0, packed1, packed2, packed3, packed4, packed5;
       if (v58) {
-        const u32 v61 = load_shared1(((packed0 << 8) & 0x1f00) | column);
-        const u32 v62 = load_shared1(((packed0 << 3) & 0x1f00) | column);
-        float v63, v64;
-        unpack_f16(v63, v64, v61);
-        float v65, v66;
-        unpack_f16(v65, v66, v62);
-        const float v67 = as_float(packed5 << 16);
-        const float v68 = as_float(packed5 & 0xffff0000);
-        const float v69 = fminf(fmaxf(v64 * v67, -65504.0f), 65504.0f);
-        const float v70 = fminf(fmaxf(v66 * v67, -65504.0f), 65504.0f);
-        const u32 v71 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
-        const u32 v72 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
-        float v73, v74;
-        unpack_f16(v73, v74, v71);
-        float v75, v76;
-        unpack_f16(v75, v76, v72);
-        const float v77 = fminf(fmaxf(v74 * v67, -65504.0f), 65504.0f);
-        const float v78 = fminf(fmaxf(v76 * v67, -65504.0f), 65504.0f);
-        const u32 v79 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
-        const u32 v80 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
-        float v81, v82;
-        unpack_f16(v81, v82, v79);
-        float v83, v84;
-        unpack_f16(v83, v84, v80);
-        const float v85 = fminf(fmaxf(v82 * v67, -65504.0f), 65504.0f);
-        const float v86 = fminf(fmaxf(v84 * v67, -65504.0f), 65504.0f);
-        const u32 v87 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
-        const u32 v88 = load_shared1(((packed1 << 5) & 0x1f00) | column);
-        float v89, v90;
-        unpack_f16(v89, v90, v87);
-        float v91, v92;
-        unpack_f16(v91, v92, v88);
-        const float v93 = fminf(fmaxf(v90 * v67, -65504.0f), 65504.0f);
-        const float v94 = fminf(fmaxf(v92 * v67, -65504.0f), 65504.0f);
-        const u32 v95 = load_shared1((packed1 & 0x1f00) | column);
-        const u32 v96 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
-        float v97, v98;
-        unpack_f16(v97, v98, v95);
-        float v99, v100;
-        unpack_f16(v99, v100, v96);
-        const float v101 = fminf(fmaxf(v98 * v67, -65504.0f), 65504.0f);
-        const float v102 = fminf(fmaxf(v100 * v67, -65504.0f), 65504.0f);
-        const u32 v103 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
-        const u32 v104 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
-        float v105, v106;
-        unpack_f16(v105, v106, v103);
-        float v107, v108;
-        unpack_f16(v107, v108, v104);
-        const float v109 = fminf(fmaxf(v106 * v67, -65504.0f), 65504.0f);
-        const float v110 = fminf(fmaxf(v108 * v67, -65504.0f), 65504.0f);
-        const u32 v111 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x1f00) | column);
-        const u32 v112 = load_shared1(((packed2 << 7) & 0x1f00) | column);
-        float v113, v114;
-        unpack_f16(v113, v114, v111);
-        float v115, v116;
-        unpack_f16(v115, v116, v112);
-        const float v117 = fminf(fmaxf(v114 * v67, -65504.0f), 65504.0f);
-        const float v118 = fminf(fmaxf(v116 * v67, -65504.0f), 65504.0f);
-        const u32 v119 = load_shared1(((packed2 << 2) & 0x1f00) | column);
-        const u32 v120 = load_shared1(((packed2 >> 3) & 0x1f00) | column);
-        float v121, v122;
-        unpack_f16(v121, v122, v119);
-        float v123, v124;
-        unpack_f16(v123, v124, v120);
-        const float v125 = fminf(fmaxf(v122 * v67, -65504.0f), 65504.0f);
-        const float v126 = fminf(fmaxf(v124 * v67, -65504.0f), 65504.0f);
-        const u32 v127 = load_shared1(((packed2 >> 8) & 0x1f00) | column);
-        const u32 v128 = load_shared1(((packed2 >> 13) & 0x1f00) | column);
-        float v129, v130;
-        unpack_f16(v129, v130, v127);
-        float v131, v132;
-        unpack_f16(v131, v132, v128);
-        const float v133 = fminf(fmaxf(v130 * v68, -65504.0f), 65504.0f);
-        const float v134 = fminf(fmaxf(v132 * v68, -65504.0f), 65504.0f);
-        const u32 v135 = load_shared1(((packed2 >> 18) & 0x1f00) | column);
-        const u32 v136 = load_shared1((funnel_shr(packed2, packed3, 23) & 0x1f00) | column);
-        float v137, v138;
-        unpack_f16(v137, v138, v135);
-        float v139, v140;
-        unpack_f16(v139, v140, v136);
-        const float v141 = fminf(fmaxf(v138 * v68, -65504.0f), 65504.0f);
-        const float v142 = fminf(fmaxf(v140 * v68, -65504.0f), 65504.0f);
-        const u32 v143 = load_shared1(((packed3 << 4) & 0x1f00) | column);
-        const u32 v144 = load_shared1(((packed3 >> 1) & 0x1f00) | column);
-        float v145, v146;
-        unpack_f16(v145, v146, v143);
-        float v147, v148;
-        unpack_f16(v147, v148, v144);
-        const float v149 = fminf(fmaxf(v146 * v68, -65504.0f), 65504.0f);
-        const float v150 = fminf(fmaxf(v148 * v68, -65504.0f), 65504.0f);
-        const u32 v151 = load_shared1(((packed3 >> 6) & 0x1f00) | column);
-        const u32 v152 = load_shared1(((packed3 >> 11) & 0x1f00) | column);
-        float v153, v154;
-        unpack_f16(v153, v154, v151);
-        float v155, v156;
-        unpack_f16(v155, v156, v152);
-        const float v157 = fminf(fmaxf(v154 * v68, -65504.0f), 65504.0f);
-        const float v158 = fminf(fmaxf(v156 * v68, -65504.0f), 65504.0f);
-        const u32 v159 = load_shared1(((packed3 >> 16) & 0x1f00) | column);
-        const u32 v160 = load_shared1((funnel_shr(packed3, packed4, 21) & 0x1f00) | column);
-        float v161, v162;
-        unpack_f16(v161, v162, v159);
-        float v163, v164;
-        unpack_f16(v163, v164, v160);
-        const float v165 = fminf(fmaxf(v162 * v68, -65504.0f), 65504.0f);
-        const float v166 = fminf(fmaxf(v164 * v68, -65504.0f), 65504.0f);
-        const u32 v167 = load_shared1(((packed4 << 6) & 0x1f00) | column);
-        const u32 v168 = load_shared1(((packed4 << 1) & 0x1f00) | column);
-        float v169, v170;
-        unpack_f16(v169, v170, v167);
-        float v171, v172;
-        unpack_f16(v171, v172, v168);
-        const float v173 = fminf(fmaxf(v170 * v68, -65504.0f), 65504.0f);
-        const float v174 = fminf(fmaxf(v172 * v68, -65504.0f), 65504.0f);
-        const u32 v175 = load_shared1(((packed4 >> 4) & 0x1f00) | column);
-        const u32 v176 = load_shared1(((packed4 >> 9) & 0x1f00) | column);
-        float v177, v178;
-        unpack_f16(v177, v178, v175);
-        float v179, v180;
-        unpack_f16(v179, v180, v176);
-        const float v181 = fminf(fmaxf(v178 * v68, -65504.0f), 65504.0f);
-        const float v182 = fminf(fmaxf(v180 * v68, -65504.0f), 65504.0f);
-        const u32 v183 = load_shared1(((packed4 >> 14) & 0x1f00) | column);
-        const u32 v184 = load_shared1(((packed4 >> 19) & 0x1f00) | column);
-        float v185, v186;
-        unpack_f16(v185, v186, v183);
-        float v187, v188;
-        unpack_f16(v187, v188, v184);
-        const float v189 = fminf(fmaxf(v186 * v68, -65504.0f), 65504.0f);
-        const float v190 = fminf(fmaxf(v188 * v68, -65504.0f), 65504.0f);
-        const u32 corner = (v55 * 16 + g) * 272 + t * 4 * 2;
-        store_shared2<8192>(corner, pack_f16(fminf(fmaxf(v63 * v67, -65504.0f), 65504.0f), v69),
-            pack_f16(fminf(fmaxf(v65 * v67, -65504.0f), 65504.0f), v70));
-        store_shared2<8224>(corner, pack_f16(fminf(fmaxf(v73 * v67, -65504.0f), 65504.0f), v77),
-            pack_f16(fminf(fmaxf(v75 * v67, -65504.0f), 65504.0f), v78));
-        store_shared2<8256>(corner, pack_f16(fminf(fmaxf(v81 * v67, -65504.0f), 65504.0f), v85),
-            pack_f16(fminf(fmaxf(v83 * v67, -65504.0f), 65504.0f), v86));
-        store_shared2<8288>(corner, pack_f16(fminf(fmaxf(v89 * v67, -65504.0f), 65504.0f), v93),
-            pack_f16(fminf(fmaxf(v91 * v67, -65504.0f), 65504.0f), v94));
-        store_shared2<8320>(corner, pack_f16(fminf(fmaxf(v97 * v67, -65504.0f), 65504.0f), v101),
-            pack_f16(fminf(fmaxf(v99 * v67, -65504.0f), 65504.0f), v102));
-        store_shared2<8352>(corner, pack_f16(fminf(fmaxf(v105 * v67, -65504.0f), 65504.0f), v109),
-            pack_f16(fminf(fmaxf(v107 * v67, -65504.0f), 65504.0f), v110));
-        store_shared2<8384>(corner, pack_f16(fminf(fmaxf(v113 * v67, -65504.0f), 65504.0f), v117),
-            pack_f16(fminf(fmaxf(v115 * v67, -65504.0f), 65504.0f), v118));
-        store_shared2<8416>(corner, pack_f16(fminf(fmaxf(v121 * v67, -65504.0f), 65504.0f), v125),
-            pack_f16(fminf(fmaxf(v123 * v67, -65504.0f), 65504.0f), v126));
-        store_shared2<10368>(corner, pack_f16(fminf(fmaxf(v129 * v68, -65504.0f), 65504.0f), v133),
-            pack_f16(fminf(fmaxf(v131 * v68, -65504.0f), 65504.0f), v134));
-        store_shared2<10400>(corner, pack_f16(fminf(fmaxf(v137 * v68, -65504.0f), 65504.0f), v141),
-            pack_f16(fminf(fmaxf(v139 * v68, -65504.0f), 65504.0f), v142));
-        store_shared2<10432>(corner, pack_f16(fminf(fmaxf(v145 * v68, -65504.0f), 65504.0f), v149),
-            pack_f16(fminf(fmaxf(v147 * v68, -65504.0f), 65504.0f), v150));
-        store_shared2<10464>(corner, pack_f16(fminf(fmaxf(v153 * v68, -65504.0f), 65504.0f), v157),
-            pack_f16(fminf(fmaxf(v155 * v68, -65504.0f), 65504.0f), v158));
-        store_shared2<10496>(corner, pack_f16(fminf(fmaxf(v161 * v68, -65504.0f), 65504.0f), v165),
-            pack_f16(fminf(fmaxf(v163 * v68, -65504.0f), 65504.0f), v166));
-        store_shared2<10528>(corner, pack_f16(fminf(fmaxf(v169 * v68, -65504.0f), 65504.0f), v173),
-            pack_f16(fminf(fmaxf(v171 * v68, -65504.0f), 65504.0f), v174));
-        store_shared2<10560>(corner, pack_f16(fminf(fmaxf(v177 * v68, -65504.0f), 65504.0f), v181),
-            pack_f16(fminf(fmaxf(v179 * v68, -65504.0f), 65504.0f), v182));
-        store_shared2<10592>(corner, pack_f16(fminf(fmaxf(v185 * v68, -65504.0f), 65504.0f), v189),
-            pack_f16(fminf(fmaxf(v187 * v68, -65504.0f), 65504.0f), v190));
+        stream4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+        packed4 = stream1<512>(page + u64(lane) * 4);
+        packed5 = stream1<1280>(page + u64(g) * 4);
       } else {
-        const u32 v191 = load_shared1<128>(((packed0 << 8) & 0x1f00) | column);
-        const u32 v192 = load_shared1<128>(((packed0 << 3) & 0x1f00) | column);
-        const u32 v193 = t * 2;
-        const u32 v194 = shfl(packed5, (v193 & 7) * 4);
-        const float v195 = as_float(v194 << 16);
-        const float v196 = as_float(v194 & 0xffff0000);
-        const float v197 = as_float(v191 & 0xffff0000) * v195;
-        const float v198 = as_float(v192 & 0xffff0000) * v195;
-        const u32 v199 = load_shared1<128>(((packed0 >> 2) & 0x1f00) | column);
-        const u32 v200 = load_shared1<128>(((packed0 >> 7) & 0x1f00) | column);
-        const u32 v201 = shfl(packed5, ((v193 + 1) & 7) * 4);
-        const float v202 = as_float(v201 << 16);
-        const float v203 = as_float(v201 & 0xffff0000);
-        const float v204 = as_float(v199 & 0xffff0000) * v202;
-        const float v205 = as_float(v200 & 0xffff0000) * v202;
-        const u32 v206 = load_shared1<128>(((packed0 >> 12) & 0x1f00) | column);
-        const u32 v207 = load_shared1<128>(((packed0 >> 17) & 0x1f00) | column);
-        const float v208 = as_float(v206 & 0xffff0000) * v195;
-        const float v209 = as_float(v207 & 0xffff0000) * v195;
-        const u32 v210 = load_shared1<128>((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
-        const u32 v211 = load_shared1<128>(((packed1 << 5) & 0x1f00) | column);
-        const float v212 = as_float(v210 & 0xffff0000) * v202;
-        const float v213 = as_float(v211 & 0xffff0000) * v202;
-        const u32 v214 = load_shared1<128>((packed1 & 0x1f00) | column);
-        const u32 v215 = load_shared1<128>(((packed1 >> 5) & 0x1f00) | column);
-        const float v216 = as_float(v214 & 0xffff0000) * v195;
-        const float v217 = as_float(v215 & 0xffff0000) * v195;
-        const u32 v218 = load_shared1<128>(((packed1 >> 10) & 0x1f00) | column);
-        const u32 v219 = load_shared1<128>(((packed1 >> 15) & 0x1f00) | column);
-        const float v220 = as_float(v218 & 0xffff0000) * v202;
-        const float v221 = as_float(v219 & 0xffff0000) * v202;
-        const u32 v222 = load_shared1<128>((funnel_shr(packed1, packed2, 20) & 0x1f00) | column);
-        const u32 v223 = load_shared1<128>(((packed2 << 7) & 0x1f00) | column);
-        const float v224 = as_float(v222 & 0xffff0000) * v195;
-        const float v225 = as_float(v223 & 0xffff0000) * v195;
-        const u32 v226 = load_shared1<128>(((packed2 << 2) & 0x1f00) | column);
-        const u32 v227 = load_shared1<128>(((packed2 >> 3) & 0x1f00) | column);
-        const float v228 = as_float(v226 & 0xffff0000) * v202;
-        const float v229 = as_float(v227 & 0xffff0000) * v202;
-        const u32 v230 = load_shared1<128>(((packed2 >> 8) & 0x1f00) | column);
-        const u32 v231 = load_shared1<128>(((packed2 >> 13) & 0x1f00) | column);
-        const float v232 = as_float(v230 & 0xffff0000) * v196;
-        const float v233 = as_float(v231 & 0xffff0000) * v196;
-        const u32 v234 = load_shared1<128>(((packed2 >> 18) & 0x1f00) | column);
-        const u32 v235 = load_shared1<128>((funnel_shr(packed2, packed3, 23) & 0x1f00) | column);
-        const float v236 = as_float(v234 & 0xffff0000) * v203;
-        const float v237 = as_float(v235 & 0xffff0000) * v203;
-        const u32 v238 = load_shared1<128>(((packed3 << 4) & 0x1f00) | column);
-        const u32 v239 = load_shared1<128>(((packed3 >> 1) & 0x1f00) | column);
-        const float v240 = as_float(v238 & 0xffff0000) * v196;
-        const float v241 = as_float(v239 & 0xffff0000) * v196;
-        const u32 v242 = load_shared1<128>(((packed3 >> 6) & 0x1f00) | column);
-        const u32 v243 = load_shared1<128>(((packed3 >> 11) & 0x1f00) | column);
-        const float v244 = as_float(v242 & 0xffff0000) * v203;
-        const float v245 = as_float(v243 & 0xffff0000) * v203;
-        const u32 v246 = load_shared1<128>(((packed3 >> 16) & 0x1f00) | column);
-        const u32 v247 = load_shared1<128>((funnel_shr(packed3, packed4, 21) & 0x1f00) | column);
-        const float v248 = as_float(v246 & 0xffff0000) * v196;
-        const float v249 = as_float(v247 & 0xffff0000) * v196;
-        const u32 v250 = load_shared1<128>(((packed4 << 6) & 0x1f00) | column);
-        const u32 v251 = load_shared1<128>(((packed4 << 1) & 0x1f00) | column);
-        const float v252 = as_float(v250 & 0xffff0000) * v203;
-        const float v253 = as_float(v251 & 0xffff0000) * v203;
-        const u32 v254 = load_shared1<128>(((packed4 >> 4) & 0x1f00) | column);
-        const u32 v255 = load_shared1<128>(((packed4 >> 9) & 0x1f00) | column);
-        const float v256 = as_float(v254 & 0xffff0000) * v196;
-        const float v257 = as_float(v255 & 0xffff0000) * v196;
-        const u32 v258 = load_shared1<128>(((packed4 >> 14) & 0x1f00) | column);
-        const u32 v259 = load_shared1<128>(((packed4 >> 19) & 0x1f00) | column);
-        const float v260 = as_float(v258 & 0xffff0000) * v203;
-        const float v261 = as_float(v259 & 0xffff0000) * v203;
-        const u32 corner = (v55 * 16 + v193) * 272 + g * 4 * 2;
-        store_shared2<25600>(corner, pack_bf16(as_float(v191 << 16) * v195, v197),
-            pack_bf16(as_float(v192 << 16) * v195, v198));
-        store_shared2<25872>(corner, pack_bf16(as_float(v199 << 16) * v202, v204),
-            pack_bf16(as_float(v200 << 16) * v202, v205));
-        store_shared2<25664>(corner, pack_bf16(as_float(v206 << 16) * v195, v208),
-            pack_bf16(as_float(v207 << 16) * v195, v209));
-        store_shared2<25936>(corner, pack_bf16(as_float(v210 << 16) * v202, v212),
-            pack_bf16(as_float(v211 << 16) * v202, v213));
-        store_shared2<25728>(corner, pack_bf16(as_float(v214 << 16) * v195, v216),
-            pack_bf16(as_float(v215 << 16) * v195, v217));
-        store_shared2<26000>(corner, pack_bf16(as_float(v218 << 16) * v202, v220),
-            pack_bf16(as_float(v219 << 16) * v202, v221));
-        store_shared2<25792>(corner, pack_bf16(as_float(v222 << 16) * v195, v224),
-            pack_bf16(as_float(v223 << 16) * v195, v225));
-        store_shared2<26064>(corner, pack_bf16(as_float(v226 << 16) * v202, v228),
-            pack_bf16(as_float(v227 << 16) * v202, v229));
-        store_shared2<27776>(corner, pack_bf16(as_float(v230 << 16) * v196, v232),
-            pack_bf16(as_float(v231 << 16) * v196, v233));
-        store_shared2<28048>(corner, pack_bf16(as_float(v234 << 16) * v203, v236),
-            pack_bf16(as_float(v235 << 16) * v203, v237));
-        store_shared2<27840>(corner, pack_bf16(as_float(v238 << 16) * v196, v240),
-            pack_bf16(as_float(v239 << 16) * v196, v241));
-        store_shared2<28112>(corner, pack_bf16(as_float(v242 << 16) * v203, v244),
-            pack_bf16(as_float(v243 << 16) * v203, v245));
-        store_shared2<27904>(corner, pack_bf16(as_float(v246 << 16) * v196, v248),
-            pack_bf16(as_float(v247 << 16) * v196, v249));
-        store_shared2<28176>(corner, pack_bf16(as_float(v250 << 16) * v203, v252),
-            pack_bf16(as_float(v251 << 16) * v203, v253));
-        store_shared2<27968>(corner, pack_bf16(as_float(v254 << 16) * v196, v256),
-            pack_bf16(as_float(v255 << 16) * v196, v257));
-        store_shared2<28240>(corner, pack_bf16(as_float(v258 << 16) * v203, v260),
-            pack_bf16(as_float(v259 << 16) * v203, v261));
+        stream4<640>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+        packed4 = stream1<1152>(page + u64(lane) * 4);
+        packed5 = stream1<1312>(page + u64(g) * 4);
       }
-      barrier();
-      if (int(v59) < int(cold_count)) {
+      out0_0 = 0.0f;
+      out0_1 = 0.0f;
+      out0_2 = 0.0f;
+      out0_3 = 0.0f;
+      out1_0 = 0.0f;
+      out1_1 = 0.0f;
+      out1_2 = 0.0f;
+      out1_3 = 0.0f;
+      out2_0 = 0.0f;
+      out2_1 = 0.0f;
+      out2_2 = 0.0f;
+      out2_3 = 0.0f;
+      out3_0 = 0.0f;
+      out3_1 = 0.0f;
+      out3_2 = 0.0f;
+      out3_3 = 0.0f;
+      out4_0 = 0.0f;
+      out4_1 = 0.0f;
+      out4_2 = 0.0f;
+      out4_3 = 0.0f;
+      out5_0 = 0.0f;
+      out5_1 = 0.0f;
+      out5_2 = 0.0f;
+      out5_3 = 0.0f;
+      out6_0 = 0.0f;
+      out6_1 = 0.0f;
+      out6_2 = 0.0f;
+      out6_3 = 0.0f;
+      out7_0 = 0.0f;
+      out7_1 = 0.0f;
+      out7_2 = 0.0f;
+      out7_3 = 0.0f;
+      out8_0 = 0.0f;
+      out8_1 = 0.0f;
+      out8_2 = 0.0f;
+      out8_3 = 0.0f;
+      out9_0 = 0.0f;
+      out9_1 = 0.0f;
+      out9_2 = 0.0f;
+      out9_3 = 0.0f;
+      out10_0 = 0.0f;
+      out10_1 = 0.0f;
+      out10_2 = 0.0f;
+      out10_3 = 0.0f;
+      out11_0 = 0.0f;
+      out11_1 = 0.0f;
+      out11_2 = 0.0f;
+      out11_3 = 0.0f;
+      out12_0 = 0.0f;
+      out12_1 = 0.0f;
+      out12_2 = 0.0f;
+      out12_3 = 0.0f;
+      out13_0 = 0.0f;
+      out13_1 = 0.0f;
+      out13_2 = 0.0f;
+      out13_3 = 0.0f;
+      out14_0 = 0.0f;
+      out14_1 = 0.0f;
+      out14_2 = 0.0f;
+      out14_3 = 0.0f;
+      out15_0 = 0.0f;
+      out15_1 = 0.0f;
+      out15_2 = 0.0f;
+      out15_3 = 0.0f;
+      maximum0 = -3.4028235e+38f;
+      maximum1 = -3.4028235e+38f;
+      sum0 = 0.0f;
+      sum1 = 0.0f;
+      #pragma unroll 1
+      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
+        const u32 v59 = first + 4;
+        const u32 v60 = load1(v49 + u64(cold_from + imin(v59 + v55, v56)) * 4);
+        char* page_2 = cold_first + u64(v60) * cold_stride;
+        barrier();
+
+        // Each warp expands one side of one tile.
         if (v58) {
-          stream4(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-          packed4 = stream1<512>(page_2 + u64(lane) * 4);
-          packed5 = stream1<1280>(page_2 + u64(g) * 4);
+          const u32 v61 = load_shared1(((packed0 << 8) & 0x1f00) | column);
+          const u32 v62 = load_shared1(((packed0 << 3) & 0x1f00) | column);
+          float v63, v64;
+          unpack_f16(v63, v64, v61);
+          float v65, v66;
+          unpack_f16(v65, v66, v62);
+          const float v67 = as_float(packed5 << 16);
+          const float v68 = as_float(packed5 & 0xffff0000);
+          const float v69 = fminf(fmaxf(v64 * v67, -65504.0f), 65504.0f);
+          const float v70 = fminf(fmaxf(v66 * v67, -65504.0f), 65504.0f);
+          const u32 v71 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
+          const u32 v72 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
+          float v73, v74;
+          unpack_f16(v73, v74, v71);
+          float v75, v76;
+          unpack_f16(v75, v76, v72);
+          const float v77 = fminf(fmaxf(v74 * v67, -65504.0f), 65504.0f);
+          const float v78 = fminf(fmaxf(v76 * v67, -65504.0f), 65504.0f);
+          const u32 v79 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
+          const u32 v80 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
+          float v81, v82;
+          unpack_f16(v81, v82, v79);
+          float v83, v84;
+          unpack_f16(v83, v84, v80);
+          const float v85 = fminf(fmaxf(v82 * v67, -65504.0f), 65504.0f);
+          const float v86 = fminf(fmaxf(v84 * v67, -65504.0f), 65504.0f);
+          const u32 v87 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
+          const u32 v88 = load_shared1(((packed1 << 5) & 0x1f00) | column);
+          float v89, v90;
+          unpack_f16(v89, v90, v87);
+          float v91, v92;
+          unpack_f16(v91, v92, v88);
+          const float v93 = fminf(fmaxf(v90 * v67, -65504.0f), 65504.0f);
+          const float v94 = fminf(fmaxf(v92 * v67, -65504.0f), 65504.0f);
+          const u32 v95 = load_shared1((packed1 & 0x1f00) | column);
+          const u32 v96 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
+          float v97, v98;
+          unpack_f16(v97, v98, v95);
+          float v99, v100;
+          unpack_f16(v99, v100, v96);
+          const float v101 = fminf(fmaxf(v98 * v67, -65504.0f), 65504.0f);
+          const float v102 = fminf(fmaxf(v100 * v67, -65504.0f), 65504.0f);
+          const u32 v103 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
+          const u32 v104 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
+          float v105, v106;
+          unpack_f16(v105, v106, v103);
+          float v107, v108;
+          unpack_f16(v107, v108, v104);
+          const float v109 = fminf(fmaxf(v106 * v67, -65504.0f), 65504.0f);
+          const float v110 = fminf(fmaxf(v108 * v67, -65504.0f), 65504.0f);
+          const u32 v111 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x1f00) | column);
+          const u32 v112 = load_shared1(((packed2 << 7) & 0x1f00) | column);
+          float v113, v114;
+          unpack_f16(v113, v114, v111);
+          float v115, v116;
+          unpack_f16(v115, v116, v112);
+          const float v117 = fminf(fmaxf(v114 * v67, -65504.0f), 65504.0f);
+          const float v118 = fminf(fmaxf(v116 * v67, -65504.0f), 65504.0f);
+          const u32 v119 = load_shared1(((packed2 << 2) & 0x1f00) | column);
+          const u32 v120 = load_shared1(((packed2 >> 3) & 0x1f00) | column);
+          float v121, v122;
+          unpack_f16(v121, v122, v119);
+          float v123, v124;
+          unpack_f16(v123, v124, v120);
+          const float v125 = fminf(fmaxf(v122 * v67, -65504.0f), 65504.0f);
+          const float v126 = fminf(fmaxf(v124 * v67, -65504.0f), 65504.0f);
+          const u32 v127 = load_shared1(((packed2 >> 8) & 0x1f00) | column);
+          const u32 v128 = load_shared1(((packed2 >> 13) & 0x1f00) | column);
+          float v129, v130;
+          unpack_f16(v129, v130, v127);
+          float v131, v132;
+          unpack_f16(v131, v132, v128);
+          const float v133 = fminf(fmaxf(v130 * v68, -65504.0f), 65504.0f);
+          const float v134 = fminf(fmaxf(v132 * v68, -65504.0f), 65504.0f);
+          const u32 v135 = load_shared1(((packed2 >> 18) & 0x1f00) | column);
+          const u32 v136 = load_shared1((funnel_shr(packed2, packed3, 23) & 0x1f00) | column);
+          float v137, v138;
+          unpack_f16(v137, v138, v135);
+          float v139, v140;
+          unpack_f16(v139, v140, v136);
+          const float v141 = fminf(fmaxf(v138 * v68, -65504.0f), 65504.0f);
+          const float v142 = fminf(fmaxf(v140 * v68, -65504.0f), 65504.0f);
+          const u32 v143 = load_shared1(((packed3 << 4) & 0x1f00) | column);
+          const u32 v144 = load_shared1(((packed3 >> 1) & 0x1f00) | column);
+          float v145, v146;
+          unpack_f16(v145, v146, v143);
+          float v147, v148;
+          unpack_f16(v147, v148, v144);
+          const float v149 = fminf(fmaxf(v146 * v68, -65504.0f), 65504.0f);
+          const float v150 = fminf(fmaxf(v148 * v68, -65504.0f), 65504.0f);
+          const u32 v151 = load_shared1(((packed3 >> 6) & 0x1f00) | column);
+          const u32 v152 = load_shared1(((packed3 >> 11) & 0x1f00) | column);
+          float v153, v154;
+          unpack_f16(v153, v154, v151);
+          float v155, v156;
+          unpack_f16(v155, v156, v152);
+          const float v157 = fminf(fmaxf(v154 * v68, -65504.0f), 65504.0f);
+          const float v158 = fminf(fmaxf(v156 * v68, -65504.0f), 65504.0f);
+          const u32 v159 = load_shared1(((packed3 >> 16) & 0x1f00) | column);
+          const u32 v160 = load_shared1((funnel_shr(packed3, packed4, 21) & 0x1f00) | column);
+          float v161, v162;
+          unpack_f16(v161, v162, v159);
+          float v163, v164;
+          unpack_f16(v163, v164, v160);
+          const float v165 = fminf(fmaxf(v162 * v68, -65504.0f), 65504.0f);
+          const float v166 = fminf(fmaxf(v164 * v68, -65504.0f), 65504.0f);
+          const u32 v167 = load_shared1(((packed4 << 6) & 0x1f00) | column);
+          const u32 v168 = load_shared1(((packed4 << 1) & 0x1f00) | column);
+          float v169, v170;
+          unpack_f16(v169, v170, v167);
+          float v171, v172;
+          unpack_f16(v171, v172, v168);
+          const float v173 = fminf(fmaxf(v170 * v68, -65504.0f), 65504.0f);
+          const float v174 = fminf(fmaxf(v172 * v68, -65504.0f), 65504.0f);
+          const u32 v175 = load_shared1(((packed4 >> 4) & 0x1f00) | column);
+          const u32 v176 = load_shared1(((packed4 >> 9) & 0x1f00) | column);
+          float v177, v178;
+          unpack_f16(v177, v178, v175);
+          float v179, v180;
+          unpack_f16(v179, v180, v176);
+          const float v181 = fminf(fmaxf(v178 * v68, -65504.0f), 65504.0f);
+          const float v182 = fminf(fmaxf(v180 * v68, -65504.0f), 65504.0f);
+          const u32 v183 = load_shared1(((packed4 >> 14) & 0x1f00) | column);
+          const u32 v184 = load_shared1(((packed4 >> 19) & 0x1f00) | column);
+          float v185, v186;
+          unpack_f16(v185, v186, v183);
+          float v187, v188;
+          unpack_f16(v187, v188, v184);
+          const float v189 = fminf(fmaxf(v186 * v68, -65504.0f), 65504.0f);
+          const float v190 = fminf(fmaxf(v188 * v68, -65504.0f), 65504.0f);
+          const u32 corner = (v55 * 16 + g) * 272 + t * 4 * 2;
+          store_shared2<8192>(corner, pack_f16(fminf(fmaxf(v63 * v67, -65504.0f), 65504.0f), v69),
+              pack_f16(fminf(fmaxf(v65 * v67, -65504.0f), 65504.0f), v70));
+          store_shared2<8224>(corner, pack_f16(fminf(fmaxf(v73 * v67, -65504.0f), 65504.0f), v77),
+              pack_f16(fminf(fmaxf(v75 * v67, -65504.0f), 65504.0f), v78));
+          store_shared2<8256>(corner, pack_f16(fminf(fmaxf(v81 * v67, -65504.0f), 65504.0f), v85),
+              pack_f16(fminf(fmaxf(v83 * v67, -65504.0f), 65504.0f), v86));
+          store_shared2<8288>(corner, pack_f16(fminf(fmaxf(v89 * v67, -65504.0f), 65504.0f), v93),
+              pack_f16(fminf(fmaxf(v91 * v67, -65504.0f), 65504.0f), v94));
+          store_shared2<8320>(corner, pack_f16(fminf(fmaxf(v97 * v67, -65504.0f), 65504.0f), v101),
+              pack_f16(fminf(fmaxf(v99 * v67, -65504.0f), 65504.0f), v102));
+          store_shared2<8352>(corner, pack_f16(fminf(fmaxf(v105 * v67, -65504.0f), 65504.0f), v109),
+              pack_f16(fminf(fmaxf(v107 * v67, -65504.0f), 65504.0f), v110));
+          store_shared2<8384>(corner, pack_f16(fminf(fmaxf(v113 * v67, -65504.0f), 65504.0f), v117),
+              pack_f16(fminf(fmaxf(v115 * v67, -65504.0f), 65504.0f), v118));
+          store_shared2<8416>(corner, pack_f16(fminf(fmaxf(v121 * v67, -65504.0f), 65504.0f), v125),
+              pack_f16(fminf(fmaxf(v123 * v67, -65504.0f), 65504.0f), v126));
+          store_shared2<10368>(corner, pack_f16(fminf(fmaxf(v129 * v68, -65504.0f), 65504.0f), v133),
+              pack_f16(fminf(fmaxf(v131 * v68, -65504.0f), 65504.0f), v134));
+          store_shared2<10400>(corner, pack_f16(fminf(fmaxf(v137 * v68, -65504.0f), 65504.0f), v141),
+              pack_f16(fminf(fmaxf(v139 * v68, -65504.0f), 65504.0f), v142));
+          store_shared2<10432>(corner, pack_f16(fminf(fmaxf(v145 * v68, -65504.0f), 65504.0f), v149),
+              pack_f16(fminf(fmaxf(v147 * v68, -65504.0f), 65504.0f), v150));
+          store_shared2<10464>(corner, pack_f16(fminf(fmaxf(v153 * v68, -65504.0f), 65504.0f), v157),
+              pack_f16(fminf(fmaxf(v155 * v68, -65504.0f), 65504.0f), v158));
+          store_shared2<10496>(corner, pack_f16(fminf(fmaxf(v161 * v68, -65504.0f), 65504.0f), v165),
+              pack_f16(fminf(fmaxf(v163 * v68, -65504.0f), 65504.0f), v166));
+          store_shared2<10528>(corner, pack_f16(fminf(fmaxf(v169 * v68, -65504.0f), 65504.0f), v173),
+              pack_f16(fminf(fmaxf(v171 * v68, -65504.0f), 65504.0f), v174));
+          store_shared2<10560>(corner, pack_f16(fminf(fmaxf(v177 * v68, -65504.0f), 65504.0f), v181),
+              pack_f16(fminf(fmaxf(v179 * v68, -65504.0f), 65504.0f), v182));
+          store_shared2<10592>(corner, pack_f16(fminf(fmaxf(v185 * v68, -65504.0f), 65504.0f), v189),
+              pack_f16(fminf(fmaxf(v187 * v68, -65504.0f), 65504.0f), v190));
         } else {
-          stream4<640>(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-          packed4 = stream1<1152>(page_2 + u64(lane) * 4);
-          packed5 = stream1<1312>(page_2 + u64(g) * 4);
+          const u32 v191 = load_shared1<128>(((packed0 << 8) & 0x1f00) | column);
+          const u32 v192 = load_shared1<128>(((packed0 << 3) & 0x1f00) | column);
+          const u32 v193 = t * 2;
+          const u32 v194 = shfl(packed5, (v193 & 7) * 4);
+          const float v195 = as_float(v194 << 16);
+          const float v196 = as_float(v194 & 0xffff0000);
+          const float v197 = as_float(v191 & 0xffff0000) * v195;
+          const float v198 = as_float(v192 & 0xffff0000) * v195;
+          const u32 v199 = load_shared1<128>(((packed0 >> 2) & 0x1f00) | column);
+          const u32 v200 = load_shared1<128>(((packed0 >> 7) & 0x1f00) | column);
+          const u32 v201 = shfl(packed5, ((v193 + 1) & 7) * 4);
+          const float v202 = as_float(v201 << 16);
+          const float v203 = as_float(v201 & 0xffff0000);
+          const float v204 = as_float(v199 & 0xffff0000) * v202;
+          const float v205 = as_float(v200 & 0xffff0000) * v202;
+          const u32 v206 = load_shared1<128>(((packed0 >> 12) & 0x1f00) | column);
+          const u32 v207 = load_shared1<128>(((packed0 >> 17) & 0x1f00) | column);
+          const float v208 = as_float(v206 & 0xffff0000) * v195;
+          const float v209 = as_float(v207 & 0xffff0000) * v195;
+          const u32 v210 = load_shared1<128>((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
+          const u32 v211 = load_shared1<128>(((packed1 << 5) & 0x1f00) | column);
+          const float v212 = as_float(v210 & 0xffff0000) * v202;
+          const float v213 = as_float(v211 & 0xffff0000) * v202;
+          const u32 v214 = load_shared1<128>((packed1 & 0x1f00) | column);
+          const u32 v215 = load_shared1<128>(((packed1 >> 5) & 0x1f00) | column);
+          const float v216 = as_float(v214 & 0xffff0000) * v195;
+          const float v217 = as_float(v215 & 0xffff0000) * v195;
+          const u32 v218 = load_shared1<128>(((packed1 >> 10) & 0x1f00) | column);
+          const u32 v219 = load_shared1<128>(((packed1 >> 15) & 0x1f00) | column);
+          const float v220 = as_float(v218 & 0xffff0000) * v202;
+          const float v221 = as_float(v219 & 0xffff0000) * v202;
+          const u32 v222 = load_shared1<128>((funnel_shr(packed1, packed2, 20) & 0x1f00) | column);
+          const u32 v223 = load_shared1<128>(((packed2 << 7) & 0x1f00) | column);
+          const float v224 = as_float(v222 & 0xffff0000) * v195;
+          const float v225 = as_float(v223 & 0xffff0000) * v195;
+          const u32 v226 = load_shared1<128>(((packed2 << 2) & 0x1f00) | column);
+          const u32 v227 = load_shared1<128>(((packed2 >> 3) & 0x1f00) | column);
+          const float v228 = as_float(v226 & 0xffff0000) * v202;
+          const float v229 = as_float(v227 & 0xffff0000) * v202;
+          const u32 v230 = load_shared1<128>(((packed2 >> 8) & 0x1f00) | column);
+          const u32 v231 = load_shared1<128>(((packed2 >> 13) & 0x1f00) | column);
+          const float v232 = as_float(v230 & 0xffff0000) * v196;
+          const float v233 = as_float(v231 & 0xffff0000) * v196;
+          const u32 v234 = load_shared1<128>(((packed2 >> 18) & 0x1f00) | column);
+          const u32 v235 = load_shared1<128>((funnel_shr(packed2, packed3, 23) & 0x1f00) | column);
+          const float v236 = as_float(v234 & 0xffff0000) * v203;
+          const float v237 = as_float(v235 & 0xffff0000) * v203;
+          const u32 v238 = load_shared1<128>(((packed3 << 4) & 0x1f00) | column);
+          const u32 v239 = load_shared1<128>(((packed3 >> 1) & 0x1f00) | column);
+          const float v240 = as_float(v238 & 0xffff0000) * v196;
+          const float v241 = as_float(v239 & 0xffff0000) * v196;
+          const u32 v242 = load_shared1<128>(((packed3 >> 6) & 0x1f00) | column);
+          const u32 v243 = load_shared1<128>(((packed3 >> 11) & 0x1f00) | column);
+          const float v244 = as_float(v242 & 0xffff0000) * v203;
+          const float v245 = as_float(v243 & 0xffff0000) * v203;
+          const u32 v246 = load_shared1<128>(((packed3 >> 16) & 0x1f00) | column);
+          const u32 v247 = load_shared1<128>((funnel_shr(packed3, packed4, 21) & 0x1f00) | column);
+          const float v248 = as_float(v246 & 0xffff0000) * v196;
+          const float v249 = as_float(v247 & 0xffff0000) * v196;
+          const u32 v250 = load_shared1<128>(((packed4 << 6) & 0x1f00) | column);
+          const u32 v251 = load_shared1<128>(((packed4 << 1) & 0x1f00) | column);
+          const float v252 = as_float(v250 & 0xffff0000) * v203;
+          const float v253 = as_float(v251 & 0xffff0000) * v203;
+          const u32 v254 = load_shared1<128>(((packed4 >> 4) & 0x1f00) | column);
+          const u32 v255 = load_shared1<128>(((packed4 >> 9) & 0x1f00) | column);
+          const float v256 = as_float(v254 & 0xffff0000) * v196;
+          const float v257 = as_float(v255 & 0xffff0000) * v196;
+          const u32 v258 = load_shared1<128>(((packed4 >> 14) & 0x1f00) | column);
+          const u32 v259 = load_shared1<128>(((packed4 >> 19) & 0x1f00) | column);
+          const float v260 = as_float(v258 & 0xffff0000) * v203;
+          const float v261 = as_float(v259 & 0xffff0000) * v203;
+          const u32 corner = (v55 * 16 + v193) * 272 + g * 4 * 2;
+          store_shared2<25600>(corner, pack_bf16(as_float(v191 << 16) * v195, v197),
+              pack_bf16(as_float(v192 << 16) * v195, v198));
+          store_shared2<25872>(corner, pack_bf16(as_float(v199 << 16) * v202, v204),
+              pack_bf16(as_float(v200 << 16) * v202, v205));
+          store_shared2<25664>(corner, pack_bf16(as_float(v206 << 16) * v195, v208),
+              pack_bf16(as_float(v207 << 16) * v195, v209));
+          store_shared2<25936>(corner, pack_bf16(as_float(v210 << 16) * v202, v212),
+              pack_bf16(as_float(v211 << 16) * v202, v213));
+          store_shared2<25728>(corner, pack_bf16(as_float(v214 << 16) * v195, v216),
+              pack_bf16(as_float(v215 << 16) * v195, v217));
+          store_shared2<26000>(corner, pack_bf16(as_float(v218 << 16) * v202, v220),
+              pack_bf16(as_float(v219 << 16) * v202, v221));
+          store_shared2<25792>(corner, pack_bf16(as_float(v222 << 16) * v195, v224),
+              pack_bf16(as_float(v223 << 16) * v195, v225));
+          store_shared2<26064>(corner, pack_bf16(as_float(v226 << 16) * v202, v228),
+              pack_bf16(as_float(v227 << 16) * v202, v229));
+          store_shared2<27776>(corner, pack_bf16(as_float(v230 << 16) * v196, v232),
+              pack_bf16(as_float(v231 << 16) * v196, v233));
+          store_shared2<28048>(corner, pack_bf16(as_float(v234 << 16) * v203, v236),
+              pack_bf16(as_float(v235 << 16) * v203, v237));
+          store_shared2<27840>(corner, pack_bf16(as_float(v238 << 16) * v196, v240),
+              pack_bf16(as_float(v239 << 16) * v196, v241));
+          store_shared2<28112>(corner, pack_bf16(as_float(v242 << 16) * v203, v244),
+              pack_bf16(as_float(v243 << 16) * v203, v245));
+          store_shared2<27904>(corner, pack_bf16(as_float(v246 << 16) * v196, v248),
+              pack_bf16(as_float(v247 << 16) * v196, v249));
+          store_shared2<28176>(corner, pack_bf16(as_float(v250 << 16) * v203, v252),
+              pack_bf16(as_float(v251 << 16) * v203, v253));
+          store_shared2<27968>(corner, pack_bf16(as_float(v254 << 16) * v196, v256),
+              pack_bf16(as_float(v255 << 16) * v196, v257));
+          store_shared2<28240>(corner, pack_bf16(as_float(v258 << 16) * v203, v260),
+              pack_bf16(as_float(v259 << 16) * v203, v261));
         }
-      }
+        barrier();
+        if (int(v59) < int(cold_count)) {
+          if (v58) {
+            stream4(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
+            packed4 = stream1<512>(page_2 + u64(lane) * 4);
+            packed5 = stream1<1280>(page_2 + u64(g) * 4);
+          } else {
+            stream4<640>(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
+            packed4 = stream1<1152>(page_2 + u64(lane) * 4);
+            packed5 = stream1<1312>(page_2 + u64(g) * 4);
+          }
+        }
 
-      // Scores: queries times keys.
-      const u32 v262 = lane >> 4;
-      const u32 key_row = ((lane & 7) + v262 * 8) * 272 + ((lane >> 3) & 1) * 16;
-      u32 v263, v264, v265, v266;
-      ldmatrix<8192>(v263, v264, v265, v266, key_row);
-      float score0, score1, score2, score3;
-      mma_f16(score0, score1, score2, score3, v17, v18, v19, v20, v263, v264, 0.0f, 0.0f, 0.0f, 0.0f);
-      float score4, score5, score6, score7;
-      mma_f16(score4, score5, score6, score7, v17, v18, v19, v20, v265, v266, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v267, v268, v269, v270;
-      ldmatrix<12544>(v267, v268, v269, v270, key_row);
-      float score8, score9, score10, score11;
-      mma_f16(score8, score9, score10, score11, v17, v18, v19, v20, v267, v268, 0.0f, 0.0f, 0.0f, 0.0f);
-      float score12, score13, score14, score15;
-      mma_f16(score12, score13, score14, score15, v17, v18, v19, v20, v269, v270, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v271, v272, v273, v274;
-      ldmatrix<16896>(v271, v272, v273, v274, key_row);
-      float score16, score17, score18, score19;
-      mma_f16(score16, score17, score18, score19, v17, v18, v19, v20, v271, v272, 0.0f, 0.0f, 0.0f, 0.0f);
-      float score20, score21, score22, score23;
-      mma_f16(score20, score21, score22, score23, v17, v18, v19, v20, v273, v274, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v275, v276, v277, v278;
-      ldmatrix<21248>(v275, v276, v277, v278, key_row);
-      float score24, score25, score26, score27;
-      mma_f16(score24, score25, score26, score27, v17, v18, v19, v20, v275, v276, 0.0f, 0.0f, 0.0f, 0.0f);
-      float score28, score29, score30, score31;
-      mma_f16(score28, score29, score30, score31, v17, v18, v19, v20, v277, v278, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v279, v280, v281, v282;
-      ldmatrix<8224>(v279, v280, v281, v282, key_row);
-      mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v279, v280, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v281, v282, score4, score5, score6, score7);
-      u32 v283, v284, v285, v286;
-      ldmatrix<12576>(v283, v284, v285, v286, key_row);
-      mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v283, v284, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v285, v286, score12, score13, score14, score15);
-      u32 v287, v288, v289, v290;
-      ldmatrix<16928>(v287, v288, v289, v290, key_row);
-      mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v287, v288, score16, score17, score18, score19);
-      mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v289, v290, score20, score21, score22, score23);
-      u32 v291, v292, v293, v294;
-      ldmatrix<21280>(v291, v292, v293, v294, key_row);
-      mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v291, v292, score24, score25, score26, score27);
-      mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v293, v294, score28, score29, score30, score31);
-      u32 v295, v296, v297, v298;
-      ldmatrix<8256>(v295, v296, v297, v298, key_row);
-      mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v295, v296, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v297, v298, score4, score5, score6, score7);
-      u32 v299, v300, v301, v302;
-      ldmatrix<12608>(v299, v300, v301, v302, key_row);
-      mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v299, v300, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v301, v302, score12, score13, score14, score15);
-      u32 v303, v304, v305, v306;
-      ldmatrix<16960>(v303, v304, v305, v306, key_row);
-      mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v303, v304, score16, score17, score18, score19);
-      mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v305, v306, score20, score21, score22, score23);
-      u32 v307, v308, v309, v310;
-      ldmatrix<21312>(v307, v308, v309, v310, key_row);
-      mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v307, v308, score24, score25, score26, score27);
-      mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v309, v310, score28, score29, score30, score31);
-      u32 v311, v312, v313, v314;
-      ldmatrix<8288>(v311, v312, v313, v314, key_row);
-      mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v311, v312, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v313, v314, score4, score5, score6, score7);
-      u32 v315, v316, v317, v318;
-      ldmatrix<12640>(v315, v316, v317, v318, key_row);
-      mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v315, v316, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v317, v318, score12, score13, score14, score15);
-      u32 v319, v320, v321, v322;
-      ldmatrix<16992>(v319, v320, v321, v322, key_row);
-      mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v319, v320, score16, score17, score18, score19);
-      mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v321, v322, score20, score21, score22, score23);
-      u32 v323, v324, v325, v326;
-      ldmatrix<21344>(v323, v324, v325, v326, key_row);
-      mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v323, v324, score24, score25, score26, score27);
-      mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v325, v326, score28, score29, score30, score31);
-      u32 v327, v328, v329, v330;
-      ldmatrix<8320>(v327, v328, v329, v330, key_row);
-      mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v327, v328, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v329, v330, score4, score5, score6, score7);
-      u32 v331, v332, v333, v334;
-      ldmatrix<12672>(v331, v332, v333, v334, key_row);
-      mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v331, v332, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v333, v334, score12, score13, score14, score15);
-      u32 v335, v336, v337, v338;
-      ldmatrix<17024>(v335, v336, v337, v338, key_row);
-      mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v335, v336, score16, score17, score18, score19);
-      mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v337, v338, score20, score21, score22, score23);
-      u32 v339, v340, v341, v342;
-      ldmatrix<21376>(v339, v340, v341, v342, key_row);
-      mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v339, v340, score24, score25, score26, score27);
-      mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v341, v342, score28, score29, score30, score31);
-      u32 v343, v344, v345, v346;
-      ldmatrix<8352>(v343, v344, v345, v346, key_row);
-      mma_f16(score0, score1, score2, score3, v37, v38, v39, v40, v343, v344, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v37, v38, v39, v40, v345, v346, score4, score5, score6, score7);
-      u32 v347, v348, v349, v350;
-      ldmatrix<12704>(v347, v348, v349, v350, key_row);
-      mma_f16(score8, score9, score10, score11, v37, v38, v39, v40, v347, v348, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v37, v38, v39, v40, v349, v350, score12, score13, score14, score15);
-      u32 v351, v352, v353, v354;
-      ldmatrix<17056>(v351, v352, v353, v354, key_row);
-      mma_f16(score16, score17, score18, score19, v37, v38, v39, v40, v351, v352, score16, score17, score18, score19);
-      mma_f16(score20, score21, score22, score23, v37, v38, v39, v40, v353, v354, score20, score21, score22, score23);
-      u32 v355, v356, v357, v358;
-      ldmatrix<21408>(v355, v356, v357, v358, key_row);
-      mma_f16(score24, score25, score26, score27, v37, v38, v39, v40, v355, v356, score24, score25, score26, score27);
-      mma_f16(score28, score29, score30, score31, v37, v38, v39, v40, v357, v358, score28, score29, score30, score31);
-      u32 v359, v360, v361, v362;
-      ldmatrix<8384>(v359, v360, v361, v362, key_row);
-      mma_f16(score0, score1, score2, score3, v41, v42, v43, v44, v359, v360, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v41, v42, v43, v44, v361, v362, score4, score5, score6, score7);
-      u32 v363, v364, v365, v366;
-      ldmatrix<12736>(v363, v364, v365, v366, key_row);
-      mma_f16(score8, score9, score10, score11, v41, v42, v43, v44, v363, v364, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v41, v42, v43, v44, v365, v366, score12, score13, score14, score15);
-      u32 v367, v368, v369, v370;
-      ldmatrix<17088>(v367, v368, v369, v370, key_row);
-      mma_f16(score16, score17, score18, score19, v41, v42, v43, v44, v367, v368, score16, score17, score18, score19);
-      mma_f16(score20, score21, score22, score23, v41, v42, v43, v44, v369, v370, score20, score21, score22, score23);
-      u32 v371, v372, v373, v374;
-      ldmatrix<21440>(v371, v372, v373, v374, key_row);
-      mma_f16(score24, score25, score26, score27, v41, v42, v43, v44, v371, v372, score24, score25, score26, score27);
-      mma_f16(score28, score29, score30, score31, v41, v42, v43, v44, v373, v374, score28, score29, score30, score31);
-      u32 v375, v376, v377, v378;
-      ldmatrix<8416>(v375, v376, v377, v378, key_row);
-      mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v375, v376, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v377, v378, score4, score5, score6, score7);
-      u32 v379, v380, v381, v382;
-      ldmatrix<12768>(v379, v380, v381, v382, key_row);
-      mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v379, v380, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v381, v382, score12, score13, score14, score15);
-      u32 v383, v384, v385, v386;
-      ldmatrix<17120>(v383, v384, v385, v386, key_row);
-      mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v383, v384, score16, score17, score18, score19);
-      mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v385, v386, score20, score21, score22, score23);
-      u32 v387, v388, v389, v390;
-      ldmatrix<21472>(v387, v388, v389, v390, key_row);
-      mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v387, v388, score24, score25, score26, score27);
-      mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v389, v390, score28, score29, score30, score31);
-      if (0.0f < softcap) {
-        // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-        const float v391 = rcp(softcap) * 2.88539f;
-        const float v392 = softcap * -2.0f;
-        score0 = fmaf(rcp(ex2(score0 * v391) + 1.0f), v392, softcap);
-        score1 = fmaf(rcp(ex2(score1 * v391) + 1.0f), v392, softcap);
-        score2 = fmaf(rcp(ex2(score2 * v391) + 1.0f), v392, softcap);
-        score3 = fmaf(rcp(ex2(score3 * v391) + 1.0f), v392, softcap);
-        score4 = fmaf(rcp(ex2(score4 * v391) + 1.0f), v392, softcap);
-        score5 = fmaf(rcp(ex2(score5 * v391) + 1.0f), v392, softcap);
-        score6 = fmaf(rcp(ex2(score6 * v391) + 1.0f), v392, softcap);
-        score7 = fmaf(rcp(ex2(score7 * v391) + 1.0f), v392, softcap);
-        score8 = fmaf(rcp(ex2(score8 * v391) + 1.0f), v392, softcap);
-        score9 = fmaf(rcp(ex2(score9 * v391) + 1.0f), v392, softcap);
-        score10 = fmaf(rcp(ex2(score10 * v391) + 1.0f), v392, softcap);
-        score11 = fmaf(rcp(ex2(score11 * v391) + 1.0f), v392, softcap);
-        score12 = fmaf(rcp(ex2(score12 * v391) + 1.0f), v392, softcap);
-        score13 = fmaf(rcp(ex2(score13 * v391) + 1.0f), v392, softcap);
-        score14 = fmaf(rcp(ex2(score14 * v391) + 1.0f), v392, softcap);
-        score15 = fmaf(rcp(ex2(score15 * v391) + 1.0f), v392, softcap);
-        score16 = fmaf(rcp(ex2(score16 * v391) + 1.0f), v392, softcap);
-        score17 = fmaf(rcp(ex2(score17 * v391) + 1.0f), v392, softcap);
-        score18 = fmaf(rcp(ex2(score18 * v391) + 1.0f), v392, softcap);
-        score19 = fmaf(rcp(ex2(score19 * v391) + 1.0f), v392, softcap);
-        score20 = fmaf(rcp(ex2(score20 * v391) + 1.0f), v392, softcap);
-        score21 = fmaf(rcp(ex2(score21 * v391) + 1.0f), v392, softcap);
-        score22 = fmaf(rcp(ex2(score22 * v391) + 1.0f), v392, softcap);
-        score23 = fmaf(rcp(ex2(score23 * v391) + 1.0f), v392, softcap);
-        score24 = fmaf(rcp(ex2(score24 * v391) + 1.0f), v392, softcap);
-        score25 = fmaf(rcp(ex2(score25 * v391) + 1.0f), v392, softcap);
-        score26 = fmaf(rcp(ex2(score26 * v391) + 1.0f), v392, softcap);
-        score27 = fmaf(rcp(ex2(score27 * v391) + 1.0f), v392, softcap);
-        score28 = fmaf(rcp(ex2(score28 * v391) + 1.0f), v392, softcap);
-        score29 = fmaf(rcp(ex2(score29 * v391) + 1.0f), v392, softcap);
-        score30 = fmaf(rcp(ex2(score30 * v391) + 1.0f), v392, softcap);
-        score31 = fmaf(rcp(ex2(score31 * v391) + 1.0f), v392, softcap);
-      }
+        // Scores: queries times keys.
+        const u32 v262 = lane >> 4;
+        const u32 key_row = ((lane & 7) + v262 * 8) * 272 + ((lane >> 3) & 1) * 16;
+        u32 v263, v264, v265, v266;
+        ldmatrix<8192>(v263, v264, v265, v266, key_row);
+        float score0, score1, score2, score3;
+        mma_f16(score0, score1, score2, score3, v17, v18, v19, v20, v263, v264, 0.0f, 0.0f, 0.0f, 0.0f);
+        float score4, score5, score6, score7;
+        mma_f16(score4, score5, score6, score7, v17, v18, v19, v20, v265, v266, 0.0f, 0.0f, 0.0f, 0.0f);
+        u32 v267, v268, v269, v270;
+        ldmatrix<12544>(v267, v268, v269, v270, key_row);
+        float score8, score9, score10, score11;
+        mma_f16(score8, score9, score10, score11, v17, v18, v19, v20, v267, v268, 0.0f, 0.0f, 0.0f, 0.0f);
+        float score12, score13, score14, score15;
+        mma_f16(score12, score13, score14, score15, v17, v18, v19, v20, v269, v270, 0.0f, 0.0f, 0.0f, 0.0f);
+        u32 v271, v272, v273, v274;
+        ldmatrix<16896>(v271, v272, v273, v274, key_row);
+        float score16, score17, score18, score19;
+        mma_f16(score16, score17, score18, score19, v17, v18, v19, v20, v271, v272, 0.0f, 0.0f, 0.0f, 0.0f);
+        float score20, score21, score22, score23;
+        mma_f16(score20, score21, score22, score23, v17, v18, v19, v20, v273, v274, 0.0f, 0.0f, 0.0f, 0.0f);
+        u32 v275, v276, v277, v278;
+        ldmatrix<21248>(v275, v276, v277, v278, key_row);
+        float score24, score25, score26, score27;
+        mma_f16(score24, score25, score26, score27, v17, v18, v19, v20, v275, v276, 0.0f, 0.0f, 0.0f, 0.0f);
+        float score28, score29, score30, score31;
+        mma_f16(score28, score29, score30, score31, v17, v18, v19, v20, v277, v278, 0.0f, 0.0f, 0.0f, 0.0f);
+        u32 v279, v280, v281, v282;
+        ldmatrix<8224>(v279, v280, v281, v282, key_row);
+        mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v279, v280, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v281, v282, score4, score5, score6, score7);
+        u32 v283, v284, v285, v286;
+        ldmatrix<12576>(v283, v284, v285, v286, key_row);
+        mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v283, v284, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v285, v286, score12, score13, score14, score15);
+        u32 v287, v288, v289, v290;
+        ldmatrix<16928>(v287, v288, v289, v290, key_row);
+        mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v287, v288, score16, score17, score18, score19);
+        mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v289, v290, score20, score21, score22, score23);
+        u32 v291, v292, v293, v294;
+        ldmatrix<21280>(v291, v292, v293, v294, key_row);
+        mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v291, v292, score24, score25, score26, score27);
+        mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v293, v294, score28, score29, score30, score31);
+        u32 v295, v296, v297, v298;
+        ldmatrix<8256>(v295, v296, v297, v298, key_row);
+        mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v295, v296, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v297, v298, score4, score5, score6, score7);
+        u32 v299, v300, v301, v302;
+        ldmatrix<12608>(v299, v300, v301, v302, key_row);
+        mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v299, v300, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v301, v302, score12, score13, score14, score15);
+        u32 v303, v304, v305, v306;
+        ldmatrix<16960>(v303, v304, v305, v306, key_row);
+        mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v303, v304, score16, score17, score18, score19);
+        mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v305, v306, score20, score21, score22, score23);
+        u32 v307, v308, v309, v310;
+        ldmatrix<21312>(v307, v308, v309, v310, key_row);
+        mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v307, v308, score24, score25, score26, score27);
+        mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v309, v310, score28, score29, score30, score31);
+        u32 v311, v312, v313, v314;
+        ldmatrix<8288>(v311, v312, v313, v314, key_row);
+        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v311, v312, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v313, v314, score4, score5, score6, score7);
+        u32 v315, v316, v317, v318;
+        ldmatrix<12640>(v315, v316, v317, v318, key_row);
+        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v315, v316, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v317, v318, score12, score13, score14, score15);
+        u32 v319, v320, v321, v322;
+        ldmatrix<16992>(v319, v320, v321, v322, key_row);
+        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v319, v320, score16, score17, score18, score19);
+        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v321, v322, score20, score21, score22, score23);
+        u32 v323, v324, v325, v326;
+        ldmatrix<21344>(v323, v324, v325, v326, key_row);
+        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v323, v324, score24, score25, score26, score27);
+        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v325, v326, score28, score29, score30, score31);
+        u32 v327, v328, v329, v330;
+        ldmatrix<8320>(v327, v328, v329, v330, key_row);
+        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v327, v328, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v329, v330, score4, score5, score6, score7);
+        u32 v331, v332, v333, v334;
+        ldmatrix<12672>(v331, v332, v333, v334, key_row);
+        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v331, v332, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v333, v334, score12, score13, score14, score15);
+        u32 v335, v336, v337, v338;
+        ldmatrix<17024>(v335, v336, v337, v338, key_row);
+        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v335, v336, score16, score17, score18, score19);
+        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v337, v338, score20, score21, score22, score23);
+        u32 v339, v340, v341, v342;
+        ldmatrix<21376>(v339, v340, v341, v342, key_row);
+        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v339, v340, score24, score25, score26, score27);
+        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v341, v342, score28, score29, score30, score31);
+        u32 v343, v344, v345, v346;
+        ldmatrix<8352>(v343, v344, v345, v346, key_row);
+        mma_f16(score0, score1, score2, score3, v37, v38, v39, v40, v343, v344, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v37, v38, v39, v40, v345, v346, score4, score5, score6, score7);
+        u32 v347, v348, v349, v350;
+        ldmatrix<12704>(v347, v348, v349, v350, key_row);
+        mma_f16(score8, score9, score10, score11, v37, v38, v39, v40, v347, v348, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v37, v38, v39, v40, v349, v350, score12, score13, score14, score15);
+        u32 v351, v352, v353, v354;
+        ldmatrix<17056>(v351, v352, v353, v354, key_row);
+        mma_f16(score16, score17, score18, score19, v37, v38, v39, v40, v351, v352, score16, score17, score18, score19);
+        mma_f16(score20, score21, score22, score23, v37, v38, v39, v40, v353, v354, score20, score21, score22, score23);
+        u32 v355, v356, v357, v358;
+        ldmatrix<21408>(v355, v356, v357, v358, key_row);
+        mma_f16(score24, score25, score26, score27, v37, v38, v39, v40, v355, v356, score24, score25, score26, score27);
+        mma_f16(score28, score29, score30, score31, v37, v38, v39, v40, v357, v358, score28, score29, score30, score31);
+        u32 v359, v360, v361, v362;
+        ldmatrix<8384>(v359, v360, v361, v362, key_row);
+        mma_f16(score0, score1, score2, score3, v41, v42, v43, v44, v359, v360, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v41, v42, v43, v44, v361, v362, score4, score5, score6, score7);
+        u32 v363, v364, v365, v366;
+        ldmatrix<12736>(v363, v364, v365, v366, key_row);
+        mma_f16(score8, score9, score10, score11, v41, v42, v43, v44, v363, v364, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v41, v42, v43, v44, v365, v366, score12, score13, score14, score15);
+        u32 v367, v368, v369, v370;
+        ldmatrix<17088>(v367, v368, v369, v370, key_row);
+        mma_f16(score16, score17, score18, score19, v41, v42, v43, v44, v367, v368, score16, score17, score18, score19);
+        mma_f16(score20, score21, score22, score23, v41, v42, v43, v44, v369, v370, score20, score21, score22, score23);
+        u32 v371, v372, v373, v374;
+        ldmatrix<21440>(v371, v372, v373, v374, key_row);
+        mma_f16(score24, score25, score26, score27, v41, v42, v43, v44, v371, v372, score24, score25, score26, score27);
+        mma_f16(score28, score29, score30, score31, v41, v42, v43, v44, v373, v374, score28, score29, score30, score31);
+        u32 v375, v376, v377, v378;
+        ldmatrix<8416>(v375, v376, v377, v378, key_row);
+        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v375, v376, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v377, v378, score4, score5, score6, score7);
+        u32 v379, v380, v381, v382;
+        ldmatrix<12768>(v379, v380, v381, v382, key_row);
+        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v379, v380, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v381, v382, score12, score13, score14, score15);
+        u32 v383, v384, v385, v386;
+        ldmatrix<17120>(v383, v384, v385, v386, key_row);
+        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v383, v384, score16, score17, score18, score19);
+        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v385, v386, score20, score21, score22, score23);
+        u32 v387, v388, v389, v390;
+        ldmatrix<21472>(v387, v388, v389, v390, key_row);
+        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v387, v388, score24, score25, score26, score27);
+        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v389, v390, score28, score29, score30, score31);
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v391 = rcp(softcap) * 2.88539f;
+          const float v392 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score0 * v391) + 1.0f), v392, softcap);
+          score1 = fmaf(rcp(ex2(score1 * v391) + 1.0f), v392, softcap);
+          score2 = fmaf(rcp(ex2(score2 * v391) + 1.0f), v392, softcap);
+          score3 = fmaf(rcp(ex2(score3 * v391) + 1.0f), v392, softcap);
+          score4 = fmaf(rcp(ex2(score4 * v391) + 1.0f), v392, softcap);
+          score5 = fmaf(rcp(ex2(score5 * v391) + 1.0f), v392, softcap);
+          score6 = fmaf(rcp(ex2(score6 * v391) + 1.0f), v392, softcap);
+          score7 = fmaf(rcp(ex2(score7 * v391) + 1.0f), v392, softcap);
+          score8 = fmaf(rcp(ex2(score8 * v391) + 1.0f), v392, softcap);
+          score9 = fmaf(rcp(ex2(score9 * v391) + 1.0f), v392, softcap);
+          score10 = fmaf(rcp(ex2(score10 * v391) + 1.0f), v392, softcap);
+          score11 = fmaf(rcp(ex2(score11 * v391) + 1.0f), v392, softcap);
+          score12 = fmaf(rcp(ex2(score12 * v391) + 1.0f), v392, softcap);
+          score13 = fmaf(rcp(ex2(score13 * v391) + 1.0f), v392, softcap);
+          score14 = fmaf(rcp(ex2(score14 * v391) + 1.0f), v392, softcap);
+          score15 = fmaf(rcp(ex2(score15 * v391) + 1.0f), v392, softcap);
+          score16 = fmaf(rcp(ex2(score16 * v391) + 1.0f), v392, softcap);
+          score17 = fmaf(rcp(ex2(score17 * v391) + 1.0f), v392, softcap);
+          score18 = fmaf(rcp(ex2(score18 * v391) + 1.0f), v392, softcap);
+          score19 = fmaf(rcp(ex2(score19 * v391) + 1.0f), v392, softcap);
+          score20 = fmaf(rcp(ex2(score20 * v391) + 1.0f), v392, softcap);
+          score21 = fmaf(rcp(ex2(score21 * v391) + 1.0f), v392, softcap);
+          score22 = fmaf(rcp(ex2(score22 * v391) + 1.0f), v392, softcap);
+          score23 = fmaf(rcp(ex2(score23 * v391) + 1.0f), v392, softcap);
+          score24 = fmaf(rcp(ex2(score24 * v391) + 1.0f), v392, softcap);
+          score25 = fmaf(rcp(ex2(score25 * v391) + 1.0f), v392, softcap);
+          score26 = fmaf(rcp(ex2(score26 * v391) + 1.0f), v392, softcap);
+          score27 = fmaf(rcp(ex2(score27 * v391) + 1.0f), v392, softcap);
+          score28 = fmaf(rcp(ex2(score28 * v391) + 1.0f), v392, softcap);
+          score29 = fmaf(rcp(ex2(score29 * v391) + 1.0f), v392, softcap);
+          score30 = fmaf(rcp(ex2(score30 * v391) + 1.0f), v392, softcap);
+          score31 = fmaf(rcp(ex2(score31 * v391) + 1.0f), v392, softcap);
+        }
 
-      // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-      const u32 v393 = cold_from + first;
-      const bool v394 = int(first) < int(cold_count) && (int(v52) <= int(v393) && int(v393) < int(v53));
-      const bool v395 = v394 && int(v393) < int(own_tile) && int((own_tile - v393 + 1) * 16) <= int(reach);
-      float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-      if (!v395) {
-        const u32 v396 = v393 * 16 + t * 2;
-        const u32 v397 = v394 ? position0 - v396 : 0xffffffffu;
-        seen0 = 0 <= int(v397) && int(v397) < int(reach) ? score0 : -INFINITY;
-        const u32 v398 = v397 - 1;
-        seen1 = 0 <= int(v398) && int(v398) < int(reach) ? score1 : -INFINITY;
-        const u32 v399 = v394 ? position1 - v396 : 0xffffffffu;
-        seen2 = 0 <= int(v399) && int(v399) < int(reach) ? score2 : -INFINITY;
-        const u32 v400 = v399 - 1;
-        seen3 = 0 <= int(v400) && int(v400) < int(reach) ? score3 : -INFINITY;
-        const u32 v401 = v397 - 8;
-        seen4 = 0 <= int(v401) && int(v401) < int(reach) ? score4 : -INFINITY;
-        const u32 v402 = v397 - 9;
-        seen5 = 0 <= int(v402) && int(v402) < int(reach) ? score5 : -INFINITY;
-        const u32 v403 = v399 - 8;
-        seen6 = 0 <= int(v403) && int(v403) < int(reach) ? score6 : -INFINITY;
-        const u32 v404 = v399 - 9;
-        seen7 = 0 <= int(v404) && int(v404) < int(reach) ? score7 : -INFINITY;
-      } else {
-        seen0 = score0;
-        seen1 = score1;
-        seen2 = score2;
-        seen3 = score3;
-        seen4 = score4;
-        seen5 = score5;
-        seen6 = score6;
-        seen7 = score7;
-      }
-      const u32 v405 = first + 1;
-      const u32 v406 = cold_from + v405;
-      const bool v407 = int(v405) < int(cold_count) && (int(v52) <= int(v406) && int(v406) < int(v53));
-      const bool v408 = v407 && int(v406) < int(own_tile) && int((own_tile - v406 + 1) * 16) <= int(reach);
-      float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-      if (!v408) {
-        const u32 v409 = v406 * 16 + t * 2;
-        const u32 v410 = v407 ? position0 - v409 : 0xffffffffu;
-        seen8 = 0 <= int(v410) && int(v410) < int(reach) ? score8 : -INFINITY;
-        const u32 v411 = v410 - 1;
-        seen9 = 0 <= int(v411) && int(v411) < int(reach) ? score9 : -INFINITY;
-        const u32 v412 = v407 ? position1 - v409 : 0xffffffffu;
-        seen10 = 0 <= int(v412) && int(v412) < int(reach) ? score10 : -INFINITY;
-        const u32 v413 = v412 - 1;
-        seen11 = 0 <= int(v413) && int(v413) < int(reach) ? score11 : -INFINITY;
-        const u32 v414 = v410 - 8;
-        seen12 = 0 <= int(v414) && int(v414) < int(reach) ? score12 : -INFINITY;
-        const u32 v415 = v410 - 9;
-        seen13 = 0 <= int(v415) && int(v415) < int(reach) ? score13 : -INFINITY;
-        const u32 v416 = v412 - 8;
-        seen14 = 0 <= int(v416) && int(v416) < int(reach) ? score14 : -INFINITY;
-        const u32 v417 = v412 - 9;
-        seen15 = 0 <= int(v417) && int(v417) < int(reach) ? score15 : -INFINITY;
-      } else {
-        seen8 = score8;
-        seen9 = score9;
-        seen10 = score10;
-        seen11 = score11;
-        seen12 = score12;
-        seen13 = score13;
-        seen14 = score14;
-        seen15 = score15;
-      }
-      const u32 v418 = first + 2;
-      const u32 v419 = cold_from + v418;
-      const bool v420 = int(v418) < int(cold_count) && (int(v52) <= int(v419) && int(v419) < int(v53));
-      const bool v421 = v420 && int(v419) < int(own_tile) && int((own_tile - v419 + 1) * 16) <= int(reach);
-      float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-      if (!v421) {
-        const u32 v422 = v419 * 16 + t * 2;
-        const u32 v423 = v420 ? position0 - v422 : 0xffffffffu;
-        seen16 = 0 <= int(v423) && int(v423) < int(reach) ? score16 : -INFINITY;
-        const u32 v424 = v423 - 1;
-        seen17 = 0 <= int(v424) && int(v424) < int(reach) ? score17 : -INFINITY;
-        const u32 v425 = v420 ? position1 - v422 : 0xffffffffu;
-        seen18 = 0 <= int(v425) && int(v425) < int(reach) ? score18 : -INFINITY;
-        const u32 v426 = v425 - 1;
-        seen19 = 0 <= int(v426) && int(v426) < int(reach) ? score19 : -INFINITY;
-        const u32 v427 = v423 - 8;
-        seen20 = 0 <= int(v427) && int(v427) < int(reach) ? score20 : -INFINITY;
-        const u32 v428 = v423 - 9;
-        seen21 = 0 <= int(v428) && int(v428) < int(reach) ? score21 : -INFINITY;
-        const u32 v429 = v425 - 8;
-        seen22 = 0 <= int(v429) && int(v429) < int(reach) ? score22 : -INFINITY;
-        const u32 v430 = v425 - 9;
-        seen23 = 0 <= int(v430) && int(v430) < int(reach) ? score23 : -INFINITY;
-      } else {
-        seen16 = score16;
-        seen17 = score17;
-        seen18 = score18;
-        seen19 = score19;
-        seen20 = score20;
-        seen21 = score21;
-        seen22 = score22;
-        seen23 = score23;
-      }
-      const u32 v431 = first + 3;
-      const u32 v432 = cold_from + v431;
-      const bool v433 = int(v431) < int(cold_count) && (int(v52) <= int(v432) && int(v432) < int(v53));
-      const bool v434 = v433 && int(v432) < int(own_tile) && int((own_tile - v432 + 1) * 16) <= int(reach);
-      float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-      if (!v434) {
-        const u32 v435 = v432 * 16 + t * 2;
-        const u32 v436 = v433 ? position0 - v435 : 0xffffffffu;
-        seen24 = 0 <= int(v436) && int(v436) < int(reach) ? score24 : -INFINITY;
-        const u32 v437 = v436 - 1;
-        seen25 = 0 <= int(v437) && int(v437) < int(reach) ? score25 : -INFINITY;
-        const u32 v438 = v433 ? position1 - v435 : 0xffffffffu;
-        seen26 = 0 <= int(v438) && int(v438) < int(reach) ? score26 : -INFINITY;
-        const u32 v439 = v438 - 1;
-        seen27 = 0 <= int(v439) && int(v439) < int(reach) ? score27 : -INFINITY;
-        const u32 v440 = v436 - 8;
-        seen28 = 0 <= int(v440) && int(v440) < int(reach) ? score28 : -INFINITY;
-        const u32 v441 = v436 - 9;
-        seen29 = 0 <= int(v441) && int(v441) < int(reach) ? score29 : -INFINITY;
-        const u32 v442 = v438 - 8;
-        seen30 = 0 <= int(v442) && int(v442) < int(reach) ? score30 : -INFINITY;
-        const u32 v443 = v438 - 9;
-        seen31 = 0 <= int(v443) && int(v443) < int(reach) ? score31 : -INFINITY;
-      } else {
-        seen24 = score24;
-        seen25 = score25;
-        seen26 = score26;
-        seen27 = score27;
-        seen28 = score28;
-        seen29 = score29;
-        seen30 = score30;
-        seen31 = score31;
-      }
+        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
+        const u32 v393 = cold_from + first;
+        const bool v394 = int(first) < int(cold_count) && (int(v52) <= int(v393) && int(v393) < int(v53));
+        const bool v395 = v394 && int(v393) < int(own_tile) && int((own_tile - v393 + 1) * 16) <= int(reach);
+        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
+        if (!v395) {
+          const u32 v396 = v393 * 16 + t * 2;
+          const u32 v397 = v394 ? position0 - v396 : 0xffffffffu;
+          seen0 = 0 <= int(v397) && int(v397) < int(reach) ? score0 : -INFINITY;
+          const u32 v398 = v397 - 1;
+          seen1 = 0 <= int(v398) && int(v398) < int(reach) ? score1 : -INFINITY;
+          const u32 v399 = v394 ? position1 - v396 : 0xffffffffu;
+          seen2 = 0 <= int(v399) && int(v399) < int(reach) ? score2 : -INFINITY;
+          const u32 v400 = v399 - 1;
+          seen3 = 0 <= int(v400) && int(v400) < int(reach) ? score3 : -INFINITY;
+          const u32 v401 = v397 - 8;
+          seen4 = 0 <= int(v401) && int(v401) < int(reach) ? score4 : -INFINITY;
+          const u32 v402 = v397 - 9;
+          seen5 = 0 <= int(v402) && int(v402) < int(reach) ? score5 : -INFINITY;
+          const u32 v403 = v399 - 8;
+          seen6 = 0 <= int(v403) && int(v403) < int(reach) ? score6 : -INFINITY;
+          const u32 v404 = v399 - 9;
+          seen7 = 0 <= int(v404) && int(v404) < int(reach) ? score7 : -INFINITY;
+        } else {
+          seen0 = score0;
+          seen1 = score1;
+          seen2 = score2;
+          seen3 = score3;
+          seen4 = score4;
+          seen5 = score5;
+          seen6 = score6;
+          seen7 = score7;
+        }
+        const u32 v405 = first + 1;
+        const u32 v406 = cold_from + v405;
+        const bool v407 = int(v405) < int(cold_count) && (int(v52) <= int(v406) && int(v406) < int(v53));
+        const bool v408 = v407 && int(v406) < int(own_tile) && int((own_tile - v406 + 1) * 16) <= int(reach);
+        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
+        if (!v408) {
+          const u32 v409 = v406 * 16 + t * 2;
+          const u32 v410 = v407 ? position0 - v409 : 0xffffffffu;
+          seen8 = 0 <= int(v410) && int(v410) < int(reach) ? score8 : -INFINITY;
+          const u32 v411 = v410 - 1;
+          seen9 = 0 <= int(v411) && int(v411) < int(reach) ? score9 : -INFINITY;
+          const u32 v412 = v407 ? position1 - v409 : 0xffffffffu;
+          seen10 = 0 <= int(v412) && int(v412) < int(reach) ? score10 : -INFINITY;
+          const u32 v413 = v412 - 1;
+          seen11 = 0 <= int(v413) && int(v413) < int(reach) ? score11 : -INFINITY;
+          const u32 v414 = v410 - 8;
+          seen12 = 0 <= int(v414) && int(v414) < int(reach) ? score12 : -INFINITY;
+          const u32 v415 = v410 - 9;
+          seen13 = 0 <= int(v415) && int(v415) < int(reach) ? score13 : -INFINITY;
+          const u32 v416 = v412 - 8;
+          seen14 = 0 <= int(v416) && int(v416) < int(reach) ? score14 : -INFINITY;
+          const u32 v417 = v412 - 9;
+          seen15 = 0 <= int(v417) && int(v417) < int(reach) ? score15 : -INFINITY;
+        } else {
+          seen8 = score8;
+          seen9 = score9;
+          seen10 = score10;
+          seen11 = score11;
+          seen12 = score12;
+          seen13 = score13;
+          seen14 = score14;
+          seen15 = score15;
+        }
+        const u32 v418 = first + 2;
+        const u32 v419 = cold_from + v418;
+        const bool v420 = int(v418) < int(cold_count) && (int(v52) <= int(v419) && int(v419) < int(v53));
+        const bool v421 = v420 && int(v419) < int(own_tile) && int((own_tile - v419 + 1) * 16) <= int(reach);
+        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
+        if (!v421) {
+          const u32 v422 = v419 * 16 + t * 2;
+          const u32 v423 = v420 ? position0 - v422 : 0xffffffffu;
+          seen16 = 0 <= int(v423) && int(v423) < int(reach) ? score16 : -INFINITY;
+          const u32 v424 = v423 - 1;
+          seen17 = 0 <= int(v424) && int(v424) < int(reach) ? score17 : -INFINITY;
+          const u32 v425 = v420 ? position1 - v422 : 0xffffffffu;
+          seen18 = 0 <= int(v425) && int(v425) < int(reach) ? score18 : -INFINITY;
+          const u32 v426 = v425 - 1;
+          seen19 = 0 <= int(v426) && int(v426) < int(reach) ? score19 : -INFINITY;
+          const u32 v427 = v423 - 8;
+          seen20 = 0 <= int(v427) && int(v427) < int(reach) ? score20 : -INFINITY;
+          const u32 v428 = v423 - 9;
+          seen21 = 0 <= int(v428) && int(v428) < int(reach) ? score21 : -INFINITY;
+          const u32 v429 = v425 - 8;
+          seen22 = 0 <= int(v429) && int(v429) < int(reach) ? score22 : -INFINITY;
+          const u32 v430 = v425 - 9;
+          seen23 = 0 <= int(v430) && int(v430) < int(reach) ? score23 : -INFINITY;
+        } else {
+          seen16 = score16;
+          seen17 = score17;
+          seen18 = score18;
+          seen19 = score19;
+          seen20 = score20;
+          seen21 = score21;
+          seen22 = score22;
+          seen23 = score23;
+        }
+        const u32 v431 = first + 3;
+        const u32 v432 = cold_from + v431;
+        const bool v433 = int(v431) < int(cold_count) && (int(v52) <= int(v432) && int(v432) < int(v53));
+        const bool v434 = v433 && int(v432) < int(own_tile) && int((own_tile - v432 + 1) * 16) <= int(reach);
+        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
+        if (!v434) {
+          const u32 v435 = v432 * 16 + t * 2;
+          const u32 v436 = v433 ? position0 - v435 : 0xffffffffu;
+          seen24 = 0 <= int(v436) && int(v436) < int(reach) ? score24 : -INFINITY;
+          const u32 v437 = v436 - 1;
+          seen25 = 0 <= int(v437) && int(v437) < int(reach) ? score25 : -INFINITY;
+          const u32 v438 = v433 ? position1 - v435 : 0xffffffffu;
+          seen26 = 0 <= int(v438) && int(v438) < int(reach) ? score26 : -INFINITY;
+          const u32 v439 = v438 - 1;
+          seen27 = 0 <= int(v439) && int(v439) < int(reach) ? score27 : -INFINITY;
+          const u32 v440 = v436 - 8;
+          seen28 = 0 <= int(v440) && int(v440) < int(reach) ? score28 : -INFINITY;
+          const u32 v441 = v436 - 9;
+          seen29 = 0 <= int(v441) && int(v441) < int(reach) ? score29 : -INFINITY;
+          const u32 v442 = v438 - 8;
+          seen30 = 0 <= int(v442) && int(v442) < int(reach) ? score30 : -INFINITY;
+          const u32 v443 = v438 - 9;
+          seen31 = 0 <= int(v443) && int(v443) < int(reach) ? score31 : -INFINITY;
+        } else {
+          seen24 = score24;
+          seen25 = score25;
+          seen26 = score26;
+          seen27 = score27;
+          seen28 = score28;
+          seen29 = score29;
+          seen30 = score30;
+          seen31 = score31;
+        }
 
-      // Update the softmax.
-      const float v444 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-      const float v445 = fmaxf(fmaxf(v444, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-      const float v446 = fmaxf(fmaxf(v445, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-      const float v447 = fmaxf(fmaxf(v446, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-      const u32 v448 = shfl_xor(as_int(v447), 1);
-      const float v449 = fmaxf(v447, as_float(v448));
-      const u32 v450 = shfl_xor(as_int(v449), 2);
-      const float raised = fmaxf(v449, as_float(v450));
-      const float factor = ex2(maximum0 - raised);
-      const float weight = ex2(seen0 - raised);
-      const float weight_2 = ex2(seen1 - raised);
-      const float weight_3 = ex2(seen4 - raised);
-      const float weight_4 = ex2(seen5 - raised);
-      const float weight_5 = ex2(seen8 - raised);
-      sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-      const float weight_6 = ex2(seen9 - raised);
-      const float weight_7 = ex2(seen12 - raised);
-      const float weight_8 = ex2(seen13 - raised);
-      const float weight_9 = ex2(seen16 - raised);
-      const float weight_10 = ex2(seen17 - raised);
-      const float weight_11 = ex2(seen20 - raised);
-      sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-      const float weight_12 = ex2(seen21 - raised);
-      const float weight_13 = ex2(seen24 - raised);
-      const float weight_14 = ex2(seen25 - raised);
-      const float weight_15 = ex2(seen28 - raised);
-      const float weight_16 = ex2(seen29 - raised);
-      sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-      const float v451 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-      const float v452 = fmaxf(fmaxf(v451, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-      const float v453 = fmaxf(fmaxf(v452, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-      const float v454 = fmaxf(fmaxf(v453, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-      const u32 v455 = shfl_xor(as_int(v454), 1);
-      const float v456 = fmaxf(v454, as_float(v455));
-      const u32 v457 = shfl_xor(as_int(v456), 2);
-      const float raised_2 = fmaxf(v456, as_float(v457));
-      const float factor_2 = ex2(maximum1 - raised_2);
-      const float weight_17 = ex2(seen2 - raised_2);
-      const float weight_18 = ex2(seen3 - raised_2);
-      const float weight_19 = ex2(seen6 - raised_2);
-      const float weight_20 = ex2(seen7 - raised_2);
-      const float weight_21 = ex2(seen10 - raised_2);
-      sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-      const float weight_22 = ex2(seen11 - raised_2);
-      const float weight_23 = ex2(seen14 - raised_2);
-      const float weight_24 = ex2(seen15 - raised_2);
-      const float weight_25 = ex2(seen18 - raised_2);
-      const float weight_26 = ex2(seen19 - raised_2);
-      const float weight_27 = ex2(seen22 - raised_2);
-      sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-      const float weight_28 = ex2(seen23 - raised_2);
-      const float weight_29 = ex2(seen26 - raised_2);
-      const float weight_30 = ex2(seen27 - raised_2);
-      const float weight_31 = ex2(seen30 - raised_2);
-      const float weight_32 = ex2(seen31 - raised_2);
-      sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
+        // Update the softmax.
+        const float v444 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
+        const float v445 = fmaxf(fmaxf(v444, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
+        const float v446 = fmaxf(fmaxf(v445, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
+        const float v447 = fmaxf(fmaxf(v446, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
+        const u32 v448 = shfl_xor(as_int(v447), 1);
+        const float v449 = fmaxf(v447, as_float(v448));
+        const u32 v450 = shfl_xor(as_int(v449), 2);
+        const float raised = fmaxf(v449, as_float(v450));
+        const float factor = ex2(maximum0 - raised);
+        const float weight = ex2(seen0 - raised);
+        const float weight_2 = ex2(seen1 - raised);
+        const float weight_3 = ex2(seen4 - raised);
+        const float weight_4 = ex2(seen5 - raised);
+        const float weight_5 = ex2(seen8 - raised);
+        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
+        const float weight_6 = ex2(seen9 - raised);
+        const float weight_7 = ex2(seen12 - raised);
+        const float weight_8 = ex2(seen13 - raised);
+        const float weight_9 = ex2(seen16 - raised);
+        const float weight_10 = ex2(seen17 - raised);
+        const float weight_11 = ex2(seen20 - raised);
+        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
+        const float weight_12 = ex2(seen21 - raised);
+        const float weight_13 = ex2(seen24 - raised);
+        const float weight_14 = ex2(seen25 - raised);
+        const float weight_15 = ex2(seen28 - raised);
+        const float weight_16 = ex2(seen29 - raised);
+        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
+        const float v451 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
+        const float v452 = fmaxf(fmaxf(v451, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
+        const float v453 = fmaxf(fmaxf(v452, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
+        const float v454 = fmaxf(fmaxf(v453, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
+        const u32 v455 = shfl_xor(as_int(v454), 1);
+        const float v456 = fmaxf(v454, as_float(v455));
+        const u32 v457 = shfl_xor(as_int(v456), 2);
+        const float raised_2 = fmaxf(v456, as_float(v457));
+        const float factor_2 = ex2(maximum1 - raised_2);
+        const float weight_17 = ex2(seen2 - raised_2);
+        const float weight_18 = ex2(seen3 - raised_2);
+        const float weight_19 = ex2(seen6 - raised_2);
+        const float weight_20 = ex2(seen7 - raised_2);
+        const float weight_21 = ex2(seen10 - raised_2);
+        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
+        const float weight_22 = ex2(seen11 - raised_2);
+        const float weight_23 = ex2(seen14 - raised_2);
+        const float weight_24 = ex2(seen15 - raised_2);
+        const float weight_25 = ex2(seen18 - raised_2);
+        const float weight_26 = ex2(seen19 - raised_2);
+        const float weight_27 = ex2(seen22 - raised_2);
+        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
+        const float weight_28 = ex2(seen23 - raised_2);
+        const float weight_29 = ex2(seen26 - raised_2);
+        const float weight_30 = ex2(seen27 - raised_2);
+        const float weight_31 = ex2(seen30 - raised_2);
+        const float weight_32 = ex2(seen31 - raised_2);
+        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
 
-      // Outputs: weights times values.
-      const u32 v458 = pack_bf16(weight, weight_2);
-      const u32 v459 = pack_bf16(weight_17, weight_18);
-      const u32 v460 = pack_bf16(weight_3, weight_4);
-      const u32 v461 = pack_bf16(weight_19, weight_20);
-      const u32 value_row = (lane & 15) * 272 + v262 * 16;
-      u32 v462, v463, v464, v465;
-      ldmatrix_trans<25600>(v462, v463, v464, v465, value_row);
-      mma_bf16(out0_0, out0_1, out0_2, out0_3, v458, v459, v460, v461, v462, v463, out0_0 * factor, out0_1 * factor,
-          out0_2 * factor_2, out0_3 * factor_2);
-      mma_bf16(out1_0, out1_1, out1_2, out1_3, v458, v459, v460, v461, v464, v465, out1_0 * factor, out1_1 * factor,
-          out1_2 * factor_2, out1_3 * factor_2);
-      u32 v466, v467, v468, v469;
-      ldmatrix_trans<25632>(v466, v467, v468, v469, value_row);
-      mma_bf16(out2_0, out2_1, out2_2, out2_3, v458, v459, v460, v461, v466, v467, out2_0 * factor, out2_1 * factor,
-          out2_2 * factor_2, out2_3 * factor_2);
-      mma_bf16(out3_0, out3_1, out3_2, out3_3, v458, v459, v460, v461, v468, v469, out3_0 * factor, out3_1 * factor,
-          out3_2 * factor_2, out3_3 * factor_2);
-      u32 v470, v471, v472, v473;
-      ldmatrix_trans<25664>(v470, v471, v472, v473, value_row);
-      mma_bf16(out4_0, out4_1, out4_2, out4_3, v458, v459, v460, v461, v470, v471, out4_0 * factor, out4_1 * factor,
-          out4_2 * factor_2, out4_3 * factor_2);
-      mma_bf16(out5_0, out5_1, out5_2, out5_3, v458, v459, v460, v461, v472, v473, out5_0 * factor, out5_1 * factor,
-          out5_2 * factor_2, out5_3 * factor_2);
-      u32 v474, v475, v476, v477;
-      ldmatrix_trans<25696>(v474, v475, v476, v477, value_row);
-      mma_bf16(out6_0, out6_1, out6_2, out6_3, v458, v459, v460, v461, v474, v475, out6_0 * factor, out6_1 * factor,
-          out6_2 * factor_2, out6_3 * factor_2);
-      mma_bf16(out7_0, out7_1, out7_2, out7_3, v458, v459, v460, v461, v476, v477, out7_0 * factor, out7_1 * factor,
-          out7_2 * factor_2, out7_3 * factor_2);
-      u32 v478, v479, v480, v481;
-      ldmatrix_trans<25728>(v478, v479, v480, v481, value_row);
-      mma_bf16(out8_0, out8_1, out8_2, out8_3, v458, v459, v460, v461, v478, v479, out8_0 * factor, out8_1 * factor,
-          out8_2 * factor_2, out8_3 * factor_2);
-      mma_bf16(out9_0, out9_1, out9_2, out9_3, v458, v459, v460, v461, v480, v481, out9_0 * factor, out9_1 * factor,
-          out9_2 * factor_2, out9_3 * factor_2);
-      u32 v482, v483, v484, v485;
-      ldmatrix_trans<25760>(v482, v483, v484, v485, value_row);
-      mma_bf16(out10_0, out10_1, out10_2, out10_3, v458, v459, v460, v461, v482, v483, out10_0 * factor,
-          out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-      mma_bf16(out11_0, out11_1, out11_2, out11_3, v458, v459, v460, v461, v484, v485, out11_0 * factor,
-          out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-      u32 v486, v487, v488, v489;
-      ldmatrix_trans<25792>(v486, v487, v488, v489, value_row);
-      mma_bf16(out12_0, out12_1, out12_2, out12_3, v458, v459, v460, v461, v486, v487, out12_0 * factor,
-          out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-      mma_bf16(out13_0, out13_1, out13_2, out13_3, v458, v459, v460, v461, v488, v489, out13_0 * factor,
-          out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-      u32 v490, v491, v492, v493;
-      ldmatrix_trans<25824>(v490, v491, v492, v493, value_row);
-      mma_bf16(out14_0, out14_1, out14_2, out14_3, v458, v459, v460, v461, v490, v491, out14_0 * factor,
-          out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-      mma_bf16(out15_0, out15_1, out15_2, out15_3, v458, v459, v460, v461, v492, v493, out15_0 * factor,
-          out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-      const u32 v494 = pack_bf16(weight_5, weight_6);
-      const u32 v495 = pack_bf16(weight_21, weight_22);
-      const u32 v496 = pack_bf16(weight_7, weight_8);
-      const u32 v497 = pack_bf16(weight_23, weight_24);
-      u32 v498, v499, v500, v501;
-      ldmatrix_trans<29952>(v498, v499, v500, v501, value_row);
-      mma_bf16(out0_0, out0_1, out0_2, out0_3, v494, v495, v496, v497, v498, v499, out0_0, out0_1, out0_2, out0_3);
-      mma_bf16(out1_0, out1_1, out1_2, out1_3, v494, v495, v496, v497, v500, v501, out1_0, out1_1, out1_2, out1_3);
-      u32 v502, v503, v504, v505;
-      ldmatrix_trans<29984>(v502, v503, v504, v505, value_row);
-      mma_bf16(out2_0, out2_1, out2_2, out2_3, v494, v495, v496, v497, v502, v503, out2_0, out2_1, out2_2, out2_3);
-      mma_bf16(out3_0, out3_1, out3_2, out3_3, v494, v495, v496, v497, v504, v505, out3_0, out3_1, out3_2, out3_3);
-      u32 v506, v507, v508, v509;
-      ldmatrix_trans<30016>(v506, v507, v508, v509, value_row);
-      mma_bf16(out4_0, out4_1, out4_2, out4_3, v494, v495, v496, v497, v506, v507, out4_0, out4_1, out4_2, out4_3);
-      mma_bf16(out5_0, out5_1, out5_2, out5_3, v494, v495, v496, v497, v508, v509, out5_0, out5_1, out5_2, out5_3);
-      u32 v510, v511, v512, v513;
-      ldmatrix_trans<30048>(v510, v511, v512, v513, value_row);
-      mma_bf16(out6_0, out6_1, out6_2, out6_3, v494, v495, v496, v497, v510, v511, out6_0, out6_1, out6_2, out6_3);
-      mma_bf16(out7_0, out7_1, out7_2, out7_3, v494, v495, v496, v497, v512, v513, out7_0, out7_1, out7_2, out7_3);
-      u32 v514, v515, v516, v517;
-      ldmatrix_trans<30080>(v514, v515, v516, v517, value_row);
-      mma_bf16(out8_0, out8_1, out8_2, out8_3, v494, v495, v496, v497, v514, v515, out8_0, out8_1, out8_2, out8_3);
-      mma_bf16(out9_0, out9_1, out9_2, out9_3, v494, v495, v496, v497, v516, v517, out9_0, out9_1, out9_2, out9_3);
-      u32 v518, v519, v520, v521;
-      ldmatrix_trans<30112>(v518, v519, v520, v521, value_row);
-      mma_bf16(out10_0, out10_1, out10_2, out10_3, v494, v495, v496, v497, v518, v519, out10_0, out10_1, out10_2,
-          out10_3);
-      mma_bf16(out11_0, out11_1, out11_2, out11_3, v494, v495, v496, v497, v520, v521, out11_0, out11_1, out11_2,
-          out11_3);
-      u32 v522, v523, v524, v525;
-      ldmatrix_trans<30144>(v522, v523, v524, v525, value_row);
-      mma_bf16(out12_0, out12_1, out12_2, out12_3, v494, v495, v496, v497, v522, v523, out12_0, out12_1, out12_2,
-          out12_3);
-      mma_bf16(out13_0, out13_1, out13_2, out13_3, v494, v495, v496, v497, v524, v525, out13_0, out13_1, out13_2,
-          out13_3);
-      u32 v526, v527, v528, v529;
-      ldmatrix_trans<30176>(v526, v527, v528, v529, value_row);
-      mma_bf16(out14_0, out14_1, out14_2, out14_3, v494, v495, v496, v497, v526, v527, out14_0, out14_1, out14_2,
-          out14_3);
-      mma_bf16(out15_0, out15_1, out15_2, out15_3, v494, v495, v496, v497, v528, v529, out15_0, out15_1, out15_2,
-          out15_3);
-      const u32 v530 = pack_bf16(weight_9, weight_10);
-      const u32 v531 = pack_bf16(weight_25, weight_26);
-      const u32 v532 = pack_bf16(weight_11, weight_12);
-      const u32 v533 = pack_bf16(weight_27, weight_28);
-      u32 v534, v535, v536, v537;
-      ldmatrix_trans<34304>(v534, v535, v536, v537, value_row);
-      mma_bf16(out0_0, out0_1, out0_2, out0_3, v530, v531, v532, v533, v534, v535, out0_0, out0_1, out0_2, out0_3);
-      mma_bf16(out1_0, out1_1, out1_2, out1_3, v530, v531, v532, v533, v536, v537, out1_0, out1_1, out1_2, out1_3);
-      u32 v538, v539, v540, v541;
-      ldmatrix_trans<34336>(v538, v539, v540, v541, value_row);
-      mma_bf16(out2_0, out2_1, out2_2, out2_3, v530, v531, v532, v533, v538, v539, out2_0, out2_1, out2_2, out2_3);
-      mma_bf16(out3_0, out3_1, out3_2, out3_3, v530, v531, v532, v533, v540, v541, out3_0, out3_1, out3_2, out3_3);
-      u32 v542, v543, v544, v545;
-      ldmatrix_trans<34368>(v542, v543, v544, v545, value_row);
-      mma_bf16(out4_0, out4_1, out4_2, out4_3, v530, v531, v532, v533, v542, v543, out4_0, out4_1, out4_2, out4_3);
-      mma_bf16(out5_0, out5_1, out5_2, out5_3, v530, v531, v532, v533, v544, v545, out5_0, out5_1, out5_2, out5_3);
-      u32 v546, v547, v548, v549;
-      ldmatrix_trans<34400>(v546, v547, v548, v549, value_row);
-      mma_bf16(out6_0, out6_1, out6_2, out6_3, v530, v531, v532, v533, v546, v547, out6_0, out6_1, out6_2, out6_3);
-      mma_bf16(out7_0, out7_1, out7_2, out7_3, v530, v531, v532, v533, v548, v549, out7_0, out7_1, out7_2, out7_3);
-      u32 v550, v551, v552, v553;
-      ldmatrix_trans<34432>(v550, v551, v552, v553, value_row);
-      mma_bf16(out8_0, out8_1, out8_2, out8_3, v530, v531, v532, v533, v550, v551, out8_0, out8_1, out8_2, out8_3);
-      mma_bf16(out9_0, out9_1, out9_2, out9_3, v530, v531, v532, v533, v552, v553, out9_0, out9_1, out9_2, out9_3);
-      u32 v554, v555, v556, v557;
-      ldmatrix_trans<34464>(v554, v555, v556, v557, value_row);
-      mma_bf16(out10_0, out10_1, out10_2, out10_3, v530, v531, v532, v533, v554, v555, out10_0, out10_1, out10_2,
-          out10_3);
-      mma_bf16(out11_0, out11_1, out11_2, out11_3, v530, v531, v532, v533, v556, v557, out11_0, out11_1, out11_2,
-          out11_3);
-      u32 v558, v559, v560, v561;
-      ldmatrix_trans<34496>(v558, v559, v560, v561, value_row);
-      mma_bf16(out12_0, out12_1, out12_2, out12_3, v530, v531, v532, v533, v558, v559, out12_0, out12_1, out12_2,
-          out12_3);
-      mma_bf16(out13_0, out13_1, out13_2, out13_3, v530, v531, v532, v533, v560, v561, out13_0, out13_1, out13_2,
-          out13_3);
-      u32 v562, v563, v564, v565;
-      ldmatrix_trans<34528>(v562, v563, v564, v565, value_row);
-      mma_bf16(out14_0, out14_1, out14_2, out14_3, v530, v531, v532, v533, v562, v563, out14_0, out14_1, out14_2,
-          out14_3);
-      mma_bf16(out15_0, out15_1, out15_2, out15_3, v530, v531, v532, v533, v564, v565, out15_0, out15_1, out15_2,
-          out15_3);
-      const u32 v566 = pack_bf16(weight_13, weight_14);
-      const u32 v567 = pack_bf16(weight_29, weight_30);
-      const u32 v568 = pack_bf16(weight_15, weight_16);
-      const u32 v569 = pack_bf16(weight_31, weight_32);
-      u32 v570, v571, v572, v573;
-      ldmatrix_trans<38656>(v570, v571, v572, v573, value_row);
-      mma_bf16(out0_0, out0_1, out0_2, out0_3, v566, v567, v568, v569, v570, v571, out0_0, out0_1, out0_2, out0_3);
-      mma_bf16(out1_0, out1_1, out1_2, out1_3, v566, v567, v568, v569, v572, v573, out1_0, out1_1, out1_2, out1_3);
-      u32 v574, v575, v576, v577;
-      ldmatrix_trans<38688>(v574, v575, v576, v577, value_row);
-      mma_bf16(out2_0, out2_1, out2_2, out2_3, v566, v567, v568, v569, v574, v575, out2_0, out2_1, out2_2, out2_3);
-      mma_bf16(out3_0, out3_1, out3_2, out3_3, v566, v567, v568, v569, v576, v577, out3_0, out3_1, out3_2, out3_3);
-      u32 v578, v579, v580, v581;
-      ldmatrix_trans<38720>(v578, v579, v580, v581, value_row);
-      mma_bf16(out4_0, out4_1, out4_2, out4_3, v566, v567, v568, v569, v578, v579, out4_0, out4_1, out4_2, out4_3);
-      mma_bf16(out5_0, out5_1, out5_2, out5_3, v566, v567, v568, v569, v580, v581, out5_0, out5_1, out5_2, out5_3);
-      u32 v582, v583, v584, v585;
-      ldmatrix_trans<38752>(v582, v583, v584, v585, value_row);
-      mma_bf16(out6_0, out6_1, out6_2, out6_3, v566, v567, v568, v569, v582, v583, out6_0, out6_1, out6_2, out6_3);
-      mma_bf16(out7_0, out7_1, out7_2, out7_3, v566, v567, v568, v569, v584, v585, out7_0, out7_1, out7_2, out7_3);
-      u32 v586, v587, v588, v589;
-      ldmatrix_trans<38784>(v586, v587, v588, v589, value_row);
-      mma_bf16(out8_0, out8_1, out8_2, out8_3, v566, v567, v568, v569, v586, v587, out8_0, out8_1, out8_2, out8_3);
-      mma_bf16(out9_0, out9_1, out9_2, out9_3, v566, v567, v568, v569, v588, v589, out9_0, out9_1, out9_2, out9_3);
-      u32 v590, v591, v592, v593;
-      ldmatrix_trans<38816>(v590, v591, v592, v593, value_row);
-      mma_bf16(out10_0, out10_1, out10_2, out10_3, v566, v567, v568, v569, v590, v591, out10_0, out10_1, out10_2,
-          out10_3);
-      mma_bf16(out11_0, out11_1, out11_2, out11_3, v566, v567, v568, v569, v592, v593, out11_0, out11_1, out11_2,
-          out11_3);
-      u32 v594, v595, v596, v597;
-      ldmatrix_trans<38848>(v594, v595, v596, v597, value_row);
-      mma_bf16(out12_0, out12_1, out12_2, out12_3, v566, v567, v568, v569, v594, v595, out12_0, out12_1, out12_2,
-          out12_3);
-      mma_bf16(out13_0, out13_1, out13_2, out13_3, v566, v567, v568, v569, v596, v597, out13_0, out13_1, out13_2,
-          out13_3);
-      u32 v598, v599, v600, v601;
-      ldmatrix_trans<38880>(v598, v599, v600, v601, value_row);
-      mma_bf16(out14_0, out14_1, out14_2, out14_3, v566, v567, v568, v569, v598, v599, out14_0, out14_1, out14_2,
-          out14_3);
-      mma_bf16(out15_0, out15_1, out15_2, out15_3, v566, v567, v568, v569, v600, v601, out15_0, out15_1, out15_2,
-          out15_3);
-      maximum0 = raised;
-      maximum1 = raised_2;
-    }
-  } else {
-    out0_0 = 0.0f;
-    out0_1 = 0.0f;
-    out0_2 = 0.0f;
-    out0_3 = 0.0f;
-    out1_0 = 0.0f;
-    out1_1 = 0.0f;
-    out1_2 = 0.0f;
-    out1_3 = 0.0f;
-    out2_0 = 0.0f;
-    out2_1 = 0.0f;
-    out2_2 = 0.0f;
-    out2_3 = 0.0f;
-    out3_0 = 0.0f;
-    out3_1 = 0.0f;
-    out3_2 = 0.0f;
-    out3_3 = 0.0f;
-    out4_0 = 0.0f;
-    out4_1 = 0.0f;
-    out4_2 = 0.0f;
-    out4_3 = 0.0f;
-    out5_0 = 0.0f;
-    out5_1 = 0.0f;
-    out5_2 = 0.0f;
-    out5_3 = 0.0f;
-    out6_0 = 0.0f;
-    out6_1 = 0.0f;
-    out6_2 = 0.0f;
-    out6_3 = 0.0f;
-    out7_0 = 0.0f;
-    out7_1 = 0.0f;
-    out7_2 = 0.0f;
-    out7_3 = 0.0f;
-    out8_0 = 0.0f;
-    out8_1 = 0.0f;
-    out8_2 = 0.0f;
-    out8_3 = 0.0f;
-    out9_0 = 0.0f;
-    out9_1 = 0.0f;
-    out9_2 = 0.0f;
-    out9_3 = 0.0f;
-    out10_0 = 0.0f;
-    out10_1 = 0.0f;
-    out10_2 = 0.0f;
-    out10_3 = 0.0f;
-    out11_0 = 0.0f;
-    out11_1 = 0.0f;
-    out11_2 = 0.0f;
-    out11_3 = 0.0f;
-    out12_0 = 0.0f;
-    out12_1 = 0.0f;
-    out12_2 = 0.0f;
-    out12_3 = 0.0f;
-    out13_0 = 0.0f;
-    out13_1 = 0.0f;
-    out13_2 = 0.0f;
-    out13_3 = 0.0f;
-    out14_0 = 0.0f;
-    out14_1 = 0.0f;
-    out14_2 = 0.0f;
-    out14_3 = 0.0f;
-    out15_0 = 0.0f;
-    out15_1 = 0.0f;
-    out15_2 = 0.0f;
-    out15_3 = 0.0f;
-    maximum0 = -3.4028235e+38f;
-    maximum1 = -3.4028235e+38f;
-    sum0 = 0.0f;
-    sum1 = 0.0f;
-  }
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* v602 = tables + u64(v8) * 4;
-  const u32 in_sink = imax(imin(sink_pages, v54) - oldest, 0);
-  const u32 recent = imax(imax(v50 - exact_age, sink_pages), oldest);
-  const u32 v603 = imax(v51 - exact_age, sink_pages);
-  const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v54 - recent, 0) : 0;
-  if (0 < int(exact_count)) {
-    // The exact tiles.
-    const u32 v604 = warp >> 1;
-    const u32 v605 = exact_count - 1;
-    const u32 v606 = imin(v604, v605);
-    const u32 v607 = recent - in_sink;
-    const u32 v608 = load1(v602 + u64(v606 + (int(v606) < int(in_sink) ? oldest : v607)) * 4);
-    char* page = exact_first + u64(v608) * exact_stride;
-    const bool v609 = (warp & 1) == 0;
-    u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-        packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-        packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
-    if (v609) {
-      char* v610 = page + u64(lane) * 16;
-      stream4(packed0, packed1, packed2, packed3, v610);
-      stream4<512>(packed4, packed5, packed6, packed7, v610);
-      stream4<1024>(packed8, packed9, packed10, packed11, v610);
-      stream4<1536>(packed12, packed13, packed14, packed15, v610);
-      stream4<2048>(packed16, packed17, packed18, packed19, v610);
-      stream4<2560>(packed20, packed21, packed22, packed23, v610);
-      stream4<3072>(packed24, packed25, packed26, packed27, v610);
-      stream4<3584>(packed28, packed29, packed30, packed31, v610);
+        // Outputs: weights times values.
+        const u32 v458 = pack_bf16(weight, weight_2);
+        const u32 v459 = pack_bf16(weight_17, weight_18);
+        const u32 v460 = pack_bf16(weight_3, weight_4);
+        const u32 v461 = pack_bf16(weight_19, weight_20);
+        const u32 value_row = (lane & 15) * 272 + v262 * 16;
+        u32 v462, v463, v464, v465;
+        ldmatrix_trans<25600>(v462, v463, v464, v465, value_row);
+        mma_bf16(out0_0, out0_1, out0_2, out0_3, v458, v459, v460, v461, v462, v463, out0_0 * factor, out0_1 * factor,
+            out0_2 * factor_2, out0_3 * factor_2);
+        mma_bf16(out1_0, out1_1, out1_2, out1_3, v458, v459, v460, v461, v464, v465, out1_0 * factor, out1_1 * factor,
+            out1_2 * factor_2, out1_3 * factor_2);
+        u32 v466, v467, v468, v469;
+        ldmatrix_trans<25632>(v466, v467, v468, v469, value_row);
+        mma_bf16(out2_0, out2_1, out2_2, out2_3, v458, v459, v460, v461, v466, v467, out2_0 * factor, out2_1 * factor,
+            out2_2 * factor_2, out2_3 * factor_2);
+        mma_bf16(out3_0, out3_1, out3_2, out3_3, v458, v459, v460, v461, v468, v469, out3_0 * factor, out3_1 * factor,
+            out3_2 * factor_2, out3_3 * factor_2);
+        u32 v470, v471, v472, v473;
+        ldmatrix_trans<25664>(v470, v471, v472, v473, value_row);
+        mma_bf16(out4_0, out4_1, out4_2, out4_3, v458, v459, v460, v461, v470, v471, out4_0 * factor, out4_1 * factor,
+            out4_2 * factor_2, out4_3 * factor_2);
+        mma_bf16(out5_0, out5_1, out5_2, out5_3, v458, v459, v460, v461, v472, v473, out5_0 * factor, out5_1 * factor,
+            out5_2 * factor_2, out5_3 * factor_2);
+        u32 v474, v475, v476, v477;
+        ldmatrix_trans<25696>(v474, v475, v476, v477, value_row);
+        mma_bf16(out6_0, out6_1, out6_2, out6_3, v458, v459, v460, v461, v474, v475, out6_0 * factor, out6_1 * factor,
+            out6_2 * factor_2, out6_3 * factor_2);
+        mma_bf16(out7_0, out7_1, out7_2, out7_3, v458, v459, v460, v461, v476, v477, out7_0 * factor, out7_1 * factor,
+            out7_2 * factor_2, out7_3 * factor_2);
+        u32 v478, v479, v480, v481;
+        ldmatrix_trans<25728>(v478, v479, v480, v481, value_row);
+        mma_bf16(out8_0, out8_1, out8_2, out8_3, v458, v459, v460, v461, v478, v479, out8_0 * factor, out8_1 * factor,
+            out8_2 * factor_2, out8_3 * factor_2);
+        mma_bf16(out9_0, out9_1, out9_2, out9_3, v458, v459, v460, v461, v480, v481, out9_0 * factor, out9_1 * factor,
+            out9_2 * factor_2, out9_3 * factor_2);
+        u32 v482, v483, v484, v485;
+        ldmatrix_trans<25760>(v482, v483, v484, v485, value_row);
+        mma_bf16(out10_0, out10_1, out10_2, out10_3, v458, v459, v460, v461, v482, v483, out10_0 * factor,
+            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
+        mma_bf16(out11_0, out11_1, out11_2, out11_3, v458, v459, v460, v461, v484, v485, out11_0 * factor,
+            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
+        u32 v486, v487, v488, v489;
+        ldmatrix_trans<25792>(v486, v487, v488, v489, value_row);
+        mma_bf16(out12_0, out12_1, out12_2, out12_3, v458, v459, v460, v461, v486, v487, out12_0 * factor,
+            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
+        mma_bf16(out13_0, out13_1, out13_2, out13_3, v458, v459, v460, v461, v488, v489, out13_0 * factor,
+            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
+        u32 v490, v491, v492, v493;
+        ldmatrix_trans<25824>(v490, v491, v492, v493, value_row);
+        mma_bf16(out14_0, out14_1, out14_2, out14_3, v458, v459, v460, v461, v490, v491, out14_0 * factor,
+            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
+        mma_bf16(out15_0, out15_1, out15_2, out15_3, v458, v459, v460, v461, v492, v493, out15_0 * factor,
+            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
+        const u32 v494 = pack_bf16(weight_5, weight_6);
+        const u32 v495 = pack_bf16(weight_21, weight_22);
+        const u32 v496 = pack_bf16(weight_7, weight_8);
+        const u32 v497 = pack_bf16(weight_23, weight_24);
+        u32 v498, v499, v500, v501;
+        ldmatrix_trans<29952>(v498, v499, v500, v501, value_row);
+        mma_bf16(out0_0, out0_1, out0_2, out0_3, v494, v495, v496, v497, v498, v499, out0_0, out0_1, out0_2, out0_3);
+        mma_bf16(out1_0, out1_1, out1_2, out1_3, v494, v495, v496, v497, v500, v501, out1_0, out1_1, out1_2, out1_3);
+        u32 v502, v503, v504, v505;
+        ldmatrix_trans<29984>(v502, v503, v504, v505, value_row);
+        mma_bf16(out2_0, out2_1, out2_2, out2_3, v494, v495, v496, v497, v502, v503, out2_0, out2_1, out2_2, out2_3);
+        mma_bf16(out3_0, out3_1, out3_2, out3_3, v494, v495, v496, v497, v504, v505, out3_0, out3_1, out3_2, out3_3);
+        u32 v506, v507, v508, v509;
+        ldmatrix_trans<30016>(v506, v507, v508, v509, value_row);
+        mma_bf16(out4_0, out4_1, out4_2, out4_3, v494, v495, v496, v497, v506, v507, out4_0, out4_1, out4_2, out4_3);
+        mma_bf16(out5_0, out5_1, out5_2, out5_3, v494, v495, v496, v497, v508, v509, out5_0, out5_1, out5_2, out5_3);
+        u32 v510, v511, v512, v513;
+        ldmatrix_trans<30048>(v510, v511, v512, v513, value_row);
+        mma_bf16(out6_0, out6_1, out6_2, out6_3, v494, v495, v496, v497, v510, v511, out6_0, out6_1, out6_2, out6_3);
+        mma_bf16(out7_0, out7_1, out7_2, out7_3, v494, v495, v496, v497, v512, v513, out7_0, out7_1, out7_2, out7_3);
+        u32 v514, v515, v516, v517;
+        ldmatrix_trans<30080>(v514, v515, v516, v517, value_row);
+        mma_bf16(out8_0, out8_1, out8_2, out8_3, v494, v495, v496, v497, v514, v515, out8_0, out8_1, out8_2, out8_3);
+        mma_bf16(out9_0, out9_1, out9_2, out9_3, v494, v495, v496, v497, v516, v517, out9_0, out9_1, out9_2, out9_3);
+        u32 v518, v519, v520, v521;
+        ldmatrix_trans<30112>(v518, v519, v520, v521, value_row);
+        mma_bf16(out10_0, out10_1, out10_2, out10_3, v494, v495, v496, v497, v518, v519, out10_0, out10_1, out10_2,
+            out10_3);
+        mma_bf16(out11_0, out11_1, out11_2, out11_3, v494, v495, v496, v497, v520, v521, out11_0, out11_1, out11_2,
+            out11_3);
+        u32 v522, v523, v524, v525;
+        ldmatrix_trans<30144>(v522, v523, v524, v525, value_row);
+        mma_bf16(out12_0, out12_1, out12_2, out12_3, v494, v495, v496, v497, v522, v523, out12_0, out12_1, out12_2,
+            out12_3);
+        mma_bf16(out13_0, out13_1, out13_2, out13_3, v494, v495, v496, v497, v524, v525, out13_0, out13_1, out13_2,
+            out13_3);
+        u32 v526, v527, v528, v529;
+        ldmatrix_trans<30176>(v526, v527, v528, v529, value_row);
+        mma_bf16(out14_0, out14_1, out14_2, out14_3, v494, v495, v496, v497, v526, v527, out14_0, out14_1, out14_2,
+            out14_3);
+        mma_bf16(out15_0, out15_1, out15_2, out15_3, v494, v495, v496, v497, v528, v529, out15_0, out15_1, out15_2,
+            out15_3);
+        const u32 v530 = pack_bf16(weight_9, weight_10);
+        const u32 v531 = pack_bf16(weight_25, weight_26);
+        const u32 v532 = pack_bf16(weight_11, weight_12);
+        const u32 v533 = pack_bf16(weight_27, weight_28);
+        u32 v534, v535, v536, v537;
+        ldmatrix_trans<34304>(v534, v535, v536, v537, value_row);
+        mma_bf16(out0_0, out0_1, out0_2, out0_3, v530, v531, v532, v533, v534, v535, out0_0, out0_1, out0_2, out0_3);
+        mma_bf16(out1_0, out1_1, out1_2, out1_3, v530, v531, v532, v533, v536, v537, out1_0, out1_1, out1_2, out1_3);
+        u32 v538, v539, v540, v541;
+        ldmatrix_trans<34336>(v538, v539, v540, v541, value_row);
+        mma_bf16(out2_0, out2_1, out2_2, out2_3, v530, v531, v532, v533, v538, v539, out2_0, out2_1, out2_2, out2_3);
+        mma_bf16(out3_0, out3_1, out3_2, out3_3, v530, v531, v532, v533, v540, v541, out3_0, out3_1, out3_2, out3_3);
+        u32 v542, v543, v544, v545;
+        ldmatrix_trans<34368>(v542, v543, v544, v545, value_row);
+        mma_bf16(out4_0, out4_1, out4_2, out4_3, v530, v531, v532, v533, v542, v543, out4_0, out4_1, out4_2, out4_3);
+        mma_bf16(out5_0, out5_1, out5_2, out5_3, v530, v531, v532, v533, v544, v545, out5_0, out5_1, out5_2, out5_3);
+        u32 v546, v547, v548, v549;
+        ldmatrix_trans<34400>(v546, v547, v548, v549, value_row);
+        mma_bf16(out6_0, out6_1, out6_2, out6_3, v530, v531, v532, v533, v546, v547, out6_0, out6_1, out6_2, out6_3);
+        mma_bf16(out7_0, out7_1, out7_2, out7_3, v530, v531, v532, v533, v548, v549, out7_0, out7_1, out7_2, out7_3);
+        u32 v550, v551, v552, v553;
+        ldmatrix_trans<34432>(v550, v551, v552, v553, value_row);
+        mma_bf16(out8_0, out8_1, out8_2, out8_3, v530, v531, v532, v533, v550, v551, out8_0, out8_1, out8_2, out8_3);
+        mma_bf16(out9_0, out9_1, out9_2, out9_3, v530, v531, v532, v533, v552, v553, out9_0, out9_1, out9_2, out9_3);
+        u32 v554, v555, v556, v557;
+        ldmatrix_trans<34464>(v554, v555, v556, v557, value_row);
+        mma_bf16(out10_0, out10_1, out10_2, out10_3, v530, v531, v532, v533, v554, v555, out10_0, out10_1, out10_2,
+            out10_3);
+        mma_bf16(out11_0, out11_1, out11_2, out11_3, v530, v531, v532, v533, v556, v557, out11_0, out11_1, out11_2,
+            out11_3);
+        u32 v558, v559, v560, v561;
+        ldmatrix_trans<34496>(v558, v559, v560, v561, value_row);
+        mma_bf16(out12_0, out12_1, out12_2, out12_3, v530, v531, v532, v533, v558, v559, out12_0, out12_1, out12_2,
+            out12_3);
+        mma_bf16(out13_0, out13_1, out13_2, out13_3, v530, v531, v532, v533, v560, v561, out13_0, out13_1, out13_2,
+            out13_3);
+        u32 v562, v563, v564, v565;
+        ldmatrix_trans<34528>(v562, v563, v564, v565, value_row);
+        mma_bf16(out14_0, out14_1, out14_2, out14_3, v530, v531, v532, v533, v562, v563, out14_0, out14_1, out14_2,
+            out14_3);
+        mma_bf16(out15_0, out15_1, out15_2, out15_3, v530, v531, v532, v533, v564, v565, out15_0, out15_1, out15_2,
+            out15_3);
+        const u32 v566 = pack_bf16(weight_13, weight_14);
+        const u32 v567 = pack_bf16(weight_29, weight_30);
+        const u32 v568 = pack_bf16(weight_15, weight_16);
+        const u32 v569 = pack_bf16(weight_31, weight_32);
+        u32 v570, v571, v572, v573;
+        ldmatrix_trans<38656>(v570, v571, v572, v573, value_row);
+        mma_bf16(out0_0, out0_1, out0_2, out0_3, v566, v567, v568, v569, v570, v571, out0_0, out0_1, out0_2, out0_3);
+        mma_bf16(out1_0, out1_1, out1_2, out1_3, v566, v567, v568, v569, v572, v573, out1_0, out1_1, out1_2, out1_3);
+        u32 v574, v575, v576, v577;
+        ldmatrix_trans<38688>(v574, v575, v576, v577, value_row);
+        mma_bf16(out2_0, out2_1, out2_2, out2_3, v566, v567, v568, v569, v574, v575, out2_0, out2_1, out2_2, out2_3);
+        mma_bf16(out3_0, out3_1, out3_2, out3_3, v566, v567, v568, v569, v576, v577, out3_0, out3_1, out3_2, out3_3);
+        u32 v578, v579, v580, v581;
+        ldmatrix_trans<38720>(v578, v579, v580, v581, value_row);
+        mma_bf16(out4_0, out4_1, out4_2, out4_3, v566, v567, v568, v569, v578, v579, out4_0, out4_1, out4_2, out4_3);
+        mma_bf16(out5_0, out5_1, out5_2, out5_3, v566, v567, v568, v569, v580, v581, out5_0, out5_1, out5_2, out5_3);
+        u32 v582, v583, v584, v585;
+        ldmatrix_trans<38752>(v582, v583, v584, v585, value_row);
+        mma_bf16(out6_0, out6_1, out6_2, out6_3, v566, v567, v568, v569, v582, v583, out6_0, out6_1, out6_2, out6_3);
+        mma_bf16(out7_0, out7_1, out7_2, out7_3, v566, v567, v568, v569, v584, v585, out7_0, out7_1, out7_2, out7_3);
+        u32 v586, v587, v588, v589;
+        ldmatrix_trans<38784>(v586, v587, v588, v589, value_row);
+        mma_bf16(out8_0, out8_1, out8_2, out8_3, v566, v567, v568, v569, v586, v587, out8_0, out8_1, out8_2, out8_3);
+        mma_bf16(out9_0, out9_1, out9_2, out9_3, v566, v567, v568, v569, v588, v589, out9_0, out9_1, out9_2, out9_3);
+        u32 v590, v591, v592, v593;
+        ldmatrix_trans<38816>(v590, v591, v592, v593, value_row);
+        mma_bf16(out10_0, out10_1, out10_2, out10_3, v566, v567, v568, v569, v590, v591, out10_0, out10_1, out10_2,
+            out10_3);
+        mma_bf16(out11_0, out11_1, out11_2, out11_3, v566, v567, v568, v569, v592, v593, out11_0, out11_1, out11_2,
+            out11_3);
+        u32 v594, v595, v596, v597;
+        ldmatrix_trans<38848>(v594, v595, v596, v597, value_row);
+        mma_bf16(out12_0, out12_1, out12_2, out12_3, v566, v567, v568, v569, v594, v595, out12_0, out12_1, out12_2,
+            out12_3);
+        mma_bf16(out13_0, out13_1, out13_2, out13_3, v566, v567, v568, v569, v596, v597, out13_0, out13_1, out13_2,
+            out13_3);
+        u32 v598, v599, v600, v601;
+        ldmatrix_trans<38880>(v598, v599, v600, v601, value_row);
+        mma_bf16(out14_0, out14_1, out14_2, out14_3, v566, v567, v568, v569, v598, v599, out14_0, out14_1, out14_2,
+            out14_3);
+        mma_bf16(out15_0, out15_1, out15_2, out15_3, v566, v567, v568, v569, v600, v601, out15_0, out15_1, out15_2,
+            out15_3);
+        maximum0 = raised;
+        maximum1 = raised_2;
+      }
     } else {
-      char* v611 = page + u64(lane) * 16;
-      stream4<4096>(packed0, packed1, packed2, packed3, v611);
-      stream4<4608>(packed4, packed5, packed6, packed7, v611);
-      stream4<5120>(packed8, packed9, packed10, packed11, v611);
-      stream4<5632>(packed12, packed13, packed14, packed15, v611);
-      stream4<6144>(packed16, packed17, packed18, packed19, v611);
-      stream4<6656>(packed20, packed21, packed22, packed23, v611);
-      stream4<7168>(packed24, packed25, packed26, packed27, v611);
-      stream4<7680>(packed28, packed29, packed30, packed31, v611);
+      out0_0 = 0.0f;
+      out0_1 = 0.0f;
+      out0_2 = 0.0f;
+      out0_3 = 0.0f;
+      out1_0 = 0.0f;
+      out1_1 = 0.0f;
+      out1_2 = 0.0f;
+      out1_3 = 0.0f;
+      out2_0 = 0.0f;
+      out2_1 = 0.0f;
+      out2_2 = 0.0f;
+      out2_3 = 0.0f;
+      out3_0 = 0.0f;
+      out3_1 = 0.0f;
+      out3_2 = 0.0f;
+      out3_3 = 0.0f;
+      out4_0 = 0.0f;
+      out4_1 = 0.0f;
+      out4_2 = 0.0f;
+      out4_3 = 0.0f;
+      out5_0 = 0.0f;
+      out5_1 = 0.0f;
+      out5_2 = 0.0f;
+      out5_3 = 0.0f;
+      out6_0 = 0.0f;
+      out6_1 = 0.0f;
+      out6_2 = 0.0f;
+      out6_3 = 0.0f;
+      out7_0 = 0.0f;
+      out7_1 = 0.0f;
+      out7_2 = 0.0f;
+      out7_3 = 0.0f;
+      out8_0 = 0.0f;
+      out8_1 = 0.0f;
+      out8_2 = 0.0f;
+      out8_3 = 0.0f;
+      out9_0 = 0.0f;
+      out9_1 = 0.0f;
+      out9_2 = 0.0f;
+      out9_3 = 0.0f;
+      out10_0 = 0.0f;
+      out10_1 = 0.0f;
+      out10_2 = 0.0f;
+      out10_3 = 0.0f;
+      out11_0 = 0.0f;
+      out11_1 = 0.0f;
+      out11_2 = 0.0f;
+      out11_3 = 0.0f;
+      out12_0 = 0.0f;
+      out12_1 = 0.0f;
+      out12_2 = 0.0f;
+      out12_3 = 0.0f;
+      out13_0 = 0.0f;
+      out13_1 = 0.0f;
+      out13_2 = 0.0f;
+      out13_3 = 0.0f;
+      out14_0 = 0.0f;
+      out14_1 = 0.0f;
+      out14_2 = 0.0f;
+      out14_3 = 0.0f;
+      out15_0 = 0.0f;
+      out15_1 = 0.0f;
+      out15_2 = 0.0f;
+      out15_3 = 0.0f;
+      maximum0 = -3.4028235e+38f;
+      maximum1 = -3.4028235e+38f;
+      sum0 = 0.0f;
+      sum1 = 0.0f;
     }
-    #pragma unroll 1
-    for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-      const u32 v612 = first + 4;
-      const u32 v613 = imin(v612 + v604, v605);
-      const u32 v614 = load1(v602 + u64(v613 + (int(v613) < int(in_sink) ? oldest : v607)) * 4);
-      char* page_2 = exact_first + u64(v614) * exact_stride;
-      barrier();
-
-      // Each warp expands one side of one tile.
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* v602 = tables + u64(v8) * 4;
+    const u32 in_sink = imax(imin(sink_pages, v54) - oldest, 0);
+    const u32 recent = imax(imax(v50 - exact_age, sink_pages), oldest);
+    const u32 v603 = imax(v51 - exact_age, sink_pages);
+    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v54 - recent, 0) : 0;
+    if (0 < int(exact_count)) {
+      // The exact tiles.
+      const u32 v604 = warp >> 1;
+      const u32 v605 = exact_count - 1;
+      const u32 v606 = imin(v604, v605);
+      const u32 v607 = recent - in_sink;
+      const u32 v608 = load1(v602 + u64(v606 + (int(v606) < int(in_sink) ? oldest : v607)) * 4);
+      char* page = exact_first + u64(v608) * exact_stride;
+      const bool v609 = (warp & 1) == 0;
+      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
+          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
+          packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
       if (v609) {
-        const u32 v615 = imin(first + v604, v605);
-        const u32 tokens = end - (v615 + (int(v615) < int(in_sink) ? oldest : v607)) * 16;
-        const bool v616 = int(g) < int(tokens);
-        const bool v617 = int(g + 8) < int(tokens);
-        const u32 corner = (v604 * 16 + g) * 272 + t * 4 * 2;
-        store_shared2<8192>(corner, v616 ? packed0 : 0, v616 ? packed1 : 0);
-        store_shared2<8224>(corner, v616 ? packed2 : 0, v616 ? packed3 : 0);
-        store_shared2<8256>(corner, v616 ? packed4 : 0, v616 ? packed5 : 0);
-        store_shared2<8288>(corner, v616 ? packed6 : 0, v616 ? packed7 : 0);
-        store_shared2<8320>(corner, v616 ? packed8 : 0, v616 ? packed9 : 0);
-        store_shared2<8352>(corner, v616 ? packed10 : 0, v616 ? packed11 : 0);
-        store_shared2<8384>(corner, v616 ? packed12 : 0, v616 ? packed13 : 0);
-        store_shared2<8416>(corner, v616 ? packed14 : 0, v616 ? packed15 : 0);
-        store_shared2<10368>(corner, v617 ? packed16 : 0, v617 ? packed17 : 0);
-        store_shared2<10400>(corner, v617 ? packed18 : 0, v617 ? packed19 : 0);
-        store_shared2<10432>(corner, v617 ? packed20 : 0, v617 ? packed21 : 0);
-        store_shared2<10464>(corner, v617 ? packed22 : 0, v617 ? packed23 : 0);
-        store_shared2<10496>(corner, v617 ? packed24 : 0, v617 ? packed25 : 0);
-        store_shared2<10528>(corner, v617 ? packed26 : 0, v617 ? packed27 : 0);
-        store_shared2<10560>(corner, v617 ? packed28 : 0, v617 ? packed29 : 0);
-        store_shared2<10592>(corner, v617 ? packed30 : 0, v617 ? packed31 : 0);
+        char* v610 = page + u64(lane) * 16;
+        stream4(packed0, packed1, packed2, packed3, v610);
+        stream4<512>(packed4, packed5, packed6, packed7, v610);
+        stream4<1024>(packed8, packed9, packed10, packed11, v610);
+        stream4<1536>(packed12, packed13, packed14, packed15, v610);
+        stream4<2048>(packed16, packed17, packed18, packed19, v610);
+        stream4<2560>(packed20, packed21, packed22, packed23, v610);
+        stream4<3072>(packed24, packed25, packed26, packed27, v610);
+        stream4<3584>(packed28, packed29, packed30, packed31, v610);
       } else {
-        const u32 v618 = imin(first + v604, v605);
-        const u32 tokens = end - (v618 + (int(v618) < int(in_sink) ? oldest : v607)) * 16;
-        const u32 v619 = t * 2;
-        const bool v620 = int(v619) < int(tokens);
-        const bool v621 = int(v619 + 1) < int(tokens);
-        const bool v622 = int(v619 + 8) < int(tokens);
-        const bool v623 = int(v619 + 9) < int(tokens);
-        const u32 corner = (v604 * 16 + v619) * 272 + g * 4 * 2;
-        store_shared2<25600>(corner, v620 ? packed0 : 0, v620 ? packed1 : 0);
-        store_shared2<25872>(corner, v621 ? packed2 : 0, v621 ? packed3 : 0);
-        store_shared2<25664>(corner, v620 ? packed4 : 0, v620 ? packed5 : 0);
-        store_shared2<25936>(corner, v621 ? packed6 : 0, v621 ? packed7 : 0);
-        store_shared2<25728>(corner, v620 ? packed8 : 0, v620 ? packed9 : 0);
-        store_shared2<26000>(corner, v621 ? packed10 : 0, v621 ? packed11 : 0);
-        store_shared2<25792>(corner, v620 ? packed12 : 0, v620 ? packed13 : 0);
-        store_shared2<26064>(corner, v621 ? packed14 : 0, v621 ? packed15 : 0);
-        store_shared2<27776>(corner, v622 ? packed16 : 0, v622 ? packed17 : 0);
-        store_shared2<28048>(corner, v623 ? packed18 : 0, v623 ? packed19 : 0);
-        store_shared2<27840>(corner, v622 ? packed20 : 0, v622 ? packed21 : 0);
-        store_shared2<28112>(corner, v623 ? packed22 : 0, v623 ? packed23 : 0);
-        store_shared2<27904>(corner, v622 ? packed24 : 0, v622 ? packed25 : 0);
-        store_shared2<28176>(corner, v623 ? packed26 : 0, v623 ? packed27 : 0);
-        store_shared2<27968>(corner, v622 ? packed28 : 0, v622 ? packed29 : 0);
-        store_shared2<28240>(corner, v623 ? packed30 : 0, v623 ? packed31 : 0);
+        char* v611 = page + u64(lane) * 16;
+        stream4<4096>(packed0, packed1, packed2, packed3, v611);
+        stream4<4608>(packed4, packed5, packed6, packed7, v611);
+        stream4<5120>(packed8, packed9, packed10, packed11, v611);
+        stream4<5632>(packed12, packed13, packed14, packed15, v611);
+        stream4<6144>(packed16, packed17, packed18, packed19, v611);
+        stream4<6656>(packed20, packed21, packed22, packed23, v611);
+        stream4<7168>(packed24, packed25, packed26, packed27, v611);
+        stream4<7680>(packed28, packed29, packed30, packed31, v611);
       }
-      barrier();
-      if (int(v612) < int(exact_count)) {
+      #pragma unroll 1
+      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
+        const u32 v612 = first + 4;
+        const u32 v613 = imin(v612 + v604, v605);
+        const u32 v614 = load1(v602 + u64(v613 + (int(v613) < int(in_sink) ? oldest : v607)) * 4);
+        char* page_2 = exact_first + u64(v614) * exact_stride;
+        barrier();
+
+        // Each warp expands one side of one tile.
         if (v609) {
-          char* v624 = page_2 + u64(lane) * 16;
-          stream4(packed0, packed1, packed2, packed3, v624);
-          stream4<512>(packed4, packed5, packed6, packed7, v624);
-          stream4<1024>(packed8, packed9, packed10, packed11, v624);
-          stream4<1536>(packed12, packed13, packed14, packed15, v624);
-          stream4<2048>(packed16, packed17, packed18, packed19, v624);
-          stream4<2560>(packed20, packed21, packed22, packed23, v624);
-          stream4<3072>(packed24, packed25, packed26, packed27, v624);
-          stream4<3584>(packed28, packed29, packed30, packed31, v624);
+          const u32 v615 = imin(first + v604, v605);
+          const u32 tokens = end - (v615 + (int(v615) < int(in_sink) ? oldest : v607)) * 16;
+          const bool v616 = int(g) < int(tokens);
+          const bool v617 = int(g + 8) < int(tokens);
+          const u32 corner = (v604 * 16 + g) * 272 + t * 4 * 2;
+          store_shared2<8192>(corner, v616 ? packed0 : 0, v616 ? packed1 : 0);
+          store_shared2<8224>(corner, v616 ? packed2 : 0, v616 ? packed3 : 0);
+          store_shared2<8256>(corner, v616 ? packed4 : 0, v616 ? packed5 : 0);
+          store_shared2<8288>(corner, v616 ? packed6 : 0, v616 ? packed7 : 0);
+          store_shared2<8320>(corner, v616 ? packed8 : 0, v616 ? packed9 : 0);
+          store_shared2<8352>(corner, v616 ? packed10 : 0, v616 ? packed11 : 0);
+          store_shared2<8384>(corner, v616 ? packed12 : 0, v616 ? packed13 : 0);
+          store_shared2<8416>(corner, v616 ? packed14 : 0, v616 ? packed15 : 0);
+          store_shared2<10368>(corner, v617 ? packed16 : 0, v617 ? packed17 : 0);
+          store_shared2<10400>(corner, v617 ? packed18 : 0, v617 ? packed19 : 0);
+          store_shared2<10432>(corner, v617 ? packed20 : 0, v617 ? packed21 : 0);
+          store_shared2<10464>(corner, v617 ? packed22 : 0, v617 ? packed23 : 0);
+          store_shared2<10496>(corner, v617 ? packed24 : 0, v617 ? packed25 : 0);
+          store_shared2<10528>(corner, v617 ? packed26 : 0, v617 ? packed27 : 0);
+          store_shared2<10560>(corner, v617 ? packed28 : 0, v617 ? packed29 : 0);
+          store_shared2<10592>(corner, v617 ? packed30 : 0, v617 ? packed31 : 0);
         } else {
-          char* v625 = page_2 + u64(lane) * 16;
-          stream4<4096>(packed0, packed1, packed2, packed3, v625);
-          stream4<4608>(packed4, packed5, packed6, packed7, v625);
-          stream4<5120>(packed8, packed9, packed10, packed11, v625);
-          stream4<5632>(packed12, packed13, packed14, packed15, v625);
-          stream4<6144>(packed16, packed17, packed18, packed19, v625);
-          stream4<6656>(packed20, packed21, packed22, packed23, v625);
-          stream4<7168>(packed24, packed25, packed26, packed27, v625);
-          stream4<7680>(packed28, packed29, packed30, packed31, v625);
+          const u32 v618 = imin(first + v604, v605);
+          const u32 tokens = end - (v618 + (int(v618) < int(in_sink) ? oldest : v607)) * 16;
+          const u32 v619 = t * 2;
+          const bool v620 = int(v619) < int(tokens);
+          const bool v621 = int(v619 + 1) < int(tokens);
+          const bool v622 = int(v619 + 8) < int(tokens);
+          const bool v623 = int(v619 + 9) < int(tokens);
+          const u32 corner = (v604 * 16 + v619) * 272 + g * 4 * 2;
+          store_shared2<25600>(corner, v620 ? packed0 : 0, v620 ? packed1 : 0);
+          store_shared2<25872>(corner, v621 ? packed2 : 0, v621 ? packed3 : 0);
+          store_shared2<25664>(corner, v620 ? packed4 : 0, v620 ? packed5 : 0);
+          store_shared2<25936>(corner, v621 ? packed6 : 0, v621 ? packed7 : 0);
+          store_shared2<25728>(corner, v620 ? packed8 : 0, v620 ? packed9 : 0);
+          store_shared2<26000>(corner, v621 ? packed10 : 0, v621 ? packed11 : 0);
+          store_shared2<25792>(corner, v620 ? packed12 : 0, v620 ? packed13 : 0);
+          store_shared2<26064>(corner, v621 ? packed14 : 0, v621 ? packed15 : 0);
+          store_shared2<27776>(corner, v622 ? packed16 : 0, v622 ? packed17 : 0);
+          store_shared2<28048>(corner, v623 ? packed18 : 0, v623 ? packed19 : 0);
+          store_shared2<27840>(corner, v622 ? packed20 : 0, v622 ? packed21 : 0);
+          store_shared2<28112>(corner, v623 ? packed22 : 0, v623 ? packed23 : 0);
+          store_shared2<27904>(corner, v622 ? packed24 : 0, v622 ? packed25 : 0);
+          store_shared2<28176>(corner, v623 ? packed26 : 0, v623 ? packed27 : 0);
+          store_shared2<27968>(corner, v622 ? packed28 : 0, v622 ? packed29 : 0);
+          store_shared2<28240>(corner, v623 ? packed30 : 0, v623 ? packed31 : 0);
         }
-      }
+        barrier();
+        if (int(v612) < int(exact_count)) {
+          if (v609) {
+            char* v624 = page_2 + u64(lane) * 16;
+            stream4(packed0, packed1, packed2, packed3, v624);
+            stream4<512>(packed4, packed5, packed6, packed7, v624);
+            stream4<1024>(packed8, packed9, packed10, packed11, v624);
+            stream4<1536>(packed12, packed13, packed14, packed15, v624);
+            stream4<2048>(packed16, packed17, packed18, packed19, v624);
+            stream4<2560>(packed20, packed21, packed22, packed23, v624);
+            stream4<3072>(packed24, packed25, packed26, packed27, v624);
+            stream4<3584>(packed28, packed29, packed30, packed31, v624);
+          } else {
+            char* v625 = page_2 + u64(lane) * 16;
+            stream4<4096>(packed0, packed1, packed2, packed3, v625);
+            stream4<4608>(packed4, packed5, packed6, packed7, v625);
+            stream4<5120>(packed8, packed9, packed10, packed11, v625);
+            stream4<5632>(packed12, packed13, packed14, packed15, v625);
+            stream4<6144>(packed16, packed17, packed18, packed19, v625);
+            stream4<6656>(packed20, packed21, packed22, packed23, v625);
+            stream4<7168>(packed24, packed25, packed26, packed27, v625);
+            stream4<7680>(packed28, packed29, packed30, packed31, v625);
+          }
+        }
 
-      // Scores: queries times keys.
-      const u32 v626 = lane >> 4;
-      const u32 key_row = ((lane & 7) + v626 * 8) * 272 + ((lane >> 3) & 1) * 16;
-      u32 v627, v628, v629, v630;
-      ldmatrix<8192>(v627, v628, v629, v630, key_row);
-      float score0, score1, score2, score3;
-      mma_f16(score0, score1, score2, score3, v17, v18, v19, v20, v627, v628, 0.0f, 0.0f, 0.0f, 0.0f);
-      float score4, score5, score6, score7;
-      mma_f16(score4, score5, score6, score7, v17, v18, v19, v20, v629, v630, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v631, v632, v633, v634;
-      ldmatrix<12544>(v631, v632, v633, v634, key_row);
-      float score8, score9, score10, score11;
-      mma_f16(score8, score9, score10, score11, v17, v18, v19, v20, v631, v632, 0.0f, 0.0f, 0.0f, 0.0f);
-      float score12, score13, score14, score15;
-      mma_f16(score12, score13, score14, score15, v17, v18, v19, v20, v633, v634, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v635, v636, v637, v638;
-      ldmatrix<16896>(v635, v636, v637, v638, key_row);
-      float score16, score17, score18, score19;
-      mma_f16(score16, score17, score18, score19, v17, v18, v19, v20, v635, v636, 0.0f, 0.0f, 0.0f, 0.0f);
-      float score20, score21, score22, score23;
-      mma_f16(score20, score21, score22, score23, v17, v18, v19, v20, v637, v638, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v639, v640, v641, v642;
-      ldmatrix<21248>(v639, v640, v641, v642, key_row);
-      float score24, score25, score26, score27;
-      mma_f16(score24, score25, score26, score27, v17, v18, v19, v20, v639, v640, 0.0f, 0.0f, 0.0f, 0.0f);
-      float score28, score29, score30, score31;
-      mma_f16(score28, score29, score30, score31, v17, v18, v19, v20, v641, v642, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v643, v644, v645, v646;
-      ldmatrix<8224>(v643, v644, v645, v646, key_row);
-      mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v643, v644, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v645, v646, score4, score5, score6, score7);
-      u32 v647, v648, v649, v650;
-      ldmatrix<12576>(v647, v648, v649, v650, key_row);
-      mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v647, v648, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v649, v650, score12, score13, score14, score15);
-      u32 v651, v652, v653, v654;
-      ldmatrix<16928>(v651, v652, v653, v654, key_row);
-      mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v651, v652, score16, score17, score18, score19);
-      mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v653, v654, score20, score21, score22, score23);
-      u32 v655, v656, v657, v658;
-      ldmatrix<21280>(v655, v656, v657, v658, key_row);
-      mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v655, v656, score24, score25, score26, score27);
-      mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v657, v658, score28, score29, score30, score31);
-      u32 v659, v660, v661, v662;
-      ldmatrix<8256>(v659, v660, v661, v662, key_row);
-      mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v659, v660, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v661, v662, score4, score5, score6, score7);
-      u32 v663, v664, v665, v666;
-      ldmatrix<12608>(v663, v664, v665, v666, key_row);
-      mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v663, v664, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v665, v666, score12, score13, score14, score15);
-      u32 v667, v668, v669, v670;
-      ldmatrix<16960>(v667, v668, v669, v670, key_row);
-      mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v667, v668, score16, score17, score18, score19);
-      mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v669, v670, score20, score21, score22, score23);
-      u32 v671, v672, v673, v674;
-      ldmatrix<21312>(v671, v672, v673, v674, key_row);
-      mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v671, v672, score24, score25, score26, score27);
-      mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v673, v674, score28, score29, score30, score31);
-      u32 v675, v676, v677, v678;
-      ldmatrix<8288>(v675, v676, v677, v678, key_row);
-      mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v675, v676, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v677, v678, score4, score5, score6, score7);
-      u32 v679, v680, v681, v682;
-      ldmatrix<12640>(v679, v680, v681, v682, key_row);
-      mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v679, v680, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v681, v682, score12, score13, score14, score15);
-      u32 v683, v684, v685, v686;
-      ldmatrix<16992>(v683, v684, v685, v686, key_row);
-      mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v683, v684, score16, score17, score18, score19);
-      mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v685, v686, score20, score21, score22, score23);
-      u32 v687, v688, v689, v690;
-      ldmatrix<21344>(v687, v688, v689, v690, key_row);
-      mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v687, v688, score24, score25, score26, score27);
-      mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v689, v690, score28, score29, score30, score31);
-      u32 v691, v692, v693, v694;
-      ldmatrix<8320>(v691, v692, v693, v694, key_row);
-      mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v691, v692, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v693, v694, score4, score5, score6, score7);
-      u32 v695, v696, v697, v698;
-      ldmatrix<12672>(v695, v696, v697, v698, key_row);
-      mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v695, v696, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v697, v698, score12, score13, score14, score15);
-      u32 v699, v700, v701, v702;
-      ldmatrix<17024>(v699, v700, v701, v702, key_row);
-      mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v699, v700, score16, score17, score18, score19);
-      mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v701, v702, score20, score21, score22, score23);
-      u32 v703, v704, v705, v706;
-      ldmatrix<21376>(v703, v704, v705, v706, key_row);
-      mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v703, v704, score24, score25, score26, score27);
-      mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v705, v706, score28, score29, score30, score31);
-      u32 v707, v708, v709, v710;
-      ldmatrix<8352>(v707, v708, v709, v710, key_row);
-      mma_f16(score0, score1, score2, score3, v37, v38, v39, v40, v707, v708, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v37, v38, v39, v40, v709, v710, score4, score5, score6, score7);
-      u32 v711, v712, v713, v714;
-      ldmatrix<12704>(v711, v712, v713, v714, key_row);
-      mma_f16(score8, score9, score10, score11, v37, v38, v39, v40, v711, v712, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v37, v38, v39, v40, v713, v714, score12, score13, score14, score15);
-      u32 v715, v716, v717, v718;
-      ldmatrix<17056>(v715, v716, v717, v718, key_row);
-      mma_f16(score16, score17, score18, score19, v37, v38, v39, v40, v715, v716, score16, score17, score18, score19);
-      mma_f16(score20, score21, score22, score23, v37, v38, v39, v40, v717, v718, score20, score21, score22, score23);
-      u32 v719, v720, v721, v722;
-      ldmatrix<21408>(v719, v720, v721, v722, key_row);
-      mma_f16(score24, score25, score26, score27, v37, v38, v39, v40, v719, v720, score24, score25, score26, score27);
-      mma_f16(score28, score29, score30, score31, v37, v38, v39, v40, v721, v722, score28, score29, score30, score31);
-      u32 v723, v724, v725, v726;
-      ldmatrix<8384>(v723, v724, v725, v726, key_row);
-      mma_f16(score0, score1, score2, score3, v41, v42, v43, v44, v723, v724, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v41, v42, v43, v44, v725, v726, score4, score5, score6, score7);
-      u32 v727, v728, v729, v730;
-      ldmatrix<12736>(v727, v728, v729, v730, key_row);
-      mma_f16(score8, score9, score10, score11, v41, v42, v43, v44, v727, v728, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v41, v42, v43, v44, v729, v730, score12, score13, score14, score15);
-      u32 v731, v732, v733, v734;
-      ldmatrix<17088>(v731, v732, v733, v734, key_row);
-      mma_f16(score16, score17, score18, score19, v41, v42, v43, v44, v731, v732, score16, score17, score18, score19);
-      mma_f16(score20, score21, score22, score23, v41, v42, v43, v44, v733, v734, score20, score21, score22, score23);
-      u32 v735, v736, v737, v738;
-      ldmatrix<21440>(v735, v736, v737, v738, key_row);
-      mma_f16(score24, score25, score26, score27, v41, v42, v43, v44, v735, v736, score24, score25, score26, score27);
-      mma_f16(score28, score29, score30, score31, v41, v42, v43, v44, v737, v738, score28, score29, score30, score31);
-      u32 v739, v740, v741, v742;
-      ldmatrix<8416>(v739, v740, v741, v742, key_row);
-      mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v739, v740, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v741, v742, score4, score5, score6, score7);
-      u32 v743, v744, v745, v746;
-      ldmatrix<12768>(v743, v744, v745, v746, key_row);
-      mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v743, v744, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v745, v746, score12, score13, score14, score15);
-      u32 v747, v748, v749, v750;
-      ldmatrix<17120>(v747, v748, v749, v750, key_row);
-      mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v747, v748, score16, score17, score18, score19);
-      mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v749, v750, score20, score21, score22, score23);
-      u32 v751, v752, v753, v754;
-      ldmatrix<21472>(v751, v752, v753, v754, key_row);
-      mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v751, v752, score24, score25, score26, score27);
-      mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v753, v754, score28, score29, score30, score31);
-      if (0.0f < softcap) {
-        // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-        const float v755 = rcp(softcap) * 2.88539f;
-        const float v756 = softcap * -2.0f;
-        score0 = fmaf(rcp(ex2(score0 * v755) + 1.0f), v756, softcap);
-        score1 = fmaf(rcp(ex2(score1 * v755) + 1.0f), v756, softcap);
-        score2 = fmaf(rcp(ex2(score2 * v755) + 1.0f), v756, softcap);
-        score3 = fmaf(rcp(ex2(score3 * v755) + 1.0f), v756, softcap);
-        score4 = fmaf(rcp(ex2(score4 * v755) + 1.0f), v756, softcap);
-        score5 = fmaf(rcp(ex2(score5 * v755) + 1.0f), v756, softcap);
-        score6 = fmaf(rcp(ex2(score6 * v755) + 1.0f), v756, softcap);
-        score7 = fmaf(rcp(ex2(score7 * v755) + 1.0f), v756, softcap);
-        score8 = fmaf(rcp(ex2(score8 * v755) + 1.0f), v756, softcap);
-        score9 = fmaf(rcp(ex2(score9 * v755) + 1.0f), v756, softcap);
-        score10 = fmaf(rcp(ex2(score10 * v755) + 1.0f), v756, softcap);
-        score11 = fmaf(rcp(ex2(score11 * v755) + 1.0f), v756, softcap);
-        score12 = fmaf(rcp(ex2(score12 * v755) + 1.0f), v756, softcap);
-        score13 = fmaf(rcp(ex2(score13 * v755) + 1.0f), v756, softcap);
-        score14 = fmaf(rcp(ex2(score14 * v755) + 1.0f), v756, softcap);
-        score15 = fmaf(rcp(ex2(score15 * v755) + 1.0f), v756, softcap);
-        score16 = fmaf(rcp(ex2(score16 * v755) + 1.0f), v756, softcap);
-        score17 = fmaf(rcp(ex2(score17 * v755) + 1.0f), v756, softcap);
-        score18 = fmaf(rcp(ex2(score18 * v755) + 1.0f), v756, softcap);
-        score19 = fmaf(rcp(ex2(score19 * v755) + 1.0f), v756, softcap);
-        score20 = fmaf(rcp(ex2(score20 * v755) + 1.0f), v756, softcap);
-        score21 = fmaf(rcp(ex2(score21 * v755) + 1.0f), v756, softcap);
-        score22 = fmaf(rcp(ex2(score22 * v755) + 1.0f), v756, softcap);
-        score23 = fmaf(rcp(ex2(score23 * v755) + 1.0f), v756, softcap);
-        score24 = fmaf(rcp(ex2(score24 * v755) + 1.0f), v756, softcap);
-        score25 = fmaf(rcp(ex2(score25 * v755) + 1.0f), v756, softcap);
-        score26 = fmaf(rcp(ex2(score26 * v755) + 1.0f), v756, softcap);
-        score27 = fmaf(rcp(ex2(score27 * v755) + 1.0f), v756, softcap);
-        score28 = fmaf(rcp(ex2(score28 * v755) + 1.0f), v756, softcap);
-        score29 = fmaf(rcp(ex2(score29 * v755) + 1.0f), v756, softcap);
-        score30 = fmaf(rcp(ex2(score30 * v755) + 1.0f), v756, softcap);
-        score31 = fmaf(rcp(ex2(score31 * v755) + 1.0f), v756, softcap);
-      }
+        // Scores: queries times keys.
+        const u32 v626 = lane >> 4;
+        const u32 key_row = ((lane & 7) + v626 * 8) * 272 + ((lane >> 3) & 1) * 16;
+        u32 v627, v628, v629, v630;
+        ldmatrix<8192>(v627, v628, v629, v630, key_row);
+        float score0, score1, score2, score3;
+        mma_f16(score0, score1, score2, score3, v17, v18, v19, v20, v627, v628, 0.0f, 0.0f, 0.0f, 0.0f);
+        float score4, score5, score6, score7;
+        mma_f16(score4, score5, score6, score7, v17, v18, v19, v20, v629, v630, 0.0f, 0.0f, 0.0f, 0.0f);
+        u32 v631, v632, v633, v634;
+        ldmatrix<12544>(v631, v632, v633, v634, key_row);
+        float score8, score9, score10, score11;
+        mma_f16(score8, score9, score10, score11, v17, v18, v19, v20, v631, v632, 0.0f, 0.0f, 0.0f, 0.0f);
+        float score12, score13, score14, score15;
+        mma_f16(score12, score13, score14, score15, v17, v18, v19, v20, v633, v634, 0.0f, 0.0f, 0.0f, 0.0f);
+        u32 v635, v636, v637, v638;
+        ldmatrix<16896>(v635, v636, v637, v638, key_row);
+        float score16, score17, score18, score19;
+        mma_f16(score16, score17, score18, score19, v17, v18, v19, v20, v635, v636, 0.0f, 0.0f, 0.0f, 0.0f);
+        float score20, score21, score22, score23;
+        mma_f16(score20, score21, score22, score23, v17, v18, v19, v20, v637, v638, 0.0f, 0.0f, 0.0f, 0.0f);
+        u32 v639, v640, v641, v642;
+        ldmatrix<21248>(v639, v640, v641, v642, key_row);
+        float score24, score25, score26, score27;
+        mma_f16(score24, score25, score26, score27, v17, v18, v19, v20, v639, v640, 0.0f, 0.0f, 0.0f, 0.0f);
+        float score28, score29, score30, score31;
+        mma_f16(score28, score29, score30, score31, v17, v18, v19, v20, v641, v642, 0.0f, 0.0f, 0.0f, 0.0f);
+        u32 v643, v644, v645, v646;
+        ldmatrix<8224>(v643, v644, v645, v646, key_row);
+        mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v643, v644, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v645, v646, score4, score5, score6, score7);
+        u32 v647, v648, v649, v650;
+        ldmatrix<12576>(v647, v648, v649, v650, key_row);
+        mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v647, v648, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v649, v650, score12, score13, score14, score15);
+        u32 v651, v652, v653, v654;
+        ldmatrix<16928>(v651, v652, v653, v654, key_row);
+        mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v651, v652, score16, score17, score18, score19);
+        mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v653, v654, score20, score21, score22, score23);
+        u32 v655, v656, v657, v658;
+        ldmatrix<21280>(v655, v656, v657, v658, key_row);
+        mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v655, v656, score24, score25, score26, score27);
+        mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v657, v658, score28, score29, score30, score31);
+        u32 v659, v660, v661, v662;
+        ldmatrix<8256>(v659, v660, v661, v662, key_row);
+        mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v659, v660, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v661, v662, score4, score5, score6, score7);
+        u32 v663, v664, v665, v666;
+        ldmatrix<12608>(v663, v664, v665, v666, key_row);
+        mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v663, v664, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v665, v666, score12, score13, score14, score15);
+        u32 v667, v668, v669, v670;
+        ldmatrix<16960>(v667, v668, v669, v670, key_row);
+        mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v667, v668, score16, score17, score18, score19);
+        mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v669, v670, score20, score21, score22, score23);
+        u32 v671, v672, v673, v674;
+        ldmatrix<21312>(v671, v672, v673, v674, key_row);
+        mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v671, v672, score24, score25, score26, score27);
+        mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v673, v674, score28, score29, score30, score31);
+        u32 v675, v676, v677, v678;
+        ldmatrix<8288>(v675, v676, v677, v678, key_row);
+        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v675, v676, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v677, v678, score4, score5, score6, score7);
+        u32 v679, v680, v681, v682;
+        ldmatrix<12640>(v679, v680, v681, v682, key_row);
+        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v679, v680, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v681, v682, score12, score13, score14, score15);
+        u32 v683, v684, v685, v686;
+        ldmatrix<16992>(v683, v684, v685, v686, key_row);
+        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v683, v684, score16, score17, score18, score19);
+        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v685, v686, score20, score21, score22, score23);
+        u32 v687, v688, v689, v690;
+        ldmatrix<21344>(v687, v688, v689, v690, key_row);
+        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v687, v688, score24, score25, score26, score27);
+        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v689, v690, score28, score29, score30, score31);
+        u32 v691, v692, v693, v694;
+        ldmatrix<8320>(v691, v692, v693, v694, key_row);
+        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v691, v692, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v693, v694, score4, score5, score6, score7);
+        u32 v695, v696, v697, v698;
+        ldmatrix<12672>(v695, v696, v697, v698, key_row);
+        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v695, v696, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v697, v698, score12, score13, score14, score15);
+        u32 v699, v700, v701, v702;
+        ldmatrix<17024>(v699, v700, v701, v702, key_row);
+        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v699, v700, score16, score17, score18, score19);
+        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v701, v702, score20, score21, score22, score23);
+        u32 v703, v704, v705, v706;
+        ldmatrix<21376>(v703, v704, v705, v706, key_row);
+        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v703, v704, score24, score25, score26, score27);
+        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v705, v706, score28, score29, score30, score31);
+        u32 v707, v708, v709, v710;
+        ldmatrix<8352>(v707, v708, v709, v710, key_row);
+        mma_f16(score0, score1, score2, score3, v37, v38, v39, v40, v707, v708, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v37, v38, v39, v40, v709, v710, score4, score5, score6, score7);
+        u32 v711, v712, v713, v714;
+        ldmatrix<12704>(v711, v712, v713, v714, key_row);
+        mma_f16(score8, score9, score10, score11, v37, v38, v39, v40, v711, v712, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v37, v38, v39, v40, v713, v714, score12, score13, score14, score15);
+        u32 v715, v716, v717, v718;
+        ldmatrix<17056>(v715, v716, v717, v718, key_row);
+        mma_f16(score16, score17, score18, score19, v37, v38, v39, v40, v715, v716, score16, score17, score18, score19);
+        mma_f16(score20, score21, score22, score23, v37, v38, v39, v40, v717, v718, score20, score21, score22, score23);
+        u32 v719, v720, v721, v722;
+        ldmatrix<21408>(v719, v720, v721, v722, key_row);
+        mma_f16(score24, score25, score26, score27, v37, v38, v39, v40, v719, v720, score24, score25, score26, score27);
+        mma_f16(score28, score29, score30, score31, v37, v38, v39, v40, v721, v722, score28, score29, score30, score31);
+        u32 v723, v724, v725, v726;
+        ldmatrix<8384>(v723, v724, v725, v726, key_row);
+        mma_f16(score0, score1, score2, score3, v41, v42, v43, v44, v723, v724, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v41, v42, v43, v44, v725, v726, score4, score5, score6, score7);
+        u32 v727, v728, v729, v730;
+        ldmatrix<12736>(v727, v728, v729, v730, key_row);
+        mma_f16(score8, score9, score10, score11, v41, v42, v43, v44, v727, v728, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v41, v42, v43, v44, v729, v730, score12, score13, score14, score15);
+        u32 v731, v732, v733, v734;
+        ldmatrix<17088>(v731, v732, v733, v734, key_row);
+        mma_f16(score16, score17, score18, score19, v41, v42, v43, v44, v731, v732, score16, score17, score18, score19);
+        mma_f16(score20, score21, score22, score23, v41, v42, v43, v44, v733, v734, score20, score21, score22, score23);
+        u32 v735, v736, v737, v738;
+        ldmatrix<21440>(v735, v736, v737, v738, key_row);
+        mma_f16(score24, score25, score26, score27, v41, v42, v43, v44, v735, v736, score24, score25, score26, score27);
+        mma_f16(score28, score29, score30, score31, v41, v42, v43, v44, v737, v738, score28, score29, score30, score31);
+        u32 v739, v740, v741, v742;
+        ldmatrix<8416>(v739, v740, v741, v742, key_row);
+        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v739, v740, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v741, v742, score4, score5, score6, score7);
+        u32 v743, v744, v745, v746;
+        ldmatrix<12768>(v743, v744, v745, v746, key_row);
+        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v743, v744, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v745, v746, score12, score13, score14, score15);
+        u32 v747, v748, v749, v750;
+        ldmatrix<17120>(v747, v748, v749, v750, key_row);
+        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v747, v748, score16, score17, score18, score19);
+        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v749, v750, score20, score21, score22, score23);
+        u32 v751, v752, v753, v754;
+        ldmatrix<21472>(v751, v752, v753, v754, key_row);
+        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v751, v752, score24, score25, score26, score27);
+        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v753, v754, score28, score29, score30, score31);
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v755 = rcp(softcap) * 2.88539f;
+          const float v756 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score0 * v755) + 1.0f), v756, softcap);
+          score1 = fmaf(rcp(ex2(score1 * v755) + 1.0f), v756, softcap);
+          score2 = fmaf(rcp(ex2(score2 * v755) + 1.0f), v756, softcap);
+          score3 = fmaf(rcp(ex2(score3 * v755) + 1.0f), v756, softcap);
+          score4 = fmaf(rcp(ex2(score4 * v755) + 1.0f), v756, softcap);
+          score5 = fmaf(rcp(ex2(score5 * v755) + 1.0f), v756, softcap);
+          score6 = fmaf(rcp(ex2(score6 * v755) + 1.0f), v756, softcap);
+          score7 = fmaf(rcp(ex2(score7 * v755) + 1.0f), v756, softcap);
+          score8 = fmaf(rcp(ex2(score8 * v755) + 1.0f), v756, softcap);
+          score9 = fmaf(rcp(ex2(score9 * v755) + 1.0f), v756, softcap);
+          score10 = fmaf(rcp(ex2(score10 * v755) + 1.0f), v756, softcap);
+          score11 = fmaf(rcp(ex2(score11 * v755) + 1.0f), v756, softcap);
+          score12 = fmaf(rcp(ex2(score12 * v755) + 1.0f), v756, softcap);
+          score13 = fmaf(rcp(ex2(score13 * v755) + 1.0f), v756, softcap);
+          score14 = fmaf(rcp(ex2(score14 * v755) + 1.0f), v756, softcap);
+          score15 = fmaf(rcp(ex2(score15 * v755) + 1.0f), v756, softcap);
+          score16 = fmaf(rcp(ex2(score16 * v755) + 1.0f), v756, softcap);
+          score17 = fmaf(rcp(ex2(score17 * v755) + 1.0f), v756, softcap);
+          score18 = fmaf(rcp(ex2(score18 * v755) + 1.0f), v756, softcap);
+          score19 = fmaf(rcp(ex2(score19 * v755) + 1.0f), v756, softcap);
+          score20 = fmaf(rcp(ex2(score20 * v755) + 1.0f), v756, softcap);
+          score21 = fmaf(rcp(ex2(score21 * v755) + 1.0f), v756, softcap);
+          score22 = fmaf(rcp(ex2(score22 * v755) + 1.0f), v756, softcap);
+          score23 = fmaf(rcp(ex2(score23 * v755) + 1.0f), v756, softcap);
+          score24 = fmaf(rcp(ex2(score24 * v755) + 1.0f), v756, softcap);
+          score25 = fmaf(rcp(ex2(score25 * v755) + 1.0f), v756, softcap);
+          score26 = fmaf(rcp(ex2(score26 * v755) + 1.0f), v756, softcap);
+          score27 = fmaf(rcp(ex2(score27 * v755) + 1.0f), v756, softcap);
+          score28 = fmaf(rcp(ex2(score28 * v755) + 1.0f), v756, softcap);
+          score29 = fmaf(rcp(ex2(score29 * v755) + 1.0f), v756, softcap);
+          score30 = fmaf(rcp(ex2(score30 * v755) + 1.0f), v756, softcap);
+          score31 = fmaf(rcp(ex2(score31 * v755) + 1.0f), v756, softcap);
+        }
 
-      // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-      const u32 v757 = first + (int(first) < int(in_sink) ? oldest : v607);
-      const bool v758 = int(first) < int(exact_count) && (int(v757) < int(sink_pages) || int(v603) <= int(v757));
-      const bool v759 = v758 && int(v757) < int(own_tile) && int((own_tile - v757 + 1) * 16) <= int(reach);
-      float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-      if (!v759) {
-        const u32 v760 = v757 * 16 + t * 2;
-        const u32 v761 = v758 ? position0 - v760 : 0xffffffffu;
-        seen0 = 0 <= int(v761) && int(v761) < int(reach) ? score0 : -INFINITY;
-        const u32 v762 = v761 - 1;
-        seen1 = 0 <= int(v762) && int(v762) < int(reach) ? score1 : -INFINITY;
-        const u32 v763 = v758 ? position1 - v760 : 0xffffffffu;
-        seen2 = 0 <= int(v763) && int(v763) < int(reach) ? score2 : -INFINITY;
-        const u32 v764 = v763 - 1;
-        seen3 = 0 <= int(v764) && int(v764) < int(reach) ? score3 : -INFINITY;
-        const u32 v765 = v761 - 8;
-        seen4 = 0 <= int(v765) && int(v765) < int(reach) ? score4 : -INFINITY;
-        const u32 v766 = v761 - 9;
-        seen5 = 0 <= int(v766) && int(v766) < int(reach) ? score5 : -INFINITY;
-        const u32 v767 = v763 - 8;
-        seen6 = 0 <= int(v767) && int(v767) < int(reach) ? score6 : -INFINITY;
-        const u32 v768 = v763 - 9;
-        seen7 = 0 <= int(v768) && int(v768) < int(reach) ? score7 : -INFINITY;
-      } else {
-        seen0 = score0;
-        seen1 = score1;
-        seen2 = score2;
-        seen3 = score3;
-        seen4 = score4;
-        seen5 = score5;
-        seen6 = score6;
-        seen7 = score7;
-      }
-      const u32 v769 = first + 1;
-      const u32 v770 = v769 + (int(v769) < int(in_sink) ? oldest : v607);
-      const bool v771 = int(v769) < int(exact_count) && (int(v770) < int(sink_pages) || int(v603) <= int(v770));
-      const bool v772 = v771 && int(v770) < int(own_tile) && int((own_tile - v770 + 1) * 16) <= int(reach);
-      float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-      if (!v772) {
-        const u32 v773 = v770 * 16 + t * 2;
-        const u32 v774 = v771 ? position0 - v773 : 0xffffffffu;
-        seen8 = 0 <= int(v774) && int(v774) < int(reach) ? score8 : -INFINITY;
-        const u32 v775 = v774 - 1;
-        seen9 = 0 <= int(v775) && int(v775) < int(reach) ? score9 : -INFINITY;
-        const u32 v776 = v771 ? position1 - v773 : 0xffffffffu;
-        seen10 = 0 <= int(v776) && int(v776) < int(reach) ? score10 : -INFINITY;
-        const u32 v777 = v776 - 1;
-        seen11 = 0 <= int(v777) && int(v777) < int(reach) ? score11 : -INFINITY;
-        const u32 v778 = v774 - 8;
-        seen12 = 0 <= int(v778) && int(v778) < int(reach) ? score12 : -INFINITY;
-        const u32 v779 = v774 - 9;
-        seen13 = 0 <= int(v779) && int(v779) < int(reach) ? score13 : -INFINITY;
-        const u32 v780 = v776 - 8;
-        seen14 = 0 <= int(v780) && int(v780) < int(reach) ? score14 : -INFINITY;
-        const u32 v781 = v776 - 9;
-        seen15 = 0 <= int(v781) && int(v781) < int(reach) ? score15 : -INFINITY;
-      } else {
-        seen8 = score8;
-        seen9 = score9;
-        seen10 = score10;
-        seen11 = score11;
-        seen12 = score12;
-        seen13 = score13;
-        seen14 = score14;
-        seen15 = score15;
-      }
-      const u32 v782 = first + 2;
-      const u32 v783 = v782 + (int(v782) < int(in_sink) ? oldest : v607);
-      const bool v784 = int(v782) < int(exact_count) && (int(v783) < int(sink_pages) || int(v603) <= int(v783));
-      const bool v785 = v784 && int(v783) < int(own_tile) && int((own_tile - v783 + 1) * 16) <= int(reach);
-      float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-      if (!v785) {
-        const u32 v786 = v783 * 16 + t * 2;
-        const u32 v787 = v784 ? position0 - v786 : 0xffffffffu;
-        seen16 = 0 <= int(v787) && int(v787) < int(reach) ? score16 : -INFINITY;
-        const u32 v788 = v787 - 1;
-        seen17 = 0 <= int(v788) && int(v788) < int(reach) ? score17 : -INFINITY;
-        const u32 v789 = v784 ? position1 - v786 : 0xffffffffu;
-        seen18 = 0 <= int(v789) && int(v789) < int(reach) ? score18 : -INFINITY;
-        const u32 v790 = v789 - 1;
-        seen19 = 0 <= int(v790) && int(v790) < int(reach) ? score19 : -INFINITY;
-        const u32 v791 = v787 - 8;
-        seen20 = 0 <= int(v791) && int(v791) < int(reach) ? score20 : -INFINITY;
-        const u32 v792 = v787 - 9;
-        seen21 = 0 <= int(v792) && int(v792) < int(reach) ? score21 : -INFINITY;
-        const u32 v793 = v789 - 8;
-        seen22 = 0 <= int(v793) && int(v793) < int(reach) ? score22 : -INFINITY;
-        const u32 v794 = v789 - 9;
-        seen23 = 0 <= int(v794) && int(v794) < int(reach) ? score23 : -INFINITY;
-      } else {
-        seen16 = score16;
-        seen17 = score17;
-        seen18 = score18;
-        seen19 = score19;
-        seen20 = score20;
-        seen21 = score21;
-        seen22 = score22;
-        seen23 = score23;
-      }
-      const u32 v795 = first + 3;
-      const u32 v796 = v795 + (int(v795) < int(in_sink) ? oldest : v607);
-      const bool v797 = int(v795) < int(exact_count) && (int(v796) < int(sink_pages) || int(v603) <= int(v796));
-      const bool v798 = v797 && int(v796) < int(own_tile) && int((own_tile - v796 + 1) * 16) <= int(reach);
-      float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-      if (!v798) {
-        const u32 v799 = v796 * 16 + t * 2;
-        const u32 v800 = v797 ? position0 - v799 : 0xffffffffu;
-        seen24 = 0 <= int(v800) && int(v800) < int(reach) ? score24 : -INFINITY;
-        const u32 v801 = v800 - 1;
-        seen25 = 0 <= int(v801) && int(v801) < int(reach) ? score25 : -INFINITY;
-        const u32 v802 = v797 ? position1 - v799 : 0xffffffffu;
-        seen26 = 0 <= int(v802) && int(v802) < int(reach) ? score26 : -INFINITY;
-        const u32 v803 = v802 - 1;
-        seen27 = 0 <= int(v803) && int(v803) < int(reach) ? score27 : -INFINITY;
-        const u32 v804 = v800 - 8;
-        seen28 = 0 <= int(v804) && int(v804) < int(reach) ? score28 : -INFINITY;
-        const u32 v805 = v800 - 9;
-        seen29 = 0 <= int(v805) && int(v805) < int(reach) ? score29 : -INFINITY;
-        const u32 v806 = v802 - 8;
-        seen30 = 0 <= int(v806) && int(v806) < int(reach) ? score30 : -INFINITY;
-        const u32 v807 = v802 - 9;
-        seen31 = 0 <= int(v807) && int(v807) < int(reach) ? score31 : -INFINITY;
-      } else {
-        seen24 = score24;
-        seen25 = score25;
-        seen26 = score26;
-        seen27 = score27;
-        seen28 = score28;
-        seen29 = score29;
-        seen30 = score30;
-        seen31 = score31;
-      }
+        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
+        const u32 v757 = first + (int(first) < int(in_sink) ? oldest : v607);
+        const bool v758 = int(first) < int(exact_count) && (int(v757) < int(sink_pages) || int(v603) <= int(v757));
+        const bool v759 = v758 && int(v757) < int(own_tile) && int((own_tile - v757 + 1) * 16) <= int(reach);
+        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
+        if (!v759) {
+          const u32 v760 = v757 * 16 + t * 2;
+          const u32 v761 = v758 ? position0 - v760 : 0xffffffffu;
+          seen0 = 0 <= int(v761) && int(v761) < int(reach) ? score0 : -INFINITY;
+          const u32 v762 = v761 - 1;
+          seen1 = 0 <= int(v762) && int(v762) < int(reach) ? score1 : -INFINITY;
+          const u32 v763 = v758 ? position1 - v760 : 0xffffffffu;
+          seen2 = 0 <= int(v763) && int(v763) < int(reach) ? score2 : -INFINITY;
+          const u32 v764 = v763 - 1;
+          seen3 = 0 <= int(v764) && int(v764) < int(reach) ? score3 : -INFINITY;
+          const u32 v765 = v761 - 8;
+          seen4 = 0 <= int(v765) && int(v765) < int(reach) ? score4 : -INFINITY;
+          const u32 v766 = v761 - 9;
+          seen5 = 0 <= int(v766) && int(v766) < int(reach) ? score5 : -INFINITY;
+          const u32 v767 = v763 - 8;
+          seen6 = 0 <= int(v767) && int(v767) < int(reach) ? score6 : -INFINITY;
+          const u32 v768 = v763 - 9;
+          seen7 = 0 <= int(v768) && int(v768) < int(reach) ? score7 : -INFINITY;
+        } else {
+          seen0 = score0;
+          seen1 = score1;
+          seen2 = score2;
+          seen3 = score3;
+          seen4 = score4;
+          seen5 = score5;
+          seen6 = score6;
+          seen7 = score7;
+        }
+        const u32 v769 = first + 1;
+        const u32 v770 = v769 + (int(v769) < int(in_sink) ? oldest : v607);
+        const bool v771 = int(v769) < int(exact_count) && (int(v770) < int(sink_pages) || int(v603) <= int(v770));
+        const bool v772 = v771 && int(v770) < int(own_tile) && int((own_tile - v770 + 1) * 16) <= int(reach);
+        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
+        if (!v772) {
+          const u32 v773 = v770 * 16 + t * 2;
+          const u32 v774 = v771 ? position0 - v773 : 0xffffffffu;
+          seen8 = 0 <= int(v774) && int(v774) < int(reach) ? score8 : -INFINITY;
+          const u32 v775 = v774 - 1;
+          seen9 = 0 <= int(v775) && int(v775) < int(reach) ? score9 : -INFINITY;
+          const u32 v776 = v771 ? position1 - v773 : 0xffffffffu;
+          seen10 = 0 <= int(v776) && int(v776) < int(reach) ? score10 : -INFINITY;
+          const u32 v777 = v776 - 1;
+          seen11 = 0 <= int(v777) && int(v777) < int(reach) ? score11 : -INFINITY;
+          const u32 v778 = v774 - 8;
+          seen12 = 0 <= int(v778) && int(v778) < int(reach) ? score12 : -INFINITY;
+          const u32 v779 = v774 - 9;
+          seen13 = 0 <= int(v779) && int(v779) < int(reach) ? score13 : -INFINITY;
+          const u32 v780 = v776 - 8;
+          seen14 = 0 <= int(v780) && int(v780) < int(reach) ? score14 : -INFINITY;
+          const u32 v781 = v776 - 9;
+          seen15 = 0 <= int(v781) && int(v781) < int(reach) ? score15 : -INFINITY;
+        } else {
+          seen8 = score8;
+          seen9 = score9;
+          seen10 = score10;
+          seen11 = score11;
+          seen12 = score12;
+          seen13 = score13;
+          seen14 = score14;
+          seen15 = score15;
+        }
+        const u32 v782 = first + 2;
+        const u32 v783 = v782 + (int(v782) < int(in_sink) ? oldest : v607);
+        const bool v784 = int(v782) < int(exact_count) && (int(v783) < int(sink_pages) || int(v603) <= int(v783));
+        const bool v785 = v784 && int(v783) < int(own_tile) && int((own_tile - v783 + 1) * 16) <= int(reach);
+        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
+        if (!v785) {
+          const u32 v786 = v783 * 16 + t * 2;
+          const u32 v787 = v784 ? position0 - v786 : 0xffffffffu;
+          seen16 = 0 <= int(v787) && int(v787) < int(reach) ? score16 : -INFINITY;
+          const u32 v788 = v787 - 1;
+          seen17 = 0 <= int(v788) && int(v788) < int(reach) ? score17 : -INFINITY;
+          const u32 v789 = v784 ? position1 - v786 : 0xffffffffu;
+          seen18 = 0 <= int(v789) && int(v789) < int(reach) ? score18 : -INFINITY;
+          const u32 v790 = v789 - 1;
+          seen19 = 0 <= int(v790) && int(v790) < int(reach) ? score19 : -INFINITY;
+          const u32 v791 = v787 - 8;
+          seen20 = 0 <= int(v791) && int(v791) < int(reach) ? score20 : -INFINITY;
+          const u32 v792 = v787 - 9;
+          seen21 = 0 <= int(v792) && int(v792) < int(reach) ? score21 : -INFINITY;
+          const u32 v793 = v789 - 8;
+          seen22 = 0 <= int(v793) && int(v793) < int(reach) ? score22 : -INFINITY;
+          const u32 v794 = v789 - 9;
+          seen23 = 0 <= int(v794) && int(v794) < int(reach) ? score23 : -INFINITY;
+        } else {
+          seen16 = score16;
+          seen17 = score17;
+          seen18 = score18;
+          seen19 = score19;
+          seen20 = score20;
+          seen21 = score21;
+          seen22 = score22;
+          seen23 = score23;
+        }
+        const u32 v795 = first + 3;
+        const u32 v796 = v795 + (int(v795) < int(in_sink) ? oldest : v607);
+        const bool v797 = int(v795) < int(exact_count) && (int(v796) < int(sink_pages) || int(v603) <= int(v796));
+        const bool v798 = v797 && int(v796) < int(own_tile) && int((own_tile - v796 + 1) * 16) <= int(reach);
+        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
+        if (!v798) {
+          const u32 v799 = v796 * 16 + t * 2;
+          const u32 v800 = v797 ? position0 - v799 : 0xffffffffu;
+          seen24 = 0 <= int(v800) && int(v800) < int(reach) ? score24 : -INFINITY;
+          const u32 v801 = v800 - 1;
+          seen25 = 0 <= int(v801) && int(v801) < int(reach) ? score25 : -INFINITY;
+          const u32 v802 = v797 ? position1 - v799 : 0xffffffffu;
+          seen26 = 0 <= int(v802) && int(v802) < int(reach) ? score26 : -INFINITY;
+          const u32 v803 = v802 - 1;
+          seen27 = 0 <= int(v803) && int(v803) < int(reach) ? score27 : -INFINITY;
+          const u32 v804 = v800 - 8;
+          seen28 = 0 <= int(v804) && int(v804) < int(reach) ? score28 : -INFINITY;
+          const u32 v805 = v800 - 9;
+          seen29 = 0 <= int(v805) && int(v805) < int(reach) ? score29 : -INFINITY;
+          const u32 v806 = v802 - 8;
+          seen30 = 0 <= int(v806) && int(v806) < int(reach) ? score30 : -INFINITY;
+          const u32 v807 = v802 - 9;
+          seen31 = 0 <= int(v807) && int(v807) < int(reach) ? score31 : -INFINITY;
+        } else {
+          seen24 = score24;
+          seen25 = score25;
+          seen26 = score26;
+          seen27 = score27;
+          seen28 = score28;
+          seen29 = score29;
+          seen30 = score30;
+          seen31 = score31;
+        }
 
-      // Update the softmax.
-      const float v808 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-      const float v809 = fmaxf(fmaxf(v808, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-      const float v810 = fmaxf(fmaxf(v809, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-      const float v811 = fmaxf(fmaxf(v810, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-      const u32 v812 = shfl_xor(as_int(v811), 1);
-      const float v813 = fmaxf(v811, as_float(v812));
-      const u32 v814 = shfl_xor(as_int(v813), 2);
-      const float raised = fmaxf(v813, as_float(v814));
-      const float factor = ex2(maximum0 - raised);
-      const float weight = ex2(seen0 - raised);
-      const float weight_2 = ex2(seen1 - raised);
-      const float weight_3 = ex2(seen4 - raised);
-      const float weight_4 = ex2(seen5 - raised);
-      const float weight_5 = ex2(seen8 - raised);
-      sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-      const float weight_6 = ex2(seen9 - raised);
-      const float weight_7 = ex2(seen12 - raised);
-      const float weight_8 = ex2(seen13 - raised);
-      const float weight_9 = ex2(seen16 - raised);
-      const float weight_10 = ex2(seen17 - raised);
-      const float weight_11 = ex2(seen20 - raised);
-      sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-      const float weight_12 = ex2(seen21 - raised);
-      const float weight_13 = ex2(seen24 - raised);
-      const float weight_14 = ex2(seen25 - raised);
-      const float weight_15 = ex2(seen28 - raised);
-      const float weight_16 = ex2(seen29 - raised);
-      sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-      const float v815 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-      const float v816 = fmaxf(fmaxf(v815, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-      const float v817 = fmaxf(fmaxf(v816, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-      const float v818 = fmaxf(fmaxf(v817, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-      const u32 v819 = shfl_xor(as_int(v818), 1);
-      const float v820 = fmaxf(v818, as_float(v819));
-      const u32 v821 = shfl_xor(as_int(v820), 2);
-      const float raised_2 = fmaxf(v820, as_float(v821));
-      const float factor_2 = ex2(maximum1 - raised_2);
-      const float weight_17 = ex2(seen2 - raised_2);
-      const float weight_18 = ex2(seen3 - raised_2);
-      const float weight_19 = ex2(seen6 - raised_2);
-      const float weight_20 = ex2(seen7 - raised_2);
-      const float weight_21 = ex2(seen10 - raised_2);
-      sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-      const float weight_22 = ex2(seen11 - raised_2);
-      const float weight_23 = ex2(seen14 - raised_2);
-      const float weight_24 = ex2(seen15 - raised_2);
-      const float weight_25 = ex2(seen18 - raised_2);
-      const float weight_26 = ex2(seen19 - raised_2);
-      const float weight_27 = ex2(seen22 - raised_2);
-      sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-      const float weight_28 = ex2(seen23 - raised_2);
-      const float weight_29 = ex2(seen26 - raised_2);
-      const float weight_30 = ex2(seen27 - raised_2);
-      const float weight_31 = ex2(seen30 - raised_2);
-      const float weight_32 = ex2(seen31 - raised_2);
-      sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
+        // Update the softmax.
+        const float v808 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
+        const float v809 = fmaxf(fmaxf(v808, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
+        const float v810 = fmaxf(fmaxf(v809, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
+        const float v811 = fmaxf(fmaxf(v810, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
+        const u32 v812 = shfl_xor(as_int(v811), 1);
+        const float v813 = fmaxf(v811, as_float(v812));
+        const u32 v814 = shfl_xor(as_int(v813), 2);
+        const float raised = fmaxf(v813, as_float(v814));
+        const float factor = ex2(maximum0 - raised);
+        const float weight = ex2(seen0 - raised);
+        const float weight_2 = ex2(seen1 - raised);
+        const float weight_3 = ex2(seen4 - raised);
+        const float weight_4 = ex2(seen5 - raised);
+        const float weight_5 = ex2(seen8 - raised);
+        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
+        const float weight_6 = ex2(seen9 - raised);
+        const float weight_7 = ex2(seen12 - raised);
+        const float weight_8 = ex2(seen13 - raised);
+        const float weight_9 = ex2(seen16 - raised);
+        const float weight_10 = ex2(seen17 - raised);
+        const float weight_11 = ex2(seen20 - raised);
+        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
+        const float weight_12 = ex2(seen21 - raised);
+        const float weight_13 = ex2(seen24 - raised);
+        const float weight_14 = ex2(seen25 - raised);
+        const float weight_15 = ex2(seen28 - raised);
+        const float weight_16 = ex2(seen29 - raised);
+        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
+        const float v815 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
+        const float v816 = fmaxf(fmaxf(v815, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
+        const float v817 = fmaxf(fmaxf(v816, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
+        const float v818 = fmaxf(fmaxf(v817, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
+        const u32 v819 = shfl_xor(as_int(v818), 1);
+        const float v820 = fmaxf(v818, as_float(v819));
+        const u32 v821 = shfl_xor(as_int(v820), 2);
+        const float raised_2 = fmaxf(v820, as_float(v821));
+        const float factor_2 = ex2(maximum1 - raised_2);
+        const float weight_17 = ex2(seen2 - raised_2);
+        const float weight_18 = ex2(seen3 - raised_2);
+        const float weight_19 = ex2(seen6 - raised_2);
+        const float weight_20 = ex2(seen7 - raised_2);
+        const float weight_21 = ex2(seen10 - raised_2);
+        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
+        const float weight_22 = ex2(seen11 - raised_2);
+        const float weight_23 = ex2(seen14 - raised_2);
+        const float weight_24 = ex2(seen15 - raised_2);
+        const float weight_25 = ex2(seen18 - raised_2);
+        const float weight_26 = ex2(seen19 - raised_2);
+        const float weight_27 = ex2(seen22 - raised_2);
+        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
+        const float weight_28 = ex2(seen23 - raised_2);
+        const float weight_29 = ex2(seen26 - raised_2);
+        const float weight_30 = ex2(seen27 - raised_2);
+        const float weight_31 = ex2(seen30 - raised_2);
+        const float weight_32 = ex2(seen31 - raised_2);
+        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
 
-      // Outputs: weights times values.
-      const u32 v822 = pack_f16(weight, weight_2);
-      const u32 v823 = pack_f16(weight_17, weight_18);
-      const u32 v824 = pack_f16(weight_3, weight_4);
-      const u32 v825 = pack_f16(weight_19, weight_20);
-      const u32 value_row = (lane & 15) * 272 + v626 * 16;
-      u32 v826, v827, v828, v829;
-      ldmatrix_trans<25600>(v826, v827, v828, v829, value_row);
-      mma_f16(out0_0, out0_1, out0_2, out0_3, v822, v823, v824, v825, v826, v827, out0_0 * factor, out0_1 * factor,
-          out0_2 * factor_2, out0_3 * factor_2);
-      mma_f16(out1_0, out1_1, out1_2, out1_3, v822, v823, v824, v825, v828, v829, out1_0 * factor, out1_1 * factor,
-          out1_2 * factor_2, out1_3 * factor_2);
-      u32 v830, v831, v832, v833;
-      ldmatrix_trans<25632>(v830, v831, v832, v833, value_row);
-      mma_f16(out2_0, out2_1, out2_2, out2_3, v822, v823, v824, v825, v830, v831, out2_0 * factor, out2_1 * factor,
-          out2_2 * factor_2, out2_3 * factor_2);
-      mma_f16(out3_0, out3_1, out3_2, out3_3, v822, v823, v824, v825, v832, v833, out3_0 * factor, out3_1 * factor,
-          out3_2 * factor_2, out3_3 * factor_2);
-      u32 v834, v835, v836, v837;
-      ldmatrix_trans<25664>(v834, v835, v836, v837, value_row);
-      mma_f16(out4_0, out4_1, out4_2, out4_3, v822, v823, v824, v825, v834, v835, out4_0 * factor, out4_1 * factor,
-          out4_2 * factor_2, out4_3 * factor_2);
-      mma_f16(out5_0, out5_1, out5_2, out5_3, v822, v823, v824, v825, v836, v837, out5_0 * factor, out5_1 * factor,
-          out5_2 * factor_2, out5_3 * factor_2);
-      u32 v838, v839, v840, v841;
-      ldmatrix_trans<25696>(v838, v839, v840, v841, value_row);
-      mma_f16(out6_0, out6_1, out6_2, out6_3, v822, v823, v824, v825, v838, v839, out6_0 * factor, out6_1 * factor,
-          out6_2 * factor_2, out6_3 * factor_2);
-      mma_f16(out7_0, out7_1, out7_2, out7_3, v822, v823, v824, v825, v840, v841, out7_0 * factor, out7_1 * factor,
-          out7_2 * factor_2, out7_3 * factor_2);
-      u32 v842, v843, v844, v845;
-      ldmatrix_trans<25728>(v842, v843, v844, v845, value_row);
-      mma_f16(out8_0, out8_1, out8_2, out8_3, v822, v823, v824, v825, v842, v843, out8_0 * factor, out8_1 * factor,
-          out8_2 * factor_2, out8_3 * factor_2);
-      mma_f16(out9_0, out9_1, out9_2, out9_3, v822, v823, v824, v825, v844, v845, out9_0 * factor, out9_1 * factor,
-          out9_2 * factor_2, out9_3 * factor_2);
-      u32 v846, v847, v848, v849;
-      ldmatrix_trans<25760>(v846, v847, v848, v849, value_row);
-      mma_f16(out10_0, out10_1, out10_2, out10_3, v822, v823, v824, v825, v846, v847, out10_0 * factor,
-          out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-      mma_f16(out11_0, out11_1, out11_2, out11_3, v822, v823, v824, v825, v848, v849, out11_0 * factor,
-          out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-      u32 v850, v851, v852, v853;
-      ldmatrix_trans<25792>(v850, v851, v852, v853, value_row);
-      mma_f16(out12_0, out12_1, out12_2, out12_3, v822, v823, v824, v825, v850, v851, out12_0 * factor,
-          out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-      mma_f16(out13_0, out13_1, out13_2, out13_3, v822, v823, v824, v825, v852, v853, out13_0 * factor,
-          out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-      u32 v854, v855, v856, v857;
-      ldmatrix_trans<25824>(v854, v855, v856, v857, value_row);
-      mma_f16(out14_0, out14_1, out14_2, out14_3, v822, v823, v824, v825, v854, v855, out14_0 * factor,
-          out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-      mma_f16(out15_0, out15_1, out15_2, out15_3, v822, v823, v824, v825, v856, v857, out15_0 * factor,
-          out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-      const u32 v858 = pack_f16(weight_5, weight_6);
-      const u32 v859 = pack_f16(weight_21, weight_22);
-      const u32 v860 = pack_f16(weight_7, weight_8);
-      const u32 v861 = pack_f16(weight_23, weight_24);
-      u32 v862, v863, v864, v865;
-      ldmatrix_trans<29952>(v862, v863, v864, v865, value_row);
-      mma_f16(out0_0, out0_1, out0_2, out0_3, v858, v859, v860, v861, v862, v863, out0_0, out0_1, out0_2, out0_3);
-      mma_f16(out1_0, out1_1, out1_2, out1_3, v858, v859, v860, v861, v864, v865, out1_0, out1_1, out1_2, out1_3);
-      u32 v866, v867, v868, v869;
-      ldmatrix_trans<29984>(v866, v867, v868, v869, value_row);
-      mma_f16(out2_0, out2_1, out2_2, out2_3, v858, v859, v860, v861, v866, v867, out2_0, out2_1, out2_2, out2_3);
-      mma_f16(out3_0, out3_1, out3_2, out3_3, v858, v859, v860, v861, v868, v869, out3_0, out3_1, out3_2, out3_3);
-      u32 v870, v871, v872, v873;
-      ldmatrix_trans<30016>(v870, v871, v872, v873, value_row);
-      mma_f16(out4_0, out4_1, out4_2, out4_3, v858, v859, v860, v861, v870, v871, out4_0, out4_1, out4_2, out4_3);
-      mma_f16(out5_0, out5_1, out5_2, out5_3, v858, v859, v860, v861, v872, v873, out5_0, out5_1, out5_2, out5_3);
-      u32 v874, v875, v876, v877;
-      ldmatrix_trans<30048>(v874, v875, v876, v877, value_row);
-      mma_f16(out6_0, out6_1, out6_2, out6_3, v858, v859, v860, v861, v874, v875, out6_0, out6_1, out6_2, out6_3);
-      mma_f16(out7_0, out7_1, out7_2, out7_3, v858, v859, v860, v861, v876, v877, out7_0, out7_1, out7_2, out7_3);
-      u32 v878, v879, v880, v881;
-      ldmatrix_trans<30080>(v878, v879, v880, v881, value_row);
-      mma_f16(out8_0, out8_1, out8_2, out8_3, v858, v859, v860, v861, v878, v879, out8_0, out8_1, out8_2, out8_3);
-      mma_f16(out9_0, out9_1, out9_2, out9_3, v858, v859, v860, v861, v880, v881, out9_0, out9_1, out9_2, out9_3);
-      u32 v882, v883, v884, v885;
-      ldmatrix_trans<30112>(v882, v883, v884, v885, value_row);
-      mma_f16(out10_0, out10_1, out10_2, out10_3, v858, v859, v860, v861, v882, v883, out10_0, out10_1, out10_2,
-          out10_3);
-      mma_f16(out11_0, out11_1, out11_2, out11_3, v858, v859, v860, v861, v884, v885, out11_0, out11_1, out11_2,
-          out11_3);
-      u32 v886, v887, v888, v889;
-      ldmatrix_trans<30144>(v886, v887, v888, v889, value_row);
-      mma_f16(out12_0, out12_1, out12_2, out12_3, v858, v859, v860, v861, v886, v887, out12_0, out12_1, out12_2,
-          out12_3);
-      mma_f16(out13_0, out13_1, out13_2, out13_3, v858, v859, v860, v861, v888, v889, out13_0, out13_1, out13_2,
-          out13_3);
-      u32 v890, v891, v892, v893;
-      ldmatrix_trans<30176>(v890, v891, v892, v893, value_row);
-      mma_f16(out14_0, out14_1, out14_2, out14_3, v858, v859, v860, v861, v890, v891, out14_0, out14_1, out14_2,
-          out14_3);
-      mma_f16(out15_0, out15_1, out15_2, out15_3, v858, v859, v860, v861, v892, v893, out15_0, out15_1, out15_2,
-          out15_3);
-      const u32 v894 = pack_f16(weight_9, weight_10);
-      const u32 v895 = pack_f16(weight_25, weight_26);
-      const u32 v896 = pack_f16(weight_11, weight_12);
-      const u32 v897 = pack_f16(weight_27, weight_28);
-      u32 v898, v899, v900, v901;
-      ldmatrix_trans<34304>(v898, v899, v900, v901, value_row);
-      mma_f16(out0_0, out0_1, out0_2, out0_3, v894, v895, v896, v897, v898, v899, out0_0, out0_1, out0_2, out0_3);
-      mma_f16(out1_0, out1_1, out1_2, out1_3, v894, v895, v896, v897, v900, v901, out1_0, out1_1, out1_2, out1_3);
-      u32 v902, v903, v904, v905;
-      ldmatrix_trans<34336>(v902, v903, v904, v905, value_row);
-      mma_f16(out2_0, out2_1, out2_2, out2_3, v894, v895, v896, v897, v902, v903, out2_0, out2_1, out2_2, out2_3);
-      mma_f16(out3_0, out3_1, out3_2, out3_3, v894, v895, v896, v897, v904, v905, out3_0, out3_1, out3_2, out3_3);
-      u32 v906, v907, v908, v909;
-      ldmatrix_trans<34368>(v906, v907, v908, v909, value_row);
-      mma_f16(out4_0, out4_1, out4_2, out4_3, v894, v895, v896, v897, v906, v907, out4_0, out4_1, out4_2, out4_3);
-      mma_f16(out5_0, out5_1, out5_2, out5_3, v894, v895, v896, v897, v908, v909, out5_0, out5_1, out5_2, out5_3);
-      u32 v910, v911, v912, v913;
-      ldmatrix_trans<34400>(v910, v911, v912, v913, value_row);
-      mma_f16(out6_0, out6_1, out6_2, out6_3, v894, v895, v896, v897, v910, v911, out6_0, out6_1, out6_2, out6_3);
-      mma_f16(out7_0, out7_1, out7_2, out7_3, v894, v895, v896, v897, v912, v913, out7_0, out7_1, out7_2, out7_3);
-      u32 v914, v915, v916, v917;
-      ldmatrix_trans<34432>(v914, v915, v916, v917, value_row);
-      mma_f16(out8_0, out8_1, out8_2, out8_3, v894, v895, v896, v897, v914, v915, out8_0, out8_1, out8_2, out8_3);
-      mma_f16(out9_0, out9_1, out9_2, out9_3, v894, v895, v896, v897, v916, v917, out9_0, out9_1, out9_2, out9_3);
-      u32 v918, v919, v920, v921;
-      ldmatrix_trans<34464>(v918, v919, v920, v921, value_row);
-      mma_f16(out10_0, out10_1, out10_2, out10_3, v894, v895, v896, v897, v918, v919, out10_0, out10_1, out10_2,
-          out10_3);
-      mma_f16(out11_0, out11_1, out11_2, out11_3, v894, v895, v896, v897, v920, v921, out11_0, out11_1, out11_2,
-          out11_3);
-      u32 v922, v923, v924, v925;
-      ldmatrix_trans<34496>(v922, v923, v924, v925, value_row);
-      mma_f16(out12_0, out12_1, out12_2, out12_3, v894, v895, v896, v897, v922, v923, out12_0, out12_1, out12_2,
-          out12_3);
-      mma_f16(out13_0, out13_1, out13_2, out13_3, v894, v895, v896, v897, v924, v925, out13_0, out13_1, out13_2,
-          out13_3);
-      u32 v926, v927, v928, v929;
-      ldmatrix_trans<34528>(v926, v927, v928, v929, value_row);
-      mma_f16(out14_0, out14_1, out14_2, out14_3, v894, v895, v896, v897, v926, v927, out14_0, out14_1, out14_2,
-          out14_3);
-      mma_f16(out15_0, out15_1, out15_2, out15_3, v894, v895, v896, v897, v928, v929, out15_0, out15_1, out15_2,
-          out15_3);
-      const u32 v930 = pack_f16(weight_13, weight_14);
-      const u32 v931 = pack_f16(weight_29, weight_30);
-      const u32 v932 = pack_f16(weight_15, weight_16);
-      const u32 v933 = pack_f16(weight_31, weight_32);
-      u32 v934, v935, v936, v937;
-      ldmatrix_trans<38656>(v934, v935, v936, v937, value_row);
-      mma_f16(out0_0, out0_1, out0_2, out0_3, v930, v931, v932, v933, v934, v935, out0_0, out0_1, out0_2, out0_3);
-      mma_f16(out1_0, out1_1, out1_2, out1_3, v930, v931, v932, v933, v936, v937, out1_0, out1_1, out1_2, out1_3);
-      u32 v938, v939, v940, v941;
-      ldmatrix_trans<38688>(v938, v939, v940, v941, value_row);
-      mma_f16(out2_0, out2_1, out2_2, out2_3, v930, v931, v932, v933, v938, v939, out2_0, out2_1, out2_2, out2_3);
-      mma_f16(out3_0, out3_1, out3_2, out3_3, v930, v931, v932, v933, v940, v941, out3_0, out3_1, out3_2, out3_3);
-      u32 v942, v943, v944, v945;
-      ldmatrix_trans<38720>(v942, v943, v944, v945, value_row);
-      mma_f16(out4_0, out4_1, out4_2, out4_3, v930, v931, v932, v933, v942, v943, out4_0, out4_1, out4_2, out4_3);
-      mma_f16(out5_0, out5_1, out5_2, out5_3, v930, v931, v932, v933, v944, v945, out5_0, out5_1, out5_2, out5_3);
-      u32 v946, v947, v948, v949;
-      ldmatrix_trans<38752>(v946, v947, v948, v949, value_row);
-      mma_f16(out6_0, out6_1, out6_2, out6_3, v930, v931, v932, v933, v946, v947, out6_0, out6_1, out6_2, out6_3);
-      mma_f16(out7_0, out7_1, out7_2, out7_3, v930, v931, v932, v933, v948, v949, out7_0, out7_1, out7_2, out7_3);
-      u32 v950, v951, v952, v953;
-      ldmatrix_trans<38784>(v950, v951, v952, v953, value_row);
-      mma_f16(out8_0, out8_1, out8_2, out8_3, v930, v931, v932, v933, v950, v951, out8_0, out8_1, out8_2, out8_3);
-      mma_f16(out9_0, out9_1, out9_2, out9_3, v930, v931, v932, v933, v952, v953, out9_0, out9_1, out9_2, out9_3);
-      u32 v954, v955, v956, v957;
-      ldmatrix_trans<38816>(v954, v955, v956, v957, value_row);
-      mma_f16(out10_0, out10_1, out10_2, out10_3, v930, v931, v932, v933, v954, v955, out10_0, out10_1, out10_2,
-          out10_3);
-      mma_f16(out11_0, out11_1, out11_2, out11_3, v930, v931, v932, v933, v956, v957, out11_0, out11_1, out11_2,
-          out11_3);
-      u32 v958, v959, v960, v961;
-      ldmatrix_trans<38848>(v958, v959, v960, v961, value_row);
-      mma_f16(out12_0, out12_1, out12_2, out12_3, v930, v931, v932, v933, v958, v959, out12_0, out12_1, out12_2,
-          out12_3);
-      mma_f16(out13_0, out13_1, out13_2, out13_3, v930, v931, v932, v933, v960, v961, out13_0, out13_1, out13_2,
-          out13_3);
-      u32 v962, v963, v964, v965;
-      ldmatrix_trans<38880>(v962, v963, v964, v965, value_row);
-      mma_f16(out14_0, out14_1, out14_2, out14_3, v930, v931, v932, v933, v962, v963, out14_0, out14_1, out14_2,
-          out14_3);
-      mma_f16(out15_0, out15_1, out15_2, out15_3, v930, v931, v932, v933, v964, v965, out15_0, out15_1, out15_2,
-          out15_3);
-      maximum0 = raised;
-      maximum1 = raised_2;
+        // Outputs: weights times values.
+        const u32 v822 = pack_f16(weight, weight_2);
+        const u32 v823 = pack_f16(weight_17, weight_18);
+        const u32 v824 = pack_f16(weight_3, weight_4);
+        const u32 v825 = pack_f16(weight_19, weight_20);
+        const u32 value_row = (lane & 15) * 272 + v626 * 16;
+        u32 v826, v827, v828, v829;
+        ldmatrix_trans<25600>(v826, v827, v828, v829, value_row);
+        mma_f16(out0_0, out0_1, out0_2, out0_3, v822, v823, v824, v825, v826, v827, out0_0 * factor, out0_1 * factor,
+            out0_2 * factor_2, out0_3 * factor_2);
+        mma_f16(out1_0, out1_1, out1_2, out1_3, v822, v823, v824, v825, v828, v829, out1_0 * factor, out1_1 * factor,
+            out1_2 * factor_2, out1_3 * factor_2);
+        u32 v830, v831, v832, v833;
+        ldmatrix_trans<25632>(v830, v831, v832, v833, value_row);
+        mma_f16(out2_0, out2_1, out2_2, out2_3, v822, v823, v824, v825, v830, v831, out2_0 * factor, out2_1 * factor,
+            out2_2 * factor_2, out2_3 * factor_2);
+        mma_f16(out3_0, out3_1, out3_2, out3_3, v822, v823, v824, v825, v832, v833, out3_0 * factor, out3_1 * factor,
+            out3_2 * factor_2, out3_3 * factor_2);
+        u32 v834, v835, v836, v837;
+        ldmatrix_trans<25664>(v834, v835, v836, v837, value_row);
+        mma_f16(out4_0, out4_1, out4_2, out4_3, v822, v823, v824, v825, v834, v835, out4_0 * factor, out4_1 * factor,
+            out4_2 * factor_2, out4_3 * factor_2);
+        mma_f16(out5_0, out5_1, out5_2, out5_3, v822, v823, v824, v825, v836, v837, out5_0 * factor, out5_1 * factor,
+            out5_2 * factor_2, out5_3 * factor_2);
+        u32 v838, v839, v840, v841;
+        ldmatrix_trans<25696>(v838, v839, v840, v841, value_row);
+        mma_f16(out6_0, out6_1, out6_2, out6_3, v822, v823, v824, v825, v838, v839, out6_0 * factor, out6_1 * factor,
+            out6_2 * factor_2, out6_3 * factor_2);
+        mma_f16(out7_0, out7_1, out7_2, out7_3, v822, v823, v824, v825, v840, v841, out7_0 * factor, out7_1 * factor,
+            out7_2 * factor_2, out7_3 * factor_2);
+        u32 v842, v843, v844, v845;
+        ldmatrix_trans<25728>(v842, v843, v844, v845, value_row);
+        mma_f16(out8_0, out8_1, out8_2, out8_3, v822, v823, v824, v825, v842, v843, out8_0 * factor, out8_1 * factor,
+            out8_2 * factor_2, out8_3 * factor_2);
+        mma_f16(out9_0, out9_1, out9_2, out9_3, v822, v823, v824, v825, v844, v845, out9_0 * factor, out9_1 * factor,
+            out9_2 * factor_2, out9_3 * factor_2);
+        u32 v846, v847, v848, v849;
+        ldmatrix_trans<25760>(v846, v847, v848, v849, value_row);
+        mma_f16(out10_0, out10_1, out10_2, out10_3, v822, v823, v824, v825, v846, v847, out10_0 * factor,
+            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
+        mma_f16(out11_0, out11_1, out11_2, out11_3, v822, v823, v824, v825, v848, v849, out11_0 * factor,
+            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
+        u32 v850, v851, v852, v853;
+        ldmatrix_trans<25792>(v850, v851, v852, v853, value_row);
+        mma_f16(out12_0, out12_1, out12_2, out12_3, v822, v823, v824, v825, v850, v851, out12_0 * factor,
+            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
+        mma_f16(out13_0, out13_1, out13_2, out13_3, v822, v823, v824, v825, v852, v853, out13_0 * factor,
+            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
+        u32 v854, v855, v856, v857;
+        ldmatrix_trans<25824>(v854, v855, v856, v857, value_row);
+        mma_f16(out14_0, out14_1, out14_2, out14_3, v822, v823, v824, v825, v854, v855, out14_0 * factor,
+            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
+        mma_f16(out15_0, out15_1, out15_2, out15_3, v822, v823, v824, v825, v856, v857, out15_0 * factor,
+            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
+        const u32 v858 = pack_f16(weight_5, weight_6);
+        const u32 v859 = pack_f16(weight_21, weight_22);
+        const u32 v860 = pack_f16(weight_7, weight_8);
+        const u32 v861 = pack_f16(weight_23, weight_24);
+        u32 v862, v863, v864, v865;
+        ldmatrix_trans<29952>(v862, v863, v864, v865, value_row);
+        mma_f16(out0_0, out0_1, out0_2, out0_3, v858, v859, v860, v861, v862, v863, out0_0, out0_1, out0_2, out0_3);
+        mma_f16(out1_0, out1_1, out1_2, out1_3, v858, v859, v860, v861, v864, v865, out1_0, out1_1, out1_2, out1_3);
+        u32 v866, v867, v868, v869;
+        ldmatrix_trans<29984>(v866, v867, v868, v869, value_row);
+        mma_f16(out2_0, out2_1, out2_2, out2_3, v858, v859, v860, v861, v866, v867, out2_0, out2_1, out2_2, out2_3);
+        mma_f16(out3_0, out3_1, out3_2, out3_3, v858, v859, v860, v861, v868, v869, out3_0, out3_1, out3_2, out3_3);
+        u32 v870, v871, v872, v873;
+        ldmatrix_trans<30016>(v870, v871, v872, v873, value_row);
+        mma_f16(out4_0, out4_1, out4_2, out4_3, v858, v859, v860, v861, v870, v871, out4_0, out4_1, out4_2, out4_3);
+        mma_f16(out5_0, out5_1, out5_2, out5_3, v858, v859, v860, v861, v872, v873, out5_0, out5_1, out5_2, out5_3);
+        u32 v874, v875, v876, v877;
+        ldmatrix_trans<30048>(v874, v875, v876, v877, value_row);
+        mma_f16(out6_0, out6_1, out6_2, out6_3, v858, v859, v860, v861, v874, v875, out6_0, out6_1, out6_2, out6_3);
+        mma_f16(out7_0, out7_1, out7_2, out7_3, v858, v859, v860, v861, v876, v877, out7_0, out7_1, out7_2, out7_3);
+        u32 v878, v879, v880, v881;
+        ldmatrix_trans<30080>(v878, v879, v880, v881, value_row);
+        mma_f16(out8_0, out8_1, out8_2, out8_3, v858, v859, v860, v861, v878, v879, out8_0, out8_1, out8_2, out8_3);
+        mma_f16(out9_0, out9_1, out9_2, out9_3, v858, v859, v860, v861, v880, v881, out9_0, out9_1, out9_2, out9_3);
+        u32 v882, v883, v884, v885;
+        ldmatrix_trans<30112>(v882, v883, v884, v885, value_row);
+        mma_f16(out10_0, out10_1, out10_2, out10_3, v858, v859, v860, v861, v882, v883, out10_0, out10_1, out10_2,
+            out10_3);
+        mma_f16(out11_0, out11_1, out11_2, out11_3, v858, v859, v860, v861, v884, v885, out11_0, out11_1, out11_2,
+            out11_3);
+        u32 v886, v887, v888, v889;
+        ldmatrix_trans<30144>(v886, v887, v888, v889, value_row);
+        mma_f16(out12_0, out12_1, out12_2, out12_3, v858, v859, v860, v861, v886, v887, out12_0, out12_1, out12_2,
+            out12_3);
+        mma_f16(out13_0, out13_1, out13_2, out13_3, v858, v859, v860, v861, v888, v889, out13_0, out13_1, out13_2,
+            out13_3);
+        u32 v890, v891, v892, v893;
+        ldmatrix_trans<30176>(v890, v891, v892, v893, value_row);
+        mma_f16(out14_0, out14_1, out14_2, out14_3, v858, v859, v860, v861, v890, v891, out14_0, out14_1, out14_2,
+            out14_3);
+        mma_f16(out15_0, out15_1, out15_2, out15_3, v858, v859, v860, v861, v892, v893, out15_0, out15_1, out15_2,
+            out15_3);
+        const u32 v894 = pack_f16(weight_9, weight_10);
+        const u32 v895 = pack_f16(weight_25, weight_26);
+        const u32 v896 = pack_f16(weight_11, weight_12);
+        const u32 v897 = pack_f16(weight_27, weight_28);
+        u32 v898, v899, v900, v901;
+        ldmatrix_trans<34304>(v898, v899, v900, v901, value_row);
+        mma_f16(out0_0, out0_1, out0_2, out0_3, v894, v895, v896, v897, v898, v899, out0_0, out0_1, out0_2, out0_3);
+        mma_f16(out1_0, out1_1, out1_2, out1_3, v894, v895, v896, v897, v900, v901, out1_0, out1_1, out1_2, out1_3);
+        u32 v902, v903, v904, v905;
+        ldmatrix_trans<34336>(v902, v903, v904, v905, value_row);
+        mma_f16(out2_0, out2_1, out2_2, out2_3, v894, v895, v896, v897, v902, v903, out2_0, out2_1, out2_2, out2_3);
+        mma_f16(out3_0, out3_1, out3_2, out3_3, v894, v895, v896, v897, v904, v905, out3_0, out3_1, out3_2, out3_3);
+        u32 v906, v907, v908, v909;
+        ldmatrix_trans<34368>(v906, v907, v908, v909, value_row);
+        mma_f16(out4_0, out4_1, out4_2, out4_3, v894, v895, v896, v897, v906, v907, out4_0, out4_1, out4_2, out4_3);
+        mma_f16(out5_0, out5_1, out5_2, out5_3, v894, v895, v896, v897, v908, v909, out5_0, out5_1, out5_2, out5_3);
+        u32 v910, v911, v912, v913;
+        ldmatrix_trans<34400>(v910, v911, v912, v913, value_row);
+        mma_f16(out6_0, out6_1, out6_2, out6_3, v894, v895, v896, v897, v910, v911, out6_0, out6_1, out6_2, out6_3);
+        mma_f16(out7_0, out7_1, out7_2, out7_3, v894, v895, v896, v897, v912, v913, out7_0, out7_1, out7_2, out7_3);
+        u32 v914, v915, v916, v917;
+        ldmatrix_trans<34432>(v914, v915, v916, v917, value_row);
+        mma_f16(out8_0, out8_1, out8_2, out8_3, v894, v895, v896, v897, v914, v915, out8_0, out8_1, out8_2, out8_3);
+        mma_f16(out9_0, out9_1, out9_2, out9_3, v894, v895, v896, v897, v916, v917, out9_0, out9_1, out9_2, out9_3);
+        u32 v918, v919, v920, v921;
+        ldmatrix_trans<34464>(v918, v919, v920, v921, value_row);
+        mma_f16(out10_0, out10_1, out10_2, out10_3, v894, v895, v896, v897, v918, v919, out10_0, out10_1, out10_2,
+            out10_3);
+        mma_f16(out11_0, out11_1, out11_2, out11_3, v894, v895, v896, v897, v920, v921, out11_0, out11_1, out11_2,
+            out11_3);
+        u32 v922, v923, v924, v925;
+        ldmatrix_trans<34496>(v922, v923, v924, v925, value_row);
+        mma_f16(out12_0, out12_1, out12_2, out12_3, v894, v895, v896, v897, v922, v923, out12_0, out12_1, out12_2,
+            out12_3);
+        mma_f16(out13_0, out13_1, out13_2, out13_3, v894, v895, v896, v897, v924, v925, out13_0, out13_1, out13_2,
+            out13_3);
+        u32 v926, v927, v928, v929;
+        ldmatrix_trans<34528>(v926, v927, v928, v929, value_row);
+        mma_f16(out14_0, out14_1, out14_2, out14_3, v894, v895, v896, v897, v926, v927, out14_0, out14_1, out14_2,
+            out14_3);
+        mma_f16(out15_0, out15_1, out15_2, out15_3, v894, v895, v896, v897, v928, v929, out15_0, out15_1, out15_2,
+            out15_3);
+        const u32 v930 = pack_f16(weight_13, weight_14);
+        const u32 v931 = pack_f16(weight_29, weight_30);
+        const u32 v932 = pack_f16(weight_15, weight_16);
+        const u32 v933 = pack_f16(weight_31, weight_32);
+        u32 v934, v935, v936, v937;
+        ldmatrix_trans<38656>(v934, v935, v936, v937, value_row);
+        mma_f16(out0_0, out0_1, out0_2, out0_3, v930, v931, v932, v933, v934, v935, out0_0, out0_1, out0_2, out0_3);
+        mma_f16(out1_0, out1_1, out1_2, out1_3, v930, v931, v932, v933, v936, v937, out1_0, out1_1, out1_2, out1_3);
+        u32 v938, v939, v940, v941;
+        ldmatrix_trans<38688>(v938, v939, v940, v941, value_row);
+        mma_f16(out2_0, out2_1, out2_2, out2_3, v930, v931, v932, v933, v938, v939, out2_0, out2_1, out2_2, out2_3);
+        mma_f16(out3_0, out3_1, out3_2, out3_3, v930, v931, v932, v933, v940, v941, out3_0, out3_1, out3_2, out3_3);
+        u32 v942, v943, v944, v945;
+        ldmatrix_trans<38720>(v942, v943, v944, v945, value_row);
+        mma_f16(out4_0, out4_1, out4_2, out4_3, v930, v931, v932, v933, v942, v943, out4_0, out4_1, out4_2, out4_3);
+        mma_f16(out5_0, out5_1, out5_2, out5_3, v930, v931, v932, v933, v944, v945, out5_0, out5_1, out5_2, out5_3);
+        u32 v946, v947, v948, v949;
+        ldmatrix_trans<38752>(v946, v947, v948, v949, value_row);
+        mma_f16(out6_0, out6_1, out6_2, out6_3, v930, v931, v932, v933, v946, v947, out6_0, out6_1, out6_2, out6_3);
+        mma_f16(out7_0, out7_1, out7_2, out7_3, v930, v931, v932, v933, v948, v949, out7_0, out7_1, out7_2, out7_3);
+        u32 v950, v951, v952, v953;
+        ldmatrix_trans<38784>(v950, v951, v952, v953, value_row);
+        mma_f16(out8_0, out8_1, out8_2, out8_3, v930, v931, v932, v933, v950, v951, out8_0, out8_1, out8_2, out8_3);
+        mma_f16(out9_0, out9_1, out9_2, out9_3, v930, v931, v932, v933, v952, v953, out9_0, out9_1, out9_2, out9_3);
+        u32 v954, v955, v956, v957;
+        ldmatrix_trans<38816>(v954, v955, v956, v957, value_row);
+        mma_f16(out10_0, out10_1, out10_2, out10_3, v930, v931, v932, v933, v954, v955, out10_0, out10_1, out10_2,
+            out10_3);
+        mma_f16(out11_0, out11_1, out11_2, out11_3, v930, v931, v932, v933, v956, v957, out11_0, out11_1, out11_2,
+            out11_3);
+        u32 v958, v959, v960, v961;
+        ldmatrix_trans<38848>(v958, v959, v960, v961, value_row);
+        mma_f16(out12_0, out12_1, out12_2, out12_3, v930, v931, v932, v933, v958, v959, out12_0, out12_1, out12_2,
+            out12_3);
+        mma_f16(out13_0, out13_1, out13_2, out13_3, v930, v931, v932, v933, v960, v961, out13_0, out13_1, out13_2,
+            out13_3);
+        u32 v962, v963, v964, v965;
+        ldmatrix_trans<38880>(v962, v963, v964, v965, value_row);
+        mma_f16(out14_0, out14_1, out14_2, out14_3, v930, v931, v932, v933, v962, v963, out14_0, out14_1, out14_2,
+            out14_3);
+        mma_f16(out15_0, out15_1, out15_2, out15_3, v930, v931, v932, v933, v964, v965, out15_0, out15_1, out15_2,
+            out15_3);
+        maximum0 = raised;
+        maximum1 = raised_2;
+      }
     }
-  }
 
-  // Leave the partial results.
-  const u32 v966 = shfl_xor(as_int(sum0), 1);
-  const float v967 = sum0 + as_float(v966);
-  const u32 v968 = shfl_xor(as_int(v967), 2);
-  const float v969 = v967 + as_float(v968);
-  if (int(start) <= int(position0) && int(position0) < int(end)) {
-    const u32 result = (first_slot + v13 * row_slots) * v14 + head;
-    char* v970 = partials + u64(result) * 512 + u64(t) * 8;
-    store2(v970, as_int(out0_0), as_int(out0_1));
-    store2<32>(v970, as_int(out1_0), as_int(out1_1));
-    store2<64>(v970, as_int(out2_0), as_int(out2_1));
-    store2<96>(v970, as_int(out3_0), as_int(out3_1));
-    store2<128>(v970, as_int(out4_0), as_int(out4_1));
-    store2<160>(v970, as_int(out5_0), as_int(out5_1));
-    store2<192>(v970, as_int(out6_0), as_int(out6_1));
-    store2<224>(v970, as_int(out7_0), as_int(out7_1));
-    store2<256>(v970, as_int(out8_0), as_int(out8_1));
-    store2<288>(v970, as_int(out9_0), as_int(out9_1));
-    store2<320>(v970, as_int(out10_0), as_int(out10_1));
-    store2<352>(v970, as_int(out11_0), as_int(out11_1));
-    store2<384>(v970, as_int(out12_0), as_int(out12_1));
-    store2<416>(v970, as_int(out13_0), as_int(out13_1));
-    store2<448>(v970, as_int(out14_0), as_int(out14_1));
-    store2<480>(v970, as_int(out15_0), as_int(out15_1));
-    if (t == 0) {
-      store2(stats + u64(result) * 8, as_int(maximum0), as_int(v969));
+    // Leave the partial results.
+    const u32 v966 = shfl_xor(as_int(sum0), 1);
+    const float v967 = sum0 + as_float(v966);
+    const u32 v968 = shfl_xor(as_int(v967), 2);
+    const float v969 = v967 + as_float(v968);
+    if (int(start) <= int(position0) && int(position0) < int(end)) {
+      const u32 result = (first_slot + v13 * row_slots) * v14 + head;
+      char* v970 = partials + u64(result) * 512 + u64(t) * 8;
+      store2(v970, as_int(out0_0), as_int(out0_1));
+      store2<32>(v970, as_int(out1_0), as_int(out1_1));
+      store2<64>(v970, as_int(out2_0), as_int(out2_1));
+      store2<96>(v970, as_int(out3_0), as_int(out3_1));
+      store2<128>(v970, as_int(out4_0), as_int(out4_1));
+      store2<160>(v970, as_int(out5_0), as_int(out5_1));
+      store2<192>(v970, as_int(out6_0), as_int(out6_1));
+      store2<224>(v970, as_int(out7_0), as_int(out7_1));
+      store2<256>(v970, as_int(out8_0), as_int(out8_1));
+      store2<288>(v970, as_int(out9_0), as_int(out9_1));
+      store2<320>(v970, as_int(out10_0), as_int(out10_1));
+      store2<352>(v970, as_int(out11_0), as_int(out11_1));
+      store2<384>(v970, as_int(out12_0), as_int(out12_1));
+      store2<416>(v970, as_int(out13_0), as_int(out13_1));
+      store2<448>(v970, as_int(out14_0), as_int(out14_1));
+      store2<480>(v970, as_int(out15_0), as_int(out15_1));
+      if (t == 0) {
+        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v969));
+      }
     }
-  }
-  const u32 v971 = shfl_xor(as_int(sum1), 1);
-  const float v972 = sum1 + as_float(v971);
-  const u32 v973 = shfl_xor(as_int(v972), 2);
-  const float v974 = v972 + as_float(v973);
-  if (int(start) <= int(position1) && int(position1) < int(end)) {
-    const u32 result = (first_slot + v16 * row_slots) * v14 + head;
-    char* v975 = partials + u64(result) * 512 + u64(t) * 8;
-    store2(v975, as_int(out0_2), as_int(out0_3));
-    store2<32>(v975, as_int(out1_2), as_int(out1_3));
-    store2<64>(v975, as_int(out2_2), as_int(out2_3));
-    store2<96>(v975, as_int(out3_2), as_int(out3_3));
-    store2<128>(v975, as_int(out4_2), as_int(out4_3));
-    store2<160>(v975, as_int(out5_2), as_int(out5_3));
-    store2<192>(v975, as_int(out6_2), as_int(out6_3));
-    store2<224>(v975, as_int(out7_2), as_int(out7_3));
-    store2<256>(v975, as_int(out8_2), as_int(out8_3));
-    store2<288>(v975, as_int(out9_2), as_int(out9_3));
-    store2<320>(v975, as_int(out10_2), as_int(out10_3));
-    store2<352>(v975, as_int(out11_2), as_int(out11_3));
-    store2<384>(v975, as_int(out12_2), as_int(out12_3));
-    store2<416>(v975, as_int(out13_2), as_int(out13_3));
-    store2<448>(v975, as_int(out14_2), as_int(out14_3));
-    store2<480>(v975, as_int(out15_2), as_int(out15_3));
-    if (t == 0) {
-      store2(stats + u64(result) * 8, as_int(maximum1), as_int(v974));
+    const u32 v971 = shfl_xor(as_int(sum1), 1);
+    const float v972 = sum1 + as_float(v971);
+    const u32 v973 = shfl_xor(as_int(v972), 2);
+    const float v974 = v972 + as_float(v973);
+    if (int(start) <= int(position1) && int(position1) < int(end)) {
+      const u32 result = (first_slot + v16 * row_slots) * v14 + head;
+      char* v975 = partials + u64(result) * 512 + u64(t) * 8;
+      store2(v975, as_int(out0_2), as_int(out0_3));
+      store2<32>(v975, as_int(out1_2), as_int(out1_3));
+      store2<64>(v975, as_int(out2_2), as_int(out2_3));
+      store2<96>(v975, as_int(out3_2), as_int(out3_3));
+      store2<128>(v975, as_int(out4_2), as_int(out4_3));
+      store2<160>(v975, as_int(out5_2), as_int(out5_3));
+      store2<192>(v975, as_int(out6_2), as_int(out6_3));
+      store2<224>(v975, as_int(out7_2), as_int(out7_3));
+      store2<256>(v975, as_int(out8_2), as_int(out8_3));
+      store2<288>(v975, as_int(out9_2), as_int(out9_3));
+      store2<320>(v975, as_int(out10_2), as_int(out10_3));
+      store2<352>(v975, as_int(out11_2), as_int(out11_3));
+      store2<384>(v975, as_int(out12_2), as_int(out12_3));
+      store2<416>(v975, as_int(out13_2), as_int(out13_3));
+      store2<448>(v975, as_int(out14_2), as_int(out14_3));
+      store2<480>(v975, as_int(out15_2), as_int(out15_3));
+      if (t == 0) {
+        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v974));
+      }
     }
   }
 }

@@ -373,2237 +373,2254 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d256_vq4_vq4_p16(
   load4(first_row, first_slot, start, end, v35);
   u32 first_unit, v36, v37, v38;
   load4<16>(first_unit, v36, v37, v38, v35);
-  const u32 warp = thread >> 5;
-  const u32 v39 = first_unit + warp;
-  const u32 head = kv_head * group + v39 % group;
-  const u32 first_tile = first_unit / group;
-  const u32 own_tile = v39 / group;
-  const u32 v40 = end - 1;
-  const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
-  const u32 g = lane >> 2;
-  const u32 position0 = own_tile * 16 + g;
-  const u32 v41 = imin(imax(position0, start), v40) - start;
-  const u32 v42 = kv_heads * group;
-  const u32 t = lane & 3;
-  const u64 v43 = u64(t) * 4;
-  char* query0 = queries + u64((first_row + v41) * v42 + head) * 512 + v43;
-  const u32 position1 = position0 + 8;
-  const u32 v44 = imin(imax(position1, start), v40) - start;
-  char* query1 = queries + u64((first_row + v44) * v42 + head) * 512 + v43;
-  char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-  const u32 cold_stride = cold_page_bytes * kv_heads;
-  char* v45 = tables + u64(v37) * 4;
-  const u32 v46 = first_tile + 1;
-  const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-  const u32 cold_from = imax(imax(v46 - cold_end_age, sink_pages), oldest);
-  const u32 v47 = own_tile + 1;
-  const u32 v48 = imax(v47 - cold_end_age, sink_pages);
-  const u32 v49 = imax(v47 - cold_age, sink_pages);
-  const u32 v50 = last_tile + 1;
-  const u32 cold_count = imax(v50 - cold_age, sink_pages) - cold_from;
-  float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0, out3_1,
-      out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2, out6_3,
-      out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0, out10_1,
-      out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0, out13_1,
-      out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, out16_0, out16_1,
-      out16_2, out16_3, out17_0, out17_1, out17_2, out17_3, out18_0, out18_1, out18_2, out18_3, out19_0, out19_1,
-      out19_2, out19_3, out20_0, out20_1, out20_2, out20_3, out21_0, out21_1, out21_2, out21_3, out22_0, out22_1,
-      out22_2, out22_3, out23_0, out23_1, out23_2, out23_3, out24_0, out24_1, out24_2, out24_3, out25_0, out25_1,
-      out25_2, out25_3, out26_0, out26_1, out26_2, out26_3, out27_0, out27_1, out27_2, out27_3, out28_0, out28_1,
-      out28_2, out28_3, out29_0, out29_1, out29_2, out29_3, out30_0, out30_1, out30_2, out30_3, out31_0, out31_1,
-      out31_2, out31_3, maximum0, maximum1, sum0, sum1;
-  if (0 < int(cold_count)) {
-    // The cold tiles.
-    const u32 v51 = warp >> 1;
-    const u32 v52 = cold_count - 1;
-    const u32 v53 = load1(v45 + u64(cold_from + imin(v51, v52)) * 4);
-    char* page = cold_first + u64(v53) * cold_stride;
-    const bool v54 = int(v51) < 2;
-    u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-        packed12, packed13, packed14, packed15, packed16;
-    if (v54) {
-      if ((warp & 1) == 0) {
-        char* v55 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v55);
-        stream4<512>(packed4, packed5, packed6, packed7, v55);
-        stream4<1024>(packed8, packed9, packed10, packed11, v55);
-        stream4<1536>(packed12, packed13, packed14, packed15, v55);
-        packed16 = stream1<4096>(page + u64(g) * 4);
-      } else {
-        char* v56 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v56);
-        stream4<2560>(packed4, packed5, packed6, packed7, v56);
-        stream4<3072>(packed8, packed9, packed10, packed11, v56);
-        stream4<3584>(packed12, packed13, packed14, packed15, v56);
-        packed16 = stream1<4128>(page + u64(g) * 4);
-      }
-    } else {
-      packed0 = 0;
-      packed1 = 0;
-      packed2 = 0;
-      packed3 = 0;
-      packed4 = 0;
-      packed5 = 0;
-      packed6 = 0;
-      packed7 = 0;
-      packed8 = 0;
-      packed9 = 0;
-      packed10 = 0;
-      packed11 = 0;
-      packed12 = 0;
-      packed13 = 0;
-      packed14 = 0;
-      packed15 = 0;
-      packed16 = 0;
-    }
-    out0_0 = 0.0f;
-    out0_1 = 0.0f;
-    out0_2 = 0.0f;
-    out0_3 = 0.0f;
-    out1_0 = 0.0f;
-    out1_1 = 0.0f;
-    out1_2 = 0.0f;
-    out1_3 = 0.0f;
-    out2_0 = 0.0f;
-    out2_1 = 0.0f;
-    out2_2 = 0.0f;
-    out2_3 = 0.0f;
-    out3_0 = 0.0f;
-    out3_1 = 0.0f;
-    out3_2 = 0.0f;
-    out3_3 = 0.0f;
-    out4_0 = 0.0f;
-    out4_1 = 0.0f;
-    out4_2 = 0.0f;
-    out4_3 = 0.0f;
-    out5_0 = 0.0f;
-    out5_1 = 0.0f;
-    out5_2 = 0.0f;
-    out5_3 = 0.0f;
-    out6_0 = 0.0f;
-    out6_1 = 0.0f;
-    out6_2 = 0.0f;
-    out6_3 = 0.0f;
-    out7_0 = 0.0f;
-    out7_1 = 0.0f;
-    out7_2 = 0.0f;
-    out7_3 = 0.0f;
-    out8_0 = 0.0f;
-    out8_1 = 0.0f;
-    out8_2 = 0.0f;
-    out8_3 = 0.0f;
-    out9_0 = 0.0f;
-    out9_1 = 0.0f;
-    out9_2 = 0.0f;
-    out9_3 = 0.0f;
-    out10_0 = 0.0f;
-    out10_1 = 0.0f;
-    out10_2 = 0.0f;
-    out10_3 = 0.0f;
-    out11_0 = 0.0f;
-    out11_1 = 0.0f;
-    out11_2 = 0.0f;
-    out11_3 = 0.0f;
-    out12_0 = 0.0f;
-    out12_1 = 0.0f;
-    out12_2 = 0.0f;
-    out12_3 = 0.0f;
-    out13_0 = 0.0f;
-    out13_1 = 0.0f;
-    out13_2 = 0.0f;
-    out13_3 = 0.0f;
-    out14_0 = 0.0f;
-    out14_1 = 0.0f;
-    out14_2 = 0.0f;
-    out14_3 = 0.0f;
-    out15_0 = 0.0f;
-    out15_1 = 0.0f;
-    out15_2 = 0.0f;
-    out15_3 = 0.0f;
-    out16_0 = 0.0f;
-    out16_1 = 0.0f;
-    out16_2 = 0.0f;
-    out16_3 = 0.0f;
-    out17_0 = 0.0f;
-    out17_1 = 0.0f;
-    out17_2 = 0.0f;
-    out17_3 = 0.0f;
-    out18_0 = 0.0f;
-    out18_1 = 0.0f;
-    out18_2 = 0.0f;
-    out18_3 = 0.0f;
-    out19_0 = 0.0f;
-    out19_1 = 0.0f;
-    out19_2 = 0.0f;
-    out19_3 = 0.0f;
-    out20_0 = 0.0f;
-    out20_1 = 0.0f;
-    out20_2 = 0.0f;
-    out20_3 = 0.0f;
-    out21_0 = 0.0f;
-    out21_1 = 0.0f;
-    out21_2 = 0.0f;
-    out21_3 = 0.0f;
-    out22_0 = 0.0f;
-    out22_1 = 0.0f;
-    out22_2 = 0.0f;
-    out22_3 = 0.0f;
-    out23_0 = 0.0f;
-    out23_1 = 0.0f;
-    out23_2 = 0.0f;
-    out23_3 = 0.0f;
-    out24_0 = 0.0f;
-    out24_1 = 0.0f;
-    out24_2 = 0.0f;
-    out24_3 = 0.0f;
-    out25_0 = 0.0f;
-    out25_1 = 0.0f;
-    out25_2 = 0.0f;
-    out25_3 = 0.0f;
-    out26_0 = 0.0f;
-    out26_1 = 0.0f;
-    out26_2 = 0.0f;
-    out26_3 = 0.0f;
-    out27_0 = 0.0f;
-    out27_1 = 0.0f;
-    out27_2 = 0.0f;
-    out27_3 = 0.0f;
-    out28_0 = 0.0f;
-    out28_1 = 0.0f;
-    out28_2 = 0.0f;
-    out28_3 = 0.0f;
-    out29_0 = 0.0f;
-    out29_1 = 0.0f;
-    out29_2 = 0.0f;
-    out29_3 = 0.0f;
-    out30_0 = 0.0f;
-    out30_1 = 0.0f;
-    out30_2 = 0.0f;
-    out30_3 = 0.0f;
-    out31_0 = 0.0f;
-    out31_1 = 0.0f;
-    out31_2 = 0.0f;
-    out31_3 = 0.0f;
-    maximum0 = -3.4028235e+38f;
-    maximum1 = -3.4028235e+38f;
-    sum0 = 0.0f;
-    sum1 = 0.0f;
-    #pragma unroll 1
-    for (u32 first = 0; int(first) < int(cold_count); first += 2) {
-      const u32 v57 = first + 2;
-      const u32 v58 = load1(v45 + u64(cold_from + imin(v57 + v51, v52)) * 4);
-      char* page_2 = cold_first + u64(v58) * cold_stride;
-      barrier();
-
-      // Each warp expands one side of one tile.
+  if (int(start) < int(end)) {
+    const u32 warp = thread >> 5;
+    const u32 v39 = first_unit + warp;
+    const u32 head = kv_head * group + v39 % group;
+    const u32 first_tile = first_unit / group;
+    const u32 own_tile = v39 / group;
+    const u32 v40 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 v41 = imin(imax(position0, start), v40) - start;
+    const u32 v42 = kv_heads * group;
+    const u32 t = lane & 3;
+    const u64 v43 = u64(t) * 4;
+    char* query0 = queries + u64((first_row + v41) * v42 + head) * 512 + v43;
+    const u32 position1 = position0 + 8;
+    const u32 v44 = imin(imax(position1, start), v40) - start;
+    char* query1 = queries + u64((first_row + v44) * v42 + head) * 512 + v43;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    char* v45 = tables + u64(v37) * 4;
+    const u32 v46 = first_tile + 1;
+    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
+    const u32 cold_from = imax(imax(v46 - cold_end_age, sink_pages), oldest);
+    const u32 v47 = own_tile + 1;
+    const u32 v48 = imax(v47 - cold_end_age, sink_pages);
+    const u32 v49 = imax(v47 - cold_age, sink_pages);
+    const u32 v50 = last_tile + 1;
+    const u32 cold_count = imax(v50 - cold_age, sink_pages) - cold_from;
+    float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
+        out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
+        out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
+        out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
+        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, out16_0,
+        out16_1, out16_2, out16_3, out17_0, out17_1, out17_2, out17_3, out18_0, out18_1, out18_2, out18_3, out19_0,
+        out19_1, out19_2, out19_3, out20_0, out20_1, out20_2, out20_3, out21_0, out21_1, out21_2, out21_3, out22_0,
+        out22_1, out22_2, out22_3, out23_0, out23_1, out23_2, out23_3, out24_0, out24_1, out24_2, out24_3, out25_0,
+        out25_1, out25_2, out25_3, out26_0, out26_1, out26_2, out26_3, out27_0, out27_1, out27_2, out27_3, out28_0,
+        out28_1, out28_2, out28_3, out29_0, out29_1, out29_2, out29_3, out30_0, out30_1, out30_2, out30_3, out31_0,
+        out31_1, out31_2, out31_3, maximum0, maximum1, sum0, sum1;
+    if (0 < int(cold_count)) {
+      // The cold tiles.
+      const u32 v51 = warp >> 1;
+      const u32 v52 = cold_count - 1;
+      const u32 v53 = load1(v45 + u64(cold_from + imin(v51, v52)) * 4);
+      char* page = cold_first + u64(v53) * cold_stride;
+      const bool v54 = int(v51) < 2;
+      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
+          packed12, packed13, packed14, packed15, packed16;
       if (v54) {
         if ((warp & 1) == 0) {
-          const u32 v59 = load_shared1(prmt(packed0, column, 0x5504));
-          const u32 v60 = load_shared1(prmt(packed0, column, 0x5514));
-          float v61, v62;
-          unpack_f16(v61, v62, v59);
-          float v63, v64;
-          unpack_f16(v63, v64, v60);
-          const float v65 = as_float(packed16 << 16);
-          const float v66 = as_float(packed16 & 0xffff0000);
-          const float v67 = fminf(fmaxf(v62 * v65, -65504.0f), 65504.0f);
-          const float v68 = fminf(fmaxf(v64 * v65, -65504.0f), 65504.0f);
-          const u32 v69 = load_shared1(prmt(packed0, column, 0x5524));
-          const u32 v70 = load_shared1(prmt(packed0, column, 0x5534));
-          float v71, v72;
-          unpack_f16(v71, v72, v69);
-          float v73, v74;
-          unpack_f16(v73, v74, v70);
-          const float v75 = fminf(fmaxf(v72 * v65, -65504.0f), 65504.0f);
-          const float v76 = fminf(fmaxf(v74 * v65, -65504.0f), 65504.0f);
-          const u32 v77 = load_shared1(prmt(packed1, column, 0x5504));
-          const u32 v78 = load_shared1(prmt(packed1, column, 0x5514));
-          float v79, v80;
-          unpack_f16(v79, v80, v77);
-          float v81, v82;
-          unpack_f16(v81, v82, v78);
-          const float v83 = fminf(fmaxf(v80 * v65, -65504.0f), 65504.0f);
-          const float v84 = fminf(fmaxf(v82 * v65, -65504.0f), 65504.0f);
-          const u32 v85 = load_shared1(prmt(packed1, column, 0x5524));
-          const u32 v86 = load_shared1(prmt(packed1, column, 0x5534));
-          float v87, v88;
-          unpack_f16(v87, v88, v85);
-          float v89, v90;
-          unpack_f16(v89, v90, v86);
-          const float v91 = fminf(fmaxf(v88 * v65, -65504.0f), 65504.0f);
-          const float v92 = fminf(fmaxf(v90 * v65, -65504.0f), 65504.0f);
-          const u32 v93 = load_shared1(prmt(packed2, column, 0x5504));
-          const u32 v94 = load_shared1(prmt(packed2, column, 0x5514));
-          float v95, v96;
-          unpack_f16(v95, v96, v93);
-          float v97, v98;
-          unpack_f16(v97, v98, v94);
-          const float v99 = fminf(fmaxf(v96 * v65, -65504.0f), 65504.0f);
-          const float v100 = fminf(fmaxf(v98 * v65, -65504.0f), 65504.0f);
-          const u32 v101 = load_shared1(prmt(packed2, column, 0x5524));
-          const u32 v102 = load_shared1(prmt(packed2, column, 0x5534));
-          float v103, v104;
-          unpack_f16(v103, v104, v101);
-          float v105, v106;
-          unpack_f16(v105, v106, v102);
-          const float v107 = fminf(fmaxf(v104 * v65, -65504.0f), 65504.0f);
-          const float v108 = fminf(fmaxf(v106 * v65, -65504.0f), 65504.0f);
-          const u32 v109 = load_shared1(prmt(packed3, column, 0x5504));
-          const u32 v110 = load_shared1(prmt(packed3, column, 0x5514));
-          float v111, v112;
-          unpack_f16(v111, v112, v109);
-          float v113, v114;
-          unpack_f16(v113, v114, v110);
-          const float v115 = fminf(fmaxf(v112 * v65, -65504.0f), 65504.0f);
-          const float v116 = fminf(fmaxf(v114 * v65, -65504.0f), 65504.0f);
-          const u32 v117 = load_shared1(prmt(packed3, column, 0x5524));
-          const u32 v118 = load_shared1(prmt(packed3, column, 0x5534));
-          float v119, v120;
-          unpack_f16(v119, v120, v117);
-          float v121, v122;
-          unpack_f16(v121, v122, v118);
-          const float v123 = fminf(fmaxf(v120 * v65, -65504.0f), 65504.0f);
-          const float v124 = fminf(fmaxf(v122 * v65, -65504.0f), 65504.0f);
-          const u32 v125 = load_shared1(prmt(packed4, column, 0x5504));
-          const u32 v126 = load_shared1(prmt(packed4, column, 0x5514));
-          float v127, v128;
-          unpack_f16(v127, v128, v125);
-          float v129, v130;
-          unpack_f16(v129, v130, v126);
-          const float v131 = fminf(fmaxf(v128 * v65, -65504.0f), 65504.0f);
-          const float v132 = fminf(fmaxf(v130 * v65, -65504.0f), 65504.0f);
-          const u32 v133 = load_shared1(prmt(packed4, column, 0x5524));
-          const u32 v134 = load_shared1(prmt(packed4, column, 0x5534));
-          float v135, v136;
-          unpack_f16(v135, v136, v133);
-          float v137, v138;
-          unpack_f16(v137, v138, v134);
-          const float v139 = fminf(fmaxf(v136 * v65, -65504.0f), 65504.0f);
-          const float v140 = fminf(fmaxf(v138 * v65, -65504.0f), 65504.0f);
-          const u32 v141 = load_shared1(prmt(packed5, column, 0x5504));
-          const u32 v142 = load_shared1(prmt(packed5, column, 0x5514));
-          float v143, v144;
-          unpack_f16(v143, v144, v141);
-          float v145, v146;
-          unpack_f16(v145, v146, v142);
-          const float v147 = fminf(fmaxf(v144 * v65, -65504.0f), 65504.0f);
-          const float v148 = fminf(fmaxf(v146 * v65, -65504.0f), 65504.0f);
-          const u32 v149 = load_shared1(prmt(packed5, column, 0x5524));
-          const u32 v150 = load_shared1(prmt(packed5, column, 0x5534));
-          float v151, v152;
-          unpack_f16(v151, v152, v149);
-          float v153, v154;
-          unpack_f16(v153, v154, v150);
-          const float v155 = fminf(fmaxf(v152 * v65, -65504.0f), 65504.0f);
-          const float v156 = fminf(fmaxf(v154 * v65, -65504.0f), 65504.0f);
-          const u32 v157 = load_shared1(prmt(packed6, column, 0x5504));
-          const u32 v158 = load_shared1(prmt(packed6, column, 0x5514));
-          float v159, v160;
-          unpack_f16(v159, v160, v157);
-          float v161, v162;
-          unpack_f16(v161, v162, v158);
-          const float v163 = fminf(fmaxf(v160 * v65, -65504.0f), 65504.0f);
-          const float v164 = fminf(fmaxf(v162 * v65, -65504.0f), 65504.0f);
-          const u32 v165 = load_shared1(prmt(packed6, column, 0x5524));
-          const u32 v166 = load_shared1(prmt(packed6, column, 0x5534));
-          float v167, v168;
-          unpack_f16(v167, v168, v165);
-          float v169, v170;
-          unpack_f16(v169, v170, v166);
-          const float v171 = fminf(fmaxf(v168 * v65, -65504.0f), 65504.0f);
-          const float v172 = fminf(fmaxf(v170 * v65, -65504.0f), 65504.0f);
-          const u32 v173 = load_shared1(prmt(packed7, column, 0x5504));
-          const u32 v174 = load_shared1(prmt(packed7, column, 0x5514));
-          float v175, v176;
-          unpack_f16(v175, v176, v173);
-          float v177, v178;
-          unpack_f16(v177, v178, v174);
-          const float v179 = fminf(fmaxf(v176 * v65, -65504.0f), 65504.0f);
-          const float v180 = fminf(fmaxf(v178 * v65, -65504.0f), 65504.0f);
-          const u32 v181 = load_shared1(prmt(packed7, column, 0x5524));
-          const u32 v182 = load_shared1(prmt(packed7, column, 0x5534));
-          float v183, v184;
-          unpack_f16(v183, v184, v181);
-          float v185, v186;
-          unpack_f16(v185, v186, v182);
-          const float v187 = fminf(fmaxf(v184 * v65, -65504.0f), 65504.0f);
-          const float v188 = fminf(fmaxf(v186 * v65, -65504.0f), 65504.0f);
-          const u32 v189 = load_shared1(prmt(packed8, column, 0x5504));
-          const u32 v190 = load_shared1(prmt(packed8, column, 0x5514));
-          float v191, v192;
-          unpack_f16(v191, v192, v189);
-          float v193, v194;
-          unpack_f16(v193, v194, v190);
-          const float v195 = fminf(fmaxf(v192 * v66, -65504.0f), 65504.0f);
-          const float v196 = fminf(fmaxf(v194 * v66, -65504.0f), 65504.0f);
-          const u32 v197 = load_shared1(prmt(packed8, column, 0x5524));
-          const u32 v198 = load_shared1(prmt(packed8, column, 0x5534));
-          float v199, v200;
-          unpack_f16(v199, v200, v197);
-          float v201, v202;
-          unpack_f16(v201, v202, v198);
-          const float v203 = fminf(fmaxf(v200 * v66, -65504.0f), 65504.0f);
-          const float v204 = fminf(fmaxf(v202 * v66, -65504.0f), 65504.0f);
-          const u32 v205 = load_shared1(prmt(packed9, column, 0x5504));
-          const u32 v206 = load_shared1(prmt(packed9, column, 0x5514));
-          float v207, v208;
-          unpack_f16(v207, v208, v205);
-          float v209, v210;
-          unpack_f16(v209, v210, v206);
-          const float v211 = fminf(fmaxf(v208 * v66, -65504.0f), 65504.0f);
-          const float v212 = fminf(fmaxf(v210 * v66, -65504.0f), 65504.0f);
-          const u32 v213 = load_shared1(prmt(packed9, column, 0x5524));
-          const u32 v214 = load_shared1(prmt(packed9, column, 0x5534));
-          float v215, v216;
-          unpack_f16(v215, v216, v213);
-          float v217, v218;
-          unpack_f16(v217, v218, v214);
-          const float v219 = fminf(fmaxf(v216 * v66, -65504.0f), 65504.0f);
-          const float v220 = fminf(fmaxf(v218 * v66, -65504.0f), 65504.0f);
-          const u32 v221 = load_shared1(prmt(packed10, column, 0x5504));
-          const u32 v222 = load_shared1(prmt(packed10, column, 0x5514));
-          float v223, v224;
-          unpack_f16(v223, v224, v221);
-          float v225, v226;
-          unpack_f16(v225, v226, v222);
-          const float v227 = fminf(fmaxf(v224 * v66, -65504.0f), 65504.0f);
-          const float v228 = fminf(fmaxf(v226 * v66, -65504.0f), 65504.0f);
-          const u32 v229 = load_shared1(prmt(packed10, column, 0x5524));
-          const u32 v230 = load_shared1(prmt(packed10, column, 0x5534));
-          float v231, v232;
-          unpack_f16(v231, v232, v229);
-          float v233, v234;
-          unpack_f16(v233, v234, v230);
-          const float v235 = fminf(fmaxf(v232 * v66, -65504.0f), 65504.0f);
-          const float v236 = fminf(fmaxf(v234 * v66, -65504.0f), 65504.0f);
-          const u32 v237 = load_shared1(prmt(packed11, column, 0x5504));
-          const u32 v238 = load_shared1(prmt(packed11, column, 0x5514));
-          float v239, v240;
-          unpack_f16(v239, v240, v237);
-          float v241, v242;
-          unpack_f16(v241, v242, v238);
-          const float v243 = fminf(fmaxf(v240 * v66, -65504.0f), 65504.0f);
-          const float v244 = fminf(fmaxf(v242 * v66, -65504.0f), 65504.0f);
-          const u32 v245 = load_shared1(prmt(packed11, column, 0x5524));
-          const u32 v246 = load_shared1(prmt(packed11, column, 0x5534));
-          float v247, v248;
-          unpack_f16(v247, v248, v245);
-          float v249, v250;
-          unpack_f16(v249, v250, v246);
-          const float v251 = fminf(fmaxf(v248 * v66, -65504.0f), 65504.0f);
-          const float v252 = fminf(fmaxf(v250 * v66, -65504.0f), 65504.0f);
-          const u32 v253 = load_shared1(prmt(packed12, column, 0x5504));
-          const u32 v254 = load_shared1(prmt(packed12, column, 0x5514));
-          float v255, v256;
-          unpack_f16(v255, v256, v253);
-          float v257, v258;
-          unpack_f16(v257, v258, v254);
-          const float v259 = fminf(fmaxf(v256 * v66, -65504.0f), 65504.0f);
-          const float v260 = fminf(fmaxf(v258 * v66, -65504.0f), 65504.0f);
-          const u32 v261 = load_shared1(prmt(packed12, column, 0x5524));
-          const u32 v262 = load_shared1(prmt(packed12, column, 0x5534));
-          float v263, v264;
-          unpack_f16(v263, v264, v261);
-          float v265, v266;
-          unpack_f16(v265, v266, v262);
-          const float v267 = fminf(fmaxf(v264 * v66, -65504.0f), 65504.0f);
-          const float v268 = fminf(fmaxf(v266 * v66, -65504.0f), 65504.0f);
-          const u32 v269 = load_shared1(prmt(packed13, column, 0x5504));
-          const u32 v270 = load_shared1(prmt(packed13, column, 0x5514));
-          float v271, v272;
-          unpack_f16(v271, v272, v269);
-          float v273, v274;
-          unpack_f16(v273, v274, v270);
-          const float v275 = fminf(fmaxf(v272 * v66, -65504.0f), 65504.0f);
-          const float v276 = fminf(fmaxf(v274 * v66, -65504.0f), 65504.0f);
-          const u32 v277 = load_shared1(prmt(packed13, column, 0x5524));
-          const u32 v278 = load_shared1(prmt(packed13, column, 0x5534));
-          float v279, v280;
-          unpack_f16(v279, v280, v277);
-          float v281, v282;
-          unpack_f16(v281, v282, v278);
-          const float v283 = fminf(fmaxf(v280 * v66, -65504.0f), 65504.0f);
-          const float v284 = fminf(fmaxf(v282 * v66, -65504.0f), 65504.0f);
-          const u32 v285 = load_shared1(prmt(packed14, column, 0x5504));
-          const u32 v286 = load_shared1(prmt(packed14, column, 0x5514));
-          float v287, v288;
-          unpack_f16(v287, v288, v285);
-          float v289, v290;
-          unpack_f16(v289, v290, v286);
-          const float v291 = fminf(fmaxf(v288 * v66, -65504.0f), 65504.0f);
-          const float v292 = fminf(fmaxf(v290 * v66, -65504.0f), 65504.0f);
-          const u32 v293 = load_shared1(prmt(packed14, column, 0x5524));
-          const u32 v294 = load_shared1(prmt(packed14, column, 0x5534));
-          float v295, v296;
-          unpack_f16(v295, v296, v293);
-          float v297, v298;
-          unpack_f16(v297, v298, v294);
-          const float v299 = fminf(fmaxf(v296 * v66, -65504.0f), 65504.0f);
-          const float v300 = fminf(fmaxf(v298 * v66, -65504.0f), 65504.0f);
-          const u32 v301 = load_shared1(prmt(packed15, column, 0x5504));
-          const u32 v302 = load_shared1(prmt(packed15, column, 0x5514));
-          float v303, v304;
-          unpack_f16(v303, v304, v301);
-          float v305, v306;
-          unpack_f16(v305, v306, v302);
-          const float v307 = fminf(fmaxf(v304 * v66, -65504.0f), 65504.0f);
-          const float v308 = fminf(fmaxf(v306 * v66, -65504.0f), 65504.0f);
-          const u32 v309 = load_shared1(prmt(packed15, column, 0x5524));
-          const u32 v310 = load_shared1(prmt(packed15, column, 0x5534));
-          float v311, v312;
-          unpack_f16(v311, v312, v309);
-          float v313, v314;
-          unpack_f16(v313, v314, v310);
-          const float v315 = fminf(fmaxf(v312 * v66, -65504.0f), 65504.0f);
-          const float v316 = fminf(fmaxf(v314 * v66, -65504.0f), 65504.0f);
-          const u32 corner = (v51 * 16 + g) * 528 + t * 4 * 2;
-          store_shared2<65536>(corner, pack_f16(fminf(fmaxf(v61 * v65, -65504.0f), 65504.0f), v67),
-              pack_f16(fminf(fmaxf(v63 * v65, -65504.0f), 65504.0f), v68));
-          store_shared2<65568>(corner, pack_f16(fminf(fmaxf(v71 * v65, -65504.0f), 65504.0f), v75),
-              pack_f16(fminf(fmaxf(v73 * v65, -65504.0f), 65504.0f), v76));
-          store_shared2<65600>(corner, pack_f16(fminf(fmaxf(v79 * v65, -65504.0f), 65504.0f), v83),
-              pack_f16(fminf(fmaxf(v81 * v65, -65504.0f), 65504.0f), v84));
-          store_shared2<65632>(corner, pack_f16(fminf(fmaxf(v87 * v65, -65504.0f), 65504.0f), v91),
-              pack_f16(fminf(fmaxf(v89 * v65, -65504.0f), 65504.0f), v92));
-          store_shared2<65664>(corner, pack_f16(fminf(fmaxf(v95 * v65, -65504.0f), 65504.0f), v99),
-              pack_f16(fminf(fmaxf(v97 * v65, -65504.0f), 65504.0f), v100));
-          store_shared2<65696>(corner, pack_f16(fminf(fmaxf(v103 * v65, -65504.0f), 65504.0f), v107),
-              pack_f16(fminf(fmaxf(v105 * v65, -65504.0f), 65504.0f), v108));
-          store_shared2<65728>(corner, pack_f16(fminf(fmaxf(v111 * v65, -65504.0f), 65504.0f), v115),
-              pack_f16(fminf(fmaxf(v113 * v65, -65504.0f), 65504.0f), v116));
-          store_shared2<65760>(corner, pack_f16(fminf(fmaxf(v119 * v65, -65504.0f), 65504.0f), v123),
-              pack_f16(fminf(fmaxf(v121 * v65, -65504.0f), 65504.0f), v124));
-          store_shared2<65792>(corner, pack_f16(fminf(fmaxf(v127 * v65, -65504.0f), 65504.0f), v131),
-              pack_f16(fminf(fmaxf(v129 * v65, -65504.0f), 65504.0f), v132));
-          store_shared2<65824>(corner, pack_f16(fminf(fmaxf(v135 * v65, -65504.0f), 65504.0f), v139),
-              pack_f16(fminf(fmaxf(v137 * v65, -65504.0f), 65504.0f), v140));
-          store_shared2<65856>(corner, pack_f16(fminf(fmaxf(v143 * v65, -65504.0f), 65504.0f), v147),
-              pack_f16(fminf(fmaxf(v145 * v65, -65504.0f), 65504.0f), v148));
-          store_shared2<65888>(corner, pack_f16(fminf(fmaxf(v151 * v65, -65504.0f), 65504.0f), v155),
-              pack_f16(fminf(fmaxf(v153 * v65, -65504.0f), 65504.0f), v156));
-          store_shared2<65920>(corner, pack_f16(fminf(fmaxf(v159 * v65, -65504.0f), 65504.0f), v163),
-              pack_f16(fminf(fmaxf(v161 * v65, -65504.0f), 65504.0f), v164));
-          store_shared2<65952>(corner, pack_f16(fminf(fmaxf(v167 * v65, -65504.0f), 65504.0f), v171),
-              pack_f16(fminf(fmaxf(v169 * v65, -65504.0f), 65504.0f), v172));
-          store_shared2<65984>(corner, pack_f16(fminf(fmaxf(v175 * v65, -65504.0f), 65504.0f), v179),
-              pack_f16(fminf(fmaxf(v177 * v65, -65504.0f), 65504.0f), v180));
-          store_shared2<66016>(corner, pack_f16(fminf(fmaxf(v183 * v65, -65504.0f), 65504.0f), v187),
-              pack_f16(fminf(fmaxf(v185 * v65, -65504.0f), 65504.0f), v188));
-          store_shared2<69760>(corner, pack_f16(fminf(fmaxf(v191 * v66, -65504.0f), 65504.0f), v195),
-              pack_f16(fminf(fmaxf(v193 * v66, -65504.0f), 65504.0f), v196));
-          store_shared2<69792>(corner, pack_f16(fminf(fmaxf(v199 * v66, -65504.0f), 65504.0f), v203),
-              pack_f16(fminf(fmaxf(v201 * v66, -65504.0f), 65504.0f), v204));
-          store_shared2<69824>(corner, pack_f16(fminf(fmaxf(v207 * v66, -65504.0f), 65504.0f), v211),
-              pack_f16(fminf(fmaxf(v209 * v66, -65504.0f), 65504.0f), v212));
-          store_shared2<69856>(corner, pack_f16(fminf(fmaxf(v215 * v66, -65504.0f), 65504.0f), v219),
-              pack_f16(fminf(fmaxf(v217 * v66, -65504.0f), 65504.0f), v220));
-          store_shared2<69888>(corner, pack_f16(fminf(fmaxf(v223 * v66, -65504.0f), 65504.0f), v227),
-              pack_f16(fminf(fmaxf(v225 * v66, -65504.0f), 65504.0f), v228));
-          store_shared2<69920>(corner, pack_f16(fminf(fmaxf(v231 * v66, -65504.0f), 65504.0f), v235),
-              pack_f16(fminf(fmaxf(v233 * v66, -65504.0f), 65504.0f), v236));
-          store_shared2<69952>(corner, pack_f16(fminf(fmaxf(v239 * v66, -65504.0f), 65504.0f), v243),
-              pack_f16(fminf(fmaxf(v241 * v66, -65504.0f), 65504.0f), v244));
-          store_shared2<69984>(corner, pack_f16(fminf(fmaxf(v247 * v66, -65504.0f), 65504.0f), v251),
-              pack_f16(fminf(fmaxf(v249 * v66, -65504.0f), 65504.0f), v252));
-          store_shared2<70016>(corner, pack_f16(fminf(fmaxf(v255 * v66, -65504.0f), 65504.0f), v259),
-              pack_f16(fminf(fmaxf(v257 * v66, -65504.0f), 65504.0f), v260));
-          store_shared2<70048>(corner, pack_f16(fminf(fmaxf(v263 * v66, -65504.0f), 65504.0f), v267),
-              pack_f16(fminf(fmaxf(v265 * v66, -65504.0f), 65504.0f), v268));
-          store_shared2<70080>(corner, pack_f16(fminf(fmaxf(v271 * v66, -65504.0f), 65504.0f), v275),
-              pack_f16(fminf(fmaxf(v273 * v66, -65504.0f), 65504.0f), v276));
-          store_shared2<70112>(corner, pack_f16(fminf(fmaxf(v279 * v66, -65504.0f), 65504.0f), v283),
-              pack_f16(fminf(fmaxf(v281 * v66, -65504.0f), 65504.0f), v284));
-          store_shared2<70144>(corner, pack_f16(fminf(fmaxf(v287 * v66, -65504.0f), 65504.0f), v291),
-              pack_f16(fminf(fmaxf(v289 * v66, -65504.0f), 65504.0f), v292));
-          store_shared2<70176>(corner, pack_f16(fminf(fmaxf(v295 * v66, -65504.0f), 65504.0f), v299),
-              pack_f16(fminf(fmaxf(v297 * v66, -65504.0f), 65504.0f), v300));
-          store_shared2<70208>(corner, pack_f16(fminf(fmaxf(v303 * v66, -65504.0f), 65504.0f), v307),
-              pack_f16(fminf(fmaxf(v305 * v66, -65504.0f), 65504.0f), v308));
-          store_shared2<70240>(corner, pack_f16(fminf(fmaxf(v311 * v66, -65504.0f), 65504.0f), v315),
-              pack_f16(fminf(fmaxf(v313 * v66, -65504.0f), 65504.0f), v316));
+          char* v55 = page + u64(lane) * 16;
+          stream4(packed0, packed1, packed2, packed3, v55);
+          stream4<512>(packed4, packed5, packed6, packed7, v55);
+          stream4<1024>(packed8, packed9, packed10, packed11, v55);
+          stream4<1536>(packed12, packed13, packed14, packed15, v55);
+          packed16 = stream1<4096>(page + u64(g) * 4);
         } else {
-          const u32 v317 = load_shared1<128>(prmt(packed0, column, 0x5504));
-          const u32 v318 = load_shared1<128>(prmt(packed0, column, 0x5514));
-          const u32 v319 = t * 2;
-          const u32 v320 = shfl(packed16, (v319 & 7) * 4);
-          const float v321 = as_float(v320 << 16);
-          const float v322 = as_float(v320 & 0xffff0000);
-          const float v323 = as_float(v317 & 0xffff0000) * v321;
-          const float v324 = as_float(v318 & 0xffff0000) * v321;
-          const u32 v325 = load_shared1<128>(prmt(packed0, column, 0x5524));
-          const u32 v326 = load_shared1<128>(prmt(packed0, column, 0x5534));
-          const u32 v327 = shfl(packed16, ((v319 + 1) & 7) * 4);
-          const float v328 = as_float(v327 << 16);
-          const float v329 = as_float(v327 & 0xffff0000);
-          const float v330 = as_float(v325 & 0xffff0000) * v328;
-          const float v331 = as_float(v326 & 0xffff0000) * v328;
-          const u32 v332 = load_shared1<128>(prmt(packed1, column, 0x5504));
-          const u32 v333 = load_shared1<128>(prmt(packed1, column, 0x5514));
-          const float v334 = as_float(v332 & 0xffff0000) * v321;
-          const float v335 = as_float(v333 & 0xffff0000) * v321;
-          const u32 v336 = load_shared1<128>(prmt(packed1, column, 0x5524));
-          const u32 v337 = load_shared1<128>(prmt(packed1, column, 0x5534));
-          const float v338 = as_float(v336 & 0xffff0000) * v328;
-          const float v339 = as_float(v337 & 0xffff0000) * v328;
-          const u32 v340 = load_shared1<128>(prmt(packed2, column, 0x5504));
-          const u32 v341 = load_shared1<128>(prmt(packed2, column, 0x5514));
-          const float v342 = as_float(v340 & 0xffff0000) * v321;
-          const float v343 = as_float(v341 & 0xffff0000) * v321;
-          const u32 v344 = load_shared1<128>(prmt(packed2, column, 0x5524));
-          const u32 v345 = load_shared1<128>(prmt(packed2, column, 0x5534));
-          const float v346 = as_float(v344 & 0xffff0000) * v328;
-          const float v347 = as_float(v345 & 0xffff0000) * v328;
-          const u32 v348 = load_shared1<128>(prmt(packed3, column, 0x5504));
-          const u32 v349 = load_shared1<128>(prmt(packed3, column, 0x5514));
-          const float v350 = as_float(v348 & 0xffff0000) * v321;
-          const float v351 = as_float(v349 & 0xffff0000) * v321;
-          const u32 v352 = load_shared1<128>(prmt(packed3, column, 0x5524));
-          const u32 v353 = load_shared1<128>(prmt(packed3, column, 0x5534));
-          const float v354 = as_float(v352 & 0xffff0000) * v328;
-          const float v355 = as_float(v353 & 0xffff0000) * v328;
-          const u32 v356 = load_shared1<128>(prmt(packed4, column, 0x5504));
-          const u32 v357 = load_shared1<128>(prmt(packed4, column, 0x5514));
-          const float v358 = as_float(v356 & 0xffff0000) * v321;
-          const float v359 = as_float(v357 & 0xffff0000) * v321;
-          const u32 v360 = load_shared1<128>(prmt(packed4, column, 0x5524));
-          const u32 v361 = load_shared1<128>(prmt(packed4, column, 0x5534));
-          const float v362 = as_float(v360 & 0xffff0000) * v328;
-          const float v363 = as_float(v361 & 0xffff0000) * v328;
-          const u32 v364 = load_shared1<128>(prmt(packed5, column, 0x5504));
-          const u32 v365 = load_shared1<128>(prmt(packed5, column, 0x5514));
-          const float v366 = as_float(v364 & 0xffff0000) * v321;
-          const float v367 = as_float(v365 & 0xffff0000) * v321;
-          const u32 v368 = load_shared1<128>(prmt(packed5, column, 0x5524));
-          const u32 v369 = load_shared1<128>(prmt(packed5, column, 0x5534));
-          const float v370 = as_float(v368 & 0xffff0000) * v328;
-          const float v371 = as_float(v369 & 0xffff0000) * v328;
-          const u32 v372 = load_shared1<128>(prmt(packed6, column, 0x5504));
-          const u32 v373 = load_shared1<128>(prmt(packed6, column, 0x5514));
-          const float v374 = as_float(v372 & 0xffff0000) * v321;
-          const float v375 = as_float(v373 & 0xffff0000) * v321;
-          const u32 v376 = load_shared1<128>(prmt(packed6, column, 0x5524));
-          const u32 v377 = load_shared1<128>(prmt(packed6, column, 0x5534));
-          const float v378 = as_float(v376 & 0xffff0000) * v328;
-          const float v379 = as_float(v377 & 0xffff0000) * v328;
-          const u32 v380 = load_shared1<128>(prmt(packed7, column, 0x5504));
-          const u32 v381 = load_shared1<128>(prmt(packed7, column, 0x5514));
-          const float v382 = as_float(v380 & 0xffff0000) * v321;
-          const float v383 = as_float(v381 & 0xffff0000) * v321;
-          const u32 v384 = load_shared1<128>(prmt(packed7, column, 0x5524));
-          const u32 v385 = load_shared1<128>(prmt(packed7, column, 0x5534));
-          const float v386 = as_float(v384 & 0xffff0000) * v328;
-          const float v387 = as_float(v385 & 0xffff0000) * v328;
-          const u32 v388 = load_shared1<128>(prmt(packed8, column, 0x5504));
-          const u32 v389 = load_shared1<128>(prmt(packed8, column, 0x5514));
-          const float v390 = as_float(v388 & 0xffff0000) * v322;
-          const float v391 = as_float(v389 & 0xffff0000) * v322;
-          const u32 v392 = load_shared1<128>(prmt(packed8, column, 0x5524));
-          const u32 v393 = load_shared1<128>(prmt(packed8, column, 0x5534));
-          const float v394 = as_float(v392 & 0xffff0000) * v329;
-          const float v395 = as_float(v393 & 0xffff0000) * v329;
-          const u32 v396 = load_shared1<128>(prmt(packed9, column, 0x5504));
-          const u32 v397 = load_shared1<128>(prmt(packed9, column, 0x5514));
-          const float v398 = as_float(v396 & 0xffff0000) * v322;
-          const float v399 = as_float(v397 & 0xffff0000) * v322;
-          const u32 v400 = load_shared1<128>(prmt(packed9, column, 0x5524));
-          const u32 v401 = load_shared1<128>(prmt(packed9, column, 0x5534));
-          const float v402 = as_float(v400 & 0xffff0000) * v329;
-          const float v403 = as_float(v401 & 0xffff0000) * v329;
-          const u32 v404 = load_shared1<128>(prmt(packed10, column, 0x5504));
-          const u32 v405 = load_shared1<128>(prmt(packed10, column, 0x5514));
-          const float v406 = as_float(v404 & 0xffff0000) * v322;
-          const float v407 = as_float(v405 & 0xffff0000) * v322;
-          const u32 v408 = load_shared1<128>(prmt(packed10, column, 0x5524));
-          const u32 v409 = load_shared1<128>(prmt(packed10, column, 0x5534));
-          const float v410 = as_float(v408 & 0xffff0000) * v329;
-          const float v411 = as_float(v409 & 0xffff0000) * v329;
-          const u32 v412 = load_shared1<128>(prmt(packed11, column, 0x5504));
-          const u32 v413 = load_shared1<128>(prmt(packed11, column, 0x5514));
-          const float v414 = as_float(v412 & 0xffff0000) * v322;
-          const float v415 = as_float(v413 & 0xffff0000) * v322;
-          const u32 v416 = load_shared1<128>(prmt(packed11, column, 0x5524));
-          const u32 v417 = load_shared1<128>(prmt(packed11, column, 0x5534));
-          const float v418 = as_float(v416 & 0xffff0000) * v329;
-          const float v419 = as_float(v417 & 0xffff0000) * v329;
-          const u32 v420 = load_shared1<128>(prmt(packed12, column, 0x5504));
-          const u32 v421 = load_shared1<128>(prmt(packed12, column, 0x5514));
-          const float v422 = as_float(v420 & 0xffff0000) * v322;
-          const float v423 = as_float(v421 & 0xffff0000) * v322;
-          const u32 v424 = load_shared1<128>(prmt(packed12, column, 0x5524));
-          const u32 v425 = load_shared1<128>(prmt(packed12, column, 0x5534));
-          const float v426 = as_float(v424 & 0xffff0000) * v329;
-          const float v427 = as_float(v425 & 0xffff0000) * v329;
-          const u32 v428 = load_shared1<128>(prmt(packed13, column, 0x5504));
-          const u32 v429 = load_shared1<128>(prmt(packed13, column, 0x5514));
-          const float v430 = as_float(v428 & 0xffff0000) * v322;
-          const float v431 = as_float(v429 & 0xffff0000) * v322;
-          const u32 v432 = load_shared1<128>(prmt(packed13, column, 0x5524));
-          const u32 v433 = load_shared1<128>(prmt(packed13, column, 0x5534));
-          const float v434 = as_float(v432 & 0xffff0000) * v329;
-          const float v435 = as_float(v433 & 0xffff0000) * v329;
-          const u32 v436 = load_shared1<128>(prmt(packed14, column, 0x5504));
-          const u32 v437 = load_shared1<128>(prmt(packed14, column, 0x5514));
-          const float v438 = as_float(v436 & 0xffff0000) * v322;
-          const float v439 = as_float(v437 & 0xffff0000) * v322;
-          const u32 v440 = load_shared1<128>(prmt(packed14, column, 0x5524));
-          const u32 v441 = load_shared1<128>(prmt(packed14, column, 0x5534));
-          const float v442 = as_float(v440 & 0xffff0000) * v329;
-          const float v443 = as_float(v441 & 0xffff0000) * v329;
-          const u32 v444 = load_shared1<128>(prmt(packed15, column, 0x5504));
-          const u32 v445 = load_shared1<128>(prmt(packed15, column, 0x5514));
-          const float v446 = as_float(v444 & 0xffff0000) * v322;
-          const float v447 = as_float(v445 & 0xffff0000) * v322;
-          const u32 v448 = load_shared1<128>(prmt(packed15, column, 0x5524));
-          const u32 v449 = load_shared1<128>(prmt(packed15, column, 0x5534));
-          const float v450 = as_float(v448 & 0xffff0000) * v329;
-          const float v451 = as_float(v449 & 0xffff0000) * v329;
-          const u32 corner = (v51 * 16 + v319) * 528 + g * 4 * 2;
-          store_shared2<82432>(corner, pack_bf16(as_float(v317 << 16) * v321, v323),
-              pack_bf16(as_float(v318 << 16) * v321, v324));
-          store_shared2<82960>(corner, pack_bf16(as_float(v325 << 16) * v328, v330),
-              pack_bf16(as_float(v326 << 16) * v328, v331));
-          store_shared2<82496>(corner, pack_bf16(as_float(v332 << 16) * v321, v334),
-              pack_bf16(as_float(v333 << 16) * v321, v335));
-          store_shared2<83024>(corner, pack_bf16(as_float(v336 << 16) * v328, v338),
-              pack_bf16(as_float(v337 << 16) * v328, v339));
-          store_shared2<82560>(corner, pack_bf16(as_float(v340 << 16) * v321, v342),
-              pack_bf16(as_float(v341 << 16) * v321, v343));
-          store_shared2<83088>(corner, pack_bf16(as_float(v344 << 16) * v328, v346),
-              pack_bf16(as_float(v345 << 16) * v328, v347));
-          store_shared2<82624>(corner, pack_bf16(as_float(v348 << 16) * v321, v350),
-              pack_bf16(as_float(v349 << 16) * v321, v351));
-          store_shared2<83152>(corner, pack_bf16(as_float(v352 << 16) * v328, v354),
-              pack_bf16(as_float(v353 << 16) * v328, v355));
-          store_shared2<82688>(corner, pack_bf16(as_float(v356 << 16) * v321, v358),
-              pack_bf16(as_float(v357 << 16) * v321, v359));
-          store_shared2<83216>(corner, pack_bf16(as_float(v360 << 16) * v328, v362),
-              pack_bf16(as_float(v361 << 16) * v328, v363));
-          store_shared2<82752>(corner, pack_bf16(as_float(v364 << 16) * v321, v366),
-              pack_bf16(as_float(v365 << 16) * v321, v367));
-          store_shared2<83280>(corner, pack_bf16(as_float(v368 << 16) * v328, v370),
-              pack_bf16(as_float(v369 << 16) * v328, v371));
-          store_shared2<82816>(corner, pack_bf16(as_float(v372 << 16) * v321, v374),
-              pack_bf16(as_float(v373 << 16) * v321, v375));
-          store_shared2<83344>(corner, pack_bf16(as_float(v376 << 16) * v328, v378),
-              pack_bf16(as_float(v377 << 16) * v328, v379));
-          store_shared2<82880>(corner, pack_bf16(as_float(v380 << 16) * v321, v382),
-              pack_bf16(as_float(v381 << 16) * v321, v383));
-          store_shared2<83408>(corner, pack_bf16(as_float(v384 << 16) * v328, v386),
-              pack_bf16(as_float(v385 << 16) * v328, v387));
-          store_shared2<86656>(corner, pack_bf16(as_float(v388 << 16) * v322, v390),
-              pack_bf16(as_float(v389 << 16) * v322, v391));
-          store_shared2<87184>(corner, pack_bf16(as_float(v392 << 16) * v329, v394),
-              pack_bf16(as_float(v393 << 16) * v329, v395));
-          store_shared2<86720>(corner, pack_bf16(as_float(v396 << 16) * v322, v398),
-              pack_bf16(as_float(v397 << 16) * v322, v399));
-          store_shared2<87248>(corner, pack_bf16(as_float(v400 << 16) * v329, v402),
-              pack_bf16(as_float(v401 << 16) * v329, v403));
-          store_shared2<86784>(corner, pack_bf16(as_float(v404 << 16) * v322, v406),
-              pack_bf16(as_float(v405 << 16) * v322, v407));
-          store_shared2<87312>(corner, pack_bf16(as_float(v408 << 16) * v329, v410),
-              pack_bf16(as_float(v409 << 16) * v329, v411));
-          store_shared2<86848>(corner, pack_bf16(as_float(v412 << 16) * v322, v414),
-              pack_bf16(as_float(v413 << 16) * v322, v415));
-          store_shared2<87376>(corner, pack_bf16(as_float(v416 << 16) * v329, v418),
-              pack_bf16(as_float(v417 << 16) * v329, v419));
-          store_shared2<86912>(corner, pack_bf16(as_float(v420 << 16) * v322, v422),
-              pack_bf16(as_float(v421 << 16) * v322, v423));
-          store_shared2<87440>(corner, pack_bf16(as_float(v424 << 16) * v329, v426),
-              pack_bf16(as_float(v425 << 16) * v329, v427));
-          store_shared2<86976>(corner, pack_bf16(as_float(v428 << 16) * v322, v430),
-              pack_bf16(as_float(v429 << 16) * v322, v431));
-          store_shared2<87504>(corner, pack_bf16(as_float(v432 << 16) * v329, v434),
-              pack_bf16(as_float(v433 << 16) * v329, v435));
-          store_shared2<87040>(corner, pack_bf16(as_float(v436 << 16) * v322, v438),
-              pack_bf16(as_float(v437 << 16) * v322, v439));
-          store_shared2<87568>(corner, pack_bf16(as_float(v440 << 16) * v329, v442),
-              pack_bf16(as_float(v441 << 16) * v329, v443));
-          store_shared2<87104>(corner, pack_bf16(as_float(v444 << 16) * v322, v446),
-              pack_bf16(as_float(v445 << 16) * v322, v447));
-          store_shared2<87632>(corner, pack_bf16(as_float(v448 << 16) * v329, v450),
-              pack_bf16(as_float(v449 << 16) * v329, v451));
+          char* v56 = page + u64(lane) * 16;
+          stream4<2048>(packed0, packed1, packed2, packed3, v56);
+          stream4<2560>(packed4, packed5, packed6, packed7, v56);
+          stream4<3072>(packed8, packed9, packed10, packed11, v56);
+          stream4<3584>(packed12, packed13, packed14, packed15, v56);
+          packed16 = stream1<4128>(page + u64(g) * 4);
         }
+      } else {
+        packed0 = 0;
+        packed1 = 0;
+        packed2 = 0;
+        packed3 = 0;
+        packed4 = 0;
+        packed5 = 0;
+        packed6 = 0;
+        packed7 = 0;
+        packed8 = 0;
+        packed9 = 0;
+        packed10 = 0;
+        packed11 = 0;
+        packed12 = 0;
+        packed13 = 0;
+        packed14 = 0;
+        packed15 = 0;
+        packed16 = 0;
       }
-      barrier();
-      if (int(v57) < int(cold_count)) {
+      out0_0 = 0.0f;
+      out0_1 = 0.0f;
+      out0_2 = 0.0f;
+      out0_3 = 0.0f;
+      out1_0 = 0.0f;
+      out1_1 = 0.0f;
+      out1_2 = 0.0f;
+      out1_3 = 0.0f;
+      out2_0 = 0.0f;
+      out2_1 = 0.0f;
+      out2_2 = 0.0f;
+      out2_3 = 0.0f;
+      out3_0 = 0.0f;
+      out3_1 = 0.0f;
+      out3_2 = 0.0f;
+      out3_3 = 0.0f;
+      out4_0 = 0.0f;
+      out4_1 = 0.0f;
+      out4_2 = 0.0f;
+      out4_3 = 0.0f;
+      out5_0 = 0.0f;
+      out5_1 = 0.0f;
+      out5_2 = 0.0f;
+      out5_3 = 0.0f;
+      out6_0 = 0.0f;
+      out6_1 = 0.0f;
+      out6_2 = 0.0f;
+      out6_3 = 0.0f;
+      out7_0 = 0.0f;
+      out7_1 = 0.0f;
+      out7_2 = 0.0f;
+      out7_3 = 0.0f;
+      out8_0 = 0.0f;
+      out8_1 = 0.0f;
+      out8_2 = 0.0f;
+      out8_3 = 0.0f;
+      out9_0 = 0.0f;
+      out9_1 = 0.0f;
+      out9_2 = 0.0f;
+      out9_3 = 0.0f;
+      out10_0 = 0.0f;
+      out10_1 = 0.0f;
+      out10_2 = 0.0f;
+      out10_3 = 0.0f;
+      out11_0 = 0.0f;
+      out11_1 = 0.0f;
+      out11_2 = 0.0f;
+      out11_3 = 0.0f;
+      out12_0 = 0.0f;
+      out12_1 = 0.0f;
+      out12_2 = 0.0f;
+      out12_3 = 0.0f;
+      out13_0 = 0.0f;
+      out13_1 = 0.0f;
+      out13_2 = 0.0f;
+      out13_3 = 0.0f;
+      out14_0 = 0.0f;
+      out14_1 = 0.0f;
+      out14_2 = 0.0f;
+      out14_3 = 0.0f;
+      out15_0 = 0.0f;
+      out15_1 = 0.0f;
+      out15_2 = 0.0f;
+      out15_3 = 0.0f;
+      out16_0 = 0.0f;
+      out16_1 = 0.0f;
+      out16_2 = 0.0f;
+      out16_3 = 0.0f;
+      out17_0 = 0.0f;
+      out17_1 = 0.0f;
+      out17_2 = 0.0f;
+      out17_3 = 0.0f;
+      out18_0 = 0.0f;
+      out18_1 = 0.0f;
+      out18_2 = 0.0f;
+      out18_3 = 0.0f;
+      out19_0 = 0.0f;
+      out19_1 = 0.0f;
+      out19_2 = 0.0f;
+      out19_3 = 0.0f;
+      out20_0 = 0.0f;
+      out20_1 = 0.0f;
+      out20_2 = 0.0f;
+      out20_3 = 0.0f;
+      out21_0 = 0.0f;
+      out21_1 = 0.0f;
+      out21_2 = 0.0f;
+      out21_3 = 0.0f;
+      out22_0 = 0.0f;
+      out22_1 = 0.0f;
+      out22_2 = 0.0f;
+      out22_3 = 0.0f;
+      out23_0 = 0.0f;
+      out23_1 = 0.0f;
+      out23_2 = 0.0f;
+      out23_3 = 0.0f;
+      out24_0 = 0.0f;
+      out24_1 = 0.0f;
+      out24_2 = 0.0f;
+      out24_3 = 0.0f;
+      out25_0 = 0.0f;
+      out25_1 = 0.0f;
+      out25_2 = 0.0f;
+      out25_3 = 0.0f;
+      out26_0 = 0.0f;
+      out26_1 = 0.0f;
+      out26_2 = 0.0f;
+      out26_3 = 0.0f;
+      out27_0 = 0.0f;
+      out27_1 = 0.0f;
+      out27_2 = 0.0f;
+      out27_3 = 0.0f;
+      out28_0 = 0.0f;
+      out28_1 = 0.0f;
+      out28_2 = 0.0f;
+      out28_3 = 0.0f;
+      out29_0 = 0.0f;
+      out29_1 = 0.0f;
+      out29_2 = 0.0f;
+      out29_3 = 0.0f;
+      out30_0 = 0.0f;
+      out30_1 = 0.0f;
+      out30_2 = 0.0f;
+      out30_3 = 0.0f;
+      out31_0 = 0.0f;
+      out31_1 = 0.0f;
+      out31_2 = 0.0f;
+      out31_3 = 0.0f;
+      maximum0 = -3.4028235e+38f;
+      maximum1 = -3.4028235e+38f;
+      sum0 = 0.0f;
+      sum1 = 0.0f;
+      #pragma unroll 1
+      for (u32 first = 0; int(first) < int(cold_count); first += 2) {
+        const u32 v57 = first + 2;
+        const u32 v58 = load1(v45 + u64(cold_from + imin(v57 + v51, v52)) * 4);
+        char* page_2 = cold_first + u64(v58) * cold_stride;
+        barrier();
+
+        // Each warp expands one side of one tile.
         if (v54) {
           if ((warp & 1) == 0) {
-            char* v452 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v452);
-            stream4<512>(packed4, packed5, packed6, packed7, v452);
-            stream4<1024>(packed8, packed9, packed10, packed11, v452);
-            stream4<1536>(packed12, packed13, packed14, packed15, v452);
-            packed16 = stream1<4096>(page_2 + u64(g) * 4);
+            const u32 v59 = load_shared1(prmt(packed0, column, 0x5504));
+            const u32 v60 = load_shared1(prmt(packed0, column, 0x5514));
+            float v61, v62;
+            unpack_f16(v61, v62, v59);
+            float v63, v64;
+            unpack_f16(v63, v64, v60);
+            const float v65 = as_float(packed16 << 16);
+            const float v66 = as_float(packed16 & 0xffff0000);
+            const float v67 = fminf(fmaxf(v62 * v65, -65504.0f), 65504.0f);
+            const float v68 = fminf(fmaxf(v64 * v65, -65504.0f), 65504.0f);
+            const u32 v69 = load_shared1(prmt(packed0, column, 0x5524));
+            const u32 v70 = load_shared1(prmt(packed0, column, 0x5534));
+            float v71, v72;
+            unpack_f16(v71, v72, v69);
+            float v73, v74;
+            unpack_f16(v73, v74, v70);
+            const float v75 = fminf(fmaxf(v72 * v65, -65504.0f), 65504.0f);
+            const float v76 = fminf(fmaxf(v74 * v65, -65504.0f), 65504.0f);
+            const u32 v77 = load_shared1(prmt(packed1, column, 0x5504));
+            const u32 v78 = load_shared1(prmt(packed1, column, 0x5514));
+            float v79, v80;
+            unpack_f16(v79, v80, v77);
+            float v81, v82;
+            unpack_f16(v81, v82, v78);
+            const float v83 = fminf(fmaxf(v80 * v65, -65504.0f), 65504.0f);
+            const float v84 = fminf(fmaxf(v82 * v65, -65504.0f), 65504.0f);
+            const u32 v85 = load_shared1(prmt(packed1, column, 0x5524));
+            const u32 v86 = load_shared1(prmt(packed1, column, 0x5534));
+            float v87, v88;
+            unpack_f16(v87, v88, v85);
+            float v89, v90;
+            unpack_f16(v89, v90, v86);
+            const float v91 = fminf(fmaxf(v88 * v65, -65504.0f), 65504.0f);
+            const float v92 = fminf(fmaxf(v90 * v65, -65504.0f), 65504.0f);
+            const u32 v93 = load_shared1(prmt(packed2, column, 0x5504));
+            const u32 v94 = load_shared1(prmt(packed2, column, 0x5514));
+            float v95, v96;
+            unpack_f16(v95, v96, v93);
+            float v97, v98;
+            unpack_f16(v97, v98, v94);
+            const float v99 = fminf(fmaxf(v96 * v65, -65504.0f), 65504.0f);
+            const float v100 = fminf(fmaxf(v98 * v65, -65504.0f), 65504.0f);
+            const u32 v101 = load_shared1(prmt(packed2, column, 0x5524));
+            const u32 v102 = load_shared1(prmt(packed2, column, 0x5534));
+            float v103, v104;
+            unpack_f16(v103, v104, v101);
+            float v105, v106;
+            unpack_f16(v105, v106, v102);
+            const float v107 = fminf(fmaxf(v104 * v65, -65504.0f), 65504.0f);
+            const float v108 = fminf(fmaxf(v106 * v65, -65504.0f), 65504.0f);
+            const u32 v109 = load_shared1(prmt(packed3, column, 0x5504));
+            const u32 v110 = load_shared1(prmt(packed3, column, 0x5514));
+            float v111, v112;
+            unpack_f16(v111, v112, v109);
+            float v113, v114;
+            unpack_f16(v113, v114, v110);
+            const float v115 = fminf(fmaxf(v112 * v65, -65504.0f), 65504.0f);
+            const float v116 = fminf(fmaxf(v114 * v65, -65504.0f), 65504.0f);
+            const u32 v117 = load_shared1(prmt(packed3, column, 0x5524));
+            const u32 v118 = load_shared1(prmt(packed3, column, 0x5534));
+            float v119, v120;
+            unpack_f16(v119, v120, v117);
+            float v121, v122;
+            unpack_f16(v121, v122, v118);
+            const float v123 = fminf(fmaxf(v120 * v65, -65504.0f), 65504.0f);
+            const float v124 = fminf(fmaxf(v122 * v65, -65504.0f), 65504.0f);
+            const u32 v125 = load_shared1(prmt(packed4, column, 0x5504));
+            const u32 v126 = load_shared1(prmt(packed4, column, 0x5514));
+            float v127, v128;
+            unpack_f16(v127, v128, v125);
+            float v129, v130;
+            unpack_f16(v129, v130, v126);
+            const float v131 = fminf(fmaxf(v128 * v65, -65504.0f), 65504.0f);
+            const float v132 = fminf(fmaxf(v130 * v65, -65504.0f), 65504.0f);
+            const u32 v133 = load_shared1(prmt(packed4, column, 0x5524));
+            const u32 v134 = load_shared1(prmt(packed4, column, 0x5534));
+            float v135, v136;
+            unpack_f16(v135, v136, v133);
+            float v137, v138;
+            unpack_f16(v137, v138, v134);
+            const float v139 = fminf(fmaxf(v136 * v65, -65504.0f), 65504.0f);
+            const float v140 = fminf(fmaxf(v138 * v65, -65504.0f), 65504.0f);
+            const u32 v141 = load_shared1(prmt(packed5, column, 0x5504));
+            const u32 v142 = load_shared1(prmt(packed5, column, 0x5514));
+            float v143, v144;
+            unpack_f16(v143, v144, v141);
+            float v145, v146;
+            unpack_f16(v145, v146, v142);
+            const float v147 = fminf(fmaxf(v144 * v65, -65504.0f), 65504.0f);
+            const float v148 = fminf(fmaxf(v146 * v65, -65504.0f), 65504.0f);
+            const u32 v149 = load_shared1(prmt(packed5, column, 0x5524));
+            const u32 v150 = load_shared1(prmt(packed5, column, 0x5534));
+            float v151, v152;
+            unpack_f16(v151, v152, v149);
+            float v153, v154;
+            unpack_f16(v153, v154, v150);
+            const float v155 = fminf(fmaxf(v152 * v65, -65504.0f), 65504.0f);
+            const float v156 = fminf(fmaxf(v154 * v65, -65504.0f), 65504.0f);
+            const u32 v157 = load_shared1(prmt(packed6, column, 0x5504));
+            const u32 v158 = load_shared1(prmt(packed6, column, 0x5514));
+            float v159, v160;
+            unpack_f16(v159, v160, v157);
+            float v161, v162;
+            unpack_f16(v161, v162, v158);
+            const float v163 = fminf(fmaxf(v160 * v65, -65504.0f), 65504.0f);
+            const float v164 = fminf(fmaxf(v162 * v65, -65504.0f), 65504.0f);
+            const u32 v165 = load_shared1(prmt(packed6, column, 0x5524));
+            const u32 v166 = load_shared1(prmt(packed6, column, 0x5534));
+            float v167, v168;
+            unpack_f16(v167, v168, v165);
+            float v169, v170;
+            unpack_f16(v169, v170, v166);
+            const float v171 = fminf(fmaxf(v168 * v65, -65504.0f), 65504.0f);
+            const float v172 = fminf(fmaxf(v170 * v65, -65504.0f), 65504.0f);
+            const u32 v173 = load_shared1(prmt(packed7, column, 0x5504));
+            const u32 v174 = load_shared1(prmt(packed7, column, 0x5514));
+            float v175, v176;
+            unpack_f16(v175, v176, v173);
+            float v177, v178;
+            unpack_f16(v177, v178, v174);
+            const float v179 = fminf(fmaxf(v176 * v65, -65504.0f), 65504.0f);
+            const float v180 = fminf(fmaxf(v178 * v65, -65504.0f), 65504.0f);
+            const u32 v181 = load_shared1(prmt(packed7, column, 0x5524));
+            const u32 v182 = load_shared1(prmt(packed7, column, 0x5534));
+            float v183, v184;
+            unpack_f16(v183, v184, v181);
+            float v185, v186;
+            unpack_f16(v185, v186, v182);
+            const float v187 = fminf(fmaxf(v184 * v65, -65504.0f), 65504.0f);
+            const float v188 = fminf(fmaxf(v186 * v65, -65504.0f), 65504.0f);
+            const u32 v189 = load_shared1(prmt(packed8, column, 0x5504));
+            const u32 v190 = load_shared1(prmt(packed8, column, 0x5514));
+            float v191, v192;
+            unpack_f16(v191, v192, v189);
+            float v193, v194;
+            unpack_f16(v193, v194, v190);
+            const float v195 = fminf(fmaxf(v192 * v66, -65504.0f), 65504.0f);
+            const float v196 = fminf(fmaxf(v194 * v66, -65504.0f), 65504.0f);
+            const u32 v197 = load_shared1(prmt(packed8, column, 0x5524));
+            const u32 v198 = load_shared1(prmt(packed8, column, 0x5534));
+            float v199, v200;
+            unpack_f16(v199, v200, v197);
+            float v201, v202;
+            unpack_f16(v201, v202, v198);
+            const float v203 = fminf(fmaxf(v200 * v66, -65504.0f), 65504.0f);
+            const float v204 = fminf(fmaxf(v202 * v66, -65504.0f), 65504.0f);
+            const u32 v205 = load_shared1(prmt(packed9, column, 0x5504));
+            const u32 v206 = load_shared1(prmt(packed9, column, 0x5514));
+            float v207, v208;
+            unpack_f16(v207, v208, v205);
+            float v209, v210;
+            unpack_f16(v209, v210, v206);
+            const float v211 = fminf(fmaxf(v208 * v66, -65504.0f), 65504.0f);
+            const float v212 = fminf(fmaxf(v210 * v66, -65504.0f), 65504.0f);
+            const u32 v213 = load_shared1(prmt(packed9, column, 0x5524));
+            const u32 v214 = load_shared1(prmt(packed9, column, 0x5534));
+            float v215, v216;
+            unpack_f16(v215, v216, v213);
+            float v217, v218;
+            unpack_f16(v217, v218, v214);
+            const float v219 = fminf(fmaxf(v216 * v66, -65504.0f), 65504.0f);
+            const float v220 = fminf(fmaxf(v218 * v66, -65504.0f), 65504.0f);
+            const u32 v221 = load_shared1(prmt(packed10, column, 0x5504));
+            const u32 v222 = load_shared1(prmt(packed10, column, 0x5514));
+            float v223, v224;
+            unpack_f16(v223, v224, v221);
+            float v225, v226;
+            unpack_f16(v225, v226, v222);
+            const float v227 = fminf(fmaxf(v224 * v66, -65504.0f), 65504.0f);
+            const float v228 = fminf(fmaxf(v226 * v66, -65504.0f), 65504.0f);
+            const u32 v229 = load_shared1(prmt(packed10, column, 0x5524));
+            const u32 v230 = load_shared1(prmt(packed10, column, 0x5534));
+            float v231, v232;
+            unpack_f16(v231, v232, v229);
+            float v233, v234;
+            unpack_f16(v233, v234, v230);
+            const float v235 = fminf(fmaxf(v232 * v66, -65504.0f), 65504.0f);
+            const float v236 = fminf(fmaxf(v234 * v66, -65504.0f), 65504.0f);
+            const u32 v237 = load_shared1(prmt(packed11, column, 0x5504));
+            const u32 v238 = load_shared1(prmt(packed11, column, 0x5514));
+            float v239, v240;
+            unpack_f16(v239, v240, v237);
+            float v241, v242;
+            unpack_f16(v241, v242, v238);
+            const float v243 = fminf(fmaxf(v240 * v66, -65504.0f), 65504.0f);
+            const float v244 = fminf(fmaxf(v242 * v66, -65504.0f), 65504.0f);
+            const u32 v245 = load_shared1(prmt(packed11, column, 0x5524));
+            const u32 v246 = load_shared1(prmt(packed11, column, 0x5534));
+            float v247, v248;
+            unpack_f16(v247, v248, v245);
+            float v249, v250;
+            unpack_f16(v249, v250, v246);
+            const float v251 = fminf(fmaxf(v248 * v66, -65504.0f), 65504.0f);
+            const float v252 = fminf(fmaxf(v250 * v66, -65504.0f), 65504.0f);
+            const u32 v253 = load_shared1(prmt(packed12, column, 0x5504));
+            const u32 v254 = load_shared1(prmt(packed12, column, 0x5514));
+            float v255, v256;
+            unpack_f16(v255, v256, v253);
+            float v257, v258;
+            unpack_f16(v257, v258, v254);
+            const float v259 = fminf(fmaxf(v256 * v66, -65504.0f), 65504.0f);
+            const float v260 = fminf(fmaxf(v258 * v66, -65504.0f), 65504.0f);
+            const u32 v261 = load_shared1(prmt(packed12, column, 0x5524));
+            const u32 v262 = load_shared1(prmt(packed12, column, 0x5534));
+            float v263, v264;
+            unpack_f16(v263, v264, v261);
+            float v265, v266;
+            unpack_f16(v265, v266, v262);
+            const float v267 = fminf(fmaxf(v264 * v66, -65504.0f), 65504.0f);
+            const float v268 = fminf(fmaxf(v266 * v66, -65504.0f), 65504.0f);
+            const u32 v269 = load_shared1(prmt(packed13, column, 0x5504));
+            const u32 v270 = load_shared1(prmt(packed13, column, 0x5514));
+            float v271, v272;
+            unpack_f16(v271, v272, v269);
+            float v273, v274;
+            unpack_f16(v273, v274, v270);
+            const float v275 = fminf(fmaxf(v272 * v66, -65504.0f), 65504.0f);
+            const float v276 = fminf(fmaxf(v274 * v66, -65504.0f), 65504.0f);
+            const u32 v277 = load_shared1(prmt(packed13, column, 0x5524));
+            const u32 v278 = load_shared1(prmt(packed13, column, 0x5534));
+            float v279, v280;
+            unpack_f16(v279, v280, v277);
+            float v281, v282;
+            unpack_f16(v281, v282, v278);
+            const float v283 = fminf(fmaxf(v280 * v66, -65504.0f), 65504.0f);
+            const float v284 = fminf(fmaxf(v282 * v66, -65504.0f), 65504.0f);
+            const u32 v285 = load_shared1(prmt(packed14, column, 0x5504));
+            const u32 v286 = load_shared1(prmt(packed14, column, 0x5514));
+            float v287, v288;
+            unpack_f16(v287, v288, v285);
+            float v289, v290;
+            unpack_f16(v289, v290, v286);
+            const float v291 = fminf(fmaxf(v288 * v66, -65504.0f), 65504.0f);
+            const float v292 = fminf(fmaxf(v290 * v66, -65504.0f), 65504.0f);
+            const u32 v293 = load_shared1(prmt(packed14, column, 0x5524));
+            const u32 v294 = load_shared1(prmt(packed14, column, 0x5534));
+            float v295, v296;
+            unpack_f16(v295, v296, v293);
+            float v297, v298;
+            unpack_f16(v297, v298, v294);
+            const float v299 = fminf(fmaxf(v296 * v66, -65504.0f), 65504.0f);
+            const float v300 = fminf(fmaxf(v298 * v66, -65504.0f), 65504.0f);
+            const u32 v301 = load_shared1(prmt(packed15, column, 0x5504));
+            const u32 v302 = load_shared1(prmt(packed15, column, 0x5514));
+            float v303, v304;
+            unpack_f16(v303, v304, v301);
+            float v305, v306;
+            unpack_f16(v305, v306, v302);
+            const float v307 = fminf(fmaxf(v304 * v66, -65504.0f), 65504.0f);
+            const float v308 = fminf(fmaxf(v306 * v66, -65504.0f), 65504.0f);
+            const u32 v309 = load_shared1(prmt(packed15, column, 0x5524));
+            const u32 v310 = load_shared1(prmt(packed15, column, 0x5534));
+            float v311, v312;
+            unpack_f16(v311, v312, v309);
+            float v313, v314;
+            unpack_f16(v313, v314, v310);
+            const float v315 = fminf(fmaxf(v312 * v66, -65504.0f), 65504.0f);
+            const float v316 = fminf(fmaxf(v314 * v66, -65504.0f), 65504.0f);
+            const u32 corner = (v51 * 16 + g) * 528 + t * 4 * 2;
+            store_shared2<65536>(corner, pack_f16(fminf(fmaxf(v61 * v65, -65504.0f), 65504.0f), v67),
+                pack_f16(fminf(fmaxf(v63 * v65, -65504.0f), 65504.0f), v68));
+            store_shared2<65568>(corner, pack_f16(fminf(fmaxf(v71 * v65, -65504.0f), 65504.0f), v75),
+                pack_f16(fminf(fmaxf(v73 * v65, -65504.0f), 65504.0f), v76));
+            store_shared2<65600>(corner, pack_f16(fminf(fmaxf(v79 * v65, -65504.0f), 65504.0f), v83),
+                pack_f16(fminf(fmaxf(v81 * v65, -65504.0f), 65504.0f), v84));
+            store_shared2<65632>(corner, pack_f16(fminf(fmaxf(v87 * v65, -65504.0f), 65504.0f), v91),
+                pack_f16(fminf(fmaxf(v89 * v65, -65504.0f), 65504.0f), v92));
+            store_shared2<65664>(corner, pack_f16(fminf(fmaxf(v95 * v65, -65504.0f), 65504.0f), v99),
+                pack_f16(fminf(fmaxf(v97 * v65, -65504.0f), 65504.0f), v100));
+            store_shared2<65696>(corner, pack_f16(fminf(fmaxf(v103 * v65, -65504.0f), 65504.0f), v107),
+                pack_f16(fminf(fmaxf(v105 * v65, -65504.0f), 65504.0f), v108));
+            store_shared2<65728>(corner, pack_f16(fminf(fmaxf(v111 * v65, -65504.0f), 65504.0f), v115),
+                pack_f16(fminf(fmaxf(v113 * v65, -65504.0f), 65504.0f), v116));
+            store_shared2<65760>(corner, pack_f16(fminf(fmaxf(v119 * v65, -65504.0f), 65504.0f), v123),
+                pack_f16(fminf(fmaxf(v121 * v65, -65504.0f), 65504.0f), v124));
+            store_shared2<65792>(corner, pack_f16(fminf(fmaxf(v127 * v65, -65504.0f), 65504.0f), v131),
+                pack_f16(fminf(fmaxf(v129 * v65, -65504.0f), 65504.0f), v132));
+            store_shared2<65824>(corner, pack_f16(fminf(fmaxf(v135 * v65, -65504.0f), 65504.0f), v139),
+                pack_f16(fminf(fmaxf(v137 * v65, -65504.0f), 65504.0f), v140));
+            store_shared2<65856>(corner, pack_f16(fminf(fmaxf(v143 * v65, -65504.0f), 65504.0f), v147),
+                pack_f16(fminf(fmaxf(v145 * v65, -65504.0f), 65504.0f), v148));
+            store_shared2<65888>(corner, pack_f16(fminf(fmaxf(v151 * v65, -65504.0f), 65504.0f), v155),
+                pack_f16(fminf(fmaxf(v153 * v65, -65504.0f), 65504.0f), v156));
+            store_shared2<65920>(corner, pack_f16(fminf(fmaxf(v159 * v65, -65504.0f), 65504.0f), v163),
+                pack_f16(fminf(fmaxf(v161 * v65, -65504.0f), 65504.0f), v164));
+            store_shared2<65952>(corner, pack_f16(fminf(fmaxf(v167 * v65, -65504.0f), 65504.0f), v171),
+                pack_f16(fminf(fmaxf(v169 * v65, -65504.0f), 65504.0f), v172));
+            store_shared2<65984>(corner, pack_f16(fminf(fmaxf(v175 * v65, -65504.0f), 65504.0f), v179),
+                pack_f16(fminf(fmaxf(v177 * v65, -65504.0f), 65504.0f), v180));
+            store_shared2<66016>(corner, pack_f16(fminf(fmaxf(v183 * v65, -65504.0f), 65504.0f), v187),
+                pack_f16(fminf(fmaxf(v185 * v65, -65504.0f), 65504.0f), v188));
+            store_shared2<69760>(corner, pack_f16(fminf(fmaxf(v191 * v66, -65504.0f), 65504.0f), v195),
+                pack_f16(fminf(fmaxf(v193 * v66, -65504.0f), 65504.0f), v196));
+            store_shared2<69792>(corner, pack_f16(fminf(fmaxf(v199 * v66, -65504.0f), 65504.0f), v203),
+                pack_f16(fminf(fmaxf(v201 * v66, -65504.0f), 65504.0f), v204));
+            store_shared2<69824>(corner, pack_f16(fminf(fmaxf(v207 * v66, -65504.0f), 65504.0f), v211),
+                pack_f16(fminf(fmaxf(v209 * v66, -65504.0f), 65504.0f), v212));
+            store_shared2<69856>(corner, pack_f16(fminf(fmaxf(v215 * v66, -65504.0f), 65504.0f), v219),
+                pack_f16(fminf(fmaxf(v217 * v66, -65504.0f), 65504.0f), v220));
+            store_shared2<69888>(corner, pack_f16(fminf(fmaxf(v223 * v66, -65504.0f), 65504.0f), v227),
+                pack_f16(fminf(fmaxf(v225 * v66, -65504.0f), 65504.0f), v228));
+            store_shared2<69920>(corner, pack_f16(fminf(fmaxf(v231 * v66, -65504.0f), 65504.0f), v235),
+                pack_f16(fminf(fmaxf(v233 * v66, -65504.0f), 65504.0f), v236));
+            store_shared2<69952>(corner, pack_f16(fminf(fmaxf(v239 * v66, -65504.0f), 65504.0f), v243),
+                pack_f16(fminf(fmaxf(v241 * v66, -65504.0f), 65504.0f), v244));
+            store_shared2<69984>(corner, pack_f16(fminf(fmaxf(v247 * v66, -65504.0f), 65504.0f), v251),
+                pack_f16(fminf(fmaxf(v249 * v66, -65504.0f), 65504.0f), v252));
+            store_shared2<70016>(corner, pack_f16(fminf(fmaxf(v255 * v66, -65504.0f), 65504.0f), v259),
+                pack_f16(fminf(fmaxf(v257 * v66, -65504.0f), 65504.0f), v260));
+            store_shared2<70048>(corner, pack_f16(fminf(fmaxf(v263 * v66, -65504.0f), 65504.0f), v267),
+                pack_f16(fminf(fmaxf(v265 * v66, -65504.0f), 65504.0f), v268));
+            store_shared2<70080>(corner, pack_f16(fminf(fmaxf(v271 * v66, -65504.0f), 65504.0f), v275),
+                pack_f16(fminf(fmaxf(v273 * v66, -65504.0f), 65504.0f), v276));
+            store_shared2<70112>(corner, pack_f16(fminf(fmaxf(v279 * v66, -65504.0f), 65504.0f), v283),
+                pack_f16(fminf(fmaxf(v281 * v66, -65504.0f), 65504.0f), v284));
+            store_shared2<70144>(corner, pack_f16(fminf(fmaxf(v287 * v66, -65504.0f), 65504.0f), v291),
+                pack_f16(fminf(fmaxf(v289 * v66, -65504.0f), 65504.0f), v292));
+            store_shared2<70176>(corner, pack_f16(fminf(fmaxf(v295 * v66, -65504.0f), 65504.0f), v299),
+                pack_f16(fminf(fmaxf(v297 * v66, -65504.0f), 65504.0f), v300));
+            store_shared2<70208>(corner, pack_f16(fminf(fmaxf(v303 * v66, -65504.0f), 65504.0f), v307),
+                pack_f16(fminf(fmaxf(v305 * v66, -65504.0f), 65504.0f), v308));
+            store_shared2<70240>(corner, pack_f16(fminf(fmaxf(v311 * v66, -65504.0f), 65504.0f), v315),
+                pack_f16(fminf(fmaxf(v313 * v66, -65504.0f), 65504.0f), v316));
           } else {
-            char* v453 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v453);
-            stream4<2560>(packed4, packed5, packed6, packed7, v453);
-            stream4<3072>(packed8, packed9, packed10, packed11, v453);
-            stream4<3584>(packed12, packed13, packed14, packed15, v453);
-            packed16 = stream1<4128>(page_2 + u64(g) * 4);
+            const u32 v317 = load_shared1<128>(prmt(packed0, column, 0x5504));
+            const u32 v318 = load_shared1<128>(prmt(packed0, column, 0x5514));
+            const u32 v319 = t * 2;
+            const u32 v320 = shfl(packed16, (v319 & 7) * 4);
+            const float v321 = as_float(v320 << 16);
+            const float v322 = as_float(v320 & 0xffff0000);
+            const float v323 = as_float(v317 & 0xffff0000) * v321;
+            const float v324 = as_float(v318 & 0xffff0000) * v321;
+            const u32 v325 = load_shared1<128>(prmt(packed0, column, 0x5524));
+            const u32 v326 = load_shared1<128>(prmt(packed0, column, 0x5534));
+            const u32 v327 = shfl(packed16, ((v319 + 1) & 7) * 4);
+            const float v328 = as_float(v327 << 16);
+            const float v329 = as_float(v327 & 0xffff0000);
+            const float v330 = as_float(v325 & 0xffff0000) * v328;
+            const float v331 = as_float(v326 & 0xffff0000) * v328;
+            const u32 v332 = load_shared1<128>(prmt(packed1, column, 0x5504));
+            const u32 v333 = load_shared1<128>(prmt(packed1, column, 0x5514));
+            const float v334 = as_float(v332 & 0xffff0000) * v321;
+            const float v335 = as_float(v333 & 0xffff0000) * v321;
+            const u32 v336 = load_shared1<128>(prmt(packed1, column, 0x5524));
+            const u32 v337 = load_shared1<128>(prmt(packed1, column, 0x5534));
+            const float v338 = as_float(v336 & 0xffff0000) * v328;
+            const float v339 = as_float(v337 & 0xffff0000) * v328;
+            const u32 v340 = load_shared1<128>(prmt(packed2, column, 0x5504));
+            const u32 v341 = load_shared1<128>(prmt(packed2, column, 0x5514));
+            const float v342 = as_float(v340 & 0xffff0000) * v321;
+            const float v343 = as_float(v341 & 0xffff0000) * v321;
+            const u32 v344 = load_shared1<128>(prmt(packed2, column, 0x5524));
+            const u32 v345 = load_shared1<128>(prmt(packed2, column, 0x5534));
+            const float v346 = as_float(v344 & 0xffff0000) * v328;
+            const float v347 = as_float(v345 & 0xffff0000) * v328;
+            const u32 v348 = load_shared1<128>(prmt(packed3, column, 0x5504));
+            const u32 v349 = load_shared1<128>(prmt(packed3, column, 0x5514));
+            const float v350 = as_float(v348 & 0xffff0000) * v321;
+            const float v351 = as_float(v349 & 0xffff0000) * v321;
+            const u32 v352 = load_shared1<128>(prmt(packed3, column, 0x5524));
+            const u32 v353 = load_shared1<128>(prmt(packed3, column, 0x5534));
+            const float v354 = as_float(v352 & 0xffff0000) * v328;
+            const float v355 = as_float(v353 & 0xffff0000) * v328;
+            const u32 v356 = load_shared1<128>(prmt(packed4, column, 0x5504));
+            const u32 v357 = load_shared1<128>(prmt(packed4, column, 0x5514));
+            const float v358 = as_float(v356 & 0xffff0000) * v321;
+            const float v359 = as_float(v357 & 0xffff0000) * v321;
+            const u32 v360 = load_shared1<128>(prmt(packed4, column, 0x5524));
+            const u32 v361 = load_shared1<128>(prmt(packed4, column, 0x5534));
+            const float v362 = as_float(v360 & 0xffff0000) * v328;
+            const float v363 = as_float(v361 & 0xffff0000) * v328;
+            const u32 v364 = load_shared1<128>(prmt(packed5, column, 0x5504));
+            const u32 v365 = load_shared1<128>(prmt(packed5, column, 0x5514));
+            const float v366 = as_float(v364 & 0xffff0000) * v321;
+            const float v367 = as_float(v365 & 0xffff0000) * v321;
+            const u32 v368 = load_shared1<128>(prmt(packed5, column, 0x5524));
+            const u32 v369 = load_shared1<128>(prmt(packed5, column, 0x5534));
+            const float v370 = as_float(v368 & 0xffff0000) * v328;
+            const float v371 = as_float(v369 & 0xffff0000) * v328;
+            const u32 v372 = load_shared1<128>(prmt(packed6, column, 0x5504));
+            const u32 v373 = load_shared1<128>(prmt(packed6, column, 0x5514));
+            const float v374 = as_float(v372 & 0xffff0000) * v321;
+            const float v375 = as_float(v373 & 0xffff0000) * v321;
+            const u32 v376 = load_shared1<128>(prmt(packed6, column, 0x5524));
+            const u32 v377 = load_shared1<128>(prmt(packed6, column, 0x5534));
+            const float v378 = as_float(v376 & 0xffff0000) * v328;
+            const float v379 = as_float(v377 & 0xffff0000) * v328;
+            const u32 v380 = load_shared1<128>(prmt(packed7, column, 0x5504));
+            const u32 v381 = load_shared1<128>(prmt(packed7, column, 0x5514));
+            const float v382 = as_float(v380 & 0xffff0000) * v321;
+            const float v383 = as_float(v381 & 0xffff0000) * v321;
+            const u32 v384 = load_shared1<128>(prmt(packed7, column, 0x5524));
+            const u32 v385 = load_shared1<128>(prmt(packed7, column, 0x5534));
+            const float v386 = as_float(v384 & 0xffff0000) * v328;
+            const float v387 = as_float(v385 & 0xffff0000) * v328;
+            const u32 v388 = load_shared1<128>(prmt(packed8, column, 0x5504));
+            const u32 v389 = load_shared1<128>(prmt(packed8, column, 0x5514));
+            const float v390 = as_float(v388 & 0xffff0000) * v322;
+            const float v391 = as_float(v389 & 0xffff0000) * v322;
+            const u32 v392 = load_shared1<128>(prmt(packed8, column, 0x5524));
+            const u32 v393 = load_shared1<128>(prmt(packed8, column, 0x5534));
+            const float v394 = as_float(v392 & 0xffff0000) * v329;
+            const float v395 = as_float(v393 & 0xffff0000) * v329;
+            const u32 v396 = load_shared1<128>(prmt(packed9, column, 0x5504));
+            const u32 v397 = load_shared1<128>(prmt(packed9, column, 0x5514));
+            const float v398 = as_float(v396 & 0xffff0000) * v322;
+            const float v399 = as_float(v397 & 0xffff0000) * v322;
+            const u32 v400 = load_shared1<128>(prmt(packed9, column, 0x5524));
+            const u32 v401 = load_shared1<128>(prmt(packed9, column, 0x5534));
+            const float v402 = as_float(v400 & 0xffff0000) * v329;
+            const float v403 = as_float(v401 & 0xffff0000) * v329;
+            const u32 v404 = load_shared1<128>(prmt(packed10, column, 0x5504));
+            const u32 v405 = load_shared1<128>(prmt(packed10, column, 0x5514));
+            const float v406 = as_float(v404 & 0xffff0000) * v322;
+            const float v407 = as_float(v405 & 0xffff0000) * v322;
+            const u32 v408 = load_shared1<128>(prmt(packed10, column, 0x5524));
+            const u32 v409 = load_shared1<128>(prmt(packed10, column, 0x5534));
+            const float v410 = as_float(v408 & 0xffff0000) * v329;
+            const float v411 = as_float(v409 & 0xffff0000) * v329;
+            const u32 v412 = load_shared1<128>(prmt(packed11, column, 0x5504));
+            const u32 v413 = load_shared1<128>(prmt(packed11, column, 0x5514));
+            const float v414 = as_float(v412 & 0xffff0000) * v322;
+            const float v415 = as_float(v413 & 0xffff0000) * v322;
+            const u32 v416 = load_shared1<128>(prmt(packed11, column, 0x5524));
+            const u32 v417 = load_shared1<128>(prmt(packed11, column, 0x5534));
+            const float v418 = as_float(v416 & 0xffff0000) * v329;
+            const float v419 = as_float(v417 & 0xffff0000) * v329;
+            const u32 v420 = load_shared1<128>(prmt(packed12, column, 0x5504));
+            const u32 v421 = load_shared1<128>(prmt(packed12, column, 0x5514));
+            const float v422 = as_float(v420 & 0xffff0000) * v322;
+            const float v423 = as_float(v421 & 0xffff0000) * v322;
+            const u32 v424 = load_shared1<128>(prmt(packed12, column, 0x5524));
+            const u32 v425 = load_shared1<128>(prmt(packed12, column, 0x5534));
+            const float v426 = as_float(v424 & 0xffff0000) * v329;
+            const float v427 = as_float(v425 & 0xffff0000) * v329;
+            const u32 v428 = load_shared1<128>(prmt(packed13, column, 0x5504));
+            const u32 v429 = load_shared1<128>(prmt(packed13, column, 0x5514));
+            const float v430 = as_float(v428 & 0xffff0000) * v322;
+            const float v431 = as_float(v429 & 0xffff0000) * v322;
+            const u32 v432 = load_shared1<128>(prmt(packed13, column, 0x5524));
+            const u32 v433 = load_shared1<128>(prmt(packed13, column, 0x5534));
+            const float v434 = as_float(v432 & 0xffff0000) * v329;
+            const float v435 = as_float(v433 & 0xffff0000) * v329;
+            const u32 v436 = load_shared1<128>(prmt(packed14, column, 0x5504));
+            const u32 v437 = load_shared1<128>(prmt(packed14, column, 0x5514));
+            const float v438 = as_float(v436 & 0xffff0000) * v322;
+            const float v439 = as_float(v437 & 0xffff0000) * v322;
+            const u32 v440 = load_shared1<128>(prmt(packed14, column, 0x5524));
+            const u32 v441 = load_shared1<128>(prmt(packed14, column, 0x5534));
+            const float v442 = as_float(v440 & 0xffff0000) * v329;
+            const float v443 = as_float(v441 & 0xffff0000) * v329;
+            const u32 v444 = load_shared1<128>(prmt(packed15, column, 0x5504));
+            const u32 v445 = load_shared1<128>(prmt(packed15, column, 0x5514));
+            const float v446 = as_float(v444 & 0xffff0000) * v322;
+            const float v447 = as_float(v445 & 0xffff0000) * v322;
+            const u32 v448 = load_shared1<128>(prmt(packed15, column, 0x5524));
+            const u32 v449 = load_shared1<128>(prmt(packed15, column, 0x5534));
+            const float v450 = as_float(v448 & 0xffff0000) * v329;
+            const float v451 = as_float(v449 & 0xffff0000) * v329;
+            const u32 corner = (v51 * 16 + v319) * 528 + g * 4 * 2;
+            store_shared2<82432>(corner, pack_bf16(as_float(v317 << 16) * v321, v323),
+                pack_bf16(as_float(v318 << 16) * v321, v324));
+            store_shared2<82960>(corner, pack_bf16(as_float(v325 << 16) * v328, v330),
+                pack_bf16(as_float(v326 << 16) * v328, v331));
+            store_shared2<82496>(corner, pack_bf16(as_float(v332 << 16) * v321, v334),
+                pack_bf16(as_float(v333 << 16) * v321, v335));
+            store_shared2<83024>(corner, pack_bf16(as_float(v336 << 16) * v328, v338),
+                pack_bf16(as_float(v337 << 16) * v328, v339));
+            store_shared2<82560>(corner, pack_bf16(as_float(v340 << 16) * v321, v342),
+                pack_bf16(as_float(v341 << 16) * v321, v343));
+            store_shared2<83088>(corner, pack_bf16(as_float(v344 << 16) * v328, v346),
+                pack_bf16(as_float(v345 << 16) * v328, v347));
+            store_shared2<82624>(corner, pack_bf16(as_float(v348 << 16) * v321, v350),
+                pack_bf16(as_float(v349 << 16) * v321, v351));
+            store_shared2<83152>(corner, pack_bf16(as_float(v352 << 16) * v328, v354),
+                pack_bf16(as_float(v353 << 16) * v328, v355));
+            store_shared2<82688>(corner, pack_bf16(as_float(v356 << 16) * v321, v358),
+                pack_bf16(as_float(v357 << 16) * v321, v359));
+            store_shared2<83216>(corner, pack_bf16(as_float(v360 << 16) * v328, v362),
+                pack_bf16(as_float(v361 << 16) * v328, v363));
+            store_shared2<82752>(corner, pack_bf16(as_float(v364 << 16) * v321, v366),
+                pack_bf16(as_float(v365 << 16) * v321, v367));
+            store_shared2<83280>(corner, pack_bf16(as_float(v368 << 16) * v328, v370),
+                pack_bf16(as_float(v369 << 16) * v328, v371));
+            store_shared2<82816>(corner, pack_bf16(as_float(v372 << 16) * v321, v374),
+                pack_bf16(as_float(v373 << 16) * v321, v375));
+            store_shared2<83344>(corner, pack_bf16(as_float(v376 << 16) * v328, v378),
+                pack_bf16(as_float(v377 << 16) * v328, v379));
+            store_shared2<82880>(corner, pack_bf16(as_float(v380 << 16) * v321, v382),
+                pack_bf16(as_float(v381 << 16) * v321, v383));
+            store_shared2<83408>(corner, pack_bf16(as_float(v384 << 16) * v328, v386),
+                pack_bf16(as_float(v385 << 16) * v328, v387));
+            store_shared2<86656>(corner, pack_bf16(as_float(v388 << 16) * v322, v390),
+                pack_bf16(as_float(v389 << 16) * v322, v391));
+            store_shared2<87184>(corner, pack_bf16(as_float(v392 << 16) * v329, v394),
+                pack_bf16(as_float(v393 << 16) * v329, v395));
+            store_shared2<86720>(corner, pack_bf16(as_float(v396 << 16) * v322, v398),
+                pack_bf16(as_float(v397 << 16) * v322, v399));
+            store_shared2<87248>(corner, pack_bf16(as_float(v400 << 16) * v329, v402),
+                pack_bf16(as_float(v401 << 16) * v329, v403));
+            store_shared2<86784>(corner, pack_bf16(as_float(v404 << 16) * v322, v406),
+                pack_bf16(as_float(v405 << 16) * v322, v407));
+            store_shared2<87312>(corner, pack_bf16(as_float(v408 << 16) * v329, v410),
+                pack_bf16(as_float(v409 << 16) * v329, v411));
+            store_shared2<86848>(corner, pack_bf16(as_float(v412 << 16) * v322, v414),
+                pack_bf16(as_float(v413 << 16) * v322, v415));
+            store_shared2<87376>(corner, pack_bf16(as_float(v416 << 16) * v329, v418),
+                pack_bf16(as_float(v417 << 16) * v329, v419));
+            store_shared2<86912>(corner, pack_bf16(as_float(v420 << 16) * v322, v422),
+                pack_bf16(as_float(v421 << 16) * v322, v423));
+            store_shared2<87440>(corner, pack_bf16(as_float(v424 << 16) * v329, v426),
+                pack_bf16(as_float(v425 << 16) * v329, v427));
+            store_shared2<86976>(corner, pack_bf16(as_float(v428 << 16) * v322, v430),
+                pack_bf16(as_float(v429 << 16) * v322, v431));
+            store_shared2<87504>(corner, pack_bf16(as_float(v432 << 16) * v329, v434),
+                pack_bf16(as_float(v433 << 16) * v329, v435));
+            store_shared2<87040>(corner, pack_bf16(as_float(v436 << 16) * v322, v438),
+                pack_bf16(as_float(v437 << 16) * v322, v439));
+            store_shared2<87568>(corner, pack_bf16(as_float(v440 << 16) * v329, v442),
+                pack_bf16(as_float(v441 << 16) * v329, v443));
+            store_shared2<87104>(corner, pack_bf16(as_float(v444 << 16) * v322, v446),
+                pack_bf16(as_float(v445 << 16) * v322, v447));
+            store_shared2<87632>(corner, pack_bf16(as_float(v448 << 16) * v329, v450),
+                pack_bf16(as_float(v449 << 16) * v329, v451));
           }
         }
-      }
-
-      // Scores: queries times keys.
-      const u32 v454 = load1(query0);
-      const u32 v455 = load1(query1);
-      const u32 v456 = load1<16>(query0);
-      const u32 v457 = load1<16>(query1);
-      const u32 v458 = lane >> 4;
-      const u32 key_row = ((lane & 7) + v458 * 8) * 528 + ((lane >> 3) & 1) * 16;
-      u32 v459, v460, v461, v462;
-      ldmatrix<65536>(v459, v460, v461, v462, key_row);
-      float score0, score1, score2, score3;
-      mma_f16(score0, score1, score2, score3, v454, v455, v456, v457, v459, v460, 0.0f, 0.0f, 0.0f, 0.0f);
-      float score4, score5, score6, score7;
-      mma_f16(score4, score5, score6, score7, v454, v455, v456, v457, v461, v462, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v463, v464, v465, v466;
-      ldmatrix<73984>(v463, v464, v465, v466, key_row);
-      float score8, score9, score10, score11;
-      mma_f16(score8, score9, score10, score11, v454, v455, v456, v457, v463, v464, 0.0f, 0.0f, 0.0f, 0.0f);
-      float score12, score13, score14, score15;
-      mma_f16(score12, score13, score14, score15, v454, v455, v456, v457, v465, v466, 0.0f, 0.0f, 0.0f, 0.0f);
-      const u32 v467 = load1<32>(query0);
-      const u32 v468 = load1<32>(query1);
-      const u32 v469 = load1<48>(query0);
-      const u32 v470 = load1<48>(query1);
-      u32 v471, v472, v473, v474;
-      ldmatrix<65568>(v471, v472, v473, v474, key_row);
-      mma_f16(score0, score1, score2, score3, v467, v468, v469, v470, v471, v472, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v467, v468, v469, v470, v473, v474, score4, score5, score6, score7);
-      u32 v475, v476, v477, v478;
-      ldmatrix<74016>(v475, v476, v477, v478, key_row);
-      mma_f16(score8, score9, score10, score11, v467, v468, v469, v470, v475, v476, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v467, v468, v469, v470, v477, v478, score12, score13, score14,
-          score15);
-      const u32 v479 = load1<64>(query0);
-      const u32 v480 = load1<64>(query1);
-      const u32 v481 = load1<80>(query0);
-      const u32 v482 = load1<80>(query1);
-      u32 v483, v484, v485, v486;
-      ldmatrix<65600>(v483, v484, v485, v486, key_row);
-      mma_f16(score0, score1, score2, score3, v479, v480, v481, v482, v483, v484, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v479, v480, v481, v482, v485, v486, score4, score5, score6, score7);
-      u32 v487, v488, v489, v490;
-      ldmatrix<74048>(v487, v488, v489, v490, key_row);
-      mma_f16(score8, score9, score10, score11, v479, v480, v481, v482, v487, v488, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v479, v480, v481, v482, v489, v490, score12, score13, score14,
-          score15);
-      const u32 v491 = load1<96>(query0);
-      const u32 v492 = load1<96>(query1);
-      const u32 v493 = load1<112>(query0);
-      const u32 v494 = load1<112>(query1);
-      u32 v495, v496, v497, v498;
-      ldmatrix<65632>(v495, v496, v497, v498, key_row);
-      mma_f16(score0, score1, score2, score3, v491, v492, v493, v494, v495, v496, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v491, v492, v493, v494, v497, v498, score4, score5, score6, score7);
-      u32 v499, v500, v501, v502;
-      ldmatrix<74080>(v499, v500, v501, v502, key_row);
-      mma_f16(score8, score9, score10, score11, v491, v492, v493, v494, v499, v500, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v491, v492, v493, v494, v501, v502, score12, score13, score14,
-          score15);
-      const u32 v503 = load1<128>(query0);
-      const u32 v504 = load1<128>(query1);
-      const u32 v505 = load1<144>(query0);
-      const u32 v506 = load1<144>(query1);
-      u32 v507, v508, v509, v510;
-      ldmatrix<65664>(v507, v508, v509, v510, key_row);
-      mma_f16(score0, score1, score2, score3, v503, v504, v505, v506, v507, v508, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v503, v504, v505, v506, v509, v510, score4, score5, score6, score7);
-      u32 v511, v512, v513, v514;
-      ldmatrix<74112>(v511, v512, v513, v514, key_row);
-      mma_f16(score8, score9, score10, score11, v503, v504, v505, v506, v511, v512, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v503, v504, v505, v506, v513, v514, score12, score13, score14,
-          score15);
-      const u32 v515 = load1<160>(query0);
-      const u32 v516 = load1<160>(query1);
-      const u32 v517 = load1<176>(query0);
-      const u32 v518 = load1<176>(query1);
-      u32 v519, v520, v521, v522;
-      ldmatrix<65696>(v519, v520, v521, v522, key_row);
-      mma_f16(score0, score1, score2, score3, v515, v516, v517, v518, v519, v520, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v515, v516, v517, v518, v521, v522, score4, score5, score6, score7);
-      u32 v523, v524, v525, v526;
-      ldmatrix<74144>(v523, v524, v525, v526, key_row);
-      mma_f16(score8, score9, score10, score11, v515, v516, v517, v518, v523, v524, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v515, v516, v517, v518, v525, v526, score12, score13, score14,
-          score15);
-      const u32 v527 = load1<192>(query0);
-      const u32 v528 = load1<192>(query1);
-      const u32 v529 = load1<208>(query0);
-      const u32 v530 = load1<208>(query1);
-      u32 v531, v532, v533, v534;
-      ldmatrix<65728>(v531, v532, v533, v534, key_row);
-      mma_f16(score0, score1, score2, score3, v527, v528, v529, v530, v531, v532, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v527, v528, v529, v530, v533, v534, score4, score5, score6, score7);
-      u32 v535, v536, v537, v538;
-      ldmatrix<74176>(v535, v536, v537, v538, key_row);
-      mma_f16(score8, score9, score10, score11, v527, v528, v529, v530, v535, v536, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v527, v528, v529, v530, v537, v538, score12, score13, score14,
-          score15);
-      const u32 v539 = load1<224>(query0);
-      const u32 v540 = load1<224>(query1);
-      const u32 v541 = load1<240>(query0);
-      const u32 v542 = load1<240>(query1);
-      u32 v543, v544, v545, v546;
-      ldmatrix<65760>(v543, v544, v545, v546, key_row);
-      mma_f16(score0, score1, score2, score3, v539, v540, v541, v542, v543, v544, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v539, v540, v541, v542, v545, v546, score4, score5, score6, score7);
-      u32 v547, v548, v549, v550;
-      ldmatrix<74208>(v547, v548, v549, v550, key_row);
-      mma_f16(score8, score9, score10, score11, v539, v540, v541, v542, v547, v548, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v539, v540, v541, v542, v549, v550, score12, score13, score14,
-          score15);
-      const u32 v551 = load1<256>(query0);
-      const u32 v552 = load1<256>(query1);
-      const u32 v553 = load1<272>(query0);
-      const u32 v554 = load1<272>(query1);
-      u32 v555, v556, v557, v558;
-      ldmatrix<65792>(v555, v556, v557, v558, key_row);
-      mma_f16(score0, score1, score2, score3, v551, v552, v553, v554, v555, v556, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v551, v552, v553, v554, v557, v558, score4, score5, score6, score7);
-      u32 v559, v560, v561, v562;
-      ldmatrix<74240>(v559, v560, v561, v562, key_row);
-      mma_f16(score8, score9, score10, score11, v551, v552, v553, v554, v559, v560, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v551, v552, v553, v554, v561, v562, score12, score13, score14,
-          score15);
-      const u32 v563 = load1<288>(query0);
-      const u32 v564 = load1<288>(query1);
-      const u32 v565 = load1<304>(query0);
-      const u32 v566 = load1<304>(query1);
-      u32 v567, v568, v569, v570;
-      ldmatrix<65824>(v567, v568, v569, v570, key_row);
-      mma_f16(score0, score1, score2, score3, v563, v564, v565, v566, v567, v568, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v563, v564, v565, v566, v569, v570, score4, score5, score6, score7);
-      u32 v571, v572, v573, v574;
-      ldmatrix<74272>(v571, v572, v573, v574, key_row);
-      mma_f16(score8, score9, score10, score11, v563, v564, v565, v566, v571, v572, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v563, v564, v565, v566, v573, v574, score12, score13, score14,
-          score15);
-      const u32 v575 = load1<320>(query0);
-      const u32 v576 = load1<320>(query1);
-      const u32 v577 = load1<336>(query0);
-      const u32 v578 = load1<336>(query1);
-      u32 v579, v580, v581, v582;
-      ldmatrix<65856>(v579, v580, v581, v582, key_row);
-      mma_f16(score0, score1, score2, score3, v575, v576, v577, v578, v579, v580, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v575, v576, v577, v578, v581, v582, score4, score5, score6, score7);
-      u32 v583, v584, v585, v586;
-      ldmatrix<74304>(v583, v584, v585, v586, key_row);
-      mma_f16(score8, score9, score10, score11, v575, v576, v577, v578, v583, v584, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v575, v576, v577, v578, v585, v586, score12, score13, score14,
-          score15);
-      const u32 v587 = load1<352>(query0);
-      const u32 v588 = load1<352>(query1);
-      const u32 v589 = load1<368>(query0);
-      const u32 v590 = load1<368>(query1);
-      u32 v591, v592, v593, v594;
-      ldmatrix<65888>(v591, v592, v593, v594, key_row);
-      mma_f16(score0, score1, score2, score3, v587, v588, v589, v590, v591, v592, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v587, v588, v589, v590, v593, v594, score4, score5, score6, score7);
-      u32 v595, v596, v597, v598;
-      ldmatrix<74336>(v595, v596, v597, v598, key_row);
-      mma_f16(score8, score9, score10, score11, v587, v588, v589, v590, v595, v596, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v587, v588, v589, v590, v597, v598, score12, score13, score14,
-          score15);
-      const u32 v599 = load1<384>(query0);
-      const u32 v600 = load1<384>(query1);
-      const u32 v601 = load1<400>(query0);
-      const u32 v602 = load1<400>(query1);
-      u32 v603, v604, v605, v606;
-      ldmatrix<65920>(v603, v604, v605, v606, key_row);
-      mma_f16(score0, score1, score2, score3, v599, v600, v601, v602, v603, v604, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v599, v600, v601, v602, v605, v606, score4, score5, score6, score7);
-      u32 v607, v608, v609, v610;
-      ldmatrix<74368>(v607, v608, v609, v610, key_row);
-      mma_f16(score8, score9, score10, score11, v599, v600, v601, v602, v607, v608, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v599, v600, v601, v602, v609, v610, score12, score13, score14,
-          score15);
-      const u32 v611 = load1<416>(query0);
-      const u32 v612 = load1<416>(query1);
-      const u32 v613 = load1<432>(query0);
-      const u32 v614 = load1<432>(query1);
-      u32 v615, v616, v617, v618;
-      ldmatrix<65952>(v615, v616, v617, v618, key_row);
-      mma_f16(score0, score1, score2, score3, v611, v612, v613, v614, v615, v616, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v611, v612, v613, v614, v617, v618, score4, score5, score6, score7);
-      u32 v619, v620, v621, v622;
-      ldmatrix<74400>(v619, v620, v621, v622, key_row);
-      mma_f16(score8, score9, score10, score11, v611, v612, v613, v614, v619, v620, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v611, v612, v613, v614, v621, v622, score12, score13, score14,
-          score15);
-      const u32 v623 = load1<448>(query0);
-      const u32 v624 = load1<448>(query1);
-      const u32 v625 = load1<464>(query0);
-      const u32 v626 = load1<464>(query1);
-      u32 v627, v628, v629, v630;
-      ldmatrix<65984>(v627, v628, v629, v630, key_row);
-      mma_f16(score0, score1, score2, score3, v623, v624, v625, v626, v627, v628, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v623, v624, v625, v626, v629, v630, score4, score5, score6, score7);
-      u32 v631, v632, v633, v634;
-      ldmatrix<74432>(v631, v632, v633, v634, key_row);
-      mma_f16(score8, score9, score10, score11, v623, v624, v625, v626, v631, v632, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v623, v624, v625, v626, v633, v634, score12, score13, score14,
-          score15);
-      const u32 v635 = load1<480>(query0);
-      const u32 v636 = load1<480>(query1);
-      const u32 v637 = load1<496>(query0);
-      const u32 v638 = load1<496>(query1);
-      u32 v639, v640, v641, v642;
-      ldmatrix<66016>(v639, v640, v641, v642, key_row);
-      mma_f16(score0, score1, score2, score3, v635, v636, v637, v638, v639, v640, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v635, v636, v637, v638, v641, v642, score4, score5, score6, score7);
-      u32 v643, v644, v645, v646;
-      ldmatrix<74464>(v643, v644, v645, v646, key_row);
-      mma_f16(score8, score9, score10, score11, v635, v636, v637, v638, v643, v644, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v635, v636, v637, v638, v645, v646, score12, score13, score14,
-          score15);
-      if (0.0f < softcap) {
-        // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-        const float v647 = rcp(softcap) * 2.88539f;
-        const float v648 = softcap * -2.0f;
-        score0 = fmaf(rcp(ex2(score0 * v647) + 1.0f), v648, softcap);
-        score1 = fmaf(rcp(ex2(score1 * v647) + 1.0f), v648, softcap);
-        score2 = fmaf(rcp(ex2(score2 * v647) + 1.0f), v648, softcap);
-        score3 = fmaf(rcp(ex2(score3 * v647) + 1.0f), v648, softcap);
-        score4 = fmaf(rcp(ex2(score4 * v647) + 1.0f), v648, softcap);
-        score5 = fmaf(rcp(ex2(score5 * v647) + 1.0f), v648, softcap);
-        score6 = fmaf(rcp(ex2(score6 * v647) + 1.0f), v648, softcap);
-        score7 = fmaf(rcp(ex2(score7 * v647) + 1.0f), v648, softcap);
-        score8 = fmaf(rcp(ex2(score8 * v647) + 1.0f), v648, softcap);
-        score9 = fmaf(rcp(ex2(score9 * v647) + 1.0f), v648, softcap);
-        score10 = fmaf(rcp(ex2(score10 * v647) + 1.0f), v648, softcap);
-        score11 = fmaf(rcp(ex2(score11 * v647) + 1.0f), v648, softcap);
-        score12 = fmaf(rcp(ex2(score12 * v647) + 1.0f), v648, softcap);
-        score13 = fmaf(rcp(ex2(score13 * v647) + 1.0f), v648, softcap);
-        score14 = fmaf(rcp(ex2(score14 * v647) + 1.0f), v648, softcap);
-        score15 = fmaf(rcp(ex2(score15 * v647) + 1.0f), v648, softcap);
-      }
-
-      // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-      const u32 v649 = cold_from + first;
-      const bool v650 = int(first) < int(cold_count) && (int(v48) <= int(v649) && int(v649) < int(v49));
-      const bool v651 = v650 && int(v649) < int(own_tile) && int((own_tile - v649 + 1) * 16) <= int(reach);
-      float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-      if (!v651) {
-        const u32 v652 = v649 * 16 + t * 2;
-        const u32 v653 = v650 ? position0 - v652 : 0xffffffffu;
-        seen0 = 0 <= int(v653) && int(v653) < int(reach) ? score0 : -INFINITY;
-        const u32 v654 = v653 - 1;
-        seen1 = 0 <= int(v654) && int(v654) < int(reach) ? score1 : -INFINITY;
-        const u32 v655 = v650 ? position1 - v652 : 0xffffffffu;
-        seen2 = 0 <= int(v655) && int(v655) < int(reach) ? score2 : -INFINITY;
-        const u32 v656 = v655 - 1;
-        seen3 = 0 <= int(v656) && int(v656) < int(reach) ? score3 : -INFINITY;
-        const u32 v657 = v653 - 8;
-        seen4 = 0 <= int(v657) && int(v657) < int(reach) ? score4 : -INFINITY;
-        const u32 v658 = v653 - 9;
-        seen5 = 0 <= int(v658) && int(v658) < int(reach) ? score5 : -INFINITY;
-        const u32 v659 = v655 - 8;
-        seen6 = 0 <= int(v659) && int(v659) < int(reach) ? score6 : -INFINITY;
-        const u32 v660 = v655 - 9;
-        seen7 = 0 <= int(v660) && int(v660) < int(reach) ? score7 : -INFINITY;
-      } else {
-        seen0 = score0;
-        seen1 = score1;
-        seen2 = score2;
-        seen3 = score3;
-        seen4 = score4;
-        seen5 = score5;
-        seen6 = score6;
-        seen7 = score7;
-      }
-      const u32 v661 = first + 1;
-      const u32 v662 = cold_from + v661;
-      const bool v663 = int(v661) < int(cold_count) && (int(v48) <= int(v662) && int(v662) < int(v49));
-      const bool v664 = v663 && int(v662) < int(own_tile) && int((own_tile - v662 + 1) * 16) <= int(reach);
-      float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-      if (!v664) {
-        const u32 v665 = v662 * 16 + t * 2;
-        const u32 v666 = v663 ? position0 - v665 : 0xffffffffu;
-        seen8 = 0 <= int(v666) && int(v666) < int(reach) ? score8 : -INFINITY;
-        const u32 v667 = v666 - 1;
-        seen9 = 0 <= int(v667) && int(v667) < int(reach) ? score9 : -INFINITY;
-        const u32 v668 = v663 ? position1 - v665 : 0xffffffffu;
-        seen10 = 0 <= int(v668) && int(v668) < int(reach) ? score10 : -INFINITY;
-        const u32 v669 = v668 - 1;
-        seen11 = 0 <= int(v669) && int(v669) < int(reach) ? score11 : -INFINITY;
-        const u32 v670 = v666 - 8;
-        seen12 = 0 <= int(v670) && int(v670) < int(reach) ? score12 : -INFINITY;
-        const u32 v671 = v666 - 9;
-        seen13 = 0 <= int(v671) && int(v671) < int(reach) ? score13 : -INFINITY;
-        const u32 v672 = v668 - 8;
-        seen14 = 0 <= int(v672) && int(v672) < int(reach) ? score14 : -INFINITY;
-        const u32 v673 = v668 - 9;
-        seen15 = 0 <= int(v673) && int(v673) < int(reach) ? score15 : -INFINITY;
-      } else {
-        seen8 = score8;
-        seen9 = score9;
-        seen10 = score10;
-        seen11 = score11;
-        seen12 = score12;
-        seen13 = score13;
-        seen14 = score14;
-        seen15 = score15;
-      }
-
-      // Update the softmax.
-      const float v674 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-      const float v675 = fmaxf(fmaxf(v674, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-      const u32 v676 = shfl_xor(as_int(v675), 1);
-      const float v677 = fmaxf(v675, as_float(v676));
-      const u32 v678 = shfl_xor(as_int(v677), 2);
-      const float raised = fmaxf(v677, as_float(v678));
-      const float factor = ex2(maximum0 - raised);
-      const float weight = ex2(seen0 - raised);
-      const float weight_2 = ex2(seen1 - raised);
-      const float weight_3 = ex2(seen4 - raised);
-      const float weight_4 = ex2(seen5 - raised);
-      const float weight_5 = ex2(seen8 - raised);
-      sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-      const float weight_6 = ex2(seen9 - raised);
-      const float weight_7 = ex2(seen12 - raised);
-      const float weight_8 = ex2(seen13 - raised);
-      sum0 = sum0 + weight_6 + weight_7 + weight_8;
-      const float v679 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-      const float v680 = fmaxf(fmaxf(v679, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-      const u32 v681 = shfl_xor(as_int(v680), 1);
-      const float v682 = fmaxf(v680, as_float(v681));
-      const u32 v683 = shfl_xor(as_int(v682), 2);
-      const float raised_2 = fmaxf(v682, as_float(v683));
-      const float factor_2 = ex2(maximum1 - raised_2);
-      const float weight_9 = ex2(seen2 - raised_2);
-      const float weight_10 = ex2(seen3 - raised_2);
-      const float weight_11 = ex2(seen6 - raised_2);
-      const float weight_12 = ex2(seen7 - raised_2);
-      const float weight_13 = ex2(seen10 - raised_2);
-      sum1 = __fmul_rn(sum1, factor_2) + weight_9 + weight_10 + weight_11 + weight_12 + weight_13;
-      const float weight_14 = ex2(seen11 - raised_2);
-      const float weight_15 = ex2(seen14 - raised_2);
-      const float weight_16 = ex2(seen15 - raised_2);
-      sum1 = sum1 + weight_14 + weight_15 + weight_16;
-
-      // Outputs: weights times values.
-      const u32 v684 = pack_bf16(weight, weight_2);
-      const u32 v685 = pack_bf16(weight_9, weight_10);
-      const u32 v686 = pack_bf16(weight_3, weight_4);
-      const u32 v687 = pack_bf16(weight_11, weight_12);
-      const u32 value_row = (lane & 15) * 528 + v458 * 16;
-      u32 v688, v689, v690, v691;
-      ldmatrix_trans<82432>(v688, v689, v690, v691, value_row);
-      mma_bf16(out0_0, out0_1, out0_2, out0_3, v684, v685, v686, v687, v688, v689, out0_0 * factor, out0_1 * factor,
-          out0_2 * factor_2, out0_3 * factor_2);
-      mma_bf16(out1_0, out1_1, out1_2, out1_3, v684, v685, v686, v687, v690, v691, out1_0 * factor, out1_1 * factor,
-          out1_2 * factor_2, out1_3 * factor_2);
-      u32 v692, v693, v694, v695;
-      ldmatrix_trans<82464>(v692, v693, v694, v695, value_row);
-      mma_bf16(out2_0, out2_1, out2_2, out2_3, v684, v685, v686, v687, v692, v693, out2_0 * factor, out2_1 * factor,
-          out2_2 * factor_2, out2_3 * factor_2);
-      mma_bf16(out3_0, out3_1, out3_2, out3_3, v684, v685, v686, v687, v694, v695, out3_0 * factor, out3_1 * factor,
-          out3_2 * factor_2, out3_3 * factor_2);
-      u32 v696, v697, v698, v699;
-      ldmatrix_trans<82496>(v696, v697, v698, v699, value_row);
-      mma_bf16(out4_0, out4_1, out4_2, out4_3, v684, v685, v686, v687, v696, v697, out4_0 * factor, out4_1 * factor,
-          out4_2 * factor_2, out4_3 * factor_2);
-      mma_bf16(out5_0, out5_1, out5_2, out5_3, v684, v685, v686, v687, v698, v699, out5_0 * factor, out5_1 * factor,
-          out5_2 * factor_2, out5_3 * factor_2);
-      u32 v700, v701, v702, v703;
-      ldmatrix_trans<82528>(v700, v701, v702, v703, value_row);
-      mma_bf16(out6_0, out6_1, out6_2, out6_3, v684, v685, v686, v687, v700, v701, out6_0 * factor, out6_1 * factor,
-          out6_2 * factor_2, out6_3 * factor_2);
-      mma_bf16(out7_0, out7_1, out7_2, out7_3, v684, v685, v686, v687, v702, v703, out7_0 * factor, out7_1 * factor,
-          out7_2 * factor_2, out7_3 * factor_2);
-      u32 v704, v705, v706, v707;
-      ldmatrix_trans<82560>(v704, v705, v706, v707, value_row);
-      mma_bf16(out8_0, out8_1, out8_2, out8_3, v684, v685, v686, v687, v704, v705, out8_0 * factor, out8_1 * factor,
-          out8_2 * factor_2, out8_3 * factor_2);
-      mma_bf16(out9_0, out9_1, out9_2, out9_3, v684, v685, v686, v687, v706, v707, out9_0 * factor, out9_1 * factor,
-          out9_2 * factor_2, out9_3 * factor_2);
-      u32 v708, v709, v710, v711;
-      ldmatrix_trans<82592>(v708, v709, v710, v711, value_row);
-      mma_bf16(out10_0, out10_1, out10_2, out10_3, v684, v685, v686, v687, v708, v709, out10_0 * factor,
-          out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-      mma_bf16(out11_0, out11_1, out11_2, out11_3, v684, v685, v686, v687, v710, v711, out11_0 * factor,
-          out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-      u32 v712, v713, v714, v715;
-      ldmatrix_trans<82624>(v712, v713, v714, v715, value_row);
-      mma_bf16(out12_0, out12_1, out12_2, out12_3, v684, v685, v686, v687, v712, v713, out12_0 * factor,
-          out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-      mma_bf16(out13_0, out13_1, out13_2, out13_3, v684, v685, v686, v687, v714, v715, out13_0 * factor,
-          out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-      u32 v716, v717, v718, v719;
-      ldmatrix_trans<82656>(v716, v717, v718, v719, value_row);
-      mma_bf16(out14_0, out14_1, out14_2, out14_3, v684, v685, v686, v687, v716, v717, out14_0 * factor,
-          out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-      mma_bf16(out15_0, out15_1, out15_2, out15_3, v684, v685, v686, v687, v718, v719, out15_0 * factor,
-          out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-      u32 v720, v721, v722, v723;
-      ldmatrix_trans<82688>(v720, v721, v722, v723, value_row);
-      mma_bf16(out16_0, out16_1, out16_2, out16_3, v684, v685, v686, v687, v720, v721, out16_0 * factor,
-          out16_1 * factor, out16_2 * factor_2, out16_3 * factor_2);
-      mma_bf16(out17_0, out17_1, out17_2, out17_3, v684, v685, v686, v687, v722, v723, out17_0 * factor,
-          out17_1 * factor, out17_2 * factor_2, out17_3 * factor_2);
-      u32 v724, v725, v726, v727;
-      ldmatrix_trans<82720>(v724, v725, v726, v727, value_row);
-      mma_bf16(out18_0, out18_1, out18_2, out18_3, v684, v685, v686, v687, v724, v725, out18_0 * factor,
-          out18_1 * factor, out18_2 * factor_2, out18_3 * factor_2);
-      mma_bf16(out19_0, out19_1, out19_2, out19_3, v684, v685, v686, v687, v726, v727, out19_0 * factor,
-          out19_1 * factor, out19_2 * factor_2, out19_3 * factor_2);
-      u32 v728, v729, v730, v731;
-      ldmatrix_trans<82752>(v728, v729, v730, v731, value_row);
-      mma_bf16(out20_0, out20_1, out20_2, out20_3, v684, v685, v686, v687, v728, v729, out20_0 * factor,
-          out20_1 * factor, out20_2 * factor_2, out20_3 * factor_2);
-      mma_bf16(out21_0, out21_1, out21_2, out21_3, v684, v685, v686, v687, v730, v731, out21_0 * factor,
-          out21_1 * factor, out21_2 * factor_2, out21_3 * factor_2);
-      u32 v732, v733, v734, v735;
-      ldmatrix_trans<82784>(v732, v733, v734, v735, value_row);
-      mma_bf16(out22_0, out22_1, out22_2, out22_3, v684, v685, v686, v687, v732, v733, out22_0 * factor,
-          out22_1 * factor, out22_2 * factor_2, out22_3 * factor_2);
-      mma_bf16(out23_0, out23_1, out23_2, out23_3, v684, v685, v686, v687, v734, v735, out23_0 * factor,
-          out23_1 * factor, out23_2 * factor_2, out23_3 * factor_2);
-      u32 v736, v737, v738, v739;
-      ldmatrix_trans<82816>(v736, v737, v738, v739, value_row);
-      mma_bf16(out24_0, out24_1, out24_2, out24_3, v684, v685, v686, v687, v736, v737, out24_0 * factor,
-          out24_1 * factor, out24_2 * factor_2, out24_3 * factor_2);
-      mma_bf16(out25_0, out25_1, out25_2, out25_3, v684, v685, v686, v687, v738, v739, out25_0 * factor,
-          out25_1 * factor, out25_2 * factor_2, out25_3 * factor_2);
-      u32 v740, v741, v742, v743;
-      ldmatrix_trans<82848>(v740, v741, v742, v743, value_row);
-      mma_bf16(out26_0, out26_1, out26_2, out26_3, v684, v685, v686, v687, v740, v741, out26_0 * factor,
-          out26_1 * factor, out26_2 * factor_2, out26_3 * factor_2);
-      mma_bf16(out27_0, out27_1, out27_2, out27_3, v684, v685, v686, v687, v742, v743, out27_0 * factor,
-          out27_1 * factor, out27_2 * factor_2, out27_3 * factor_2);
-      u32 v744, v745, v746, v747;
-      ldmatrix_trans<82880>(v744, v745, v746, v747, value_row);
-      mma_bf16(out28_0, out28_1, out28_2, out28_3, v684, v685, v686, v687, v744, v745, out28_0 * factor,
-          out28_1 * factor, out28_2 * factor_2, out28_3 * factor_2);
-      mma_bf16(out29_0, out29_1, out29_2, out29_3, v684, v685, v686, v687, v746, v747, out29_0 * factor,
-          out29_1 * factor, out29_2 * factor_2, out29_3 * factor_2);
-      u32 v748, v749, v750, v751;
-      ldmatrix_trans<82912>(v748, v749, v750, v751, value_row);
-      mma_bf16(out30_0, out30_1, out30_2, out30_3, v684, v685, v686, v687, v748, v749, out30_0 * factor,
-          out30_1 * factor, out30_2 * factor_2, out30_3 * factor_2);
-      mma_bf16(out31_0, out31_1, out31_2, out31_3, v684, v685, v686, v687, v750, v751, out31_0 * factor,
-          out31_1 * factor, out31_2 * factor_2, out31_3 * factor_2);
-      const u32 v752 = pack_bf16(weight_5, weight_6);
-      const u32 v753 = pack_bf16(weight_13, weight_14);
-      const u32 v754 = pack_bf16(weight_7, weight_8);
-      const u32 v755 = pack_bf16(weight_15, weight_16);
-      u32 v756, v757, v758, v759;
-      ldmatrix_trans<90880>(v756, v757, v758, v759, value_row);
-      mma_bf16(out0_0, out0_1, out0_2, out0_3, v752, v753, v754, v755, v756, v757, out0_0, out0_1, out0_2, out0_3);
-      mma_bf16(out1_0, out1_1, out1_2, out1_3, v752, v753, v754, v755, v758, v759, out1_0, out1_1, out1_2, out1_3);
-      u32 v760, v761, v762, v763;
-      ldmatrix_trans<90912>(v760, v761, v762, v763, value_row);
-      mma_bf16(out2_0, out2_1, out2_2, out2_3, v752, v753, v754, v755, v760, v761, out2_0, out2_1, out2_2, out2_3);
-      mma_bf16(out3_0, out3_1, out3_2, out3_3, v752, v753, v754, v755, v762, v763, out3_0, out3_1, out3_2, out3_3);
-      u32 v764, v765, v766, v767;
-      ldmatrix_trans<90944>(v764, v765, v766, v767, value_row);
-      mma_bf16(out4_0, out4_1, out4_2, out4_3, v752, v753, v754, v755, v764, v765, out4_0, out4_1, out4_2, out4_3);
-      mma_bf16(out5_0, out5_1, out5_2, out5_3, v752, v753, v754, v755, v766, v767, out5_0, out5_1, out5_2, out5_3);
-      u32 v768, v769, v770, v771;
-      ldmatrix_trans<90976>(v768, v769, v770, v771, value_row);
-      mma_bf16(out6_0, out6_1, out6_2, out6_3, v752, v753, v754, v755, v768, v769, out6_0, out6_1, out6_2, out6_3);
-      mma_bf16(out7_0, out7_1, out7_2, out7_3, v752, v753, v754, v755, v770, v771, out7_0, out7_1, out7_2, out7_3);
-      u32 v772, v773, v774, v775;
-      ldmatrix_trans<91008>(v772, v773, v774, v775, value_row);
-      mma_bf16(out8_0, out8_1, out8_2, out8_3, v752, v753, v754, v755, v772, v773, out8_0, out8_1, out8_2, out8_3);
-      mma_bf16(out9_0, out9_1, out9_2, out9_3, v752, v753, v754, v755, v774, v775, out9_0, out9_1, out9_2, out9_3);
-      u32 v776, v777, v778, v779;
-      ldmatrix_trans<91040>(v776, v777, v778, v779, value_row);
-      mma_bf16(out10_0, out10_1, out10_2, out10_3, v752, v753, v754, v755, v776, v777, out10_0, out10_1, out10_2,
-          out10_3);
-      mma_bf16(out11_0, out11_1, out11_2, out11_3, v752, v753, v754, v755, v778, v779, out11_0, out11_1, out11_2,
-          out11_3);
-      u32 v780, v781, v782, v783;
-      ldmatrix_trans<91072>(v780, v781, v782, v783, value_row);
-      mma_bf16(out12_0, out12_1, out12_2, out12_3, v752, v753, v754, v755, v780, v781, out12_0, out12_1, out12_2,
-          out12_3);
-      mma_bf16(out13_0, out13_1, out13_2, out13_3, v752, v753, v754, v755, v782, v783, out13_0, out13_1, out13_2,
-          out13_3);
-      u32 v784, v785, v786, v787;
-      ldmatrix_trans<91104>(v784, v785, v786, v787, value_row);
-      mma_bf16(out14_0, out14_1, out14_2, out14_3, v752, v753, v754, v755, v784, v785, out14_0, out14_1, out14_2,
-          out14_3);
-      mma_bf16(out15_0, out15_1, out15_2, out15_3, v752, v753, v754, v755, v786, v787, out15_0, out15_1, out15_2,
-          out15_3);
-      u32 v788, v789, v790, v791;
-      ldmatrix_trans<91136>(v788, v789, v790, v791, value_row);
-      mma_bf16(out16_0, out16_1, out16_2, out16_3, v752, v753, v754, v755, v788, v789, out16_0, out16_1, out16_2,
-          out16_3);
-      mma_bf16(out17_0, out17_1, out17_2, out17_3, v752, v753, v754, v755, v790, v791, out17_0, out17_1, out17_2,
-          out17_3);
-      u32 v792, v793, v794, v795;
-      ldmatrix_trans<91168>(v792, v793, v794, v795, value_row);
-      mma_bf16(out18_0, out18_1, out18_2, out18_3, v752, v753, v754, v755, v792, v793, out18_0, out18_1, out18_2,
-          out18_3);
-      mma_bf16(out19_0, out19_1, out19_2, out19_3, v752, v753, v754, v755, v794, v795, out19_0, out19_1, out19_2,
-          out19_3);
-      u32 v796, v797, v798, v799;
-      ldmatrix_trans<91200>(v796, v797, v798, v799, value_row);
-      mma_bf16(out20_0, out20_1, out20_2, out20_3, v752, v753, v754, v755, v796, v797, out20_0, out20_1, out20_2,
-          out20_3);
-      mma_bf16(out21_0, out21_1, out21_2, out21_3, v752, v753, v754, v755, v798, v799, out21_0, out21_1, out21_2,
-          out21_3);
-      u32 v800, v801, v802, v803;
-      ldmatrix_trans<91232>(v800, v801, v802, v803, value_row);
-      mma_bf16(out22_0, out22_1, out22_2, out22_3, v752, v753, v754, v755, v800, v801, out22_0, out22_1, out22_2,
-          out22_3);
-      mma_bf16(out23_0, out23_1, out23_2, out23_3, v752, v753, v754, v755, v802, v803, out23_0, out23_1, out23_2,
-          out23_3);
-      u32 v804, v805, v806, v807;
-      ldmatrix_trans<91264>(v804, v805, v806, v807, value_row);
-      mma_bf16(out24_0, out24_1, out24_2, out24_3, v752, v753, v754, v755, v804, v805, out24_0, out24_1, out24_2,
-          out24_3);
-      mma_bf16(out25_0, out25_1, out25_2, out25_3, v752, v753, v754, v755, v806, v807, out25_0, out25_1, out25_2,
-          out25_3);
-      u32 v808, v809, v810, v811;
-      ldmatrix_trans<91296>(v808, v809, v810, v811, value_row);
-      mma_bf16(out26_0, out26_1, out26_2, out26_3, v752, v753, v754, v755, v808, v809, out26_0, out26_1, out26_2,
-          out26_3);
-      mma_bf16(out27_0, out27_1, out27_2, out27_3, v752, v753, v754, v755, v810, v811, out27_0, out27_1, out27_2,
-          out27_3);
-      u32 v812, v813, v814, v815;
-      ldmatrix_trans<91328>(v812, v813, v814, v815, value_row);
-      mma_bf16(out28_0, out28_1, out28_2, out28_3, v752, v753, v754, v755, v812, v813, out28_0, out28_1, out28_2,
-          out28_3);
-      mma_bf16(out29_0, out29_1, out29_2, out29_3, v752, v753, v754, v755, v814, v815, out29_0, out29_1, out29_2,
-          out29_3);
-      u32 v816, v817, v818, v819;
-      ldmatrix_trans<91360>(v816, v817, v818, v819, value_row);
-      mma_bf16(out30_0, out30_1, out30_2, out30_3, v752, v753, v754, v755, v816, v817, out30_0, out30_1, out30_2,
-          out30_3);
-      mma_bf16(out31_0, out31_1, out31_2, out31_3, v752, v753, v754, v755, v818, v819, out31_0, out31_1, out31_2,
-          out31_3);
-      maximum0 = raised;
-      maximum1 = raised_2;
-    }
-  } else {
-    out0_0 = 0.0f;
-    out0_1 = 0.0f;
-    out0_2 = 0.0f;
-    out0_3 = 0.0f;
-    out1_0 = 0.0f;
-    out1_1 = 0.0f;
-    out1_2 = 0.0f;
-    out1_3 = 0.0f;
-    out2_0 = 0.0f;
-    out2_1 = 0.0f;
-    out2_2 = 0.0f;
-    out2_3 = 0.0f;
-    out3_0 = 0.0f;
-    out3_1 = 0.0f;
-    out3_2 = 0.0f;
-    out3_3 = 0.0f;
-    out4_0 = 0.0f;
-    out4_1 = 0.0f;
-    out4_2 = 0.0f;
-    out4_3 = 0.0f;
-    out5_0 = 0.0f;
-    out5_1 = 0.0f;
-    out5_2 = 0.0f;
-    out5_3 = 0.0f;
-    out6_0 = 0.0f;
-    out6_1 = 0.0f;
-    out6_2 = 0.0f;
-    out6_3 = 0.0f;
-    out7_0 = 0.0f;
-    out7_1 = 0.0f;
-    out7_2 = 0.0f;
-    out7_3 = 0.0f;
-    out8_0 = 0.0f;
-    out8_1 = 0.0f;
-    out8_2 = 0.0f;
-    out8_3 = 0.0f;
-    out9_0 = 0.0f;
-    out9_1 = 0.0f;
-    out9_2 = 0.0f;
-    out9_3 = 0.0f;
-    out10_0 = 0.0f;
-    out10_1 = 0.0f;
-    out10_2 = 0.0f;
-    out10_3 = 0.0f;
-    out11_0 = 0.0f;
-    out11_1 = 0.0f;
-    out11_2 = 0.0f;
-    out11_3 = 0.0f;
-    out12_0 = 0.0f;
-    out12_1 = 0.0f;
-    out12_2 = 0.0f;
-    out12_3 = 0.0f;
-    out13_0 = 0.0f;
-    out13_1 = 0.0f;
-    out13_2 = 0.0f;
-    out13_3 = 0.0f;
-    out14_0 = 0.0f;
-    out14_1 = 0.0f;
-    out14_2 = 0.0f;
-    out14_3 = 0.0f;
-    out15_0 = 0.0f;
-    out15_1 = 0.0f;
-    out15_2 = 0.0f;
-    out15_3 = 0.0f;
-    out16_0 = 0.0f;
-    out16_1 = 0.0f;
-    out16_2 = 0.0f;
-    out16_3 = 0.0f;
-    out17_0 = 0.0f;
-    out17_1 = 0.0f;
-    out17_2 = 0.0f;
-    out17_3 = 0.0f;
-    out18_0 = 0.0f;
-    out18_1 = 0.0f;
-    out18_2 = 0.0f;
-    out18_3 = 0.0f;
-    out19_0 = 0.0f;
-    out19_1 = 0.0f;
-    out19_2 = 0.0f;
-    out19_3 = 0.0f;
-    out20_0 = 0.0f;
-    out20_1 = 0.0f;
-    out20_2 = 0.0f;
-    out20_3 = 0.0f;
-    out21_0 = 0.0f;
-    out21_1 = 0.0f;
-    out21_2 = 0.0f;
-    out21_3 = 0.0f;
-    out22_0 = 0.0f;
-    out22_1 = 0.0f;
-    out22_2 = 0.0f;
-    out22_3 = 0.0f;
-    out23_0 = 0.0f;
-    out23_1 = 0.0f;
-    out23_2 = 0.0f;
-    out23_3 = 0.0f;
-    out24_0 = 0.0f;
-    out24_1 = 0.0f;
-    out24_2 = 0.0f;
-    out24_3 = 0.0f;
-    out25_0 = 0.0f;
-    out25_1 = 0.0f;
-    out25_2 = 0.0f;
-    out25_3 = 0.0f;
-    out26_0 = 0.0f;
-    out26_1 = 0.0f;
-    out26_2 = 0.0f;
-    out26_3 = 0.0f;
-    out27_0 = 0.0f;
-    out27_1 = 0.0f;
-    out27_2 = 0.0f;
-    out27_3 = 0.0f;
-    out28_0 = 0.0f;
-    out28_1 = 0.0f;
-    out28_2 = 0.0f;
-    out28_3 = 0.0f;
-    out29_0 = 0.0f;
-    out29_1 = 0.0f;
-    out29_2 = 0.0f;
-    out29_3 = 0.0f;
-    out30_0 = 0.0f;
-    out30_1 = 0.0f;
-    out30_2 = 0.0f;
-    out30_3 = 0.0f;
-    out31_0 = 0.0f;
-    out31_1 = 0.0f;
-    out31_2 = 0.0f;
-    out31_3 = 0.0f;
-    maximum0 = -3.4028235e+38f;
-    maximum1 = -3.4028235e+38f;
-    sum0 = 0.0f;
-    sum1 = 0.0f;
-  }
-  char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-  const u32 exact_stride = exact_page_bytes * kv_heads;
-  char* v820 = tables + u64(v36) * 4;
-  const u32 in_sink = imax(imin(sink_pages, v50) - oldest, 0);
-  const u32 recent = imax(imax(v46 - exact_age, sink_pages), oldest);
-  const u32 v821 = imax(v47 - exact_age, sink_pages);
-  const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v50 - recent, 0) : 0;
-  if (0 < int(exact_count)) {
-    // The exact tiles.
-    #pragma unroll 1
-    for (u32 first = 0; int(first) < int(exact_count); first += 2) {
-      const u32 v822 = warp >> 1;
-      const u32 v823 = imin(first + v822, exact_count - 1);
-      const u32 v824 = recent - in_sink;
-      const u32 v825 = v823 + (int(v823) < int(in_sink) ? oldest : v824);
-      const u32 v826 = load1(v820 + u64(v825) * 4);
-      char* page = exact_first + u64(v826) * exact_stride;
-      barrier();
-
-      // Each warp expands one side of one tile.
-      if (int(v822) < 2) {
-        if ((warp & 1) == 0) {
-          char* v827 = page + u64(lane) * 16;
-          u32 key_bits0, key_bits1, key_bits2, key_bits3;
-          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v827);
-          u32 key_bits4, key_bits5, key_bits6, key_bits7;
-          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v827);
-          u32 key_bits8, key_bits9, key_bits10, key_bits11;
-          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v827);
-          u32 key_bits12, key_bits13, key_bits14, key_bits15;
-          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v827);
-          u32 key_bits16, key_bits17, key_bits18, key_bits19;
-          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v827);
-          u32 key_bits20, key_bits21, key_bits22, key_bits23;
-          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v827);
-          u32 key_bits24, key_bits25, key_bits26, key_bits27;
-          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v827);
-          u32 key_bits28, key_bits29, key_bits30, key_bits31;
-          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v827);
-          u32 key_bits32, key_bits33, key_bits34, key_bits35;
-          stream4<4096>(key_bits32, key_bits33, key_bits34, key_bits35, v827);
-          u32 key_bits36, key_bits37, key_bits38, key_bits39;
-          stream4<4608>(key_bits36, key_bits37, key_bits38, key_bits39, v827);
-          u32 key_bits40, key_bits41, key_bits42, key_bits43;
-          stream4<5120>(key_bits40, key_bits41, key_bits42, key_bits43, v827);
-          u32 key_bits44, key_bits45, key_bits46, key_bits47;
-          stream4<5632>(key_bits44, key_bits45, key_bits46, key_bits47, v827);
-          u32 key_bits48, key_bits49, key_bits50, key_bits51;
-          stream4<6144>(key_bits48, key_bits49, key_bits50, key_bits51, v827);
-          u32 key_bits52, key_bits53, key_bits54, key_bits55;
-          stream4<6656>(key_bits52, key_bits53, key_bits54, key_bits55, v827);
-          u32 key_bits56, key_bits57, key_bits58, key_bits59;
-          stream4<7168>(key_bits56, key_bits57, key_bits58, key_bits59, v827);
-          u32 key_bits60, key_bits61, key_bits62, key_bits63;
-          stream4<7680>(key_bits60, key_bits61, key_bits62, key_bits63, v827);
-          const u32 tokens = end - v825 * 16;
-          const bool v828 = int(g) < int(tokens);
-          const bool v829 = int(g + 8) < int(tokens);
-          const u32 corner = (v822 * 16 + g) * 528 + t * 4 * 2;
-          store_shared2<65536>(corner, v828 ? key_bits0 : 0, v828 ? key_bits1 : 0);
-          store_shared2<65568>(corner, v828 ? key_bits2 : 0, v828 ? key_bits3 : 0);
-          store_shared2<65600>(corner, v828 ? key_bits4 : 0, v828 ? key_bits5 : 0);
-          store_shared2<65632>(corner, v828 ? key_bits6 : 0, v828 ? key_bits7 : 0);
-          store_shared2<65664>(corner, v828 ? key_bits8 : 0, v828 ? key_bits9 : 0);
-          store_shared2<65696>(corner, v828 ? key_bits10 : 0, v828 ? key_bits11 : 0);
-          store_shared2<65728>(corner, v828 ? key_bits12 : 0, v828 ? key_bits13 : 0);
-          store_shared2<65760>(corner, v828 ? key_bits14 : 0, v828 ? key_bits15 : 0);
-          store_shared2<65792>(corner, v828 ? key_bits16 : 0, v828 ? key_bits17 : 0);
-          store_shared2<65824>(corner, v828 ? key_bits18 : 0, v828 ? key_bits19 : 0);
-          store_shared2<65856>(corner, v828 ? key_bits20 : 0, v828 ? key_bits21 : 0);
-          store_shared2<65888>(corner, v828 ? key_bits22 : 0, v828 ? key_bits23 : 0);
-          store_shared2<65920>(corner, v828 ? key_bits24 : 0, v828 ? key_bits25 : 0);
-          store_shared2<65952>(corner, v828 ? key_bits26 : 0, v828 ? key_bits27 : 0);
-          store_shared2<65984>(corner, v828 ? key_bits28 : 0, v828 ? key_bits29 : 0);
-          store_shared2<66016>(corner, v828 ? key_bits30 : 0, v828 ? key_bits31 : 0);
-          store_shared2<69760>(corner, v829 ? key_bits32 : 0, v829 ? key_bits33 : 0);
-          store_shared2<69792>(corner, v829 ? key_bits34 : 0, v829 ? key_bits35 : 0);
-          store_shared2<69824>(corner, v829 ? key_bits36 : 0, v829 ? key_bits37 : 0);
-          store_shared2<69856>(corner, v829 ? key_bits38 : 0, v829 ? key_bits39 : 0);
-          store_shared2<69888>(corner, v829 ? key_bits40 : 0, v829 ? key_bits41 : 0);
-          store_shared2<69920>(corner, v829 ? key_bits42 : 0, v829 ? key_bits43 : 0);
-          store_shared2<69952>(corner, v829 ? key_bits44 : 0, v829 ? key_bits45 : 0);
-          store_shared2<69984>(corner, v829 ? key_bits46 : 0, v829 ? key_bits47 : 0);
-          store_shared2<70016>(corner, v829 ? key_bits48 : 0, v829 ? key_bits49 : 0);
-          store_shared2<70048>(corner, v829 ? key_bits50 : 0, v829 ? key_bits51 : 0);
-          store_shared2<70080>(corner, v829 ? key_bits52 : 0, v829 ? key_bits53 : 0);
-          store_shared2<70112>(corner, v829 ? key_bits54 : 0, v829 ? key_bits55 : 0);
-          store_shared2<70144>(corner, v829 ? key_bits56 : 0, v829 ? key_bits57 : 0);
-          store_shared2<70176>(corner, v829 ? key_bits58 : 0, v829 ? key_bits59 : 0);
-          store_shared2<70208>(corner, v829 ? key_bits60 : 0, v829 ? key_bits61 : 0);
-          store_shared2<70240>(corner, v829 ? key_bits62 : 0, v829 ? key_bits63 : 0);
-        } else {
-          char* v830 = page + u64(lane) * 16;
-          u32 value_bits0, value_bits1, value_bits2, value_bits3;
-          stream4<8192>(value_bits0, value_bits1, value_bits2, value_bits3, v830);
-          u32 value_bits4, value_bits5, value_bits6, value_bits7;
-          stream4<8704>(value_bits4, value_bits5, value_bits6, value_bits7, v830);
-          u32 value_bits8, value_bits9, value_bits10, value_bits11;
-          stream4<9216>(value_bits8, value_bits9, value_bits10, value_bits11, v830);
-          u32 value_bits12, value_bits13, value_bits14, value_bits15;
-          stream4<9728>(value_bits12, value_bits13, value_bits14, value_bits15, v830);
-          u32 value_bits16, value_bits17, value_bits18, value_bits19;
-          stream4<10240>(value_bits16, value_bits17, value_bits18, value_bits19, v830);
-          u32 value_bits20, value_bits21, value_bits22, value_bits23;
-          stream4<10752>(value_bits20, value_bits21, value_bits22, value_bits23, v830);
-          u32 value_bits24, value_bits25, value_bits26, value_bits27;
-          stream4<11264>(value_bits24, value_bits25, value_bits26, value_bits27, v830);
-          u32 value_bits28, value_bits29, value_bits30, value_bits31;
-          stream4<11776>(value_bits28, value_bits29, value_bits30, value_bits31, v830);
-          u32 value_bits32, value_bits33, value_bits34, value_bits35;
-          stream4<12288>(value_bits32, value_bits33, value_bits34, value_bits35, v830);
-          u32 value_bits36, value_bits37, value_bits38, value_bits39;
-          stream4<12800>(value_bits36, value_bits37, value_bits38, value_bits39, v830);
-          u32 value_bits40, value_bits41, value_bits42, value_bits43;
-          stream4<13312>(value_bits40, value_bits41, value_bits42, value_bits43, v830);
-          u32 value_bits44, value_bits45, value_bits46, value_bits47;
-          stream4<13824>(value_bits44, value_bits45, value_bits46, value_bits47, v830);
-          u32 value_bits48, value_bits49, value_bits50, value_bits51;
-          stream4<14336>(value_bits48, value_bits49, value_bits50, value_bits51, v830);
-          u32 value_bits52, value_bits53, value_bits54, value_bits55;
-          stream4<14848>(value_bits52, value_bits53, value_bits54, value_bits55, v830);
-          u32 value_bits56, value_bits57, value_bits58, value_bits59;
-          stream4<15360>(value_bits56, value_bits57, value_bits58, value_bits59, v830);
-          u32 value_bits60, value_bits61, value_bits62, value_bits63;
-          stream4<15872>(value_bits60, value_bits61, value_bits62, value_bits63, v830);
-          const u32 tokens = end - v825 * 16;
-          const u32 v831 = t * 2;
-          const bool v832 = int(v831) < int(tokens);
-          const bool v833 = int(v831 + 1) < int(tokens);
-          const bool v834 = int(v831 + 8) < int(tokens);
-          const bool v835 = int(v831 + 9) < int(tokens);
-          const u32 corner = (v822 * 16 + v831) * 528 + g * 4 * 2;
-          store_shared2<82432>(corner, v832 ? value_bits0 : 0, v832 ? value_bits1 : 0);
-          store_shared2<82960>(corner, v833 ? value_bits2 : 0, v833 ? value_bits3 : 0);
-          store_shared2<82496>(corner, v832 ? value_bits4 : 0, v832 ? value_bits5 : 0);
-          store_shared2<83024>(corner, v833 ? value_bits6 : 0, v833 ? value_bits7 : 0);
-          store_shared2<82560>(corner, v832 ? value_bits8 : 0, v832 ? value_bits9 : 0);
-          store_shared2<83088>(corner, v833 ? value_bits10 : 0, v833 ? value_bits11 : 0);
-          store_shared2<82624>(corner, v832 ? value_bits12 : 0, v832 ? value_bits13 : 0);
-          store_shared2<83152>(corner, v833 ? value_bits14 : 0, v833 ? value_bits15 : 0);
-          store_shared2<82688>(corner, v832 ? value_bits16 : 0, v832 ? value_bits17 : 0);
-          store_shared2<83216>(corner, v833 ? value_bits18 : 0, v833 ? value_bits19 : 0);
-          store_shared2<82752>(corner, v832 ? value_bits20 : 0, v832 ? value_bits21 : 0);
-          store_shared2<83280>(corner, v833 ? value_bits22 : 0, v833 ? value_bits23 : 0);
-          store_shared2<82816>(corner, v832 ? value_bits24 : 0, v832 ? value_bits25 : 0);
-          store_shared2<83344>(corner, v833 ? value_bits26 : 0, v833 ? value_bits27 : 0);
-          store_shared2<82880>(corner, v832 ? value_bits28 : 0, v832 ? value_bits29 : 0);
-          store_shared2<83408>(corner, v833 ? value_bits30 : 0, v833 ? value_bits31 : 0);
-          store_shared2<86656>(corner, v834 ? value_bits32 : 0, v834 ? value_bits33 : 0);
-          store_shared2<87184>(corner, v835 ? value_bits34 : 0, v835 ? value_bits35 : 0);
-          store_shared2<86720>(corner, v834 ? value_bits36 : 0, v834 ? value_bits37 : 0);
-          store_shared2<87248>(corner, v835 ? value_bits38 : 0, v835 ? value_bits39 : 0);
-          store_shared2<86784>(corner, v834 ? value_bits40 : 0, v834 ? value_bits41 : 0);
-          store_shared2<87312>(corner, v835 ? value_bits42 : 0, v835 ? value_bits43 : 0);
-          store_shared2<86848>(corner, v834 ? value_bits44 : 0, v834 ? value_bits45 : 0);
-          store_shared2<87376>(corner, v835 ? value_bits46 : 0, v835 ? value_bits47 : 0);
-          store_shared2<86912>(corner, v834 ? value_bits48 : 0, v834 ? value_bits49 : 0);
-          store_shared2<87440>(corner, v835 ? value_bits50 : 0, v835 ? value_bits51 : 0);
-          store_shared2<86976>(corner, v834 ? value_bits52 : 0, v834 ? value_bits53 : 0);
-          store_shared2<87504>(corner, v835 ? value_bits54 : 0, v835 ? value_bits55 : 0);
-          store_shared2<87040>(corner, v834 ? value_bits56 : 0, v834 ? value_bits57 : 0);
-          store_shared2<87568>(corner, v835 ? value_bits58 : 0, v835 ? value_bits59 : 0);
-          store_shared2<87104>(corner, v834 ? value_bits60 : 0, v834 ? value_bits61 : 0);
-          store_shared2<87632>(corner, v835 ? value_bits62 : 0, v835 ? value_bits63 : 0);
+        barrier();
+        if (int(v57) < int(cold_count)) {
+          if (v54) {
+            if ((warp & 1) == 0) {
+              char* v452 = page_2 + u64(lane) * 16;
+              stream4(packed0, packed1, packed2, packed3, v452);
+              stream4<512>(packed4, packed5, packed6, packed7, v452);
+              stream4<1024>(packed8, packed9, packed10, packed11, v452);
+              stream4<1536>(packed12, packed13, packed14, packed15, v452);
+              packed16 = stream1<4096>(page_2 + u64(g) * 4);
+            } else {
+              char* v453 = page_2 + u64(lane) * 16;
+              stream4<2048>(packed0, packed1, packed2, packed3, v453);
+              stream4<2560>(packed4, packed5, packed6, packed7, v453);
+              stream4<3072>(packed8, packed9, packed10, packed11, v453);
+              stream4<3584>(packed12, packed13, packed14, packed15, v453);
+              packed16 = stream1<4128>(page_2 + u64(g) * 4);
+            }
+          }
         }
-      }
-      barrier();
 
-      // Scores: queries times keys.
-      const u32 v836 = load1(query0);
-      const u32 v837 = load1(query1);
-      const u32 v838 = load1<16>(query0);
-      const u32 v839 = load1<16>(query1);
-      const u32 v840 = lane >> 4;
-      const u32 key_row = ((lane & 7) + v840 * 8) * 528 + ((lane >> 3) & 1) * 16;
-      u32 v841, v842, v843, v844;
-      ldmatrix<65536>(v841, v842, v843, v844, key_row);
-      float score0, score1, score2, score3;
-      mma_f16(score0, score1, score2, score3, v836, v837, v838, v839, v841, v842, 0.0f, 0.0f, 0.0f, 0.0f);
-      float score4, score5, score6, score7;
-      mma_f16(score4, score5, score6, score7, v836, v837, v838, v839, v843, v844, 0.0f, 0.0f, 0.0f, 0.0f);
-      u32 v845, v846, v847, v848;
-      ldmatrix<73984>(v845, v846, v847, v848, key_row);
-      float score8, score9, score10, score11;
-      mma_f16(score8, score9, score10, score11, v836, v837, v838, v839, v845, v846, 0.0f, 0.0f, 0.0f, 0.0f);
-      float score12, score13, score14, score15;
-      mma_f16(score12, score13, score14, score15, v836, v837, v838, v839, v847, v848, 0.0f, 0.0f, 0.0f, 0.0f);
-      const u32 v849 = load1<32>(query0);
-      const u32 v850 = load1<32>(query1);
-      const u32 v851 = load1<48>(query0);
-      const u32 v852 = load1<48>(query1);
-      u32 v853, v854, v855, v856;
-      ldmatrix<65568>(v853, v854, v855, v856, key_row);
-      mma_f16(score0, score1, score2, score3, v849, v850, v851, v852, v853, v854, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v849, v850, v851, v852, v855, v856, score4, score5, score6, score7);
-      u32 v857, v858, v859, v860;
-      ldmatrix<74016>(v857, v858, v859, v860, key_row);
-      mma_f16(score8, score9, score10, score11, v849, v850, v851, v852, v857, v858, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v849, v850, v851, v852, v859, v860, score12, score13, score14,
-          score15);
-      const u32 v861 = load1<64>(query0);
-      const u32 v862 = load1<64>(query1);
-      const u32 v863 = load1<80>(query0);
-      const u32 v864 = load1<80>(query1);
-      u32 v865, v866, v867, v868;
-      ldmatrix<65600>(v865, v866, v867, v868, key_row);
-      mma_f16(score0, score1, score2, score3, v861, v862, v863, v864, v865, v866, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v861, v862, v863, v864, v867, v868, score4, score5, score6, score7);
-      u32 v869, v870, v871, v872;
-      ldmatrix<74048>(v869, v870, v871, v872, key_row);
-      mma_f16(score8, score9, score10, score11, v861, v862, v863, v864, v869, v870, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v861, v862, v863, v864, v871, v872, score12, score13, score14,
-          score15);
-      const u32 v873 = load1<96>(query0);
-      const u32 v874 = load1<96>(query1);
-      const u32 v875 = load1<112>(query0);
-      const u32 v876 = load1<112>(query1);
-      u32 v877, v878, v879, v880;
-      ldmatrix<65632>(v877, v878, v879, v880, key_row);
-      mma_f16(score0, score1, score2, score3, v873, v874, v875, v876, v877, v878, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v873, v874, v875, v876, v879, v880, score4, score5, score6, score7);
-      u32 v881, v882, v883, v884;
-      ldmatrix<74080>(v881, v882, v883, v884, key_row);
-      mma_f16(score8, score9, score10, score11, v873, v874, v875, v876, v881, v882, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v873, v874, v875, v876, v883, v884, score12, score13, score14,
-          score15);
-      const u32 v885 = load1<128>(query0);
-      const u32 v886 = load1<128>(query1);
-      const u32 v887 = load1<144>(query0);
-      const u32 v888 = load1<144>(query1);
-      u32 v889, v890, v891, v892;
-      ldmatrix<65664>(v889, v890, v891, v892, key_row);
-      mma_f16(score0, score1, score2, score3, v885, v886, v887, v888, v889, v890, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v885, v886, v887, v888, v891, v892, score4, score5, score6, score7);
-      u32 v893, v894, v895, v896;
-      ldmatrix<74112>(v893, v894, v895, v896, key_row);
-      mma_f16(score8, score9, score10, score11, v885, v886, v887, v888, v893, v894, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v885, v886, v887, v888, v895, v896, score12, score13, score14,
-          score15);
-      const u32 v897 = load1<160>(query0);
-      const u32 v898 = load1<160>(query1);
-      const u32 v899 = load1<176>(query0);
-      const u32 v900 = load1<176>(query1);
-      u32 v901, v902, v903, v904;
-      ldmatrix<65696>(v901, v902, v903, v904, key_row);
-      mma_f16(score0, score1, score2, score3, v897, v898, v899, v900, v901, v902, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v897, v898, v899, v900, v903, v904, score4, score5, score6, score7);
-      u32 v905, v906, v907, v908;
-      ldmatrix<74144>(v905, v906, v907, v908, key_row);
-      mma_f16(score8, score9, score10, score11, v897, v898, v899, v900, v905, v906, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v897, v898, v899, v900, v907, v908, score12, score13, score14,
-          score15);
-      const u32 v909 = load1<192>(query0);
-      const u32 v910 = load1<192>(query1);
-      const u32 v911 = load1<208>(query0);
-      const u32 v912 = load1<208>(query1);
-      u32 v913, v914, v915, v916;
-      ldmatrix<65728>(v913, v914, v915, v916, key_row);
-      mma_f16(score0, score1, score2, score3, v909, v910, v911, v912, v913, v914, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v909, v910, v911, v912, v915, v916, score4, score5, score6, score7);
-      u32 v917, v918, v919, v920;
-      ldmatrix<74176>(v917, v918, v919, v920, key_row);
-      mma_f16(score8, score9, score10, score11, v909, v910, v911, v912, v917, v918, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v909, v910, v911, v912, v919, v920, score12, score13, score14,
-          score15);
-      const u32 v921 = load1<224>(query0);
-      const u32 v922 = load1<224>(query1);
-      const u32 v923 = load1<240>(query0);
-      const u32 v924 = load1<240>(query1);
-      u32 v925, v926, v927, v928;
-      ldmatrix<65760>(v925, v926, v927, v928, key_row);
-      mma_f16(score0, score1, score2, score3, v921, v922, v923, v924, v925, v926, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v921, v922, v923, v924, v927, v928, score4, score5, score6, score7);
-      u32 v929, v930, v931, v932;
-      ldmatrix<74208>(v929, v930, v931, v932, key_row);
-      mma_f16(score8, score9, score10, score11, v921, v922, v923, v924, v929, v930, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v921, v922, v923, v924, v931, v932, score12, score13, score14,
-          score15);
-      const u32 v933 = load1<256>(query0);
-      const u32 v934 = load1<256>(query1);
-      const u32 v935 = load1<272>(query0);
-      const u32 v936 = load1<272>(query1);
-      u32 v937, v938, v939, v940;
-      ldmatrix<65792>(v937, v938, v939, v940, key_row);
-      mma_f16(score0, score1, score2, score3, v933, v934, v935, v936, v937, v938, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v933, v934, v935, v936, v939, v940, score4, score5, score6, score7);
-      u32 v941, v942, v943, v944;
-      ldmatrix<74240>(v941, v942, v943, v944, key_row);
-      mma_f16(score8, score9, score10, score11, v933, v934, v935, v936, v941, v942, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v933, v934, v935, v936, v943, v944, score12, score13, score14,
-          score15);
-      const u32 v945 = load1<288>(query0);
-      const u32 v946 = load1<288>(query1);
-      const u32 v947 = load1<304>(query0);
-      const u32 v948 = load1<304>(query1);
-      u32 v949, v950, v951, v952;
-      ldmatrix<65824>(v949, v950, v951, v952, key_row);
-      mma_f16(score0, score1, score2, score3, v945, v946, v947, v948, v949, v950, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v945, v946, v947, v948, v951, v952, score4, score5, score6, score7);
-      u32 v953, v954, v955, v956;
-      ldmatrix<74272>(v953, v954, v955, v956, key_row);
-      mma_f16(score8, score9, score10, score11, v945, v946, v947, v948, v953, v954, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v945, v946, v947, v948, v955, v956, score12, score13, score14,
-          score15);
-      const u32 v957 = load1<320>(query0);
-      const u32 v958 = load1<320>(query1);
-      const u32 v959 = load1<336>(query0);
-      const u32 v960 = load1<336>(query1);
-      u32 v961, v962, v963, v964;
-      ldmatrix<65856>(v961, v962, v963, v964, key_row);
-      mma_f16(score0, score1, score2, score3, v957, v958, v959, v960, v961, v962, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v957, v958, v959, v960, v963, v964, score4, score5, score6, score7);
-      u32 v965, v966, v967, v968;
-      ldmatrix<74304>(v965, v966, v967, v968, key_row);
-      mma_f16(score8, score9, score10, score11, v957, v958, v959, v960, v965, v966, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v957, v958, v959, v960, v967, v968, score12, score13, score14,
-          score15);
-      const u32 v969 = load1<352>(query0);
-      const u32 v970 = load1<352>(query1);
-      const u32 v971 = load1<368>(query0);
-      const u32 v972 = load1<368>(query1);
-      u32 v973, v974, v975, v976;
-      ldmatrix<65888>(v973, v974, v975, v976, key_row);
-      mma_f16(score0, score1, score2, score3, v969, v970, v971, v972, v973, v974, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v969, v970, v971, v972, v975, v976, score4, score5, score6, score7);
-      u32 v977, v978, v979, v980;
-      ldmatrix<74336>(v977, v978, v979, v980, key_row);
-      mma_f16(score8, score9, score10, score11, v969, v970, v971, v972, v977, v978, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v969, v970, v971, v972, v979, v980, score12, score13, score14,
-          score15);
-      const u32 v981 = load1<384>(query0);
-      const u32 v982 = load1<384>(query1);
-      const u32 v983 = load1<400>(query0);
-      const u32 v984 = load1<400>(query1);
-      u32 v985, v986, v987, v988;
-      ldmatrix<65920>(v985, v986, v987, v988, key_row);
-      mma_f16(score0, score1, score2, score3, v981, v982, v983, v984, v985, v986, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v981, v982, v983, v984, v987, v988, score4, score5, score6, score7);
-      u32 v989, v990, v991, v992;
-      ldmatrix<74368>(v989, v990, v991, v992, key_row);
-      mma_f16(score8, score9, score10, score11, v981, v982, v983, v984, v989, v990, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v981, v982, v983, v984, v991, v992, score12, score13, score14,
-          score15);
-      const u32 v993 = load1<416>(query0);
-      const u32 v994 = load1<416>(query1);
-      const u32 v995 = load1<432>(query0);
-      const u32 v996 = load1<432>(query1);
-      u32 v997, v998, v999, v1000;
-      ldmatrix<65952>(v997, v998, v999, v1000, key_row);
-      mma_f16(score0, score1, score2, score3, v993, v994, v995, v996, v997, v998, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v993, v994, v995, v996, v999, v1000, score4, score5, score6, score7);
-      u32 v1001, v1002, v1003, v1004;
-      ldmatrix<74400>(v1001, v1002, v1003, v1004, key_row);
-      mma_f16(score8, score9, score10, score11, v993, v994, v995, v996, v1001, v1002, score8, score9, score10, score11);
-      mma_f16(score12, score13, score14, score15, v993, v994, v995, v996, v1003, v1004, score12, score13, score14,
-          score15);
-      const u32 v1005 = load1<448>(query0);
-      const u32 v1006 = load1<448>(query1);
-      const u32 v1007 = load1<464>(query0);
-      const u32 v1008 = load1<464>(query1);
-      u32 v1009, v1010, v1011, v1012;
-      ldmatrix<65984>(v1009, v1010, v1011, v1012, key_row);
-      mma_f16(score0, score1, score2, score3, v1005, v1006, v1007, v1008, v1009, v1010, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v1005, v1006, v1007, v1008, v1011, v1012, score4, score5, score6, score7);
-      u32 v1013, v1014, v1015, v1016;
-      ldmatrix<74432>(v1013, v1014, v1015, v1016, key_row);
-      mma_f16(score8, score9, score10, score11, v1005, v1006, v1007, v1008, v1013, v1014, score8, score9, score10,
-          score11);
-      mma_f16(score12, score13, score14, score15, v1005, v1006, v1007, v1008, v1015, v1016, score12, score13, score14,
-          score15);
-      const u32 v1017 = load1<480>(query0);
-      const u32 v1018 = load1<480>(query1);
-      const u32 v1019 = load1<496>(query0);
-      const u32 v1020 = load1<496>(query1);
-      u32 v1021, v1022, v1023, v1024;
-      ldmatrix<66016>(v1021, v1022, v1023, v1024, key_row);
-      mma_f16(score0, score1, score2, score3, v1017, v1018, v1019, v1020, v1021, v1022, score0, score1, score2, score3);
-      mma_f16(score4, score5, score6, score7, v1017, v1018, v1019, v1020, v1023, v1024, score4, score5, score6, score7);
-      u32 v1025, v1026, v1027, v1028;
-      ldmatrix<74464>(v1025, v1026, v1027, v1028, key_row);
-      mma_f16(score8, score9, score10, score11, v1017, v1018, v1019, v1020, v1025, v1026, score8, score9, score10,
-          score11);
-      mma_f16(score12, score13, score14, score15, v1017, v1018, v1019, v1020, v1027, v1028, score12, score13, score14,
-          score15);
-      if (0.0f < softcap) {
-        // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-        const float v1029 = rcp(softcap) * 2.88539f;
-        const float v1030 = softcap * -2.0f;
-        score0 = fmaf(rcp(ex2(score0 * v1029) + 1.0f), v1030, softcap);
-        score1 = fmaf(rcp(ex2(score1 * v1029) + 1.0f), v1030, softcap);
-        score2 = fmaf(rcp(ex2(score2 * v1029) + 1.0f), v1030, softcap);
-        score3 = fmaf(rcp(ex2(score3 * v1029) + 1.0f), v1030, softcap);
-        score4 = fmaf(rcp(ex2(score4 * v1029) + 1.0f), v1030, softcap);
-        score5 = fmaf(rcp(ex2(score5 * v1029) + 1.0f), v1030, softcap);
-        score6 = fmaf(rcp(ex2(score6 * v1029) + 1.0f), v1030, softcap);
-        score7 = fmaf(rcp(ex2(score7 * v1029) + 1.0f), v1030, softcap);
-        score8 = fmaf(rcp(ex2(score8 * v1029) + 1.0f), v1030, softcap);
-        score9 = fmaf(rcp(ex2(score9 * v1029) + 1.0f), v1030, softcap);
-        score10 = fmaf(rcp(ex2(score10 * v1029) + 1.0f), v1030, softcap);
-        score11 = fmaf(rcp(ex2(score11 * v1029) + 1.0f), v1030, softcap);
-        score12 = fmaf(rcp(ex2(score12 * v1029) + 1.0f), v1030, softcap);
-        score13 = fmaf(rcp(ex2(score13 * v1029) + 1.0f), v1030, softcap);
-        score14 = fmaf(rcp(ex2(score14 * v1029) + 1.0f), v1030, softcap);
-        score15 = fmaf(rcp(ex2(score15 * v1029) + 1.0f), v1030, softcap);
-      }
+        // Scores: queries times keys.
+        const u32 v454 = load1(query0);
+        const u32 v455 = load1(query1);
+        const u32 v456 = load1<16>(query0);
+        const u32 v457 = load1<16>(query1);
+        const u32 v458 = lane >> 4;
+        const u32 key_row = ((lane & 7) + v458 * 8) * 528 + ((lane >> 3) & 1) * 16;
+        u32 v459, v460, v461, v462;
+        ldmatrix<65536>(v459, v460, v461, v462, key_row);
+        float score0, score1, score2, score3;
+        mma_f16(score0, score1, score2, score3, v454, v455, v456, v457, v459, v460, 0.0f, 0.0f, 0.0f, 0.0f);
+        float score4, score5, score6, score7;
+        mma_f16(score4, score5, score6, score7, v454, v455, v456, v457, v461, v462, 0.0f, 0.0f, 0.0f, 0.0f);
+        u32 v463, v464, v465, v466;
+        ldmatrix<73984>(v463, v464, v465, v466, key_row);
+        float score8, score9, score10, score11;
+        mma_f16(score8, score9, score10, score11, v454, v455, v456, v457, v463, v464, 0.0f, 0.0f, 0.0f, 0.0f);
+        float score12, score13, score14, score15;
+        mma_f16(score12, score13, score14, score15, v454, v455, v456, v457, v465, v466, 0.0f, 0.0f, 0.0f, 0.0f);
+        const u32 v467 = load1<32>(query0);
+        const u32 v468 = load1<32>(query1);
+        const u32 v469 = load1<48>(query0);
+        const u32 v470 = load1<48>(query1);
+        u32 v471, v472, v473, v474;
+        ldmatrix<65568>(v471, v472, v473, v474, key_row);
+        mma_f16(score0, score1, score2, score3, v467, v468, v469, v470, v471, v472, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v467, v468, v469, v470, v473, v474, score4, score5, score6, score7);
+        u32 v475, v476, v477, v478;
+        ldmatrix<74016>(v475, v476, v477, v478, key_row);
+        mma_f16(score8, score9, score10, score11, v467, v468, v469, v470, v475, v476, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v467, v468, v469, v470, v477, v478, score12, score13, score14,
+            score15);
+        const u32 v479 = load1<64>(query0);
+        const u32 v480 = load1<64>(query1);
+        const u32 v481 = load1<80>(query0);
+        const u32 v482 = load1<80>(query1);
+        u32 v483, v484, v485, v486;
+        ldmatrix<65600>(v483, v484, v485, v486, key_row);
+        mma_f16(score0, score1, score2, score3, v479, v480, v481, v482, v483, v484, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v479, v480, v481, v482, v485, v486, score4, score5, score6, score7);
+        u32 v487, v488, v489, v490;
+        ldmatrix<74048>(v487, v488, v489, v490, key_row);
+        mma_f16(score8, score9, score10, score11, v479, v480, v481, v482, v487, v488, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v479, v480, v481, v482, v489, v490, score12, score13, score14,
+            score15);
+        const u32 v491 = load1<96>(query0);
+        const u32 v492 = load1<96>(query1);
+        const u32 v493 = load1<112>(query0);
+        const u32 v494 = load1<112>(query1);
+        u32 v495, v496, v497, v498;
+        ldmatrix<65632>(v495, v496, v497, v498, key_row);
+        mma_f16(score0, score1, score2, score3, v491, v492, v493, v494, v495, v496, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v491, v492, v493, v494, v497, v498, score4, score5, score6, score7);
+        u32 v499, v500, v501, v502;
+        ldmatrix<74080>(v499, v500, v501, v502, key_row);
+        mma_f16(score8, score9, score10, score11, v491, v492, v493, v494, v499, v500, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v491, v492, v493, v494, v501, v502, score12, score13, score14,
+            score15);
+        const u32 v503 = load1<128>(query0);
+        const u32 v504 = load1<128>(query1);
+        const u32 v505 = load1<144>(query0);
+        const u32 v506 = load1<144>(query1);
+        u32 v507, v508, v509, v510;
+        ldmatrix<65664>(v507, v508, v509, v510, key_row);
+        mma_f16(score0, score1, score2, score3, v503, v504, v505, v506, v507, v508, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v503, v504, v505, v506, v509, v510, score4, score5, score6, score7);
+        u32 v511, v512, v513, v514;
+        ldmatrix<74112>(v511, v512, v513, v514, key_row);
+        mma_f16(score8, score9, score10, score11, v503, v504, v505, v506, v511, v512, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v503, v504, v505, v506, v513, v514, score12, score13, score14,
+            score15);
+        const u32 v515 = load1<160>(query0);
+        const u32 v516 = load1<160>(query1);
+        const u32 v517 = load1<176>(query0);
+        const u32 v518 = load1<176>(query1);
+        u32 v519, v520, v521, v522;
+        ldmatrix<65696>(v519, v520, v521, v522, key_row);
+        mma_f16(score0, score1, score2, score3, v515, v516, v517, v518, v519, v520, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v515, v516, v517, v518, v521, v522, score4, score5, score6, score7);
+        u32 v523, v524, v525, v526;
+        ldmatrix<74144>(v523, v524, v525, v526, key_row);
+        mma_f16(score8, score9, score10, score11, v515, v516, v517, v518, v523, v524, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v515, v516, v517, v518, v525, v526, score12, score13, score14,
+            score15);
+        const u32 v527 = load1<192>(query0);
+        const u32 v528 = load1<192>(query1);
+        const u32 v529 = load1<208>(query0);
+        const u32 v530 = load1<208>(query1);
+        u32 v531, v532, v533, v534;
+        ldmatrix<65728>(v531, v532, v533, v534, key_row);
+        mma_f16(score0, score1, score2, score3, v527, v528, v529, v530, v531, v532, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v527, v528, v529, v530, v533, v534, score4, score5, score6, score7);
+        u32 v535, v536, v537, v538;
+        ldmatrix<74176>(v535, v536, v537, v538, key_row);
+        mma_f16(score8, score9, score10, score11, v527, v528, v529, v530, v535, v536, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v527, v528, v529, v530, v537, v538, score12, score13, score14,
+            score15);
+        const u32 v539 = load1<224>(query0);
+        const u32 v540 = load1<224>(query1);
+        const u32 v541 = load1<240>(query0);
+        const u32 v542 = load1<240>(query1);
+        u32 v543, v544, v545, v546;
+        ldmatrix<65760>(v543, v544, v545, v546, key_row);
+        mma_f16(score0, score1, score2, score3, v539, v540, v541, v542, v543, v544, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v539, v540, v541, v542, v545, v546, score4, score5, score6, score7);
+        u32 v547, v548, v549, v550;
+        ldmatrix<74208>(v547, v548, v549, v550, key_row);
+        mma_f16(score8, score9, score10, score11, v539, v540, v541, v542, v547, v548, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v539, v540, v541, v542, v549, v550, score12, score13, score14,
+            score15);
+        const u32 v551 = load1<256>(query0);
+        const u32 v552 = load1<256>(query1);
+        const u32 v553 = load1<272>(query0);
+        const u32 v554 = load1<272>(query1);
+        u32 v555, v556, v557, v558;
+        ldmatrix<65792>(v555, v556, v557, v558, key_row);
+        mma_f16(score0, score1, score2, score3, v551, v552, v553, v554, v555, v556, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v551, v552, v553, v554, v557, v558, score4, score5, score6, score7);
+        u32 v559, v560, v561, v562;
+        ldmatrix<74240>(v559, v560, v561, v562, key_row);
+        mma_f16(score8, score9, score10, score11, v551, v552, v553, v554, v559, v560, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v551, v552, v553, v554, v561, v562, score12, score13, score14,
+            score15);
+        const u32 v563 = load1<288>(query0);
+        const u32 v564 = load1<288>(query1);
+        const u32 v565 = load1<304>(query0);
+        const u32 v566 = load1<304>(query1);
+        u32 v567, v568, v569, v570;
+        ldmatrix<65824>(v567, v568, v569, v570, key_row);
+        mma_f16(score0, score1, score2, score3, v563, v564, v565, v566, v567, v568, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v563, v564, v565, v566, v569, v570, score4, score5, score6, score7);
+        u32 v571, v572, v573, v574;
+        ldmatrix<74272>(v571, v572, v573, v574, key_row);
+        mma_f16(score8, score9, score10, score11, v563, v564, v565, v566, v571, v572, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v563, v564, v565, v566, v573, v574, score12, score13, score14,
+            score15);
+        const u32 v575 = load1<320>(query0);
+        const u32 v576 = load1<320>(query1);
+        const u32 v577 = load1<336>(query0);
+        const u32 v578 = load1<336>(query1);
+        u32 v579, v580, v581, v582;
+        ldmatrix<65856>(v579, v580, v581, v582, key_row);
+        mma_f16(score0, score1, score2, score3, v575, v576, v577, v578, v579, v580, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v575, v576, v577, v578, v581, v582, score4, score5, score6, score7);
+        u32 v583, v584, v585, v586;
+        ldmatrix<74304>(v583, v584, v585, v586, key_row);
+        mma_f16(score8, score9, score10, score11, v575, v576, v577, v578, v583, v584, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v575, v576, v577, v578, v585, v586, score12, score13, score14,
+            score15);
+        const u32 v587 = load1<352>(query0);
+        const u32 v588 = load1<352>(query1);
+        const u32 v589 = load1<368>(query0);
+        const u32 v590 = load1<368>(query1);
+        u32 v591, v592, v593, v594;
+        ldmatrix<65888>(v591, v592, v593, v594, key_row);
+        mma_f16(score0, score1, score2, score3, v587, v588, v589, v590, v591, v592, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v587, v588, v589, v590, v593, v594, score4, score5, score6, score7);
+        u32 v595, v596, v597, v598;
+        ldmatrix<74336>(v595, v596, v597, v598, key_row);
+        mma_f16(score8, score9, score10, score11, v587, v588, v589, v590, v595, v596, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v587, v588, v589, v590, v597, v598, score12, score13, score14,
+            score15);
+        const u32 v599 = load1<384>(query0);
+        const u32 v600 = load1<384>(query1);
+        const u32 v601 = load1<400>(query0);
+        const u32 v602 = load1<400>(query1);
+        u32 v603, v604, v605, v606;
+        ldmatrix<65920>(v603, v604, v605, v606, key_row);
+        mma_f16(score0, score1, score2, score3, v599, v600, v601, v602, v603, v604, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v599, v600, v601, v602, v605, v606, score4, score5, score6, score7);
+        u32 v607, v608, v609, v610;
+        ldmatrix<74368>(v607, v608, v609, v610, key_row);
+        mma_f16(score8, score9, score10, score11, v599, v600, v601, v602, v607, v608, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v599, v600, v601, v602, v609, v610, score12, score13, score14,
+            score15);
+        const u32 v611 = load1<416>(query0);
+        const u32 v612 = load1<416>(query1);
+        const u32 v613 = load1<432>(query0);
+        const u32 v614 = load1<432>(query1);
+        u32 v615, v616, v617, v618;
+        ldmatrix<65952>(v615, v616, v617, v618, key_row);
+        mma_f16(score0, score1, score2, score3, v611, v612, v613, v614, v615, v616, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v611, v612, v613, v614, v617, v618, score4, score5, score6, score7);
+        u32 v619, v620, v621, v622;
+        ldmatrix<74400>(v619, v620, v621, v622, key_row);
+        mma_f16(score8, score9, score10, score11, v611, v612, v613, v614, v619, v620, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v611, v612, v613, v614, v621, v622, score12, score13, score14,
+            score15);
+        const u32 v623 = load1<448>(query0);
+        const u32 v624 = load1<448>(query1);
+        const u32 v625 = load1<464>(query0);
+        const u32 v626 = load1<464>(query1);
+        u32 v627, v628, v629, v630;
+        ldmatrix<65984>(v627, v628, v629, v630, key_row);
+        mma_f16(score0, score1, score2, score3, v623, v624, v625, v626, v627, v628, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v623, v624, v625, v626, v629, v630, score4, score5, score6, score7);
+        u32 v631, v632, v633, v634;
+        ldmatrix<74432>(v631, v632, v633, v634, key_row);
+        mma_f16(score8, score9, score10, score11, v623, v624, v625, v626, v631, v632, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v623, v624, v625, v626, v633, v634, score12, score13, score14,
+            score15);
+        const u32 v635 = load1<480>(query0);
+        const u32 v636 = load1<480>(query1);
+        const u32 v637 = load1<496>(query0);
+        const u32 v638 = load1<496>(query1);
+        u32 v639, v640, v641, v642;
+        ldmatrix<66016>(v639, v640, v641, v642, key_row);
+        mma_f16(score0, score1, score2, score3, v635, v636, v637, v638, v639, v640, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v635, v636, v637, v638, v641, v642, score4, score5, score6, score7);
+        u32 v643, v644, v645, v646;
+        ldmatrix<74464>(v643, v644, v645, v646, key_row);
+        mma_f16(score8, score9, score10, score11, v635, v636, v637, v638, v643, v644, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v635, v636, v637, v638, v645, v646, score12, score13, score14,
+            score15);
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v647 = rcp(softcap) * 2.88539f;
+          const float v648 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score0 * v647) + 1.0f), v648, softcap);
+          score1 = fmaf(rcp(ex2(score1 * v647) + 1.0f), v648, softcap);
+          score2 = fmaf(rcp(ex2(score2 * v647) + 1.0f), v648, softcap);
+          score3 = fmaf(rcp(ex2(score3 * v647) + 1.0f), v648, softcap);
+          score4 = fmaf(rcp(ex2(score4 * v647) + 1.0f), v648, softcap);
+          score5 = fmaf(rcp(ex2(score5 * v647) + 1.0f), v648, softcap);
+          score6 = fmaf(rcp(ex2(score6 * v647) + 1.0f), v648, softcap);
+          score7 = fmaf(rcp(ex2(score7 * v647) + 1.0f), v648, softcap);
+          score8 = fmaf(rcp(ex2(score8 * v647) + 1.0f), v648, softcap);
+          score9 = fmaf(rcp(ex2(score9 * v647) + 1.0f), v648, softcap);
+          score10 = fmaf(rcp(ex2(score10 * v647) + 1.0f), v648, softcap);
+          score11 = fmaf(rcp(ex2(score11 * v647) + 1.0f), v648, softcap);
+          score12 = fmaf(rcp(ex2(score12 * v647) + 1.0f), v648, softcap);
+          score13 = fmaf(rcp(ex2(score13 * v647) + 1.0f), v648, softcap);
+          score14 = fmaf(rcp(ex2(score14 * v647) + 1.0f), v648, softcap);
+          score15 = fmaf(rcp(ex2(score15 * v647) + 1.0f), v648, softcap);
+        }
 
-      // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-      const u32 v1031 = first + (int(first) < int(in_sink) ? oldest : v824);
-      const bool v1032 = int(first) < int(exact_count) && (int(v1031) < int(sink_pages) || int(v821) <= int(v1031));
-      const bool v1033 = v1032 && int(v1031) < int(own_tile) && int((own_tile - v1031 + 1) * 16) <= int(reach);
-      float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-      if (!v1033) {
-        const u32 v1034 = v1031 * 16 + t * 2;
-        const u32 v1035 = v1032 ? position0 - v1034 : 0xffffffffu;
-        seen0 = 0 <= int(v1035) && int(v1035) < int(reach) ? score0 : -INFINITY;
-        const u32 v1036 = v1035 - 1;
-        seen1 = 0 <= int(v1036) && int(v1036) < int(reach) ? score1 : -INFINITY;
-        const u32 v1037 = v1032 ? position1 - v1034 : 0xffffffffu;
-        seen2 = 0 <= int(v1037) && int(v1037) < int(reach) ? score2 : -INFINITY;
-        const u32 v1038 = v1037 - 1;
-        seen3 = 0 <= int(v1038) && int(v1038) < int(reach) ? score3 : -INFINITY;
-        const u32 v1039 = v1035 - 8;
-        seen4 = 0 <= int(v1039) && int(v1039) < int(reach) ? score4 : -INFINITY;
-        const u32 v1040 = v1035 - 9;
-        seen5 = 0 <= int(v1040) && int(v1040) < int(reach) ? score5 : -INFINITY;
-        const u32 v1041 = v1037 - 8;
-        seen6 = 0 <= int(v1041) && int(v1041) < int(reach) ? score6 : -INFINITY;
-        const u32 v1042 = v1037 - 9;
-        seen7 = 0 <= int(v1042) && int(v1042) < int(reach) ? score7 : -INFINITY;
-      } else {
-        seen0 = score0;
-        seen1 = score1;
-        seen2 = score2;
-        seen3 = score3;
-        seen4 = score4;
-        seen5 = score5;
-        seen6 = score6;
-        seen7 = score7;
-      }
-      const u32 v1043 = first + 1;
-      const u32 v1044 = v1043 + (int(v1043) < int(in_sink) ? oldest : v824);
-      const bool v1045 = int(v1043) < int(exact_count) && (int(v1044) < int(sink_pages) || int(v821) <= int(v1044));
-      const bool v1046 = v1045 && int(v1044) < int(own_tile) && int((own_tile - v1044 + 1) * 16) <= int(reach);
-      float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-      if (!v1046) {
-        const u32 v1047 = v1044 * 16 + t * 2;
-        const u32 v1048 = v1045 ? position0 - v1047 : 0xffffffffu;
-        seen8 = 0 <= int(v1048) && int(v1048) < int(reach) ? score8 : -INFINITY;
-        const u32 v1049 = v1048 - 1;
-        seen9 = 0 <= int(v1049) && int(v1049) < int(reach) ? score9 : -INFINITY;
-        const u32 v1050 = v1045 ? position1 - v1047 : 0xffffffffu;
-        seen10 = 0 <= int(v1050) && int(v1050) < int(reach) ? score10 : -INFINITY;
-        const u32 v1051 = v1050 - 1;
-        seen11 = 0 <= int(v1051) && int(v1051) < int(reach) ? score11 : -INFINITY;
-        const u32 v1052 = v1048 - 8;
-        seen12 = 0 <= int(v1052) && int(v1052) < int(reach) ? score12 : -INFINITY;
-        const u32 v1053 = v1048 - 9;
-        seen13 = 0 <= int(v1053) && int(v1053) < int(reach) ? score13 : -INFINITY;
-        const u32 v1054 = v1050 - 8;
-        seen14 = 0 <= int(v1054) && int(v1054) < int(reach) ? score14 : -INFINITY;
-        const u32 v1055 = v1050 - 9;
-        seen15 = 0 <= int(v1055) && int(v1055) < int(reach) ? score15 : -INFINITY;
-      } else {
-        seen8 = score8;
-        seen9 = score9;
-        seen10 = score10;
-        seen11 = score11;
-        seen12 = score12;
-        seen13 = score13;
-        seen14 = score14;
-        seen15 = score15;
-      }
+        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
+        const u32 v649 = cold_from + first;
+        const bool v650 = int(first) < int(cold_count) && (int(v48) <= int(v649) && int(v649) < int(v49));
+        const bool v651 = v650 && int(v649) < int(own_tile) && int((own_tile - v649 + 1) * 16) <= int(reach);
+        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
+        if (!v651) {
+          const u32 v652 = v649 * 16 + t * 2;
+          const u32 v653 = v650 ? position0 - v652 : 0xffffffffu;
+          seen0 = 0 <= int(v653) && int(v653) < int(reach) ? score0 : -INFINITY;
+          const u32 v654 = v653 - 1;
+          seen1 = 0 <= int(v654) && int(v654) < int(reach) ? score1 : -INFINITY;
+          const u32 v655 = v650 ? position1 - v652 : 0xffffffffu;
+          seen2 = 0 <= int(v655) && int(v655) < int(reach) ? score2 : -INFINITY;
+          const u32 v656 = v655 - 1;
+          seen3 = 0 <= int(v656) && int(v656) < int(reach) ? score3 : -INFINITY;
+          const u32 v657 = v653 - 8;
+          seen4 = 0 <= int(v657) && int(v657) < int(reach) ? score4 : -INFINITY;
+          const u32 v658 = v653 - 9;
+          seen5 = 0 <= int(v658) && int(v658) < int(reach) ? score5 : -INFINITY;
+          const u32 v659 = v655 - 8;
+          seen6 = 0 <= int(v659) && int(v659) < int(reach) ? score6 : -INFINITY;
+          const u32 v660 = v655 - 9;
+          seen7 = 0 <= int(v660) && int(v660) < int(reach) ? score7 : -INFINITY;
+        } else {
+          seen0 = score0;
+          seen1 = score1;
+          seen2 = score2;
+          seen3 = score3;
+          seen4 = score4;
+          seen5 = score5;
+          seen6 = score6;
+          seen7 = score7;
+        }
+        const u32 v661 = first + 1;
+        const u32 v662 = cold_from + v661;
+        const bool v663 = int(v661) < int(cold_count) && (int(v48) <= int(v662) && int(v662) < int(v49));
+        const bool v664 = v663 && int(v662) < int(own_tile) && int((own_tile - v662 + 1) * 16) <= int(reach);
+        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
+        if (!v664) {
+          const u32 v665 = v662 * 16 + t * 2;
+          const u32 v666 = v663 ? position0 - v665 : 0xffffffffu;
+          seen8 = 0 <= int(v666) && int(v666) < int(reach) ? score8 : -INFINITY;
+          const u32 v667 = v666 - 1;
+          seen9 = 0 <= int(v667) && int(v667) < int(reach) ? score9 : -INFINITY;
+          const u32 v668 = v663 ? position1 - v665 : 0xffffffffu;
+          seen10 = 0 <= int(v668) && int(v668) < int(reach) ? score10 : -INFINITY;
+          const u32 v669 = v668 - 1;
+          seen11 = 0 <= int(v669) && int(v669) < int(reach) ? score11 : -INFINITY;
+          const u32 v670 = v666 - 8;
+          seen12 = 0 <= int(v670) && int(v670) < int(reach) ? score12 : -INFINITY;
+          const u32 v671 = v666 - 9;
+          seen13 = 0 <= int(v671) && int(v671) < int(reach) ? score13 : -INFINITY;
+          const u32 v672 = v668 - 8;
+          seen14 = 0 <= int(v672) && int(v672) < int(reach) ? score14 : -INFINITY;
+          const u32 v673 = v668 - 9;
+          seen15 = 0 <= int(v673) && int(v673) < int(reach) ? score15 : -INFINITY;
+        } else {
+          seen8 = score8;
+          seen9 = score9;
+          seen10 = score10;
+          seen11 = score11;
+          seen12 = score12;
+          seen13 = score13;
+          seen14 = score14;
+          seen15 = score15;
+        }
 
-      // Update the softmax.
-      const float v1056 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-      const float v1057 = fmaxf(fmaxf(v1056, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-      const u32 v1058 = shfl_xor(as_int(v1057), 1);
-      const float v1059 = fmaxf(v1057, as_float(v1058));
-      const u32 v1060 = shfl_xor(as_int(v1059), 2);
-      const float raised = fmaxf(v1059, as_float(v1060));
-      const float factor = ex2(maximum0 - raised);
-      const float weight = ex2(seen0 - raised);
-      const float weight_2 = ex2(seen1 - raised);
-      const float weight_3 = ex2(seen4 - raised);
-      const float weight_4 = ex2(seen5 - raised);
-      const float weight_5 = ex2(seen8 - raised);
-      sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-      const float weight_6 = ex2(seen9 - raised);
-      const float weight_7 = ex2(seen12 - raised);
-      const float weight_8 = ex2(seen13 - raised);
-      sum0 = sum0 + weight_6 + weight_7 + weight_8;
-      const float v1061 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-      const float v1062 = fmaxf(fmaxf(v1061, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-      const u32 v1063 = shfl_xor(as_int(v1062), 1);
-      const float v1064 = fmaxf(v1062, as_float(v1063));
-      const u32 v1065 = shfl_xor(as_int(v1064), 2);
-      const float raised_2 = fmaxf(v1064, as_float(v1065));
-      const float factor_2 = ex2(maximum1 - raised_2);
-      const float weight_9 = ex2(seen2 - raised_2);
-      const float weight_10 = ex2(seen3 - raised_2);
-      const float weight_11 = ex2(seen6 - raised_2);
-      const float weight_12 = ex2(seen7 - raised_2);
-      const float weight_13 = ex2(seen10 - raised_2);
-      sum1 = __fmul_rn(sum1, factor_2) + weight_9 + weight_10 + weight_11 + weight_12 + weight_13;
-      const float weight_14 = ex2(seen11 - raised_2);
-      const float weight_15 = ex2(seen14 - raised_2);
-      const float weight_16 = ex2(seen15 - raised_2);
-      sum1 = sum1 + weight_14 + weight_15 + weight_16;
+        // Update the softmax.
+        const float v674 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
+        const float v675 = fmaxf(fmaxf(v674, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
+        const u32 v676 = shfl_xor(as_int(v675), 1);
+        const float v677 = fmaxf(v675, as_float(v676));
+        const u32 v678 = shfl_xor(as_int(v677), 2);
+        const float raised = fmaxf(v677, as_float(v678));
+        const float factor = ex2(maximum0 - raised);
+        const float weight = ex2(seen0 - raised);
+        const float weight_2 = ex2(seen1 - raised);
+        const float weight_3 = ex2(seen4 - raised);
+        const float weight_4 = ex2(seen5 - raised);
+        const float weight_5 = ex2(seen8 - raised);
+        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
+        const float weight_6 = ex2(seen9 - raised);
+        const float weight_7 = ex2(seen12 - raised);
+        const float weight_8 = ex2(seen13 - raised);
+        sum0 = sum0 + weight_6 + weight_7 + weight_8;
+        const float v679 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
+        const float v680 = fmaxf(fmaxf(v679, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
+        const u32 v681 = shfl_xor(as_int(v680), 1);
+        const float v682 = fmaxf(v680, as_float(v681));
+        const u32 v683 = shfl_xor(as_int(v682), 2);
+        const float raised_2 = fmaxf(v682, as_float(v683));
+        const float factor_2 = ex2(maximum1 - raised_2);
+        const float weight_9 = ex2(seen2 - raised_2);
+        const float weight_10 = ex2(seen3 - raised_2);
+        const float weight_11 = ex2(seen6 - raised_2);
+        const float weight_12 = ex2(seen7 - raised_2);
+        const float weight_13 = ex2(seen10 - raised_2);
+        sum1 = __fmul_rn(sum1, factor_2) + weight_9 + weight_10 + weight_11 + weight_12 + weight_13;
+        const float weight_14 = ex2(seen11 - raised_2);
+        const float weight_15 = ex2(seen14 - raised_2);
+        const float weight_16 = ex2(seen15 - raised_2);
+        sum1 = sum1 + weight_14 + weight_15 + weight_16;
 
-      // Outputs: weights times values.
-      const u32 v1066 = pack_f16(weight, weight_2);
-      const u32 v1067 = pack_f16(weight_9, weight_10);
-      const u32 v1068 = pack_f16(weight_3, weight_4);
-      const u32 v1069 = pack_f16(weight_11, weight_12);
-      const u32 value_row = (lane & 15) * 528 + v840 * 16;
-      u32 v1070, v1071, v1072, v1073;
-      ldmatrix_trans<82432>(v1070, v1071, v1072, v1073, value_row);
-      mma_f16(out0_0, out0_1, out0_2, out0_3, v1066, v1067, v1068, v1069, v1070, v1071, out0_0 * factor,
-          out0_1 * factor, out0_2 * factor_2, out0_3 * factor_2);
-      mma_f16(out1_0, out1_1, out1_2, out1_3, v1066, v1067, v1068, v1069, v1072, v1073, out1_0 * factor,
-          out1_1 * factor, out1_2 * factor_2, out1_3 * factor_2);
-      u32 v1074, v1075, v1076, v1077;
-      ldmatrix_trans<82464>(v1074, v1075, v1076, v1077, value_row);
-      mma_f16(out2_0, out2_1, out2_2, out2_3, v1066, v1067, v1068, v1069, v1074, v1075, out2_0 * factor,
-          out2_1 * factor, out2_2 * factor_2, out2_3 * factor_2);
-      mma_f16(out3_0, out3_1, out3_2, out3_3, v1066, v1067, v1068, v1069, v1076, v1077, out3_0 * factor,
-          out3_1 * factor, out3_2 * factor_2, out3_3 * factor_2);
-      u32 v1078, v1079, v1080, v1081;
-      ldmatrix_trans<82496>(v1078, v1079, v1080, v1081, value_row);
-      mma_f16(out4_0, out4_1, out4_2, out4_3, v1066, v1067, v1068, v1069, v1078, v1079, out4_0 * factor,
-          out4_1 * factor, out4_2 * factor_2, out4_3 * factor_2);
-      mma_f16(out5_0, out5_1, out5_2, out5_3, v1066, v1067, v1068, v1069, v1080, v1081, out5_0 * factor,
-          out5_1 * factor, out5_2 * factor_2, out5_3 * factor_2);
-      u32 v1082, v1083, v1084, v1085;
-      ldmatrix_trans<82528>(v1082, v1083, v1084, v1085, value_row);
-      mma_f16(out6_0, out6_1, out6_2, out6_3, v1066, v1067, v1068, v1069, v1082, v1083, out6_0 * factor,
-          out6_1 * factor, out6_2 * factor_2, out6_3 * factor_2);
-      mma_f16(out7_0, out7_1, out7_2, out7_3, v1066, v1067, v1068, v1069, v1084, v1085, out7_0 * factor,
-          out7_1 * factor, out7_2 * factor_2, out7_3 * factor_2);
-      u32 v1086, v1087, v1088, v1089;
-      ldmatrix_trans<82560>(v1086, v1087, v1088, v1089, value_row);
-      mma_f16(out8_0, out8_1, out8_2, out8_3, v1066, v1067, v1068, v1069, v1086, v1087, out8_0 * factor,
-          out8_1 * factor, out8_2 * factor_2, out8_3 * factor_2);
-      mma_f16(out9_0, out9_1, out9_2, out9_3, v1066, v1067, v1068, v1069, v1088, v1089, out9_0 * factor,
-          out9_1 * factor, out9_2 * factor_2, out9_3 * factor_2);
-      u32 v1090, v1091, v1092, v1093;
-      ldmatrix_trans<82592>(v1090, v1091, v1092, v1093, value_row);
-      mma_f16(out10_0, out10_1, out10_2, out10_3, v1066, v1067, v1068, v1069, v1090, v1091, out10_0 * factor,
-          out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-      mma_f16(out11_0, out11_1, out11_2, out11_3, v1066, v1067, v1068, v1069, v1092, v1093, out11_0 * factor,
-          out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-      u32 v1094, v1095, v1096, v1097;
-      ldmatrix_trans<82624>(v1094, v1095, v1096, v1097, value_row);
-      mma_f16(out12_0, out12_1, out12_2, out12_3, v1066, v1067, v1068, v1069, v1094, v1095, out12_0 * factor,
-          out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-      mma_f16(out13_0, out13_1, out13_2, out13_3, v1066, v1067, v1068, v1069, v1096, v1097, out13_0 * factor,
-          out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-      u32 v1098, v1099, v1100, v1101;
-      ldmatrix_trans<82656>(v1098, v1099, v1100, v1101, value_row);
-      mma_f16(out14_0, out14_1, out14_2, out14_3, v1066, v1067, v1068, v1069, v1098, v1099, out14_0 * factor,
-          out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-      mma_f16(out15_0, out15_1, out15_2, out15_3, v1066, v1067, v1068, v1069, v1100, v1101, out15_0 * factor,
-          out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-      u32 v1102, v1103, v1104, v1105;
-      ldmatrix_trans<82688>(v1102, v1103, v1104, v1105, value_row);
-      mma_f16(out16_0, out16_1, out16_2, out16_3, v1066, v1067, v1068, v1069, v1102, v1103, out16_0 * factor,
-          out16_1 * factor, out16_2 * factor_2, out16_3 * factor_2);
-      mma_f16(out17_0, out17_1, out17_2, out17_3, v1066, v1067, v1068, v1069, v1104, v1105, out17_0 * factor,
-          out17_1 * factor, out17_2 * factor_2, out17_3 * factor_2);
-      u32 v1106, v1107, v1108, v1109;
-      ldmatrix_trans<82720>(v1106, v1107, v1108, v1109, value_row);
-      mma_f16(out18_0, out18_1, out18_2, out18_3, v1066, v1067, v1068, v1069, v1106, v1107, out18_0 * factor,
-          out18_1 * factor, out18_2 * factor_2, out18_3 * factor_2);
-      mma_f16(out19_0, out19_1, out19_2, out19_3, v1066, v1067, v1068, v1069, v1108, v1109, out19_0 * factor,
-          out19_1 * factor, out19_2 * factor_2, out19_3 * factor_2);
-      u32 v1110, v1111, v1112, v1113;
-      ldmatrix_trans<82752>(v1110, v1111, v1112, v1113, value_row);
-      mma_f16(out20_0, out20_1, out20_2, out20_3, v1066, v1067, v1068, v1069, v1110, v1111, out20_0 * factor,
-          out20_1 * factor, out20_2 * factor_2, out20_3 * factor_2);
-      mma_f16(out21_0, out21_1, out21_2, out21_3, v1066, v1067, v1068, v1069, v1112, v1113, out21_0 * factor,
-          out21_1 * factor, out21_2 * factor_2, out21_3 * factor_2);
-      u32 v1114, v1115, v1116, v1117;
-      ldmatrix_trans<82784>(v1114, v1115, v1116, v1117, value_row);
-      mma_f16(out22_0, out22_1, out22_2, out22_3, v1066, v1067, v1068, v1069, v1114, v1115, out22_0 * factor,
-          out22_1 * factor, out22_2 * factor_2, out22_3 * factor_2);
-      mma_f16(out23_0, out23_1, out23_2, out23_3, v1066, v1067, v1068, v1069, v1116, v1117, out23_0 * factor,
-          out23_1 * factor, out23_2 * factor_2, out23_3 * factor_2);
-      u32 v1118, v1119, v1120, v1121;
-      ldmatrix_trans<82816>(v1118, v1119, v1120, v1121, value_row);
-      mma_f16(out24_0, out24_1, out24_2, out24_3, v1066, v1067, v1068, v1069, v1118, v1119, out24_0 * factor,
-          out24_1 * factor, out24_2 * factor_2, out24_3 * factor_2);
-      mma_f16(out25_0, out25_1, out25_2, out25_3, v1066, v1067, v1068, v1069, v1120, v1121, out25_0 * factor,
-          out25_1 * factor, out25_2 * factor_2, out25_3 * factor_2);
-      u32 v1122, v1123, v1124, v1125;
-      ldmatrix_trans<82848>(v1122, v1123, v1124, v1125, value_row);
-      mma_f16(out26_0, out26_1, out26_2, out26_3, v1066, v1067, v1068, v1069, v1122, v1123, out26_0 * factor,
-          out26_1 * factor, out26_2 * factor_2, out26_3 * factor_2);
-      mma_f16(out27_0, out27_1, out27_2, out27_3, v1066, v1067, v1068, v1069, v1124, v1125, out27_0 * factor,
-          out27_1 * factor, out27_2 * factor_2, out27_3 * factor_2);
-      u32 v1126, v1127, v1128, v1129;
-      ldmatrix_trans<82880>(v1126, v1127, v1128, v1129, value_row);
-      mma_f16(out28_0, out28_1, out28_2, out28_3, v1066, v1067, v1068, v1069, v1126, v1127, out28_0 * factor,
-          out28_1 * factor, out28_2 * factor_2, out28_3 * factor_2);
-      mma_f16(out29_0, out29_1, out29_2, out29_3, v1066, v1067, v1068, v1069, v1128, v1129, out29_0 * factor,
-          out29_1 * factor, out29_2 * factor_2, out29_3 * factor_2);
-      u32 v1130, v1131, v1132, v1133;
-      ldmatrix_trans<82912>(v1130, v1131, v1132, v1133, value_row);
-      mma_f16(out30_0, out30_1, out30_2, out30_3, v1066, v1067, v1068, v1069, v1130, v1131, out30_0 * factor,
-          out30_1 * factor, out30_2 * factor_2, out30_3 * factor_2);
-      mma_f16(out31_0, out31_1, out31_2, out31_3, v1066, v1067, v1068, v1069, v1132, v1133, out31_0 * factor,
-          out31_1 * factor, out31_2 * factor_2, out31_3 * factor_2);
-      const u32 v1134 = pack_f16(weight_5, weight_6);
-      const u32 v1135 = pack_f16(weight_13, weight_14);
-      const u32 v1136 = pack_f16(weight_7, weight_8);
-      const u32 v1137 = pack_f16(weight_15, weight_16);
-      u32 v1138, v1139, v1140, v1141;
-      ldmatrix_trans<90880>(v1138, v1139, v1140, v1141, value_row);
-      mma_f16(out0_0, out0_1, out0_2, out0_3, v1134, v1135, v1136, v1137, v1138, v1139, out0_0, out0_1, out0_2, out0_3);
-      mma_f16(out1_0, out1_1, out1_2, out1_3, v1134, v1135, v1136, v1137, v1140, v1141, out1_0, out1_1, out1_2, out1_3);
-      u32 v1142, v1143, v1144, v1145;
-      ldmatrix_trans<90912>(v1142, v1143, v1144, v1145, value_row);
-      mma_f16(out2_0, out2_1, out2_2, out2_3, v1134, v1135, v1136, v1137, v1142, v1143, out2_0, out2_1, out2_2, out2_3);
-      mma_f16(out3_0, out3_1, out3_2, out3_3, v1134, v1135, v1136, v1137, v1144, v1145, out3_0, out3_1, out3_2, out3_3);
-      u32 v1146, v1147, v1148, v1149;
-      ldmatrix_trans<90944>(v1146, v1147, v1148, v1149, value_row);
-      mma_f16(out4_0, out4_1, out4_2, out4_3, v1134, v1135, v1136, v1137, v1146, v1147, out4_0, out4_1, out4_2, out4_3);
-      mma_f16(out5_0, out5_1, out5_2, out5_3, v1134, v1135, v1136, v1137, v1148, v1149, out5_0, out5_1, out5_2, out5_3);
-      u32 v1150, v1151, v1152, v1153;
-      ldmatrix_trans<90976>(v1150, v1151, v1152, v1153, value_row);
-      mma_f16(out6_0, out6_1, out6_2, out6_3, v1134, v1135, v1136, v1137, v1150, v1151, out6_0, out6_1, out6_2, out6_3);
-      mma_f16(out7_0, out7_1, out7_2, out7_3, v1134, v1135, v1136, v1137, v1152, v1153, out7_0, out7_1, out7_2, out7_3);
-      u32 v1154, v1155, v1156, v1157;
-      ldmatrix_trans<91008>(v1154, v1155, v1156, v1157, value_row);
-      mma_f16(out8_0, out8_1, out8_2, out8_3, v1134, v1135, v1136, v1137, v1154, v1155, out8_0, out8_1, out8_2, out8_3);
-      mma_f16(out9_0, out9_1, out9_2, out9_3, v1134, v1135, v1136, v1137, v1156, v1157, out9_0, out9_1, out9_2, out9_3);
-      u32 v1158, v1159, v1160, v1161;
-      ldmatrix_trans<91040>(v1158, v1159, v1160, v1161, value_row);
-      mma_f16(out10_0, out10_1, out10_2, out10_3, v1134, v1135, v1136, v1137, v1158, v1159, out10_0, out10_1, out10_2,
-          out10_3);
-      mma_f16(out11_0, out11_1, out11_2, out11_3, v1134, v1135, v1136, v1137, v1160, v1161, out11_0, out11_1, out11_2,
-          out11_3);
-      u32 v1162, v1163, v1164, v1165;
-      ldmatrix_trans<91072>(v1162, v1163, v1164, v1165, value_row);
-      mma_f16(out12_0, out12_1, out12_2, out12_3, v1134, v1135, v1136, v1137, v1162, v1163, out12_0, out12_1, out12_2,
-          out12_3);
-      mma_f16(out13_0, out13_1, out13_2, out13_3, v1134, v1135, v1136, v1137, v1164, v1165, out13_0, out13_1, out13_2,
-          out13_3);
-      u32 v1166, v1167, v1168, v1169;
-      ldmatrix_trans<91104>(v1166, v1167, v1168, v1169, value_row);
-      mma_f16(out14_0, out14_1, out14_2, out14_3, v1134, v1135, v1136, v1137, v1166, v1167, out14_0, out14_1, out14_2,
-          out14_3);
-      mma_f16(out15_0, out15_1, out15_2, out15_3, v1134, v1135, v1136, v1137, v1168, v1169, out15_0, out15_1, out15_2,
-          out15_3);
-      u32 v1170, v1171, v1172, v1173;
-      ldmatrix_trans<91136>(v1170, v1171, v1172, v1173, value_row);
-      mma_f16(out16_0, out16_1, out16_2, out16_3, v1134, v1135, v1136, v1137, v1170, v1171, out16_0, out16_1, out16_2,
-          out16_3);
-      mma_f16(out17_0, out17_1, out17_2, out17_3, v1134, v1135, v1136, v1137, v1172, v1173, out17_0, out17_1, out17_2,
-          out17_3);
-      u32 v1174, v1175, v1176, v1177;
-      ldmatrix_trans<91168>(v1174, v1175, v1176, v1177, value_row);
-      mma_f16(out18_0, out18_1, out18_2, out18_3, v1134, v1135, v1136, v1137, v1174, v1175, out18_0, out18_1, out18_2,
-          out18_3);
-      mma_f16(out19_0, out19_1, out19_2, out19_3, v1134, v1135, v1136, v1137, v1176, v1177, out19_0, out19_1, out19_2,
-          out19_3);
-      u32 v1178, v1179, v1180, v1181;
-      ldmatrix_trans<91200>(v1178, v1179, v1180, v1181, value_row);
-      mma_f16(out20_0, out20_1, out20_2, out20_3, v1134, v1135, v1136, v1137, v1178, v1179, out20_0, out20_1, out20_2,
-          out20_3);
-      mma_f16(out21_0, out21_1, out21_2, out21_3, v1134, v1135, v1136, v1137, v1180, v1181, out21_0, out21_1, out21_2,
-          out21_3);
-      u32 v1182, v1183, v1184, v1185;
-      ldmatrix_trans<91232>(v1182, v1183, v1184, v1185, value_row);
-      mma_f16(out22_0, out22_1, out22_2, out22_3, v1134, v1135, v1136, v1137, v1182, v1183, out22_0, out22_1, out22_2,
-          out22_3);
-      mma_f16(out23_0, out23_1, out23_2, out23_3, v1134, v1135, v1136, v1137, v1184, v1185, out23_0, out23_1, out23_2,
-          out23_3);
-      u32 v1186, v1187, v1188, v1189;
-      ldmatrix_trans<91264>(v1186, v1187, v1188, v1189, value_row);
-      mma_f16(out24_0, out24_1, out24_2, out24_3, v1134, v1135, v1136, v1137, v1186, v1187, out24_0, out24_1, out24_2,
-          out24_3);
-      mma_f16(out25_0, out25_1, out25_2, out25_3, v1134, v1135, v1136, v1137, v1188, v1189, out25_0, out25_1, out25_2,
-          out25_3);
-      u32 v1190, v1191, v1192, v1193;
-      ldmatrix_trans<91296>(v1190, v1191, v1192, v1193, value_row);
-      mma_f16(out26_0, out26_1, out26_2, out26_3, v1134, v1135, v1136, v1137, v1190, v1191, out26_0, out26_1, out26_2,
-          out26_3);
-      mma_f16(out27_0, out27_1, out27_2, out27_3, v1134, v1135, v1136, v1137, v1192, v1193, out27_0, out27_1, out27_2,
-          out27_3);
-      u32 v1194, v1195, v1196, v1197;
-      ldmatrix_trans<91328>(v1194, v1195, v1196, v1197, value_row);
-      mma_f16(out28_0, out28_1, out28_2, out28_3, v1134, v1135, v1136, v1137, v1194, v1195, out28_0, out28_1, out28_2,
-          out28_3);
-      mma_f16(out29_0, out29_1, out29_2, out29_3, v1134, v1135, v1136, v1137, v1196, v1197, out29_0, out29_1, out29_2,
-          out29_3);
-      u32 v1198, v1199, v1200, v1201;
-      ldmatrix_trans<91360>(v1198, v1199, v1200, v1201, value_row);
-      mma_f16(out30_0, out30_1, out30_2, out30_3, v1134, v1135, v1136, v1137, v1198, v1199, out30_0, out30_1, out30_2,
-          out30_3);
-      mma_f16(out31_0, out31_1, out31_2, out31_3, v1134, v1135, v1136, v1137, v1200, v1201, out31_0, out31_1, out31_2,
-          out31_3);
-      maximum0 = raised;
-      maximum1 = raised_2;
+        // Outputs: weights times values.
+        const u32 v684 = pack_bf16(weight, weight_2);
+        const u32 v685 = pack_bf16(weight_9, weight_10);
+        const u32 v686 = pack_bf16(weight_3, weight_4);
+        const u32 v687 = pack_bf16(weight_11, weight_12);
+        const u32 value_row = (lane & 15) * 528 + v458 * 16;
+        u32 v688, v689, v690, v691;
+        ldmatrix_trans<82432>(v688, v689, v690, v691, value_row);
+        mma_bf16(out0_0, out0_1, out0_2, out0_3, v684, v685, v686, v687, v688, v689, out0_0 * factor, out0_1 * factor,
+            out0_2 * factor_2, out0_3 * factor_2);
+        mma_bf16(out1_0, out1_1, out1_2, out1_3, v684, v685, v686, v687, v690, v691, out1_0 * factor, out1_1 * factor,
+            out1_2 * factor_2, out1_3 * factor_2);
+        u32 v692, v693, v694, v695;
+        ldmatrix_trans<82464>(v692, v693, v694, v695, value_row);
+        mma_bf16(out2_0, out2_1, out2_2, out2_3, v684, v685, v686, v687, v692, v693, out2_0 * factor, out2_1 * factor,
+            out2_2 * factor_2, out2_3 * factor_2);
+        mma_bf16(out3_0, out3_1, out3_2, out3_3, v684, v685, v686, v687, v694, v695, out3_0 * factor, out3_1 * factor,
+            out3_2 * factor_2, out3_3 * factor_2);
+        u32 v696, v697, v698, v699;
+        ldmatrix_trans<82496>(v696, v697, v698, v699, value_row);
+        mma_bf16(out4_0, out4_1, out4_2, out4_3, v684, v685, v686, v687, v696, v697, out4_0 * factor, out4_1 * factor,
+            out4_2 * factor_2, out4_3 * factor_2);
+        mma_bf16(out5_0, out5_1, out5_2, out5_3, v684, v685, v686, v687, v698, v699, out5_0 * factor, out5_1 * factor,
+            out5_2 * factor_2, out5_3 * factor_2);
+        u32 v700, v701, v702, v703;
+        ldmatrix_trans<82528>(v700, v701, v702, v703, value_row);
+        mma_bf16(out6_0, out6_1, out6_2, out6_3, v684, v685, v686, v687, v700, v701, out6_0 * factor, out6_1 * factor,
+            out6_2 * factor_2, out6_3 * factor_2);
+        mma_bf16(out7_0, out7_1, out7_2, out7_3, v684, v685, v686, v687, v702, v703, out7_0 * factor, out7_1 * factor,
+            out7_2 * factor_2, out7_3 * factor_2);
+        u32 v704, v705, v706, v707;
+        ldmatrix_trans<82560>(v704, v705, v706, v707, value_row);
+        mma_bf16(out8_0, out8_1, out8_2, out8_3, v684, v685, v686, v687, v704, v705, out8_0 * factor, out8_1 * factor,
+            out8_2 * factor_2, out8_3 * factor_2);
+        mma_bf16(out9_0, out9_1, out9_2, out9_3, v684, v685, v686, v687, v706, v707, out9_0 * factor, out9_1 * factor,
+            out9_2 * factor_2, out9_3 * factor_2);
+        u32 v708, v709, v710, v711;
+        ldmatrix_trans<82592>(v708, v709, v710, v711, value_row);
+        mma_bf16(out10_0, out10_1, out10_2, out10_3, v684, v685, v686, v687, v708, v709, out10_0 * factor,
+            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
+        mma_bf16(out11_0, out11_1, out11_2, out11_3, v684, v685, v686, v687, v710, v711, out11_0 * factor,
+            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
+        u32 v712, v713, v714, v715;
+        ldmatrix_trans<82624>(v712, v713, v714, v715, value_row);
+        mma_bf16(out12_0, out12_1, out12_2, out12_3, v684, v685, v686, v687, v712, v713, out12_0 * factor,
+            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
+        mma_bf16(out13_0, out13_1, out13_2, out13_3, v684, v685, v686, v687, v714, v715, out13_0 * factor,
+            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
+        u32 v716, v717, v718, v719;
+        ldmatrix_trans<82656>(v716, v717, v718, v719, value_row);
+        mma_bf16(out14_0, out14_1, out14_2, out14_3, v684, v685, v686, v687, v716, v717, out14_0 * factor,
+            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
+        mma_bf16(out15_0, out15_1, out15_2, out15_3, v684, v685, v686, v687, v718, v719, out15_0 * factor,
+            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
+        u32 v720, v721, v722, v723;
+        ldmatrix_trans<82688>(v720, v721, v722, v723, value_row);
+        mma_bf16(out16_0, out16_1, out16_2, out16_3, v684, v685, v686, v687, v720, v721, out16_0 * factor,
+            out16_1 * factor, out16_2 * factor_2, out16_3 * factor_2);
+        mma_bf16(out17_0, out17_1, out17_2, out17_3, v684, v685, v686, v687, v722, v723, out17_0 * factor,
+            out17_1 * factor, out17_2 * factor_2, out17_3 * factor_2);
+        u32 v724, v725, v726, v727;
+        ldmatrix_trans<82720>(v724, v725, v726, v727, value_row);
+        mma_bf16(out18_0, out18_1, out18_2, out18_3, v684, v685, v686, v687, v724, v725, out18_0 * factor,
+            out18_1 * factor, out18_2 * factor_2, out18_3 * factor_2);
+        mma_bf16(out19_0, out19_1, out19_2, out19_3, v684, v685, v686, v687, v726, v727, out19_0 * factor,
+            out19_1 * factor, out19_2 * factor_2, out19_3 * factor_2);
+        u32 v728, v729, v730, v731;
+        ldmatrix_trans<82752>(v728, v729, v730, v731, value_row);
+        mma_bf16(out20_0, out20_1, out20_2, out20_3, v684, v685, v686, v687, v728, v729, out20_0 * factor,
+            out20_1 * factor, out20_2 * factor_2, out20_3 * factor_2);
+        mma_bf16(out21_0, out21_1, out21_2, out21_3, v684, v685, v686, v687, v730, v731, out21_0 * factor,
+            out21_1 * factor, out21_2 * factor_2, out21_3 * factor_2);
+        u32 v732, v733, v734, v735;
+        ldmatrix_trans<82784>(v732, v733, v734, v735, value_row);
+        mma_bf16(out22_0, out22_1, out22_2, out22_3, v684, v685, v686, v687, v732, v733, out22_0 * factor,
+            out22_1 * factor, out22_2 * factor_2, out22_3 * factor_2);
+        mma_bf16(out23_0, out23_1, out23_2, out23_3, v684, v685, v686, v687, v734, v735, out23_0 * factor,
+            out23_1 * factor, out23_2 * factor_2, out23_3 * factor_2);
+        u32 v736, v737, v738, v739;
+        ldmatrix_trans<82816>(v736, v737, v738, v739, value_row);
+        mma_bf16(out24_0, out24_1, out24_2, out24_3, v684, v685, v686, v687, v736, v737, out24_0 * factor,
+            out24_1 * factor, out24_2 * factor_2, out24_3 * factor_2);
+        mma_bf16(out25_0, out25_1, out25_2, out25_3, v684, v685, v686, v687, v738, v739, out25_0 * factor,
+            out25_1 * factor, out25_2 * factor_2, out25_3 * factor_2);
+        u32 v740, v741, v742, v743;
+        ldmatrix_trans<82848>(v740, v741, v742, v743, value_row);
+        mma_bf16(out26_0, out26_1, out26_2, out26_3, v684, v685, v686, v687, v740, v741, out26_0 * factor,
+            out26_1 * factor, out26_2 * factor_2, out26_3 * factor_2);
+        mma_bf16(out27_0, out27_1, out27_2, out27_3, v684, v685, v686, v687, v742, v743, out27_0 * factor,
+            out27_1 * factor, out27_2 * factor_2, out27_3 * factor_2);
+        u32 v744, v745, v746, v747;
+        ldmatrix_trans<82880>(v744, v745, v746, v747, value_row);
+        mma_bf16(out28_0, out28_1, out28_2, out28_3, v684, v685, v686, v687, v744, v745, out28_0 * factor,
+            out28_1 * factor, out28_2 * factor_2, out28_3 * factor_2);
+        mma_bf16(out29_0, out29_1, out29_2, out29_3, v684, v685, v686, v687, v746, v747, out29_0 * factor,
+            out29_1 * factor, out29_2 * factor_2, out29_3 * factor_2);
+        u32 v748, v749, v750, v751;
+        ldmatrix_trans<82912>(v748, v749, v750, v751, value_row);
+        mma_bf16(out30_0, out30_1, out30_2, out30_3, v684, v685, v686, v687, v748, v749, out30_0 * factor,
+            out30_1 * factor, out30_2 * factor_2, out30_3 * factor_2);
+        mma_bf16(out31_0, out31_1, out31_2, out31_3, v684, v685, v686, v687, v750, v751, out31_0 * factor,
+            out31_1 * factor, out31_2 * factor_2, out31_3 * factor_2);
+        const u32 v752 = pack_bf16(weight_5, weight_6);
+        const u32 v753 = pack_bf16(weight_13, weight_14);
+        const u32 v754 = pack_bf16(weight_7, weight_8);
+        const u32 v755 = pack_bf16(weight_15, weight_16);
+        u32 v756, v757, v758, v759;
+        ldmatrix_trans<90880>(v756, v757, v758, v759, value_row);
+        mma_bf16(out0_0, out0_1, out0_2, out0_3, v752, v753, v754, v755, v756, v757, out0_0, out0_1, out0_2, out0_3);
+        mma_bf16(out1_0, out1_1, out1_2, out1_3, v752, v753, v754, v755, v758, v759, out1_0, out1_1, out1_2, out1_3);
+        u32 v760, v761, v762, v763;
+        ldmatrix_trans<90912>(v760, v761, v762, v763, value_row);
+        mma_bf16(out2_0, out2_1, out2_2, out2_3, v752, v753, v754, v755, v760, v761, out2_0, out2_1, out2_2, out2_3);
+        mma_bf16(out3_0, out3_1, out3_2, out3_3, v752, v753, v754, v755, v762, v763, out3_0, out3_1, out3_2, out3_3);
+        u32 v764, v765, v766, v767;
+        ldmatrix_trans<90944>(v764, v765, v766, v767, value_row);
+        mma_bf16(out4_0, out4_1, out4_2, out4_3, v752, v753, v754, v755, v764, v765, out4_0, out4_1, out4_2, out4_3);
+        mma_bf16(out5_0, out5_1, out5_2, out5_3, v752, v753, v754, v755, v766, v767, out5_0, out5_1, out5_2, out5_3);
+        u32 v768, v769, v770, v771;
+        ldmatrix_trans<90976>(v768, v769, v770, v771, value_row);
+        mma_bf16(out6_0, out6_1, out6_2, out6_3, v752, v753, v754, v755, v768, v769, out6_0, out6_1, out6_2, out6_3);
+        mma_bf16(out7_0, out7_1, out7_2, out7_3, v752, v753, v754, v755, v770, v771, out7_0, out7_1, out7_2, out7_3);
+        u32 v772, v773, v774, v775;
+        ldmatrix_trans<91008>(v772, v773, v774, v775, value_row);
+        mma_bf16(out8_0, out8_1, out8_2, out8_3, v752, v753, v754, v755, v772, v773, out8_0, out8_1, out8_2, out8_3);
+        mma_bf16(out9_0, out9_1, out9_2, out9_3, v752, v753, v754, v755, v774, v775, out9_0, out9_1, out9_2, out9_3);
+        u32 v776, v777, v778, v779;
+        ldmatrix_trans<91040>(v776, v777, v778, v779, value_row);
+        mma_bf16(out10_0, out10_1, out10_2, out10_3, v752, v753, v754, v755, v776, v777, out10_0, out10_1, out10_2,
+            out10_3);
+        mma_bf16(out11_0, out11_1, out11_2, out11_3, v752, v753, v754, v755, v778, v779, out11_0, out11_1, out11_2,
+            out11_3);
+        u32 v780, v781, v782, v783;
+        ldmatrix_trans<91072>(v780, v781, v782, v783, value_row);
+        mma_bf16(out12_0, out12_1, out12_2, out12_3, v752, v753, v754, v755, v780, v781, out12_0, out12_1, out12_2,
+            out12_3);
+        mma_bf16(out13_0, out13_1, out13_2, out13_3, v752, v753, v754, v755, v782, v783, out13_0, out13_1, out13_2,
+            out13_3);
+        u32 v784, v785, v786, v787;
+        ldmatrix_trans<91104>(v784, v785, v786, v787, value_row);
+        mma_bf16(out14_0, out14_1, out14_2, out14_3, v752, v753, v754, v755, v784, v785, out14_0, out14_1, out14_2,
+            out14_3);
+        mma_bf16(out15_0, out15_1, out15_2, out15_3, v752, v753, v754, v755, v786, v787, out15_0, out15_1, out15_2,
+            out15_3);
+        u32 v788, v789, v790, v791;
+        ldmatrix_trans<91136>(v788, v789, v790, v791, value_row);
+        mma_bf16(out16_0, out16_1, out16_2, out16_3, v752, v753, v754, v755, v788, v789, out16_0, out16_1, out16_2,
+            out16_3);
+        mma_bf16(out17_0, out17_1, out17_2, out17_3, v752, v753, v754, v755, v790, v791, out17_0, out17_1, out17_2,
+            out17_3);
+        u32 v792, v793, v794, v795;
+        ldmatrix_trans<91168>(v792, v793, v794, v795, value_row);
+        mma_bf16(out18_0, out18_1, out18_2, out18_3, v752, v753, v754, v755, v792, v793, out18_0, out18_1, out18_2,
+            out18_3);
+        mma_bf16(out19_0, out19_1, out19_2, out19_3, v752, v753, v754, v755, v794, v795, out19_0, out19_1, out19_2,
+            out19_3);
+        u32 v796, v797, v798, v799;
+        ldmatrix_trans<91200>(v796, v797, v798, v799, value_row);
+        mma_bf16(out20_0, out20_1, out20_2, out20_3, v752, v753, v754, v755, v796, v797, out20_0, out20_1, out20_2,
+            out20_3);
+        mma_bf16(out21_0, out21_1, out21_2, out21_3, v752, v753, v754, v755, v798, v799, out21_0, out21_1, out21_2,
+            out21_3);
+        u32 v800, v801, v802, v803;
+        ldmatrix_trans<91232>(v800, v801, v802, v803, value_row);
+        mma_bf16(out22_0, out22_1, out22_2, out22_3, v752, v753, v754, v755, v800, v801, out22_0, out22_1, out22_2,
+            out22_3);
+        mma_bf16(out23_0, out23_1, out23_2, out23_3, v752, v753, v754, v755, v802, v803, out23_0, out23_1, out23_2,
+            out23_3);
+        u32 v804, v805, v806, v807;
+        ldmatrix_trans<91264>(v804, v805, v806, v807, value_row);
+        mma_bf16(out24_0, out24_1, out24_2, out24_3, v752, v753, v754, v755, v804, v805, out24_0, out24_1, out24_2,
+            out24_3);
+        mma_bf16(out25_0, out25_1, out25_2, out25_3, v752, v753, v754, v755, v806, v807, out25_0, out25_1, out25_2,
+            out25_3);
+        u32 v808, v809, v810, v811;
+        ldmatrix_trans<91296>(v808, v809, v810, v811, value_row);
+        mma_bf16(out26_0, out26_1, out26_2, out26_3, v752, v753, v754, v755, v808, v809, out26_0, out26_1, out26_2,
+            out26_3);
+        mma_bf16(out27_0, out27_1, out27_2, out27_3, v752, v753, v754, v755, v810, v811, out27_0, out27_1, out27_2,
+            out27_3);
+        u32 v812, v813, v814, v815;
+        ldmatrix_trans<91328>(v812, v813, v814, v815, value_row);
+        mma_bf16(out28_0, out28_1, out28_2, out28_3, v752, v753, v754, v755, v812, v813, out28_0, out28_1, out28_2,
+            out28_3);
+        mma_bf16(out29_0, out29_1, out29_2, out29_3, v752, v753, v754, v755, v814, v815, out29_0, out29_1, out29_2,
+            out29_3);
+        u32 v816, v817, v818, v819;
+        ldmatrix_trans<91360>(v816, v817, v818, v819, value_row);
+        mma_bf16(out30_0, out30_1, out30_2, out30_3, v752, v753, v754, v755, v816, v817, out30_0, out30_1, out30_2,
+            out30_3);
+        mma_bf16(out31_0, out31_1, out31_2, out31_3, v752, v753, v754, v755, v818, v819, out31_0, out31_1, out31_2,
+            out31_3);
+        maximum0 = raised;
+        maximum1 = raised_2;
+      }
+    } else {
+      out0_0 = 0.0f;
+      out0_1 = 0.0f;
+      out0_2 = 0.0f;
+      out0_3 = 0.0f;
+      out1_0 = 0.0f;
+      out1_1 = 0.0f;
+      out1_2 = 0.0f;
+      out1_3 = 0.0f;
+      out2_0 = 0.0f;
+      out2_1 = 0.0f;
+      out2_2 = 0.0f;
+      out2_3 = 0.0f;
+      out3_0 = 0.0f;
+      out3_1 = 0.0f;
+      out3_2 = 0.0f;
+      out3_3 = 0.0f;
+      out4_0 = 0.0f;
+      out4_1 = 0.0f;
+      out4_2 = 0.0f;
+      out4_3 = 0.0f;
+      out5_0 = 0.0f;
+      out5_1 = 0.0f;
+      out5_2 = 0.0f;
+      out5_3 = 0.0f;
+      out6_0 = 0.0f;
+      out6_1 = 0.0f;
+      out6_2 = 0.0f;
+      out6_3 = 0.0f;
+      out7_0 = 0.0f;
+      out7_1 = 0.0f;
+      out7_2 = 0.0f;
+      out7_3 = 0.0f;
+      out8_0 = 0.0f;
+      out8_1 = 0.0f;
+      out8_2 = 0.0f;
+      out8_3 = 0.0f;
+      out9_0 = 0.0f;
+      out9_1 = 0.0f;
+      out9_2 = 0.0f;
+      out9_3 = 0.0f;
+      out10_0 = 0.0f;
+      out10_1 = 0.0f;
+      out10_2 = 0.0f;
+      out10_3 = 0.0f;
+      out11_0 = 0.0f;
+      out11_1 = 0.0f;
+      out11_2 = 0.0f;
+      out11_3 = 0.0f;
+      out12_0 = 0.0f;
+      out12_1 = 0.0f;
+      out12_2 = 0.0f;
+      out12_3 = 0.0f;
+      out13_0 = 0.0f;
+      out13_1 = 0.0f;
+      out13_2 = 0.0f;
+      out13_3 = 0.0f;
+      out14_0 = 0.0f;
+      out14_1 = 0.0f;
+      out14_2 = 0.0f;
+      out14_3 = 0.0f;
+      out15_0 = 0.0f;
+      out15_1 = 0.0f;
+      out15_2 = 0.0f;
+      out15_3 = 0.0f;
+      out16_0 = 0.0f;
+      out16_1 = 0.0f;
+      out16_2 = 0.0f;
+      out16_3 = 0.0f;
+      out17_0 = 0.0f;
+      out17_1 = 0.0f;
+      out17_2 = 0.0f;
+      out17_3 = 0.0f;
+      out18_0 = 0.0f;
+      out18_1 = 0.0f;
+      out18_2 = 0.0f;
+      out18_3 = 0.0f;
+      out19_0 = 0.0f;
+      out19_1 = 0.0f;
+      out19_2 = 0.0f;
+      out19_3 = 0.0f;
+      out20_0 = 0.0f;
+      out20_1 = 0.0f;
+      out20_2 = 0.0f;
+      out20_3 = 0.0f;
+      out21_0 = 0.0f;
+      out21_1 = 0.0f;
+      out21_2 = 0.0f;
+      out21_3 = 0.0f;
+      out22_0 = 0.0f;
+      out22_1 = 0.0f;
+      out22_2 = 0.0f;
+      out22_3 = 0.0f;
+      out23_0 = 0.0f;
+      out23_1 = 0.0f;
+      out23_2 = 0.0f;
+      out23_3 = 0.0f;
+      out24_0 = 0.0f;
+      out24_1 = 0.0f;
+      out24_2 = 0.0f;
+      out24_3 = 0.0f;
+      out25_0 = 0.0f;
+      out25_1 = 0.0f;
+      out25_2 = 0.0f;
+      out25_3 = 0.0f;
+      out26_0 = 0.0f;
+      out26_1 = 0.0f;
+      out26_2 = 0.0f;
+      out26_3 = 0.0f;
+      out27_0 = 0.0f;
+      out27_1 = 0.0f;
+      out27_2 = 0.0f;
+      out27_3 = 0.0f;
+      out28_0 = 0.0f;
+      out28_1 = 0.0f;
+      out28_2 = 0.0f;
+      out28_3 = 0.0f;
+      out29_0 = 0.0f;
+      out29_1 = 0.0f;
+      out29_2 = 0.0f;
+      out29_3 = 0.0f;
+      out30_0 = 0.0f;
+      out30_1 = 0.0f;
+      out30_2 = 0.0f;
+      out30_3 = 0.0f;
+      out31_0 = 0.0f;
+      out31_1 = 0.0f;
+      out31_2 = 0.0f;
+      out31_3 = 0.0f;
+      maximum0 = -3.4028235e+38f;
+      maximum1 = -3.4028235e+38f;
+      sum0 = 0.0f;
+      sum1 = 0.0f;
     }
-  }
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* v820 = tables + u64(v36) * 4;
+    const u32 in_sink = imax(imin(sink_pages, v50) - oldest, 0);
+    const u32 recent = imax(imax(v46 - exact_age, sink_pages), oldest);
+    const u32 v821 = imax(v47 - exact_age, sink_pages);
+    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v50 - recent, 0) : 0;
+    if (0 < int(exact_count)) {
+      // The exact tiles.
+      #pragma unroll 1
+      for (u32 first = 0; int(first) < int(exact_count); first += 2) {
+        const u32 v822 = warp >> 1;
+        const u32 v823 = imin(first + v822, exact_count - 1);
+        const u32 v824 = recent - in_sink;
+        const u32 v825 = v823 + (int(v823) < int(in_sink) ? oldest : v824);
+        const u32 v826 = load1(v820 + u64(v825) * 4);
+        char* page = exact_first + u64(v826) * exact_stride;
+        barrier();
 
-  // Leave the partial results.
-  const u32 v1202 = shfl_xor(as_int(sum0), 1);
-  const float v1203 = sum0 + as_float(v1202);
-  const u32 v1204 = shfl_xor(as_int(v1203), 2);
-  const float v1205 = v1203 + as_float(v1204);
-  if (int(start) <= int(position0) && int(position0) < int(end)) {
-    const u32 result = (first_slot + v41 * row_slots) * v42 + head;
-    char* v1206 = partials + u64(result) * 1024 + u64(t) * 8;
-    store2(v1206, as_int(out0_0), as_int(out0_1));
-    store2<32>(v1206, as_int(out1_0), as_int(out1_1));
-    store2<64>(v1206, as_int(out2_0), as_int(out2_1));
-    store2<96>(v1206, as_int(out3_0), as_int(out3_1));
-    store2<128>(v1206, as_int(out4_0), as_int(out4_1));
-    store2<160>(v1206, as_int(out5_0), as_int(out5_1));
-    store2<192>(v1206, as_int(out6_0), as_int(out6_1));
-    store2<224>(v1206, as_int(out7_0), as_int(out7_1));
-    store2<256>(v1206, as_int(out8_0), as_int(out8_1));
-    store2<288>(v1206, as_int(out9_0), as_int(out9_1));
-    store2<320>(v1206, as_int(out10_0), as_int(out10_1));
-    store2<352>(v1206, as_int(out11_0), as_int(out11_1));
-    store2<384>(v1206, as_int(out12_0), as_int(out12_1));
-    store2<416>(v1206, as_int(out13_0), as_int(out13_1));
-    store2<448>(v1206, as_int(out14_0), as_int(out14_1));
-    store2<480>(v1206, as_int(out15_0), as_int(out15_1));
-    store2<512>(v1206, as_int(out16_0), as_int(out16_1));
-    store2<544>(v1206, as_int(out17_0), as_int(out17_1));
-    store2<576>(v1206, as_int(out18_0), as_int(out18_1));
-    store2<608>(v1206, as_int(out19_0), as_int(out19_1));
-    store2<640>(v1206, as_int(out20_0), as_int(out20_1));
-    store2<672>(v1206, as_int(out21_0), as_int(out21_1));
-    store2<704>(v1206, as_int(out22_0), as_int(out22_1));
-    store2<736>(v1206, as_int(out23_0), as_int(out23_1));
-    store2<768>(v1206, as_int(out24_0), as_int(out24_1));
-    store2<800>(v1206, as_int(out25_0), as_int(out25_1));
-    store2<832>(v1206, as_int(out26_0), as_int(out26_1));
-    store2<864>(v1206, as_int(out27_0), as_int(out27_1));
-    store2<896>(v1206, as_int(out28_0), as_int(out28_1));
-    store2<928>(v1206, as_int(out29_0), as_int(out29_1));
-    store2<960>(v1206, as_int(out30_0), as_int(out30_1));
-    store2<992>(v1206, as_int(out31_0), as_int(out31_1));
-    if (t == 0) {
-      store2(stats + u64(result) * 8, as_int(maximum0), as_int(v1205));
+        // Each warp expands one side of one tile.
+        if (int(v822) < 2) {
+          if ((warp & 1) == 0) {
+            char* v827 = page + u64(lane) * 16;
+            u32 key_bits0, key_bits1, key_bits2, key_bits3;
+            stream4(key_bits0, key_bits1, key_bits2, key_bits3, v827);
+            u32 key_bits4, key_bits5, key_bits6, key_bits7;
+            stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v827);
+            u32 key_bits8, key_bits9, key_bits10, key_bits11;
+            stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v827);
+            u32 key_bits12, key_bits13, key_bits14, key_bits15;
+            stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v827);
+            u32 key_bits16, key_bits17, key_bits18, key_bits19;
+            stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v827);
+            u32 key_bits20, key_bits21, key_bits22, key_bits23;
+            stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v827);
+            u32 key_bits24, key_bits25, key_bits26, key_bits27;
+            stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v827);
+            u32 key_bits28, key_bits29, key_bits30, key_bits31;
+            stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v827);
+            u32 key_bits32, key_bits33, key_bits34, key_bits35;
+            stream4<4096>(key_bits32, key_bits33, key_bits34, key_bits35, v827);
+            u32 key_bits36, key_bits37, key_bits38, key_bits39;
+            stream4<4608>(key_bits36, key_bits37, key_bits38, key_bits39, v827);
+            u32 key_bits40, key_bits41, key_bits42, key_bits43;
+            stream4<5120>(key_bits40, key_bits41, key_bits42, key_bits43, v827);
+            u32 key_bits44, key_bits45, key_bits46, key_bits47;
+            stream4<5632>(key_bits44, key_bits45, key_bits46, key_bits47, v827);
+            u32 key_bits48, key_bits49, key_bits50, key_bits51;
+            stream4<6144>(key_bits48, key_bits49, key_bits50, key_bits51, v827);
+            u32 key_bits52, key_bits53, key_bits54, key_bits55;
+            stream4<6656>(key_bits52, key_bits53, key_bits54, key_bits55, v827);
+            u32 key_bits56, key_bits57, key_bits58, key_bits59;
+            stream4<7168>(key_bits56, key_bits57, key_bits58, key_bits59, v827);
+            u32 key_bits60, key_bits61, key_bits62, key_bits63;
+            stream4<7680>(key_bits60, key_bits61, key_bits62, key_bits63, v827);
+            const u32 tokens = end - v825 * 16;
+            const bool v828 = int(g) < int(tokens);
+            const bool v829 = int(g + 8) < int(tokens);
+            const u32 corner = (v822 * 16 + g) * 528 + t * 4 * 2;
+            store_shared2<65536>(corner, v828 ? key_bits0 : 0, v828 ? key_bits1 : 0);
+            store_shared2<65568>(corner, v828 ? key_bits2 : 0, v828 ? key_bits3 : 0);
+            store_shared2<65600>(corner, v828 ? key_bits4 : 0, v828 ? key_bits5 : 0);
+            store_shared2<65632>(corner, v828 ? key_bits6 : 0, v828 ? key_bits7 : 0);
+            store_shared2<65664>(corner, v828 ? key_bits8 : 0, v828 ? key_bits9 : 0);
+            store_shared2<65696>(corner, v828 ? key_bits10 : 0, v828 ? key_bits11 : 0);
+            store_shared2<65728>(corner, v828 ? key_bits12 : 0, v828 ? key_bits13 : 0);
+            store_shared2<65760>(corner, v828 ? key_bits14 : 0, v828 ? key_bits15 : 0);
+            store_shared2<65792>(corner, v828 ? key_bits16 : 0, v828 ? key_bits17 : 0);
+            store_shared2<65824>(corner, v828 ? key_bits18 : 0, v828 ? key_bits19 : 0);
+            store_shared2<65856>(corner, v828 ? key_bits20 : 0, v828 ? key_bits21 : 0);
+            store_shared2<65888>(corner, v828 ? key_bits22 : 0, v828 ? key_bits23 : 0);
+            store_shared2<65920>(corner, v828 ? key_bits24 : 0, v828 ? key_bits25 : 0);
+            store_shared2<65952>(corner, v828 ? key_bits26 : 0, v828 ? key_bits27 : 0);
+            store_shared2<65984>(corner, v828 ? key_bits28 : 0, v828 ? key_bits29 : 0);
+            store_shared2<66016>(corner, v828 ? key_bits30 : 0, v828 ? key_bits31 : 0);
+            store_shared2<69760>(corner, v829 ? key_bits32 : 0, v829 ? key_bits33 : 0);
+            store_shared2<69792>(corner, v829 ? key_bits34 : 0, v829 ? key_bits35 : 0);
+            store_shared2<69824>(corner, v829 ? key_bits36 : 0, v829 ? key_bits37 : 0);
+            store_shared2<69856>(corner, v829 ? key_bits38 : 0, v829 ? key_bits39 : 0);
+            store_shared2<69888>(corner, v829 ? key_bits40 : 0, v829 ? key_bits41 : 0);
+            store_shared2<69920>(corner, v829 ? key_bits42 : 0, v829 ? key_bits43 : 0);
+            store_shared2<69952>(corner, v829 ? key_bits44 : 0, v829 ? key_bits45 : 0);
+            store_shared2<69984>(corner, v829 ? key_bits46 : 0, v829 ? key_bits47 : 0);
+            store_shared2<70016>(corner, v829 ? key_bits48 : 0, v829 ? key_bits49 : 0);
+            store_shared2<70048>(corner, v829 ? key_bits50 : 0, v829 ? key_bits51 : 0);
+            store_shared2<70080>(corner, v829 ? key_bits52 : 0, v829 ? key_bits53 : 0);
+            store_shared2<70112>(corner, v829 ? key_bits54 : 0, v829 ? key_bits55 : 0);
+            store_shared2<70144>(corner, v829 ? key_bits56 : 0, v829 ? key_bits57 : 0);
+            store_shared2<70176>(corner, v829 ? key_bits58 : 0, v829 ? key_bits59 : 0);
+            store_shared2<70208>(corner, v829 ? key_bits60 : 0, v829 ? key_bits61 : 0);
+            store_shared2<70240>(corner, v829 ? key_bits62 : 0, v829 ? key_bits63 : 0);
+          } else {
+            char* v830 = page + u64(lane) * 16;
+            u32 value_bits0, value_bits1, value_bits2, value_bits3;
+            stream4<8192>(value_bits0, value_bits1, value_bits2, value_bits3, v830);
+            u32 value_bits4, value_bits5, value_bits6, value_bits7;
+            stream4<8704>(value_bits4, value_bits5, value_bits6, value_bits7, v830);
+            u32 value_bits8, value_bits9, value_bits10, value_bits11;
+            stream4<9216>(value_bits8, value_bits9, value_bits10, value_bits11, v830);
+            u32 value_bits12, value_bits13, value_bits14, value_bits15;
+            stream4<9728>(value_bits12, value_bits13, value_bits14, value_bits15, v830);
+            u32 value_bits16, value_bits17, value_bits18, value_bits19;
+            stream4<10240>(value_bits16, value_bits17, value_bits18, value_bits19, v830);
+            u32 value_bits20, value_bits21, value_bits22, value_bits23;
+            stream4<10752>(value_bits20, value_bits21, value_bits22, value_bits23, v830);
+            u32 value_bits24, value_bits25, value_bits26, value_bits27;
+            stream4<11264>(value_bits24, value_bits25, value_bits26, value_bits27, v830);
+            u32 value_bits28, value_bits29, value_bits30, value_bits31;
+            stream4<11776>(value_bits28, value_bits29, value_bits30, value_bits31, v830);
+            u32 value_bits32, value_bits33, value_bits34, value_bits35;
+            stream4<12288>(value_bits32, value_bits33, value_bits34, value_bits35, v830);
+            u32 value_bits36, value_bits37, value_bits38, value_bits39;
+            stream4<12800>(value_bits36, value_bits37, value_bits38, value_bits39, v830);
+            u32 value_bits40, value_bits41, value_bits42, value_bits43;
+            stream4<13312>(value_bits40, value_bits41, value_bits42, value_bits43, v830);
+            u32 value_bits44, value_bits45, value_bits46, value_bits47;
+            stream4<13824>(value_bits44, value_bits45, value_bits46, value_bits47, v830);
+            u32 value_bits48, value_bits49, value_bits50, value_bits51;
+            stream4<14336>(value_bits48, value_bits49, value_bits50, value_bits51, v830);
+            u32 value_bits52, value_bits53, value_bits54, value_bits55;
+            stream4<14848>(value_bits52, value_bits53, value_bits54, value_bits55, v830);
+            u32 value_bits56, value_bits57, value_bits58, value_bits59;
+            stream4<15360>(value_bits56, value_bits57, value_bits58, value_bits59, v830);
+            u32 value_bits60, value_bits61, value_bits62, value_bits63;
+            stream4<15872>(value_bits60, value_bits61, value_bits62, value_bits63, v830);
+            const u32 tokens = end - v825 * 16;
+            const u32 v831 = t * 2;
+            const bool v832 = int(v831) < int(tokens);
+            const bool v833 = int(v831 + 1) < int(tokens);
+            const bool v834 = int(v831 + 8) < int(tokens);
+            const bool v835 = int(v831 + 9) < int(tokens);
+            const u32 corner = (v822 * 16 + v831) * 528 + g * 4 * 2;
+            store_shared2<82432>(corner, v832 ? value_bits0 : 0, v832 ? value_bits1 : 0);
+            store_shared2<82960>(corner, v833 ? value_bits2 : 0, v833 ? value_bits3 : 0);
+            store_shared2<82496>(corner, v832 ? value_bits4 : 0, v832 ? value_bits5 : 0);
+            store_shared2<83024>(corner, v833 ? value_bits6 : 0, v833 ? value_bits7 : 0);
+            store_shared2<82560>(corner, v832 ? value_bits8 : 0, v832 ? value_bits9 : 0);
+            store_shared2<83088>(corner, v833 ? value_bits10 : 0, v833 ? value_bits11 : 0);
+            store_shared2<82624>(corner, v832 ? value_bits12 : 0, v832 ? value_bits13 : 0);
+            store_shared2<83152>(corner, v833 ? value_bits14 : 0, v833 ? value_bits15 : 0);
+            store_shared2<82688>(corner, v832 ? value_bits16 : 0, v832 ? value_bits17 : 0);
+            store_shared2<83216>(corner, v833 ? value_bits18 : 0, v833 ? value_bits19 : 0);
+            store_shared2<82752>(corner, v832 ? value_bits20 : 0, v832 ? value_bits21 : 0);
+            store_shared2<83280>(corner, v833 ? value_bits22 : 0, v833 ? value_bits23 : 0);
+            store_shared2<82816>(corner, v832 ? value_bits24 : 0, v832 ? value_bits25 : 0);
+            store_shared2<83344>(corner, v833 ? value_bits26 : 0, v833 ? value_bits27 : 0);
+            store_shared2<82880>(corner, v832 ? value_bits28 : 0, v832 ? value_bits29 : 0);
+            store_shared2<83408>(corner, v833 ? value_bits30 : 0, v833 ? value_bits31 : 0);
+            store_shared2<86656>(corner, v834 ? value_bits32 : 0, v834 ? value_bits33 : 0);
+            store_shared2<87184>(corner, v835 ? value_bits34 : 0, v835 ? value_bits35 : 0);
+            store_shared2<86720>(corner, v834 ? value_bits36 : 0, v834 ? value_bits37 : 0);
+            store_shared2<87248>(corner, v835 ? value_bits38 : 0, v835 ? value_bits39 : 0);
+            store_shared2<86784>(corner, v834 ? value_bits40 : 0, v834 ? value_bits41 : 0);
+            store_shared2<87312>(corner, v835 ? value_bits42 : 0, v835 ? value_bits43 : 0);
+            store_shared2<86848>(corner, v834 ? value_bits44 : 0, v834 ? value_bits45 : 0);
+            store_shared2<87376>(corner, v835 ? value_bits46 : 0, v835 ? value_bits47 : 0);
+            store_shared2<86912>(corner, v834 ? value_bits48 : 0, v834 ? value_bits49 : 0);
+            store_shared2<87440>(corner, v835 ? value_bits50 : 0, v835 ? value_bits51 : 0);
+            store_shared2<86976>(corner, v834 ? value_bits52 : 0, v834 ? value_bits53 : 0);
+            store_shared2<87504>(corner, v835 ? value_bits54 : 0, v835 ? value_bits55 : 0);
+            store_shared2<87040>(corner, v834 ? value_bits56 : 0, v834 ? value_bits57 : 0);
+            store_shared2<87568>(corner, v835 ? value_bits58 : 0, v835 ? value_bits59 : 0);
+            store_shared2<87104>(corner, v834 ? value_bits60 : 0, v834 ? value_bits61 : 0);
+            store_shared2<87632>(corner, v835 ? value_bits62 : 0, v835 ? value_bits63 : 0);
+          }
+        }
+        barrier();
+
+        // Scores: queries times keys.
+        const u32 v836 = load1(query0);
+        const u32 v837 = load1(query1);
+        const u32 v838 = load1<16>(query0);
+        const u32 v839 = load1<16>(query1);
+        const u32 v840 = lane >> 4;
+        const u32 key_row = ((lane & 7) + v840 * 8) * 528 + ((lane >> 3) & 1) * 16;
+        u32 v841, v842, v843, v844;
+        ldmatrix<65536>(v841, v842, v843, v844, key_row);
+        float score0, score1, score2, score3;
+        mma_f16(score0, score1, score2, score3, v836, v837, v838, v839, v841, v842, 0.0f, 0.0f, 0.0f, 0.0f);
+        float score4, score5, score6, score7;
+        mma_f16(score4, score5, score6, score7, v836, v837, v838, v839, v843, v844, 0.0f, 0.0f, 0.0f, 0.0f);
+        u32 v845, v846, v847, v848;
+        ldmatrix<73984>(v845, v846, v847, v848, key_row);
+        float score8, score9, score10, score11;
+        mma_f16(score8, score9, score10, score11, v836, v837, v838, v839, v845, v846, 0.0f, 0.0f, 0.0f, 0.0f);
+        float score12, score13, score14, score15;
+        mma_f16(score12, score13, score14, score15, v836, v837, v838, v839, v847, v848, 0.0f, 0.0f, 0.0f, 0.0f);
+        const u32 v849 = load1<32>(query0);
+        const u32 v850 = load1<32>(query1);
+        const u32 v851 = load1<48>(query0);
+        const u32 v852 = load1<48>(query1);
+        u32 v853, v854, v855, v856;
+        ldmatrix<65568>(v853, v854, v855, v856, key_row);
+        mma_f16(score0, score1, score2, score3, v849, v850, v851, v852, v853, v854, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v849, v850, v851, v852, v855, v856, score4, score5, score6, score7);
+        u32 v857, v858, v859, v860;
+        ldmatrix<74016>(v857, v858, v859, v860, key_row);
+        mma_f16(score8, score9, score10, score11, v849, v850, v851, v852, v857, v858, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v849, v850, v851, v852, v859, v860, score12, score13, score14,
+            score15);
+        const u32 v861 = load1<64>(query0);
+        const u32 v862 = load1<64>(query1);
+        const u32 v863 = load1<80>(query0);
+        const u32 v864 = load1<80>(query1);
+        u32 v865, v866, v867, v868;
+        ldmatrix<65600>(v865, v866, v867, v868, key_row);
+        mma_f16(score0, score1, score2, score3, v861, v862, v863, v864, v865, v866, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v861, v862, v863, v864, v867, v868, score4, score5, score6, score7);
+        u32 v869, v870, v871, v872;
+        ldmatrix<74048>(v869, v870, v871, v872, key_row);
+        mma_f16(score8, score9, score10, score11, v861, v862, v863, v864, v869, v870, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v861, v862, v863, v864, v871, v872, score12, score13, score14,
+            score15);
+        const u32 v873 = load1<96>(query0);
+        const u32 v874 = load1<96>(query1);
+        const u32 v875 = load1<112>(query0);
+        const u32 v876 = load1<112>(query1);
+        u32 v877, v878, v879, v880;
+        ldmatrix<65632>(v877, v878, v879, v880, key_row);
+        mma_f16(score0, score1, score2, score3, v873, v874, v875, v876, v877, v878, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v873, v874, v875, v876, v879, v880, score4, score5, score6, score7);
+        u32 v881, v882, v883, v884;
+        ldmatrix<74080>(v881, v882, v883, v884, key_row);
+        mma_f16(score8, score9, score10, score11, v873, v874, v875, v876, v881, v882, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v873, v874, v875, v876, v883, v884, score12, score13, score14,
+            score15);
+        const u32 v885 = load1<128>(query0);
+        const u32 v886 = load1<128>(query1);
+        const u32 v887 = load1<144>(query0);
+        const u32 v888 = load1<144>(query1);
+        u32 v889, v890, v891, v892;
+        ldmatrix<65664>(v889, v890, v891, v892, key_row);
+        mma_f16(score0, score1, score2, score3, v885, v886, v887, v888, v889, v890, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v885, v886, v887, v888, v891, v892, score4, score5, score6, score7);
+        u32 v893, v894, v895, v896;
+        ldmatrix<74112>(v893, v894, v895, v896, key_row);
+        mma_f16(score8, score9, score10, score11, v885, v886, v887, v888, v893, v894, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v885, v886, v887, v888, v895, v896, score12, score13, score14,
+            score15);
+        const u32 v897 = load1<160>(query0);
+        const u32 v898 = load1<160>(query1);
+        const u32 v899 = load1<176>(query0);
+        const u32 v900 = load1<176>(query1);
+        u32 v901, v902, v903, v904;
+        ldmatrix<65696>(v901, v902, v903, v904, key_row);
+        mma_f16(score0, score1, score2, score3, v897, v898, v899, v900, v901, v902, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v897, v898, v899, v900, v903, v904, score4, score5, score6, score7);
+        u32 v905, v906, v907, v908;
+        ldmatrix<74144>(v905, v906, v907, v908, key_row);
+        mma_f16(score8, score9, score10, score11, v897, v898, v899, v900, v905, v906, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v897, v898, v899, v900, v907, v908, score12, score13, score14,
+            score15);
+        const u32 v909 = load1<192>(query0);
+        const u32 v910 = load1<192>(query1);
+        const u32 v911 = load1<208>(query0);
+        const u32 v912 = load1<208>(query1);
+        u32 v913, v914, v915, v916;
+        ldmatrix<65728>(v913, v914, v915, v916, key_row);
+        mma_f16(score0, score1, score2, score3, v909, v910, v911, v912, v913, v914, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v909, v910, v911, v912, v915, v916, score4, score5, score6, score7);
+        u32 v917, v918, v919, v920;
+        ldmatrix<74176>(v917, v918, v919, v920, key_row);
+        mma_f16(score8, score9, score10, score11, v909, v910, v911, v912, v917, v918, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v909, v910, v911, v912, v919, v920, score12, score13, score14,
+            score15);
+        const u32 v921 = load1<224>(query0);
+        const u32 v922 = load1<224>(query1);
+        const u32 v923 = load1<240>(query0);
+        const u32 v924 = load1<240>(query1);
+        u32 v925, v926, v927, v928;
+        ldmatrix<65760>(v925, v926, v927, v928, key_row);
+        mma_f16(score0, score1, score2, score3, v921, v922, v923, v924, v925, v926, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v921, v922, v923, v924, v927, v928, score4, score5, score6, score7);
+        u32 v929, v930, v931, v932;
+        ldmatrix<74208>(v929, v930, v931, v932, key_row);
+        mma_f16(score8, score9, score10, score11, v921, v922, v923, v924, v929, v930, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v921, v922, v923, v924, v931, v932, score12, score13, score14,
+            score15);
+        const u32 v933 = load1<256>(query0);
+        const u32 v934 = load1<256>(query1);
+        const u32 v935 = load1<272>(query0);
+        const u32 v936 = load1<272>(query1);
+        u32 v937, v938, v939, v940;
+        ldmatrix<65792>(v937, v938, v939, v940, key_row);
+        mma_f16(score0, score1, score2, score3, v933, v934, v935, v936, v937, v938, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v933, v934, v935, v936, v939, v940, score4, score5, score6, score7);
+        u32 v941, v942, v943, v944;
+        ldmatrix<74240>(v941, v942, v943, v944, key_row);
+        mma_f16(score8, score9, score10, score11, v933, v934, v935, v936, v941, v942, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v933, v934, v935, v936, v943, v944, score12, score13, score14,
+            score15);
+        const u32 v945 = load1<288>(query0);
+        const u32 v946 = load1<288>(query1);
+        const u32 v947 = load1<304>(query0);
+        const u32 v948 = load1<304>(query1);
+        u32 v949, v950, v951, v952;
+        ldmatrix<65824>(v949, v950, v951, v952, key_row);
+        mma_f16(score0, score1, score2, score3, v945, v946, v947, v948, v949, v950, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v945, v946, v947, v948, v951, v952, score4, score5, score6, score7);
+        u32 v953, v954, v955, v956;
+        ldmatrix<74272>(v953, v954, v955, v956, key_row);
+        mma_f16(score8, score9, score10, score11, v945, v946, v947, v948, v953, v954, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v945, v946, v947, v948, v955, v956, score12, score13, score14,
+            score15);
+        const u32 v957 = load1<320>(query0);
+        const u32 v958 = load1<320>(query1);
+        const u32 v959 = load1<336>(query0);
+        const u32 v960 = load1<336>(query1);
+        u32 v961, v962, v963, v964;
+        ldmatrix<65856>(v961, v962, v963, v964, key_row);
+        mma_f16(score0, score1, score2, score3, v957, v958, v959, v960, v961, v962, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v957, v958, v959, v960, v963, v964, score4, score5, score6, score7);
+        u32 v965, v966, v967, v968;
+        ldmatrix<74304>(v965, v966, v967, v968, key_row);
+        mma_f16(score8, score9, score10, score11, v957, v958, v959, v960, v965, v966, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v957, v958, v959, v960, v967, v968, score12, score13, score14,
+            score15);
+        const u32 v969 = load1<352>(query0);
+        const u32 v970 = load1<352>(query1);
+        const u32 v971 = load1<368>(query0);
+        const u32 v972 = load1<368>(query1);
+        u32 v973, v974, v975, v976;
+        ldmatrix<65888>(v973, v974, v975, v976, key_row);
+        mma_f16(score0, score1, score2, score3, v969, v970, v971, v972, v973, v974, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v969, v970, v971, v972, v975, v976, score4, score5, score6, score7);
+        u32 v977, v978, v979, v980;
+        ldmatrix<74336>(v977, v978, v979, v980, key_row);
+        mma_f16(score8, score9, score10, score11, v969, v970, v971, v972, v977, v978, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v969, v970, v971, v972, v979, v980, score12, score13, score14,
+            score15);
+        const u32 v981 = load1<384>(query0);
+        const u32 v982 = load1<384>(query1);
+        const u32 v983 = load1<400>(query0);
+        const u32 v984 = load1<400>(query1);
+        u32 v985, v986, v987, v988;
+        ldmatrix<65920>(v985, v986, v987, v988, key_row);
+        mma_f16(score0, score1, score2, score3, v981, v982, v983, v984, v985, v986, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v981, v982, v983, v984, v987, v988, score4, score5, score6, score7);
+        u32 v989, v990, v991, v992;
+        ldmatrix<74368>(v989, v990, v991, v992, key_row);
+        mma_f16(score8, score9, score10, score11, v981, v982, v983, v984, v989, v990, score8, score9, score10, score11);
+        mma_f16(score12, score13, score14, score15, v981, v982, v983, v984, v991, v992, score12, score13, score14,
+            score15);
+        const u32 v993 = load1<416>(query0);
+        const u32 v994 = load1<416>(query1);
+        const u32 v995 = load1<432>(query0);
+        const u32 v996 = load1<432>(query1);
+        u32 v997, v998, v999, v1000;
+        ldmatrix<65952>(v997, v998, v999, v1000, key_row);
+        mma_f16(score0, score1, score2, score3, v993, v994, v995, v996, v997, v998, score0, score1, score2, score3);
+        mma_f16(score4, score5, score6, score7, v993, v994, v995, v996, v999, v1000, score4, score5, score6, score7);
+        u32 v1001, v1002, v1003, v1004;
+        ldmatrix<74400>(v1001, v1002, v1003, v1004, key_row);
+        mma_f16(score8, score9, score10, score11, v993, v994, v995, v996, v1001, v1002, score8, score9, score10,
+            score11);
+        mma_f16(score12, score13, score14, score15, v993, v994, v995, v996, v1003, v1004, score12, score13, score14,
+            score15);
+        const u32 v1005 = load1<448>(query0);
+        const u32 v1006 = load1<448>(query1);
+        const u32 v1007 = load1<464>(query0);
+        const u32 v1008 = load1<464>(query1);
+        u32 v1009, v1010, v1011, v1012;
+        ldmatrix<65984>(v1009, v1010, v1011, v1012, key_row);
+        mma_f16(score0, score1, score2, score3, v1005, v1006, v1007, v1008, v1009, v1010, score0, score1, score2,
+            score3);
+        mma_f16(score4, score5, score6, score7, v1005, v1006, v1007, v1008, v1011, v1012, score4, score5, score6,
+            score7);
+        u32 v1013, v1014, v1015, v1016;
+        ldmatrix<74432>(v1013, v1014, v1015, v1016, key_row);
+        mma_f16(score8, score9, score10, score11, v1005, v1006, v1007, v1008, v1013, v1014, score8, score9, score10,
+            score11);
+        mma_f16(score12, score13, score14, score15, v1005, v1006, v1007, v1008, v1015, v1016, score12, score13,
+            score14, score15);
+        const u32 v1017 = load1<480>(query0);
+        const u32 v1018 = load1<480>(query1);
+        const u32 v1019 = load1<496>(query0);
+        const u32 v1020 = load1<496>(query1);
+        u32 v1021, v1022, v1023, v1024;
+        ldmatrix<66016>(v1021, v1022, v1023, v1024, key_row);
+        mma_f16(score0, score1, score2, score3, v1017, v1018, v1019, v1020, v1021, v1022, score0, score1, score2,
+            score3);
+        mma_f16(score4, score5, score6, score7, v1017, v1018, v1019, v1020, v1023, v1024, score4, score5, score6,
+            score7);
+        u32 v1025, v1026, v1027, v1028;
+        ldmatrix<74464>(v1025, v1026, v1027, v1028, key_row);
+        mma_f16(score8, score9, score10, score11, v1017, v1018, v1019, v1020, v1025, v1026, score8, score9, score10,
+            score11);
+        mma_f16(score12, score13, score14, score15, v1017, v1018, v1019, v1020, v1027, v1028, score12, score13,
+            score14, score15);
+        if (0.0f < softcap) {
+          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+          const float v1029 = rcp(softcap) * 2.88539f;
+          const float v1030 = softcap * -2.0f;
+          score0 = fmaf(rcp(ex2(score0 * v1029) + 1.0f), v1030, softcap);
+          score1 = fmaf(rcp(ex2(score1 * v1029) + 1.0f), v1030, softcap);
+          score2 = fmaf(rcp(ex2(score2 * v1029) + 1.0f), v1030, softcap);
+          score3 = fmaf(rcp(ex2(score3 * v1029) + 1.0f), v1030, softcap);
+          score4 = fmaf(rcp(ex2(score4 * v1029) + 1.0f), v1030, softcap);
+          score5 = fmaf(rcp(ex2(score5 * v1029) + 1.0f), v1030, softcap);
+          score6 = fmaf(rcp(ex2(score6 * v1029) + 1.0f), v1030, softcap);
+          score7 = fmaf(rcp(ex2(score7 * v1029) + 1.0f), v1030, softcap);
+          score8 = fmaf(rcp(ex2(score8 * v1029) + 1.0f), v1030, softcap);
+          score9 = fmaf(rcp(ex2(score9 * v1029) + 1.0f), v1030, softcap);
+          score10 = fmaf(rcp(ex2(score10 * v1029) + 1.0f), v1030, softcap);
+          score11 = fmaf(rcp(ex2(score11 * v1029) + 1.0f), v1030, softcap);
+          score12 = fmaf(rcp(ex2(score12 * v1029) + 1.0f), v1030, softcap);
+          score13 = fmaf(rcp(ex2(score13 * v1029) + 1.0f), v1030, softcap);
+          score14 = fmaf(rcp(ex2(score14 * v1029) + 1.0f), v1030, softcap);
+          score15 = fmaf(rcp(ex2(score15 * v1029) + 1.0f), v1030, softcap);
+        }
+
+        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
+        const u32 v1031 = first + (int(first) < int(in_sink) ? oldest : v824);
+        const bool v1032 = int(first) < int(exact_count) && (int(v1031) < int(sink_pages) || int(v821) <= int(v1031));
+        const bool v1033 = v1032 && int(v1031) < int(own_tile) && int((own_tile - v1031 + 1) * 16) <= int(reach);
+        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
+        if (!v1033) {
+          const u32 v1034 = v1031 * 16 + t * 2;
+          const u32 v1035 = v1032 ? position0 - v1034 : 0xffffffffu;
+          seen0 = 0 <= int(v1035) && int(v1035) < int(reach) ? score0 : -INFINITY;
+          const u32 v1036 = v1035 - 1;
+          seen1 = 0 <= int(v1036) && int(v1036) < int(reach) ? score1 : -INFINITY;
+          const u32 v1037 = v1032 ? position1 - v1034 : 0xffffffffu;
+          seen2 = 0 <= int(v1037) && int(v1037) < int(reach) ? score2 : -INFINITY;
+          const u32 v1038 = v1037 - 1;
+          seen3 = 0 <= int(v1038) && int(v1038) < int(reach) ? score3 : -INFINITY;
+          const u32 v1039 = v1035 - 8;
+          seen4 = 0 <= int(v1039) && int(v1039) < int(reach) ? score4 : -INFINITY;
+          const u32 v1040 = v1035 - 9;
+          seen5 = 0 <= int(v1040) && int(v1040) < int(reach) ? score5 : -INFINITY;
+          const u32 v1041 = v1037 - 8;
+          seen6 = 0 <= int(v1041) && int(v1041) < int(reach) ? score6 : -INFINITY;
+          const u32 v1042 = v1037 - 9;
+          seen7 = 0 <= int(v1042) && int(v1042) < int(reach) ? score7 : -INFINITY;
+        } else {
+          seen0 = score0;
+          seen1 = score1;
+          seen2 = score2;
+          seen3 = score3;
+          seen4 = score4;
+          seen5 = score5;
+          seen6 = score6;
+          seen7 = score7;
+        }
+        const u32 v1043 = first + 1;
+        const u32 v1044 = v1043 + (int(v1043) < int(in_sink) ? oldest : v824);
+        const bool v1045 = int(v1043) < int(exact_count) && (int(v1044) < int(sink_pages) || int(v821) <= int(v1044));
+        const bool v1046 = v1045 && int(v1044) < int(own_tile) && int((own_tile - v1044 + 1) * 16) <= int(reach);
+        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
+        if (!v1046) {
+          const u32 v1047 = v1044 * 16 + t * 2;
+          const u32 v1048 = v1045 ? position0 - v1047 : 0xffffffffu;
+          seen8 = 0 <= int(v1048) && int(v1048) < int(reach) ? score8 : -INFINITY;
+          const u32 v1049 = v1048 - 1;
+          seen9 = 0 <= int(v1049) && int(v1049) < int(reach) ? score9 : -INFINITY;
+          const u32 v1050 = v1045 ? position1 - v1047 : 0xffffffffu;
+          seen10 = 0 <= int(v1050) && int(v1050) < int(reach) ? score10 : -INFINITY;
+          const u32 v1051 = v1050 - 1;
+          seen11 = 0 <= int(v1051) && int(v1051) < int(reach) ? score11 : -INFINITY;
+          const u32 v1052 = v1048 - 8;
+          seen12 = 0 <= int(v1052) && int(v1052) < int(reach) ? score12 : -INFINITY;
+          const u32 v1053 = v1048 - 9;
+          seen13 = 0 <= int(v1053) && int(v1053) < int(reach) ? score13 : -INFINITY;
+          const u32 v1054 = v1050 - 8;
+          seen14 = 0 <= int(v1054) && int(v1054) < int(reach) ? score14 : -INFINITY;
+          const u32 v1055 = v1050 - 9;
+          seen15 = 0 <= int(v1055) && int(v1055) < int(reach) ? score15 : -INFINITY;
+        } else {
+          seen8 = score8;
+          seen9 = score9;
+          seen10 = score10;
+          seen11 = score11;
+          seen12 = score12;
+          seen13 = score13;
+          seen14 = score14;
+          seen15 = score15;
+        }
+
+        // Update the softmax.
+        const float v1056 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
+        const float v1057 = fmaxf(fmaxf(v1056, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
+        const u32 v1058 = shfl_xor(as_int(v1057), 1);
+        const float v1059 = fmaxf(v1057, as_float(v1058));
+        const u32 v1060 = shfl_xor(as_int(v1059), 2);
+        const float raised = fmaxf(v1059, as_float(v1060));
+        const float factor = ex2(maximum0 - raised);
+        const float weight = ex2(seen0 - raised);
+        const float weight_2 = ex2(seen1 - raised);
+        const float weight_3 = ex2(seen4 - raised);
+        const float weight_4 = ex2(seen5 - raised);
+        const float weight_5 = ex2(seen8 - raised);
+        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
+        const float weight_6 = ex2(seen9 - raised);
+        const float weight_7 = ex2(seen12 - raised);
+        const float weight_8 = ex2(seen13 - raised);
+        sum0 = sum0 + weight_6 + weight_7 + weight_8;
+        const float v1061 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
+        const float v1062 = fmaxf(fmaxf(v1061, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
+        const u32 v1063 = shfl_xor(as_int(v1062), 1);
+        const float v1064 = fmaxf(v1062, as_float(v1063));
+        const u32 v1065 = shfl_xor(as_int(v1064), 2);
+        const float raised_2 = fmaxf(v1064, as_float(v1065));
+        const float factor_2 = ex2(maximum1 - raised_2);
+        const float weight_9 = ex2(seen2 - raised_2);
+        const float weight_10 = ex2(seen3 - raised_2);
+        const float weight_11 = ex2(seen6 - raised_2);
+        const float weight_12 = ex2(seen7 - raised_2);
+        const float weight_13 = ex2(seen10 - raised_2);
+        sum1 = __fmul_rn(sum1, factor_2) + weight_9 + weight_10 + weight_11 + weight_12 + weight_13;
+        const float weight_14 = ex2(seen11 - raised_2);
+        const float weight_15 = ex2(seen14 - raised_2);
+        const float weight_16 = ex2(seen15 - raised_2);
+        sum1 = sum1 + weight_14 + weight_15 + weight_16;
+
+        // Outputs: weights times values.
+        const u32 v1066 = pack_f16(weight, weight_2);
+        const u32 v1067 = pack_f16(weight_9, weight_10);
+        const u32 v1068 = pack_f16(weight_3, weight_4);
+        const u32 v1069 = pack_f16(weight_11, weight_12);
+        const u32 value_row = (lane & 15) * 528 + v840 * 16;
+        u32 v1070, v1071, v1072, v1073;
+        ldmatrix_trans<82432>(v1070, v1071, v1072, v1073, value_row);
+        mma_f16(out0_0, out0_1, out0_2, out0_3, v1066, v1067, v1068, v1069, v1070, v1071, out0_0 * factor,
+            out0_1 * factor, out0_2 * factor_2, out0_3 * factor_2);
+        mma_f16(out1_0, out1_1, out1_2, out1_3, v1066, v1067, v1068, v1069, v1072, v1073, out1_0 * factor,
+            out1_1 * factor, out1_2 * factor_2, out1_3 * factor_2);
+        u32 v1074, v1075, v1076, v1077;
+        ldmatrix_trans<82464>(v1074, v1075, v1076, v1077, value_row);
+        mma_f16(out2_0, out2_1, out2_2, out2_3, v1066, v1067, v1068, v1069, v1074, v1075, out2_0 * factor,
+            out2_1 * factor, out2_2 * factor_2, out2_3 * factor_2);
+        mma_f16(out3_0, out3_1, out3_2, out3_3, v1066, v1067, v1068, v1069, v1076, v1077, out3_0 * factor,
+            out3_1 * factor, out3_2 * factor_2, out3_3 * factor_2);
+        u32 v1078, v1079, v1080, v1081;
+        ldmatrix_trans<82496>(v1078, v1079, v1080, v1081, value_row);
+        mma_f16(out4_0, out4_1, out4_2, out4_3, v1066, v1067, v1068, v1069, v1078, v1079, out4_0 * factor,
+            out4_1 * factor, out4_2 * factor_2, out4_3 * factor_2);
+        mma_f16(out5_0, out5_1, out5_2, out5_3, v1066, v1067, v1068, v1069, v1080, v1081, out5_0 * factor,
+            out5_1 * factor, out5_2 * factor_2, out5_3 * factor_2);
+        u32 v1082, v1083, v1084, v1085;
+        ldmatrix_trans<82528>(v1082, v1083, v1084, v1085, value_row);
+        mma_f16(out6_0, out6_1, out6_2, out6_3, v1066, v1067, v1068, v1069, v1082, v1083, out6_0 * factor,
+            out6_1 * factor, out6_2 * factor_2, out6_3 * factor_2);
+        mma_f16(out7_0, out7_1, out7_2, out7_3, v1066, v1067, v1068, v1069, v1084, v1085, out7_0 * factor,
+            out7_1 * factor, out7_2 * factor_2, out7_3 * factor_2);
+        u32 v1086, v1087, v1088, v1089;
+        ldmatrix_trans<82560>(v1086, v1087, v1088, v1089, value_row);
+        mma_f16(out8_0, out8_1, out8_2, out8_3, v1066, v1067, v1068, v1069, v1086, v1087, out8_0 * factor,
+            out8_1 * factor, out8_2 * factor_2, out8_3 * factor_2);
+        mma_f16(out9_0, out9_1, out9_2, out9_3, v1066, v1067, v1068, v1069, v1088, v1089, out9_0 * factor,
+            out9_1 * factor, out9_2 * factor_2, out9_3 * factor_2);
+        u32 v1090, v1091, v1092, v1093;
+        ldmatrix_trans<82592>(v1090, v1091, v1092, v1093, value_row);
+        mma_f16(out10_0, out10_1, out10_2, out10_3, v1066, v1067, v1068, v1069, v1090, v1091, out10_0 * factor,
+            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
+        mma_f16(out11_0, out11_1, out11_2, out11_3, v1066, v1067, v1068, v1069, v1092, v1093, out11_0 * factor,
+            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
+        u32 v1094, v1095, v1096, v1097;
+        ldmatrix_trans<82624>(v1094, v1095, v1096, v1097, value_row);
+        mma_f16(out12_0, out12_1, out12_2, out12_3, v1066, v1067, v1068, v1069, v1094, v1095, out12_0 * factor,
+            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
+        mma_f16(out13_0, out13_1, out13_2, out13_3, v1066, v1067, v1068, v1069, v1096, v1097, out13_0 * factor,
+            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
+        u32 v1098, v1099, v1100, v1101;
+        ldmatrix_trans<82656>(v1098, v1099, v1100, v1101, value_row);
+        mma_f16(out14_0, out14_1, out14_2, out14_3, v1066, v1067, v1068, v1069, v1098, v1099, out14_0 * factor,
+            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
+        mma_f16(out15_0, out15_1, out15_2, out15_3, v1066, v1067, v1068, v1069, v1100, v1101, out15_0 * factor,
+            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
+        u32 v1102, v1103, v1104, v1105;
+        ldmatrix_trans<82688>(v1102, v1103, v1104, v1105, value_row);
+        mma_f16(out16_0, out16_1, out16_2, out16_3, v1066, v1067, v1068, v1069, v1102, v1103, out16_0 * factor,
+            out16_1 * factor, out16_2 * factor_2, out16_3 * factor_2);
+        mma_f16(out17_0, out17_1, out17_2, out17_3, v1066, v1067, v1068, v1069, v1104, v1105, out17_0 * factor,
+            out17_1 * factor, out17_2 * factor_2, out17_3 * factor_2);
+        u32 v1106, v1107, v1108, v1109;
+        ldmatrix_trans<82720>(v1106, v1107, v1108, v1109, value_row);
+        mma_f16(out18_0, out18_1, out18_2, out18_3, v1066, v1067, v1068, v1069, v1106, v1107, out18_0 * factor,
+            out18_1 * factor, out18_2 * factor_2, out18_3 * factor_2);
+        mma_f16(out19_0, out19_1, out19_2, out19_3, v1066, v1067, v1068, v1069, v1108, v1109, out19_0 * factor,
+            out19_1 * factor, out19_2 * factor_2, out19_3 * factor_2);
+        u32 v1110, v1111, v1112, v1113;
+        ldmatrix_trans<82752>(v1110, v1111, v1112, v1113, value_row);
+        mma_f16(out20_0, out20_1, out20_2, out20_3, v1066, v1067, v1068, v1069, v1110, v1111, out20_0 * factor,
+            out20_1 * factor, out20_2 * factor_2, out20_3 * factor_2);
+        mma_f16(out21_0, out21_1, out21_2, out21_3, v1066, v1067, v1068, v1069, v1112, v1113, out21_0 * factor,
+            out21_1 * factor, out21_2 * factor_2, out21_3 * factor_2);
+        u32 v1114, v1115, v1116, v1117;
+        ldmatrix_trans<82784>(v1114, v1115, v1116, v1117, value_row);
+        mma_f16(out22_0, out22_1, out22_2, out22_3, v1066, v1067, v1068, v1069, v1114, v1115, out22_0 * factor,
+            out22_1 * factor, out22_2 * factor_2, out22_3 * factor_2);
+        mma_f16(out23_0, out23_1, out23_2, out23_3, v1066, v1067, v1068, v1069, v1116, v1117, out23_0 * factor,
+            out23_1 * factor, out23_2 * factor_2, out23_3 * factor_2);
+        u32 v1118, v1119, v1120, v1121;
+        ldmatrix_trans<82816>(v1118, v1119, v1120, v1121, value_row);
+        mma_f16(out24_0, out24_1, out24_2, out24_3, v1066, v1067, v1068, v1069, v1118, v1119, out24_0 * factor,
+            out24_1 * factor, out24_2 * factor_2, out24_3 * factor_2);
+        mma_f16(out25_0, out25_1, out25_2, out25_3, v1066, v1067, v1068, v1069, v1120, v1121, out25_0 * factor,
+            out25_1 * factor, out25_2 * factor_2, out25_3 * factor_2);
+        u32 v1122, v1123, v1124, v1125;
+        ldmatrix_trans<82848>(v1122, v1123, v1124, v1125, value_row);
+        mma_f16(out26_0, out26_1, out26_2, out26_3, v1066, v1067, v1068, v1069, v1122, v1123, out26_0 * factor,
+            out26_1 * factor, out26_2 * factor_2, out26_3 * factor_2);
+        mma_f16(out27_0, out27_1, out27_2, out27_3, v1066, v1067, v1068, v1069, v1124, v1125, out27_0 * factor,
+            out27_1 * factor, out27_2 * factor_2, out27_3 * factor_2);
+        u32 v1126, v1127, v1128, v1129;
+        ldmatrix_trans<82880>(v1126, v1127, v1128, v1129, value_row);
+        mma_f16(out28_0, out28_1, out28_2, out28_3, v1066, v1067, v1068, v1069, v1126, v1127, out28_0 * factor,
+            out28_1 * factor, out28_2 * factor_2, out28_3 * factor_2);
+        mma_f16(out29_0, out29_1, out29_2, out29_3, v1066, v1067, v1068, v1069, v1128, v1129, out29_0 * factor,
+            out29_1 * factor, out29_2 * factor_2, out29_3 * factor_2);
+        u32 v1130, v1131, v1132, v1133;
+        ldmatrix_trans<82912>(v1130, v1131, v1132, v1133, value_row);
+        mma_f16(out30_0, out30_1, out30_2, out30_3, v1066, v1067, v1068, v1069, v1130, v1131, out30_0 * factor,
+            out30_1 * factor, out30_2 * factor_2, out30_3 * factor_2);
+        mma_f16(out31_0, out31_1, out31_2, out31_3, v1066, v1067, v1068, v1069, v1132, v1133, out31_0 * factor,
+            out31_1 * factor, out31_2 * factor_2, out31_3 * factor_2);
+        const u32 v1134 = pack_f16(weight_5, weight_6);
+        const u32 v1135 = pack_f16(weight_13, weight_14);
+        const u32 v1136 = pack_f16(weight_7, weight_8);
+        const u32 v1137 = pack_f16(weight_15, weight_16);
+        u32 v1138, v1139, v1140, v1141;
+        ldmatrix_trans<90880>(v1138, v1139, v1140, v1141, value_row);
+        mma_f16(out0_0, out0_1, out0_2, out0_3, v1134, v1135, v1136, v1137, v1138, v1139, out0_0, out0_1, out0_2,
+            out0_3);
+        mma_f16(out1_0, out1_1, out1_2, out1_3, v1134, v1135, v1136, v1137, v1140, v1141, out1_0, out1_1, out1_2,
+            out1_3);
+        u32 v1142, v1143, v1144, v1145;
+        ldmatrix_trans<90912>(v1142, v1143, v1144, v1145, value_row);
+        mma_f16(out2_0, out2_1, out2_2, out2_3, v1134, v1135, v1136, v1137, v1142, v1143, out2_0, out2_1, out2_2,
+            out2_3);
+        mma_f16(out3_0, out3_1, out3_2, out3_3, v1134, v1135, v1136, v1137, v1144, v1145, out3_0, out3_1, out3_2,
+            out3_3);
+        u32 v1146, v1147, v1148, v1149;
+        ldmatrix_trans<90944>(v1146, v1147, v1148, v1149, value_row);
+        mma_f16(out4_0, out4_1, out4_2, out4_3, v1134, v1135, v1136, v1137, v1146, v1147, out4_0, out4_1, out4_2,
+            out4_3);
+        mma_f16(out5_0, out5_1, out5_2, out5_3, v1134, v1135, v1136, v1137, v1148, v1149, out5_0, out5_1, out5_2,
+            out5_3);
+        u32 v1150, v1151, v1152, v1153;
+        ldmatrix_trans<90976>(v1150, v1151, v1152, v1153, value_row);
+        mma_f16(out6_0, out6_1, out6_2, out6_3, v1134, v1135, v1136, v1137, v1150, v1151, out6_0, out6_1, out6_2,
+            out6_3);
+        mma_f16(out7_0, out7_1, out7_2, out7_3, v1134, v1135, v1136, v1137, v1152, v1153, out7_0, out7_1, out7_2,
+            out7_3);
+        u32 v1154, v1155, v1156, v1157;
+        ldmatrix_trans<91008>(v1154, v1155, v1156, v1157, value_row);
+        mma_f16(out8_0, out8_1, out8_2, out8_3, v1134, v1135, v1136, v1137, v1154, v1155, out8_0, out8_1, out8_2,
+            out8_3);
+        mma_f16(out9_0, out9_1, out9_2, out9_3, v1134, v1135, v1136, v1137, v1156, v1157, out9_0, out9_1, out9_2,
+            out9_3);
+        u32 v1158, v1159, v1160, v1161;
+        ldmatrix_trans<91040>(v1158, v1159, v1160, v1161, value_row);
+        mma_f16(out10_0, out10_1, out10_2, out10_3, v1134, v1135, v1136, v1137, v1158, v1159, out10_0, out10_1,
+            out10_2, out10_3);
+        mma_f16(out11_0, out11_1, out11_2, out11_3, v1134, v1135, v1136, v1137, v1160, v1161, out11_0, out11_1,
+            out11_2, out11_3);
+        u32 v1162, v1163, v1164, v1165;
+        ldmatrix_trans<91072>(v1162, v1163, v1164, v1165, value_row);
+        mma_f16(out12_0, out12_1, out12_2, out12_3, v1134, v1135, v1136, v1137, v1162, v1163, out12_0, out12_1,
+            out12_2, out12_3);
+        mma_f16(out13_0, out13_1, out13_2, out13_3, v1134, v1135, v1136, v1137, v1164, v1165, out13_0, out13_1,
+            out13_2, out13_3);
+        u32 v1166, v1167, v1168, v1169;
+        ldmatrix_trans<91104>(v1166, v1167, v1168, v1169, value_row);
+        mma_f16(out14_0, out14_1, out14_2, out14_3, v1134, v1135, v1136, v1137, v1166, v1167, out14_0, out14_1,
+            out14_2, out14_3);
+        mma_f16(out15_0, out15_1, out15_2, out15_3, v1134, v1135, v1136, v1137, v1168, v1169, out15_0, out15_1,
+            out15_2, out15_3);
+        u32 v1170, v1171, v1172, v1173;
+        ldmatrix_trans<91136>(v1170, v1171, v1172, v1173, value_row);
+        mma_f16(out16_0, out16_1, out16_2, out16_3, v1134, v1135, v1136, v1137, v1170, v1171, out16_0, out16_1,
+            out16_2, out16_3);
+        mma_f16(out17_0, out17_1, out17_2, out17_3, v1134, v1135, v1136, v1137, v1172, v1173, out17_0, out17_1,
+            out17_2, out17_3);
+        u32 v1174, v1175, v1176, v1177;
+        ldmatrix_trans<91168>(v1174, v1175, v1176, v1177, value_row);
+        mma_f16(out18_0, out18_1, out18_2, out18_3, v1134, v1135, v1136, v1137, v1174, v1175, out18_0, out18_1,
+            out18_2, out18_3);
+        mma_f16(out19_0, out19_1, out19_2, out19_3, v1134, v1135, v1136, v1137, v1176, v1177, out19_0, out19_1,
+            out19_2, out19_3);
+        u32 v1178, v1179, v1180, v1181;
+        ldmatrix_trans<91200>(v1178, v1179, v1180, v1181, value_row);
+        mma_f16(out20_0, out20_1, out20_2, out20_3, v1134, v1135, v1136, v1137, v1178, v1179, out20_0, out20_1,
+            out20_2, out20_3);
+        mma_f16(out21_0, out21_1, out21_2, out21_3, v1134, v1135, v1136, v1137, v1180, v1181, out21_0, out21_1,
+            out21_2, out21_3);
+        u32 v1182, v1183, v1184, v1185;
+        ldmatrix_trans<91232>(v1182, v1183, v1184, v1185, value_row);
+        mma_f16(out22_0, out22_1, out22_2, out22_3, v1134, v1135, v1136, v1137, v1182, v1183, out22_0, out22_1,
+            out22_2, out22_3);
+        mma_f16(out23_0, out23_1, out23_2, out23_3, v1134, v1135, v1136, v1137, v1184, v1185, out23_0, out23_1,
+            out23_2, out23_3);
+        u32 v1186, v1187, v1188, v1189;
+        ldmatrix_trans<91264>(v1186, v1187, v1188, v1189, value_row);
+        mma_f16(out24_0, out24_1, out24_2, out24_3, v1134, v1135, v1136, v1137, v1186, v1187, out24_0, out24_1,
+            out24_2, out24_3);
+        mma_f16(out25_0, out25_1, out25_2, out25_3, v1134, v1135, v1136, v1137, v1188, v1189, out25_0, out25_1,
+            out25_2, out25_3);
+        u32 v1190, v1191, v1192, v1193;
+        ldmatrix_trans<91296>(v1190, v1191, v1192, v1193, value_row);
+        mma_f16(out26_0, out26_1, out26_2, out26_3, v1134, v1135, v1136, v1137, v1190, v1191, out26_0, out26_1,
+            out26_2, out26_3);
+        mma_f16(out27_0, out27_1, out27_2, out27_3, v1134, v1135, v1136, v1137, v1192, v1193, out27_0, out27_1,
+            out27_2, out27_3);
+        u32 v1194, v1195, v1196, v1197;
+        ldmatrix_trans<91328>(v1194, v1195, v1196, v1197, value_row);
+        mma_f16(out28_0, out28_1, out28_2, out28_3, v1134, v1135, v1136, v1137, v1194, v1195, out28_0, out28_1,
+            out28_2, out28_3);
+        mma_f16(out29_0, out29_1, out29_2, out29_3, v1134, v1135, v1136, v1137, v1196, v1197, out29_0, out29_1,
+            out29_2, out29_3);
+        u32 v1198, v1199, v1200, v1201;
+        ldmatrix_trans<91360>(v1198, v1199, v1200, v1201, value_row);
+        mma_f16(out30_0, out30_1, out30_2, out30_3, v1134, v1135, v1136, v1137, v1198, v1199, out30_0, out30_1,
+            out30_2, out30_3);
+        mma_f16(out31_0, out31_1, out31_2, out31_3, v1134, v1135, v1136, v1137, v1200, v1201, out31_0, out31_1,
+            out31_2, out31_3);
+        maximum0 = raised;
+        maximum1 = raised_2;
+      }
     }
-  }
-  const u32 v1207 = shfl_xor(as_int(sum1), 1);
-  const float v1208 = sum1 + as_float(v1207);
-  const u32 v1209 = shfl_xor(as_int(v1208), 2);
-  const float v1210 = v1208 + as_float(v1209);
-  if (int(start) <= int(position1) && int(position1) < int(end)) {
-    const u32 result = (first_slot + v44 * row_slots) * v42 + head;
-    char* v1211 = partials + u64(result) * 1024 + u64(t) * 8;
-    store2(v1211, as_int(out0_2), as_int(out0_3));
-    store2<32>(v1211, as_int(out1_2), as_int(out1_3));
-    store2<64>(v1211, as_int(out2_2), as_int(out2_3));
-    store2<96>(v1211, as_int(out3_2), as_int(out3_3));
-    store2<128>(v1211, as_int(out4_2), as_int(out4_3));
-    store2<160>(v1211, as_int(out5_2), as_int(out5_3));
-    store2<192>(v1211, as_int(out6_2), as_int(out6_3));
-    store2<224>(v1211, as_int(out7_2), as_int(out7_3));
-    store2<256>(v1211, as_int(out8_2), as_int(out8_3));
-    store2<288>(v1211, as_int(out9_2), as_int(out9_3));
-    store2<320>(v1211, as_int(out10_2), as_int(out10_3));
-    store2<352>(v1211, as_int(out11_2), as_int(out11_3));
-    store2<384>(v1211, as_int(out12_2), as_int(out12_3));
-    store2<416>(v1211, as_int(out13_2), as_int(out13_3));
-    store2<448>(v1211, as_int(out14_2), as_int(out14_3));
-    store2<480>(v1211, as_int(out15_2), as_int(out15_3));
-    store2<512>(v1211, as_int(out16_2), as_int(out16_3));
-    store2<544>(v1211, as_int(out17_2), as_int(out17_3));
-    store2<576>(v1211, as_int(out18_2), as_int(out18_3));
-    store2<608>(v1211, as_int(out19_2), as_int(out19_3));
-    store2<640>(v1211, as_int(out20_2), as_int(out20_3));
-    store2<672>(v1211, as_int(out21_2), as_int(out21_3));
-    store2<704>(v1211, as_int(out22_2), as_int(out22_3));
-    store2<736>(v1211, as_int(out23_2), as_int(out23_3));
-    store2<768>(v1211, as_int(out24_2), as_int(out24_3));
-    store2<800>(v1211, as_int(out25_2), as_int(out25_3));
-    store2<832>(v1211, as_int(out26_2), as_int(out26_3));
-    store2<864>(v1211, as_int(out27_2), as_int(out27_3));
-    store2<896>(v1211, as_int(out28_2), as_int(out28_3));
-    store2<928>(v1211, as_int(out29_2), as_int(out29_3));
-    store2<960>(v1211, as_int(out30_2), as_int(out30_3));
-    store2<992>(v1211, as_int(out31_2), as_int(out31_3));
-    if (t == 0) {
-      store2(stats + u64(result) * 8, as_int(maximum1), as_int(v1210));
+
+    // Leave the partial results.
+    const u32 v1202 = shfl_xor(as_int(sum0), 1);
+    const float v1203 = sum0 + as_float(v1202);
+    const u32 v1204 = shfl_xor(as_int(v1203), 2);
+    const float v1205 = v1203 + as_float(v1204);
+    if (int(start) <= int(position0) && int(position0) < int(end)) {
+      const u32 result = (first_slot + v41 * row_slots) * v42 + head;
+      char* v1206 = partials + u64(result) * 1024 + u64(t) * 8;
+      store2(v1206, as_int(out0_0), as_int(out0_1));
+      store2<32>(v1206, as_int(out1_0), as_int(out1_1));
+      store2<64>(v1206, as_int(out2_0), as_int(out2_1));
+      store2<96>(v1206, as_int(out3_0), as_int(out3_1));
+      store2<128>(v1206, as_int(out4_0), as_int(out4_1));
+      store2<160>(v1206, as_int(out5_0), as_int(out5_1));
+      store2<192>(v1206, as_int(out6_0), as_int(out6_1));
+      store2<224>(v1206, as_int(out7_0), as_int(out7_1));
+      store2<256>(v1206, as_int(out8_0), as_int(out8_1));
+      store2<288>(v1206, as_int(out9_0), as_int(out9_1));
+      store2<320>(v1206, as_int(out10_0), as_int(out10_1));
+      store2<352>(v1206, as_int(out11_0), as_int(out11_1));
+      store2<384>(v1206, as_int(out12_0), as_int(out12_1));
+      store2<416>(v1206, as_int(out13_0), as_int(out13_1));
+      store2<448>(v1206, as_int(out14_0), as_int(out14_1));
+      store2<480>(v1206, as_int(out15_0), as_int(out15_1));
+      store2<512>(v1206, as_int(out16_0), as_int(out16_1));
+      store2<544>(v1206, as_int(out17_0), as_int(out17_1));
+      store2<576>(v1206, as_int(out18_0), as_int(out18_1));
+      store2<608>(v1206, as_int(out19_0), as_int(out19_1));
+      store2<640>(v1206, as_int(out20_0), as_int(out20_1));
+      store2<672>(v1206, as_int(out21_0), as_int(out21_1));
+      store2<704>(v1206, as_int(out22_0), as_int(out22_1));
+      store2<736>(v1206, as_int(out23_0), as_int(out23_1));
+      store2<768>(v1206, as_int(out24_0), as_int(out24_1));
+      store2<800>(v1206, as_int(out25_0), as_int(out25_1));
+      store2<832>(v1206, as_int(out26_0), as_int(out26_1));
+      store2<864>(v1206, as_int(out27_0), as_int(out27_1));
+      store2<896>(v1206, as_int(out28_0), as_int(out28_1));
+      store2<928>(v1206, as_int(out29_0), as_int(out29_1));
+      store2<960>(v1206, as_int(out30_0), as_int(out30_1));
+      store2<992>(v1206, as_int(out31_0), as_int(out31_1));
+      if (t == 0) {
+        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v1205));
+      }
+    }
+    const u32 v1207 = shfl_xor(as_int(sum1), 1);
+    const float v1208 = sum1 + as_float(v1207);
+    const u32 v1209 = shfl_xor(as_int(v1208), 2);
+    const float v1210 = v1208 + as_float(v1209);
+    if (int(start) <= int(position1) && int(position1) < int(end)) {
+      const u32 result = (first_slot + v44 * row_slots) * v42 + head;
+      char* v1211 = partials + u64(result) * 1024 + u64(t) * 8;
+      store2(v1211, as_int(out0_2), as_int(out0_3));
+      store2<32>(v1211, as_int(out1_2), as_int(out1_3));
+      store2<64>(v1211, as_int(out2_2), as_int(out2_3));
+      store2<96>(v1211, as_int(out3_2), as_int(out3_3));
+      store2<128>(v1211, as_int(out4_2), as_int(out4_3));
+      store2<160>(v1211, as_int(out5_2), as_int(out5_3));
+      store2<192>(v1211, as_int(out6_2), as_int(out6_3));
+      store2<224>(v1211, as_int(out7_2), as_int(out7_3));
+      store2<256>(v1211, as_int(out8_2), as_int(out8_3));
+      store2<288>(v1211, as_int(out9_2), as_int(out9_3));
+      store2<320>(v1211, as_int(out10_2), as_int(out10_3));
+      store2<352>(v1211, as_int(out11_2), as_int(out11_3));
+      store2<384>(v1211, as_int(out12_2), as_int(out12_3));
+      store2<416>(v1211, as_int(out13_2), as_int(out13_3));
+      store2<448>(v1211, as_int(out14_2), as_int(out14_3));
+      store2<480>(v1211, as_int(out15_2), as_int(out15_3));
+      store2<512>(v1211, as_int(out16_2), as_int(out16_3));
+      store2<544>(v1211, as_int(out17_2), as_int(out17_3));
+      store2<576>(v1211, as_int(out18_2), as_int(out18_3));
+      store2<608>(v1211, as_int(out19_2), as_int(out19_3));
+      store2<640>(v1211, as_int(out20_2), as_int(out20_3));
+      store2<672>(v1211, as_int(out21_2), as_int(out21_3));
+      store2<704>(v1211, as_int(out22_2), as_int(out22_3));
+      store2<736>(v1211, as_int(out23_2), as_int(out23_3));
+      store2<768>(v1211, as_int(out24_2), as_int(out24_3));
+      store2<800>(v1211, as_int(out25_2), as_int(out25_3));
+      store2<832>(v1211, as_int(out26_2), as_int(out26_3));
+      store2<864>(v1211, as_int(out27_2), as_int(out27_3));
+      store2<896>(v1211, as_int(out28_2), as_int(out28_3));
+      store2<928>(v1211, as_int(out29_2), as_int(out29_3));
+      store2<960>(v1211, as_int(out30_2), as_int(out30_3));
+      store2<992>(v1211, as_int(out31_2), as_int(out31_3));
+      if (t == 0) {
+        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v1210));
+      }
     }
   }
 }

@@ -9,6 +9,8 @@ using u64 = unsigned long long;
 
 extern __shared__ __align__(16) char shared_memory[];
 
+KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -200,7 +202,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_int4_int4_p16(
     u64 exact_layer_bytes,
     // cold_layer_bytes is the distance between layers of cold pages.
     u64 cold_layer_bytes,
-    // jobs is i32 [job][2]: an exact page and a cold page.
+    // jobs is i32 [job][2]: an exact page and a cold page, or -1 twice for no job.
     char* jobs,
     // job_count is the number of jobs.
     u32 job_count,
@@ -318,9 +320,9 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_int4_int4_p16(
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  if (int(index) < int(job_count)) {
-    u32 v70, v71;
-    load2(v70, v71, jobs + u64(index) * 8);
+  u32 v70, v71;
+  load2(v70, v71, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v70)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
