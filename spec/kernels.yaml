@@ -48,3 +48,5 @@ attention:
   - {head_dim: 256, group: 4, keys: vq4, values: vq4}
 decoder:
   - {weights: bf16}
+  - {weights: int8}
+  - {weights: int4}

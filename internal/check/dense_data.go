@@ -108,10 +108,10 @@ func (c *denseCase) indices(values []int) kernel.Ptr {
 }
 
 // weights uploads through a buffer so small that larger matrices take several copies.
-func (c *denseCase) weights(source dense.Source) dense.Matrix {
-	p := c.alloc(source.At(0).Bytes())
-	c.do(func() error { return dense.NewUploader(c.dev, 16<<10).Matrix(p, source) })
-	return source.At(p)
+func (c *denseCase) weights(source dense.Source, bits int) dense.Matrix {
+	m := source.At(c.alloc(source.At(0, bits).Bytes()), bits)
+	c.do(func() error { return dense.NewUploader(c.dev, 16<<10).Matrix(m, source) })
+	return m
 }
 
 // denseOutput is poisoned memory between two guards.

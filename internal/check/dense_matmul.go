@@ -3,103 +3,198 @@ package check
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// denseProduct is the sizes of a matmul. A gate has two matrices of half the outputs.
-type denseProduct struct{ rows, outputs, inputs int }
+// denseSizes is the sizes of a matmul. A gate has two matrices of half the outputs.
+type denseSizes struct{ rows, outputs, inputs int }
 
-// denseProducts returns sizes on both sides of the edges of tiles of these heights.
-func denseProducts(heights []int) []denseProduct {
-	// The first is long enough to be split even at one row.
-	products := []denseProduct{{1, 6, 16456}}
-	lowest := 1
-	for _, height := range heights {
-		products = append(products,
-			denseProduct{lowest, 2, 8},        // less than one of everything
-			denseProduct{height, 128, 64},     // whole tiles
-			denseProduct{height - 1, 165, 72}, // ragged in every direction
-			denseProduct{lowest + 2, 37, 456}, // more slabs than stages
-			denseProduct{lowest, 34, 1608},    // more slabs than warps, or unequal splits
-		)
-		lowest = height + 1
-	}
-	return append(products, denseProduct{lowest, 40, 1096}, denseProduct{lowest / 2, 36, 3080}, denseProduct{2*lowest + 1, 133, 40})
+// denseProduct is a matmul with what is fused into it: a bias, the end of a norm, and the start of one.
+type denseProduct struct {
+	denseSizes
+	epilogue               dense.Epilogue
+	biased, scaled, normed bool
 }
 
-func (s *denseSuite) matmuls(heights []int) {
-	for _, p := range denseProducts(heights) {
-		for _, e := range []dense.Epilogue{dense.Store, dense.Add, dense.Gate} {
-			// Only the sizes of a matrix decide which kernels run.
-			sizes := model.Matrix{Rows: p.outputs, Cols: p.inputs}
-			source := dense.Stack(sizes)
-			if e == dense.Gate {
-				sizes.Rows /= 2
-				source = dense.Interleave(sizes, sizes)
-			}
-			product := dense.Product{Weights: source.At(0), Rows: p.rows, Epilogue: e}
-			title := fmt.Sprintf("%s of %d rows, %d outputs, %d inputs", e, p.rows, p.outputs, p.inputs)
-			s.run(title, []string{s.kernels.LastKernel(product)}, func(c *denseCase) {
-				if e == dense.Gate {
-					s.gate(c, p)
-				} else {
-					s.linear(c, p, e)
-				}
-			})
+// denseProducts returns sizes on both sides of the edges of tiles of these heights, with every epilogue.
+func denseProducts(heights []int, above int) (products []denseProduct) {
+	var sizes []denseSizes
+	lowest := 1
+	for _, height := range heights {
+		if height > above {
+			sizes = append(sizes,
+				denseSizes{lowest, 2, 8},        // less than one of everything
+				denseSizes{height, 256, 64},     // whole tiles
+				denseSizes{height - 1, 293, 72}, // ragged in every direction, and more panels than blocks
+				denseSizes{lowest + 2, 37, 456}, // more slabs than stages
+				denseSizes{lowest, 34, 1608},    // more slabs than warps, or unequal splits
+			)
 		}
+		lowest = height + 1
+	}
+	sizes = append(sizes, denseSizes{1, 230, 4168}, denseSizes{2*lowest + 1, 530, 136}, denseSizes{13 * lowest, 260, 8})
+	for i, s := range sizes {
+		kinds := []denseProduct{
+			{s, dense.Store, i%2 == 0, i%3 != 0, false},
+			{s, dense.Add, i%2 == 1, false, i%3 != 1},
+			{s, dense.Gate, i%2 == 0, i%3 != 2, false},
+		}
+		if large := s.rows*s.outputs*s.inputs > 1<<21; large {
+			kinds = kinds[(i+1)%len(kinds):][:1]
+		}
+		products = append(products, kinds...)
+	}
+	return products
+}
+
+// matmuls checks the tiles that are higher than above.
+func (s *denseSuite) matmuls(above int) {
+	for _, p := range denseProducts(s.kernels.TileRows(), above) {
+		// Only the sizes of a matrix decide which kernels run.
+		sizes := model.Matrix{Rows: p.outputs, Cols: p.inputs}
+		source := dense.Stack(sizes)
+		if p.epilogue == dense.Gate {
+			sizes.Rows /= 2
+			source = dense.Interleave(sizes, sizes)
+		}
+		launched := s.kernels.Launched(dense.Product{Weights: source.At(0, s.bits), Rows: p.rows})
+		s.run(fmt.Sprintf("%+v", p), launched, func(c *denseCase) { s.matmul(c, p) })
 	}
 }
 
 // tolerance allows a rounding for each term. Short sums get more, since a row
 // with few outputs may be small by cancellation.
-func (p denseProduct) tolerance() float64 { return float64(max(p.inputs, 256)) * denseF32Rounding }
+func (p denseSizes) tolerance() float64 { return float64(max(p.inputs, 256)) * denseF32Rounding }
 
-func (p denseProduct) draw(c *denseCase) (x, weights [][]float64) {
-	return c.activations(p.rows, p.inputs, model.BF16), c.gaussian(p.outputs, p.inputs, 2/math.Sqrt(float64(p.inputs)), model.BF16)
+// drawWeights returns weights that a format of so many bits holds exactly.
+func (c *denseCase) drawWeights(rows, cols, bits int) [][]float64 {
+	deviation := 2 / math.Sqrt(float64(cols))
+	weights := c.gaussian(rows, cols, deviation, model.BF16)
+	if bits == dense.Wide {
+		return weights
+	}
+	levels := 1 << bits
+	for _, row := range weights {
+		for group := range slices.Chunk(row, kernel.GroupChannels) {
+			scale := math.Ldexp(float64(4+c.random.IntN(4)), math.Ilogb(deviation)-bits)
+			offset, lowest := scale*float64(c.random.IntN(17)-8), c.random.IntN(len(group))
+			for i := range group {
+				code := c.random.IntN(levels)
+				if end := (i + len(group) - lowest) % len(group); end < 2 {
+					code = end * (levels - 1)
+				}
+				group[i] = scale*float64(code-levels/2) + offset
+			}
+		}
+	}
+	return weights
 }
 
-func (s *denseSuite) multiply(c *denseCase, out denseOutput, x [][]float64, weights dense.Matrix, e dense.Epilogue) []byte {
-	product := dense.Product{Out: out.Ptr, X: c.input(denseEncode(x, model.BF16).Data), Weights: weights, Rows: len(x), Epilogue: e}
+// matrix uploads weights, and returns them too: by output, padded, and rounded as a kernel does.
+func (s *denseSuite) matrix(c *denseCase, p denseProduct) (dense.Matrix, [][]float64) {
+	w := c.drawWeights(p.outputs, p.inputs, s.bits)
+	cut := (p.outputs + 2) / 3
+	source := dense.Stack(denseEncode(w[:cut], model.F32), denseEncode(w[cut:], model.F32))
+	if s.bits == dense.Wide {
+		source = dense.Stack(denseEncode(w[:cut], model.BF16), denseEncode(w[cut:], model.F32))
+	}
+	if p.epilogue == dense.Gate {
+		gate, up := w[:p.outputs/2], w[len(w)-p.outputs/2:]
+		source, w = dense.Interleave(denseEncode(gate, model.F32), denseEncode(up, model.F32)), nil
+		for i := range gate {
+			w = append(w, gate[i], up[i])
+		}
+	}
+	m := c.weights(source, s.bits)
+	rounded := c.gaussian(m.Outputs, p.inputs, 0, model.F32)
+	for output, row := range w {
+		for i, x := range row {
+			rounded[output][i] = denseRound(x, model.BF16)
+		}
+	}
+	return m, rounded
+}
+
+func (s *denseSuite) matmul(c *denseCase, p denseProduct) {
+	x := c.activations(p.rows, p.inputs, model.BF16)
+	weights, w := s.matrix(c, p)
+	product := dense.Product{X: c.input(denseEncode(x, model.BF16).Data), Weights: weights, Rows: p.rows, Epilogue: p.epilogue, Eps: denseEps}
+	want := make([][]float64, p.rows)
+	for row := range want {
+		for _, weights := range w {
+			want[row] = append(want[row], denseDot(x[row], weights))
+		}
+	}
+	if p.scaled {
+		product.Squares = c.scaleRows(want, x)
+	}
+	if p.biased {
+		bias := c.gaussian(1, len(w), 1, model.F32)
+		product.Bias = c.input(denseEncode(bias, model.F32).Data)
+		denseAdd(want, slices.Repeat(bias, p.rows))
+	}
+	dtype, tolerance, size := model.F32, p.tolerance(), 4*p.rows*len(w)
+	if p.epilogue == dense.Gate {
+		want, dtype, tolerance, size = denseGated(want), model.BF16, denseBF16Rounding+2*tolerance, size/4
+	}
+	out := c.output(size)
+	if product.Out = out.Ptr; p.epilogue == dense.Add {
+		earlier := c.gaussian(p.rows, len(w), 1, model.F32)
+		c.do(func() error { return c.dev.Write(out.Ptr, denseEncode(earlier, model.F32).Data) })
+		denseAdd(want, earlier)
+	}
+	var next *denseNorm
+	if p.normed {
+		next = c.startNorm(p.rows, len(w))
+		product.Next = next.Normed
+	}
+
 	scratch := c.output(int(s.kernels.MatmulScratchBytes()))
 	c.do(func() error { return s.kernels.Matmul(product, scratch.Ptr) })
 	c.read(scratch)
-	return c.read(out)
+	c.compare(denseDecode(c.read(out), dtype), want, tolerance)
+	if p.normed {
+		next.compare(c, want, tolerance)
+	}
 }
 
-func (s *denseSuite) linear(c *denseCase, p denseProduct, e dense.Epilogue) {
-	x, w := p.draw(c)
-	cut := (p.outputs + 2) / 3
-	weights := c.weights(dense.Stack(denseEncode(w[:cut], model.BF16), denseEncode(w[cut:], model.F32)))
-	out := c.output(4 * p.rows * weights.Outputs)
-	want := c.gaussian(p.rows, weights.Outputs, 0, model.F32)
-	if e == dense.Add {
-		want = c.gaussian(p.rows, weights.Outputs, 1, model.F32)
-		c.do(func() error { return c.dev.Write(out.Ptr, denseEncode(want, model.F32).Data) })
-	}
-	for row := range want {
-		for i := range w {
-			want[row][i] += denseDot(x[row], w[i])
+// scaleRows makes up squares of the size of x, divides the sums by their root mean, and uploads them.
+func (c *denseCase) scaleRows(sums, x [][]float64) kernel.Ptr {
+	inputs := len(x[0])
+	squares := c.gaussian(len(x), int(dense.SquaresBytes(1, inputs)/4), 0, model.F32)
+	for row := range squares {
+		total := 0.0
+		for i, part := range denseSquares(x[row]) {
+			squares[row][i] = denseRound(part*(1+c.random.Float64()), model.F32)
+			total += squares[row][i]
+		}
+		for i := range sums[row] {
+			sums[row][i] /= math.Sqrt(total/float64(inputs) + denseEps)
 		}
 	}
-	c.compare(denseDecode(s.multiply(c, out, x, weights, e), model.F32), want, p.tolerance())
+	return c.input(denseEncode(squares, model.F32).Data)
 }
 
-func (s *denseSuite) gate(c *denseCase, p denseProduct) {
-	x, w := p.draw(c)
-	gate, up := w[:p.outputs/2], w[len(w)-p.outputs/2:]
-	weights := c.weights(dense.Interleave(denseEncode(gate, model.BF16), denseEncode(up, model.BF16)))
-	want := make([][]float64, p.rows)
-	for row := range want {
-		want[row] = make([]float64, weights.Outputs/2)
-		for i := range gate {
-			g := denseDot(x[row], gate[i])
-			want[row][i] = g / (1 + math.Exp(-g)) * denseDot(x[row], up[i])
+func denseAdd(sums, terms [][]float64) {
+	for row := range sums {
+		for i := range sums[row] {
+			sums[row][i] += terms[row][i]
 		}
 	}
-	got := s.multiply(c, c.output(p.rows*weights.Outputs), x, weights, dense.Gate)
-	c.compare(denseDecode(got, model.BF16), want, denseBF16Rounding+2*p.tolerance())
+}
+
+func denseGated(sums [][]float64) [][]float64 {
+	gated := make([][]float64, len(sums))
+	for row := range sums {
+		for pair := range slices.Chunk(sums[row], 2) {
+			gated[row] = append(gated[row], pair[0]/(1+math.Exp(-pair[0]))*pair[1])
+		}
+	}
+	return gated
 }
 
 func denseDot(x, y []float64) float64 {

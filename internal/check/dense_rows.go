@@ -3,11 +3,14 @@ package check
 import (
 	"fmt"
 	"math"
+"slices"
 
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
 )
+
+const denseEps = 1e-5
 
 // embeddings looks up every token, so it also pins the order and the rounding of an upload.
 func (s *denseSuite) embeddings() {
@@ -18,10 +21,15 @@ func (s *denseSuite) embeddings() {
 		title := fmt.Sprintf("%d tokens of %d channels", shape.vocab, shape.hidden)
 		s.run(title, []string{s.roles["embed"]}, func(c *denseCase) {
 			values := c.gaussian(shape.vocab, shape.hidden, 1, shape.dtype)
-			table := c.weights(dense.Stack(denseEncode(values, shape.dtype)))
+			table := c.weights(dense.Stack(denseEncode(values, shape.dtype)), dense.Wide)
 			order := c.random.Perm(shape.vocab)
-			tokens, out := c.indices(order), c.output(4*shape.vocab*shape.hidden)
-			c.do(func() error { return s.kernels.Embed(out.Ptr, table, tokens, len(order)) })
+			tokens, drawn := slices.Clone(order), []int{-1, -1, -1, order[0], -1, -1}
+			tokens[0] = -2
+			out, next := c.output(4*shape.vocab*shape.hidden), c.startNorm(len(order), shape.hidden)
+			lookup := dense.Embedding{
+				Out: out.Ptr, Table: table, Tokens: c.indices(tokens), Drawn: c.indices(drawn), DrawnBytes: 12, Rows: len(order), Next: next.Normed,
+			}
+			c.do(func() error { return s.kernels.Embed(lookup) })
 
 			want := make([][]float64, len(order))
 			for row, token := range order {
@@ -30,6 +38,7 @@ func (s *denseSuite) embeddings() {
 				}
 			}
 			c.compare(denseDecode(c.read(out), model.F32), want, 0)
+			next.compare(c, want, 16*denseF32Rounding)
 		})
 	}
 }
@@ -44,26 +53,67 @@ func (s *denseSuite) norms() {
 }
 
 func (s *denseSuite) norm(c *denseCase, hidden int, picks []int) {
-	const eps = 1e-5
 	// The last row is so small that eps matters.
-	x := append(c.activations(3, hidden, model.F32), c.gaussian(1, hidden, math.Sqrt(eps), model.F32)...)
-	weights := c.gaussian(1, hidden, 1, model.F16)
-	gains := dense.Gains{Data: c.alloc(4 * int64(hidden)), Channels: hidden}
-	c.do(func() error { return dense.NewUploader(c.dev, 0).Gains(gains.Data, denseEncode(weights, model.F16)) })
+	x := append(c.activations(3, hidden, model.F32), c.gaussian(1, hidden, math.Sqrt(denseEps), model.F32)...)
+	gains, weights := c.gains(hidden)
 
 	rows, picked := []int{0, 1, 2, 3}, kernel.Ptr(0)
 	if picks != nil {
 		rows, picked = picks, c.indices(picks)
 	}
 	source, out := c.input(denseEncode(x, model.F32).Data), c.output(2*len(rows)*hidden)
-	c.do(func() error { return s.kernels.Norm(out.Ptr, source, gains, eps, picked, len(rows)) })
+	c.do(func() error { return s.kernels.Norm(out.Ptr, source, gains, denseEps, picked, len(rows)) })
 
 	want := make([][]float64, len(rows))
 	for i, row := range rows {
-		rms := math.Sqrt(denseDot(x[row], x[row])/float64(hidden) + eps)
-		for channel, gain := range weights[0] {
+		rms := math.Sqrt(denseDot(x[row], x[row])/float64(hidden) + denseEps)
+		for channel, gain := range weights {
 			want[i] = append(want[i], x[row][channel]/rms*gain)
 		}
 	}
 	c.compare(denseDecode(c.read(out), model.BF16), want, denseBF16Rounding+64*denseF32Rounding)
+}
+
+func (c *denseCase) gains(channels int) (dense.Gains, []float64) {
+	weights := c.gaussian(1, channels, 1, model.F16)
+	gains := dense.Gains{Data: c.alloc(4 * int64(channels)), Channels: channels}
+	c.do(func() error { return dense.NewUploader(c.dev, 0).Gains(gains.Data, denseEncode(weights, model.F16)) })
+	return gains, weights[0]
+}
+
+// denseNorm is where a kernel leaves the first half of a norm.
+type denseNorm struct {
+	dense.Normed
+	values, squares denseOutput
+	weights         []float64
+}
+
+func (c *denseCase) startNorm(rows, channels int) *denseNorm {
+	n := &denseNorm{values: c.output(2 * rows * channels), squares: c.output(int(dense.SquaresBytes(rows, channels)))}
+	n.Values, n.Squares = n.values.Ptr, n.squares.Ptr
+	n.Gains, n.weights = c.gains(channels)
+	c.do(func() error { return c.dev.Fill(n.Squares, int64(n.squares.size), 0) })
+	return n
+}
+
+// compare takes the residual stream, which the kernel has right within the tolerance.
+func (n *denseNorm) compare(c *denseCase, stream [][]float64, tolerance float64) {
+	values, squares := make([][]float64, len(stream)), make([][]float64, len(stream))
+	for row, x := range stream {
+		for i, gain := range n.weights {
+			values[row] = append(values[row], x[i]*gain)
+		}
+		squares[row] = make([]float64, n.squares.size/4/len(stream))
+		copy(squares[row], denseSquares(x))
+	}
+	c.compare(denseDecode(c.read(n.values), model.BF16), values, denseBF16Rounding+2*tolerance)
+	c.compare(denseDecode(c.read(n.squares), model.F32), squares, 2*tolerance)
+}
+
+// denseSquares returns the sum of squares of every 32 channels.
+func denseSquares(x []float64) (squares []float64) {
+	for part := range slices.Chunk(x, 32) {
+		squares = append(squares, denseDot(part, part))
+	}
+	return squares
 }

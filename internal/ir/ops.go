@@ -227,6 +227,9 @@ var (
 	AdmitNext    = hint(row("admit_next", Effect, ">", "griddepcontrol.launch_dependents;"))
 )
 
+// BulkPrefetch asks for a range to be brought into L2: an address and a size, both multiples of 16.
+var BulkPrefetch = hint(row("bulk_prefetch", Effect, "ai>", "cp.async.bulk.prefetch.L2.global [%0+#], %1;"))
+
 func hint(op Op) Op {
 	op.Hint = true
 	return op

@@ -22,6 +22,8 @@ type Manifest struct {
 // weight format.
 type Decoder struct {
 	Weights string `json:"weights"`
+	// Bits is the width of a stored weight: 16 for bf16, or that of an Affine code with PerGroup scales.
+	Bits int `json:"bits"`
 	// Kernels maps a role, such as "norm", to a kernel's name.
 	Kernels map[string]string `json:"kernels"`
 }

@@ -26,7 +26,8 @@ func Compile(s *spec.Spec) (*Unit, error) {
 		manifest.Attention, all = append(manifest.Attention, entry.Attention), append(all, kernels...)
 	}
 	for _, entry := range s.Decoders {
-		decoder, kernels, err := dense.Build(entry.Weights.Name)
+		bits := int(entry.Weights.Bits)
+		decoder, kernels, err := dense.Build(entry.Weights.Name, bits, dense.DefaultTiles(bits))
 		if err != nil {
 			return nil, err
 		}

@@ -136,6 +136,9 @@ func (x Val) Or(y any) Val {
 	return x.b.op(ir.Or, x, y)
 }
 
+// AndOr returns x&y | z.
+func (x Val) AndOr(y, z any) Val { return x.b.op(ir.AndOr, x, y, z) }
+
 // Not negates a predicate.
 func (x Val) Not() Val { return x.b.op(ir.PNot, x) }
 

@@ -1,6 +1,10 @@
 package tile
 
-import "github.com/kerf/kerf/internal/ir"
+import (
+	"math/bits"
+
+	"github.com/kerf/kerf/internal/ir"
+)
 
 // Shuffle returns the x of another lane.
 func (x Val) Shuffle(lane any) Val { return x.exchange(ir.Shuffle, lane) }
@@ -28,6 +32,9 @@ const (
 	AcrossGroups Lanes = 0b11100
 	WholeWarp    Lanes = 0b11111
 )
+
+// Count returns the number of lanes in the set.
+func (l Lanes) Count() int { return 1 << bits.OnesCount(uint(l)) }
 
 // Sum adds x over the lanes, and gives each of them the result.
 func (x Val) Sum(over Lanes) Val { return x.Reduce(over, Val.Add) }

@@ -22,15 +22,15 @@ type Kernels struct {
 	multiprocessors int
 	embed           generated.Embed
 	norm            generated.RMSNorm
-	sums            [epilogues]generated.SumSplits
+	sum             generated.SumSplits
 	// tilings is ordered by rows.
 	tilings []tiling
 }
 
-// Find returns the kernels' names for a weight format.
-func Find(lib *kernel.Library, weights string) (*kernel.Decoder, error) {
+// Find returns the kernels' names for a weight format. Formats of equal width share their kernels.
+func Find(lib *kernel.Library, weights string, bits int) (*kernel.Decoder, error) {
 	for i := range lib.Decoders {
-		if lib.Decoders[i].Weights == weights {
+		if lib.Decoders[i].Bits == bits {
 			return &lib.Decoders[i], nil
 		}
 	}
@@ -44,13 +44,11 @@ func Load(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder, maxRo
 		multiprocessors: dev.Info().Multiprocessors,
 		embed:           load(l, generated.LoadEmbed, "embed", "tile_channels"),
 		norm:            load(l, generated.LoadRMSNorm, "norm"),
+		sum:             load(l, generated.LoadSumSplits, "sum", "tile_outputs"),
 		tilings:         loadTilings(l, maxRows),
 	}
-	for e := range epilogues {
-		k.sums[e] = load(l, generated.LoadSumSplits, "sum_"+e.String(), "tile_sums")
-	}
 	if l.err == nil && len(k.tilings) == 0 {
-		l.err = errors.New("the manifest lists no matmul; run `kerfc build` again")
+		l.err = errors.New("the manifest lists no matmul that this GPU can run; run `kerfc build` again")
 	}
 	if l.err != nil {
 		return nil, l.err
@@ -86,10 +84,25 @@ func load[K any](l *loader, bind func(kernel.Device, *kernel.Library, string) (K
 	return k
 }
 
-// Embed writes each token's row of the table to out, f32 [rows][table.Inputs].
-func (k *Kernels) Embed(out kernel.Ptr, table Matrix, tokens kernel.Ptr, rows int) error {
-	return k.embed.Launch(kernel.Grid{X: rows, Y: ceilDiv(table.Inputs, k.embed.Constants["tile_channels"])},
-		generated.EmbedArgs{Out: out, Table: table.Data, Tokens: tokens, Hidden: int32(table.Inputs)})
+// Embedding is the lookup that starts a step.
+type Embedding struct {
+	// Out is the residual stream, f32 [Rows][Table.Inputs].
+	Out kernel.Ptr
+	// Table has 16-bit weights.
+	Table Matrix
+	// Tokens is i32 [Rows]: a token id, or -1-i for the token that starts record i of Drawn.
+	Tokens, Drawn    kernel.Ptr
+	Rows, DrawnBytes int
+	Next             Normed
+}
+
+// Embed launches a lookup.
+func (k *Kernels) Embed(e Embedding) error {
+	grid := kernel.Grid{X: e.Rows, Y: ceilDiv(e.Table.Inputs, k.embed.Constants["tile_channels"])}
+	return k.embed.Launch(grid, generated.EmbedArgs{
+		Out: e.Out, Gains: e.Next.Gains.Data, Normed: e.Next.Values, Squares: e.Next.Squares, Table: e.Table.Data,
+		Tokens: e.Tokens, Drawn: e.Drawn, DrawnBytes: int32(e.DrawnBytes), Hidden: int32(e.Table.Inputs),
+	})
 }
 
 // Norm writes rows of x, f32, to out as bf16 after an RMS norm. Unless picks

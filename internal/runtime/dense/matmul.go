@@ -1,17 +1,14 @@
 package dense
 
 import (
-	"fmt"
-	"slices"
-
 	"github.com/kerf/kerf/generated"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // Epilogue is what a matmul does with its sums.
-type Epilogue int
+type Epilogue int32
 
-// The epilogues.
+// The epilogues, which are also bits of the kernels' flags.
 const (
 	// Store writes f32 [rows][Outputs].
 	Store Epilogue = iota
@@ -19,46 +16,29 @@ const (
 	Add
 	// Gate writes silu(gate)·up as bf16 [rows][Outputs/2], for a matrix from Interleave.
 	Gate
-	epilogues
+)
+
+const (
+	biasFlag = 4 << iota
+	scaleFlag
+	normFlag
 )
 
 func (e Epilogue) String() string { return [...]string{"store", "add", "gate"}[e] }
 
-// tiling is the matmuls of one tile size.
-type tiling struct {
-	rows, outputs, minSplitSlabs int
-	kernels                      [epilogues]generated.Matmul
+// Normed is the first half of an RMS norm, which the writer of the residual stream does.
+// The product that takes Values as X and these Squares does the rest.
+type Normed struct {
+	Gains Gains
+	// Values receives the stream times the gains, as bf16.
+	Values kernel.Ptr
+	// Squares has SquaresBytes, which must be zero before their first use.
+	Squares kernel.Ptr
 }
 
-// TileRows returns the heights of the matmuls' tiles, in order.
-func TileRows(lib *kernel.Library, decoder *kernel.Decoder) []int {
-	var heights []int
-	for _, name := range decoder.Kernels {
-		if k := lib.Kernel(name); k != nil && k.Family == "matmul" {
-			heights = append(heights, k.Constants["tile_rows"])
-		}
-	}
-	slices.Sort(heights)
-	return slices.Compact(heights)
-}
-
-func loadTilings(l *loader, maxRows int) []tiling {
-	var tilings []tiling
-	for _, rows := range TileRows(l.lib, l.decoder) {
-		t := tiling{rows: rows}
-		for e := range epilogues {
-			t.kernels[e] = load(l, generated.LoadMatmul, fmt.Sprintf("matmul%d_%s", rows, e), "tile_rows", "tile_outputs", "min_split_slabs")
-		}
-		if l.err != nil {
-			return nil
-		}
-		constants := t.kernels[Store].Constants
-		t.outputs, t.minSplitSlabs = constants["tile_outputs"], constants["min_split_slabs"]
-		if tilings = append(tilings, t); rows >= maxRows {
-			break
-		}
-	}
-	return tilings
+// SquaresBytes returns the size of Normed.Squares.
+func SquaresBytes(rows, channels int) int64 {
+	return int64(rows) * int64(ceilDiv(channels, 4*panelOutputs)) * vectorBytes
 }
 
 // Product is one matmul.
@@ -69,64 +49,57 @@ type Product struct {
 	Weights  Matrix
 	Rows     int
 	Epilogue Epilogue
+	// Squares, if set, are those of a Normed whose Values are X. Eps is the norm's.
+	Squares kernel.Ptr
+	Eps     float32
+	// Bias, if set, is f32 [Weights.Outputs].
+	Bias kernel.Ptr
+	// Next, if set, starts a norm of Out. A Gate cannot have one.
+	Next Normed
 }
 
-// schedule is how a product is spread over the device.
-type schedule struct {
-	tiling *tiling
-	// grid has a Z above one when the inputs are split over blocks.
-	grid       kernel.Grid
-	splitSlabs int
-}
-
-// schedule takes the lowest tile that holds the rows. Where that would leave
-// most multiprocessors idle, it splits the inputs too.
-func (k *Kernels) schedule(p Product) schedule {
-	t := &k.tilings[0]
-	for i := 1; i < len(k.tilings) && t.rows < p.Rows; i++ {
-		t = &k.tilings[i]
+func (p *Product) flags() int32 {
+	flags := int32(p.Epilogue)
+	if p.Bias != 0 {
+		flags |= biasFlag
 	}
-	grid := kernel.Grid{X: ceilDiv(p.Rows, t.rows), Y: ceilDiv(p.Weights.Outputs, t.outputs)}
-	slabs := ceilDiv(p.Weights.Inputs, slabInputs)
-	splits := max(1, min(k.multiprocessors/max(1, grid.X*grid.Y), slabs/t.minSplitSlabs))
-	splitSlabs := ceilDiv(slabs, splits)
-	grid.Z = ceilDiv(slabs, splitSlabs)
-	return schedule{tiling: t, grid: grid, splitSlabs: splitSlabs}
-}
-
-// LastKernel returns the name of the kernel that writes a product's result.
-func (k *Kernels) LastKernel(p Product) string {
-	if s := k.schedule(p); s.grid.Z == 1 {
-		return s.tiling.kernels[p.Epilogue].Name
+	if p.Squares != 0 {
+		flags |= scaleFlag
 	}
-	return k.sums[p.Epilogue].Name
-}
-
-// MatmulScratchBytes is the most scratch memory that any product needs. A
-// split product has at most one block for each multiprocessor.
-func (k *Kernels) MatmulScratchBytes() int64 {
-	sums := 0
-	for _, t := range k.tilings {
-		sums = max(sums, t.rows*t.outputs)
+	if p.Next.Values != 0 {
+		flags |= normFlag
 	}
-	return 4 * int64(sums) * int64(k.multiprocessors)
+	return flags
 }
 
-// Matmul launches a product.
+// Launched returns the names of the kernels that a product launches.
+func (k *Kernels) Launched(p Product) []string {
+	s := k.schedule(&p)
+	if s.splits == 1 {
+		return []string{s.tiling.Name}
+	}
+	return []string{s.tiling.Name, k.sum.Name}
+}
+
+// Matmul launches a product, whose weights must have the kernels' width.
 func (k *Kernels) Matmul(p Product, scratch kernel.Ptr) error {
-	s := k.schedule(p)
-	args := generated.MatmulArgs{
-		Out: p.Out, X: p.X, Weights: p.Weights.Data,
-		Rows: int32(p.Rows), Outputs: int32(p.Weights.Outputs), Inputs: int32(p.Weights.Inputs), SplitSlabs: int32(s.splitSlabs),
+	s := k.schedule(&p)
+	a := generated.MatmulArgs{
+		Out: p.Out, Bias: p.Bias, XSquares: p.Squares, Gains: p.Next.Gains.Data, Normed: p.Next.Values, Squares: p.Next.Squares,
+		Rows: int32(p.Rows), Outputs: int32(p.Weights.Outputs), Inputs: int32(p.Weights.Inputs), Flags: p.flags(), Eps: p.Eps,
+		X: p.X, Weights: p.Weights.Data,
+		SplitSlabs: int32(s.splitSlabs), Blocks: int32(s.blocks), AheadSlabs: int32(s.aheadSlabs), TailSlabs: int32(s.tailSlabs),
 	}
-	if s.grid.Z == 1 {
-		return s.tiling.kernels[p.Epilogue].Launch(s.grid, args)
+	if s.splits == 1 {
+		return s.tiling.Launch(kernel.Grid{X: s.blocks}, a)
 	}
-	args.Out = scratch
-	if err := s.tiling.kernels[Store].Launch(s.grid, args); err != nil {
+	sum := generated.SumSplitsArgs{
+		Out: a.Out, Bias: a.Bias, XSquares: a.XSquares, Gains: a.Gains, Normed: a.Normed, Squares: a.Squares,
+		Rows: a.Rows, Outputs: a.Outputs, Inputs: a.Inputs, Flags: a.Flags, Eps: a.Eps, Partials: scratch, Splits: int32(s.splits),
+	}
+	a.Out, a.Flags = scratch, int32(Store)
+	if err := s.tiling.Launch(kernel.Grid{X: s.blocks}, a); err != nil {
 		return err
 	}
-	sum, count := &k.sums[p.Epilogue], p.Rows*p.Weights.Outputs
-	return sum.Launch(kernel.Grid{X: ceilDiv(count, sum.Constants["tile_sums"])},
-		generated.SumSplitsArgs{Out: p.Out, Partials: scratch, Count: int32(count), Splits: int32(s.grid.Z)})
+	return k.sum.Launch(kernel.Grid{X: p.Rows, Y: ceilDiv(p.Weights.Outputs, k.sum.Constants["tile_outputs"])}, sum)
 }

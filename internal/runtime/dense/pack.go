@@ -6,58 +6,135 @@ import (
 
 	"github.com/kerf/kerf/internal/half"
 	"github.com/kerf/kerf/internal/runtime/model"
+	"github.com/kerf/kerf/internal/runtime/quant"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// Fragment order is part of the matmul family's interface, like its parameters.
+// The layout of weights is part of the matmul family's interface, like its parameters.
 //
-// A matrix is padded with zeros to panels of 32 outputs and slabs of 64 inputs.
-// A panel is a run of blocks of 32 inputs, and a block is
+// A matrix is padded with zeros to panels of 32 outputs, each a run of slabs of 64 inputs. A
+// vector is 8 inputs of one output. Group g has the quad of outputs from 4·(g/2 + 4·(g%2)) on.
+// A slab of 16-bit weights is
 //
-//	[step 2][fragment 2][g 8][t 4][input pair 2][output 2][input 2]bf16
+//	[output in quad 4][g 8][vector ^ g 8][input 8]bf16
 //
-// for output 4·g + 2·fragment + output, and input 8·t + 4·step + 2·pair + input.
+// In a slab of codes, lane 4g+t has the words [i 2][output in quad 4][word] for vectors 2t+i,
+// stored four at a time as [piece][lane 32][4]. A word's low half has the even inputs and its
+// high half the odd ones, from the lowest bits up. An 8-bit code is the signed level, and a 4-bit
+// code the level plus 8. Then come a bf16 scale and offset for each [g 8][32 inputs 2][output in quad 4].
 const (
 	panelOutputs = 32
 	slabInputs   = 64
-	laneOutputs  = 4
+	quadOutputs  = 4
+	vectorInputs = 8
+	groups       = panelOutputs / quadOutputs
 
-	laneBytes     = 16
-	groupBytes    = 4 * laneBytes
-	fragmentBytes = 8 * groupBytes
-	stepBytes     = 2 * fragmentBytes
-	blockBytes    = 2 * stepBytes
+	vectorBytes  = 16
+	lineBytes    = 2 * slabInputs
+	pieceBytes   = 32 * vectorBytes
+	numbersBytes = 4 * panelOutputs * slabInputs / kernel.GroupChannels
 )
 
-// packer turns panels of one source into fragment order.
-type packer struct {
-	source Source
-	// even and odd hold a row each, as bf16 padded to whole slabs.
-	even, odd []byte
+// Wide is the bits of a weight that is not quantised.
+const Wide = 16
+
+func codeBytes(bits int) int { return panelOutputs * slabInputs * bits / 8 }
+
+func slabBytes(bits int) int {
+	if bits == Wide {
+		return codeBytes(bits)
+	}
+	return codeBytes(bits) + numbersBytes
 }
 
-func newPacker(source Source) *packer {
-	size := 2 * roundUp(source.inputs, slabInputs)
-	return &packer{source, make([]byte, size), make([]byte, size)}
+// packer lays out panels of one source. Its buffers hold a row each, padded to whole slabs.
+type packer struct {
+	source  Source
+	bits    int
+	halves  []byte
+	values  []float32
+	codes   []uint8
+	numbers []uint32
+}
+
+func newPacker(source Source, bits int) *packer {
+	p, inputs := &packer{source: source, bits: bits}, roundUp(source.inputs, slabInputs)
+	if bits == Wide {
+		p.halves = make([]byte, 2*inputs)
+	} else {
+		p.values, p.codes, p.numbers = make([]float32, source.inputs), make([]uint8, inputs), make([]uint32, inputs/kernel.GroupChannels)
+	}
+	return p
 }
 
 func (p *packer) pack(dst []byte, panel int) {
-	for output := 0; output < panelOutputs; output += 2 {
-		first := panel*panelOutputs + output
-		even, odd := p.row(p.even, first), p.row(p.odd, first+1)
-		group := dst[output/laneOutputs*groupBytes+output/2%2*fragmentBytes:]
-		for vector := range len(even) / laneBytes {
-			lane := group[vector/4*blockBytes+vector%4*laneBytes:]
-			x, y := (*[laneBytes]byte)(even[vector*laneBytes:]), (*[laneBytes]byte)(odd[vector*laneBytes:])
-			zipWords((*[laneBytes]byte)(lane), binary.LittleEndian.Uint64(x[:]), binary.LittleEndian.Uint64(y[:]))
-			zipWords((*[laneBytes]byte)(lane[stepBytes:]), binary.LittleEndian.Uint64(x[8:]), binary.LittleEndian.Uint64(y[8:]))
+	for g := range groups {
+		for q := range quadOutputs {
+			if output := panel*panelOutputs + quadOutputs*(g/2+4*(g%2)) + q; p.bits == Wide {
+				p.packWide(dst[(q*groups+g)*lineBytes:], output, g)
+			} else {
+				p.packCodes(dst, output, g, q)
+			}
 		}
 	}
 }
 
-// zipWords stores the low words of x and y, then their high words.
-func zipWords(dst *[laneBytes]byte, x, y uint64) {
-	binary.LittleEndian.PutUint64(dst[:], x&math.MaxUint32|y<<32)
-	binary.LittleEndian.PutUint64(dst[8:], x>>32|y&^math.MaxUint32)
+func (p *packer) packWide(lines []byte, output, g int) {
+	row := p.row(p.halves, output)
+	for slab := range len(row) / lineBytes {
+		from, to := (*[lineBytes]byte)(row[slab*lineBytes:]), (*[lineBytes]byte)(lines[slab*slabBytes(Wide):])
+		for v := range lineBytes / vectorBytes {
+			*(*[vectorBytes]byte)(to[((v^g)&7)*vectorBytes:]) = [vectorBytes]byte(from[v*vectorBytes:])
+		}
+	}
+}
+
+// packCodes leaves the codes of padding as they are, since they meet activations of zero.
+func (p *packer) packCodes(dst []byte, output, g, q int) {
+	dtype, data := p.source.row(output)
+	values := p.values[:len(data)/dtype.Size()]
+	widen(values, dtype, data)
+	clear(p.numbers)
+	quant.Row(p.bits, values, p.codes[:len(values)], p.numbers[:ceilDiv(len(values), kernel.GroupChannels)])
+
+	size, numbers := slabBytes(p.bits), codeBytes(p.bits)+2*g*vectorBytes+4*q
+	for slab := range len(p.codes) / slabInputs {
+		to, codes := dst[slab*size:][:size], p.codes[slab*slabInputs:][:slabInputs]
+		for v := range slabInputs / vectorInputs {
+			lane, vector := to[(4*g+v/2)*vectorBytes:], evenFirst(binary.LittleEndian.Uint64(codes[v*vectorInputs:]))
+			if p.bits == 8 {
+				binary.LittleEndian.PutUint64(lane[(v%2*2+q/2)*pieceBytes+q%2*8:], vector^0x8080808080808080)
+			} else {
+				binary.LittleEndian.PutUint32(lane[v%2*pieceBytes+4*q:], nibbles(vector))
+			}
+		}
+		binary.LittleEndian.PutUint32(to[numbers:], p.numbers[2*slab])
+		binary.LittleEndian.PutUint32(to[numbers+vectorBytes:], p.numbers[2*slab+1])
+	}
+}
+
+// evenFirst orders eight bytes 0, 2, 1, 3, 4, 6, 5, 7.
+func evenFirst(x uint64) uint64 {
+	swapped := (x ^ x>>8) & 0x0000ff000000ff00
+	return x ^ swapped ^ swapped<<8
+}
+
+// nibbles turns the bytes from evenFirst into the nibbles 0, 2, 4, 6, 1, 3, 5, 7.
+func nibbles(x uint64) uint32 {
+	x = (x | x>>4) & 0x00ff00ff00ff00ff
+	return uint32(x) | uint32(x>>32)<<8
+}
+
+func widen(dst []float32, dtype model.DType, data []byte) {
+	if dtype != model.BF16 {
+		for i := range dst {
+			dst[i] = element(dtype, data, i)
+		}
+		return
+	}
+	for i := range dst {
+		dst[i] = half.FromBF16(binary.LittleEndian.Uint16(data[2*i:]))
+	}
 }
 
 // row returns an output's weights as padded bf16, using buffer if they are not that already.

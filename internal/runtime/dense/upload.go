@@ -27,16 +27,15 @@ func NewUploader(dev kernel.Device, stagingBytes int) *Uploader {
 	return &Uploader{dev: dev, limit: stagingBytes}
 }
 
-// Matrix writes source.At(dst).
-func (u *Uploader) Matrix(dst kernel.Ptr, source Source) error {
-	m := source.At(dst)
+// Matrix fills m, which came from source.At.
+func (u *Uploader) Matrix(m Matrix, source Source) error {
 	size := m.panelBytes()
 	batch := max(1, u.limit/size)
 	for first := 0; first < m.panels(); first += batch {
 		count := min(batch, m.panels()-first)
 		u.staging = slices.Grow(u.staging[:0], count*size)[:count*size]
-		packPanels(u.staging, source, first, count)
-		if err := u.dev.Write(dst.Add(int64(first)*int64(size)), u.staging); err != nil {
+		packPanels(u.staging, source, m.Bits, first, count)
+		if err := u.dev.Write(m.Data.Add(int64(first)*int64(size)), u.staging); err != nil {
 			return err
 		}
 	}
@@ -44,12 +43,12 @@ func (u *Uploader) Matrix(dst kernel.Ptr, source Source) error {
 }
 
 // packPanels fills dst with count panels, on all cores.
-func packPanels(dst []byte, source Source, first, count int) {
+func packPanels(dst []byte, source Source, bits, first, count int) {
 	size, workers := len(dst)/count, min(count, runtime.GOMAXPROCS(0))
 	var running sync.WaitGroup
 	for worker := range workers {
 		running.Go(func() {
-			p := newPacker(source)
+			p := newPacker(source, bits)
 			for i := worker; i < count; i += workers {
 				p.pack(dst[i*size:][:size], first+i)
 			}

@@ -5,12 +5,14 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// Matrix is a weight matrix on the device: bf16, in fragment order.
+// Matrix is a weight matrix on the device, in panels of slabs.
 type Matrix struct {
 	Data kernel.Ptr
 	// Outputs and Inputs are the row lengths of a product's result and of its
 	// activations. They include padding, whose weights are zero.
 	Outputs, Inputs int
+	// Bits is the width of a stored weight, as in kernel.Decoder.
+	Bits int
 }
 
 // Bytes returns the size of the matrix on the device.
@@ -18,7 +20,9 @@ func (m Matrix) Bytes() int64 { return int64(m.panels()) * int64(m.panelBytes())
 
 func (m Matrix) panels() int { return ceilDiv(m.Outputs, panelOutputs) }
 
-func (m Matrix) panelBytes() int { return roundUp(m.Inputs, slabInputs) * panelOutputs * 2 }
+func (m Matrix) slabs() int { return ceilDiv(m.Inputs, slabInputs) }
+
+func (m Matrix) panelBytes() int { return m.slabs() * slabBytes(m.Bits) }
 
 // Gains is a norm's weights on the device, as f32.
 type Gains struct {
@@ -36,9 +40,9 @@ type Source struct {
 	row func(output int) (model.DType, []byte)
 }
 
-// At returns the matrix that the source becomes at an address.
-func (s Source) At(data kernel.Ptr) Matrix {
-	return Matrix{Data: data, Outputs: s.outputs, Inputs: Padded(s.inputs)}
+// At returns the matrix that the source becomes at an address, with weights of so many bits.
+func (s Source) At(data kernel.Ptr, bits int) Matrix {
+	return Matrix{Data: data, Outputs: s.outputs, Inputs: Padded(s.inputs), Bits: bits}
 }
 
 // Stack joins matrices of equal width, one below the other.
@@ -47,7 +51,7 @@ func Stack(parts ...model.Matrix) Source {
 	for _, part := range parts {
 		rows += part.Rows
 	}
-	return Source{roundUp(rows, laneOutputs), parts[0].Cols, func(output int) (model.DType, []byte) {
+	return Source{roundUp(rows, quadOutputs), parts[0].Cols, func(output int) (model.DType, []byte) {
 		for _, part := range parts {
 			if output < part.Rows {
 				return rowOf(part, output)

@@ -12,7 +12,7 @@ type buffers struct {
 	// inputs is laid out by stepSize.
 	inputs kernel.Ptr
 	// These are f32.
-	residual, qkv, logits kernel.Ptr
+	residual, squares, qkv, logits kernel.Ptr
 	// These are bf16, and feed matmuls.
 	normed, attended, gated kernel.Ptr
 	scratch, results        kernel.Ptr
@@ -42,12 +42,13 @@ func (b *Backend) bufferSizes() []bufferSize {
 	return []bufferSize{
 		{&b.buffers.inputs, b.largestStep().inputBytes()},
 		{&b.buffers.residual, 4 * rows * int64(s.Hidden)},
+		{&b.buffers.squares, dense.SquaresBytes(b.limits.Rows, s.Hidden)},
 		{&b.buffers.qkv, 4 * rows * int64(b.qkvWidth())},
 		{&b.buffers.logits, 4 * int64(b.logitRows()) * int64(sampler.LogitStride(s.Vocab))},
 		{&b.buffers.normed, 2 * rows * int64(s.Hidden)},
 		{&b.buffers.attended, 2 * rows * int64(s.Heads*s.HeadDim)},
 		{&b.buffers.gated, 2 * rows * int64(dense.Padded(s.Intermediate))},
-		{&b.buffers.scratch, max(b.kernels.MatmulScratchBytes(), b.sampler.ScratchBytes(b.limits.Sequences, s.Vocab))},
+		{&b.buffers.scratch, max(b.kernels.layers.MatmulScratchBytes(), b.kernels.head.MatmulScratchBytes(), b.sampler.ScratchBytes(b.limits.Sequences, s.Vocab))},
 		{&b.buffers.results, samples * sampler.ResultBytes},
 	}
 }
@@ -57,6 +58,9 @@ func (b *Backend) allocateBuffers() (err error) {
 		if *buffer.at, err = b.alloc(buffer.bytes); err != nil {
 			return err
 		}
+	}
+	if err := b.dev.Fill(b.buffers.squares, dense.SquaresBytes(b.limits.Rows, b.shape.Hidden), 0); err != nil {
+		return err
 	}
 	b.inputs = make([]byte, b.largestStep().inputBytes())
 	b.results = make([]byte, b.limits.Sequences*sampler.ResultBytes)

@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/internal/runtime/sampler"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
@@ -10,22 +11,22 @@ import (
 func (b *Backend) forward(size stepSize) error {
 	w, m := &b.weights, &b.buffers
 	p := pass{Backend: b, rows: size.rows}
-	p.err = b.kernels.Embed(m.residual, w.embedding, m.inputs.Add(size.tokensOffset()), size.rows)
+	p.err = b.kernels.layers.Embed(dense.Embedding{
+		Out: m.residual, Table: w.embedding, Tokens: m.inputs.Add(size.tokensOffset()), Rows: size.rows,
+		Drawn: m.results, DrawnBytes: sampler.ResultBytes, Next: p.normBefore(0),
+	})
 	for i := range w.layers {
 		l := &w.layers[i]
-		p.norm(m.residual, l.attentionNorm, 0)
-		p.matmul(dense.Store, m.qkv, m.normed, l.qkv)
+		p.matmul(dense.Product{Out: m.qkv, X: m.normed, Squares: m.squares, Weights: l.qkv})
 		p.show(i)
 		p.attend(i)
-		p.matmul(dense.Add, m.residual, m.attended, l.output)
-		p.norm(m.residual, l.mlpNorm, 0)
-		p.matmul(dense.Gate, m.gated, m.normed, l.gateUp)
-		p.matmul(dense.Add, m.residual, m.gated, l.down)
+		p.matmul(dense.Product{Out: m.residual, X: m.attended, Weights: l.output, Epilogue: dense.Add, Next: p.normed(l.mlpNorm)})
+		p.matmul(dense.Product{Out: m.gated, X: m.normed, Squares: m.squares, Weights: l.gateUp, Epilogue: dense.Gate})
+		p.matmul(dense.Product{Out: m.residual, X: m.gated, Weights: l.down, Epilogue: dense.Add, Next: p.normBefore(i + 1)})
 	}
 	if size.samples > 0 {
 		p.rows = size.samples
-		p.norm(m.residual, w.norm, m.inputs.Add(size.picksOffset()))
-		p.matmul(dense.Store, m.logits, m.normed, w.head)
+		p.project(m.residual, m.inputs.Add(size.picksOffset()))
 		p.sample()
 	}
 	return p.err
@@ -38,15 +39,32 @@ type pass struct {
 	err  error
 }
 
-func (p *pass) norm(x kernel.Ptr, gains dense.Gains, picks kernel.Ptr) {
-	if p.err == nil {
-		p.err = p.kernels.Norm(p.buffers.normed, x, gains, p.shape.NormEps, picks, p.rows)
+func (p *pass) normed(gains dense.Gains) dense.Normed {
+	return dense.Normed{Gains: gains, Values: p.buffers.normed, Squares: p.buffers.squares}
+}
+
+// normBefore returns the norm that starts a layer, and none after the last.
+func (p *pass) normBefore(layer int) dense.Normed {
+	if layer == len(p.weights.layers) {
+		return dense.Normed{}
+	}
+	return p.normed(p.weights.layers[layer].attentionNorm)
+}
+
+func (p *pass) matmul(product dense.Product) {
+	if product.Rows, product.Eps = p.rows, p.shape.NormEps; p.err == nil {
+		p.err = p.kernels.layers.Matmul(product, p.buffers.scratch)
 	}
 }
 
-func (p *pass) matmul(e dense.Epilogue, out, x kernel.Ptr, weights dense.Matrix) {
+// project turns rows of the residual stream into logits: those that picks lists, if it is not zero.
+func (p *pass) project(residual, picks kernel.Ptr) {
+	m := &p.buffers
 	if p.err == nil {
-		p.err = p.kernels.Matmul(dense.Product{Out: out, X: x, Weights: weights, Rows: p.rows, Epilogue: e}, p.buffers.scratch)
+		p.err = p.kernels.layers.Norm(m.normed, residual, p.weights.norm, p.shape.NormEps, picks, p.rows)
+	}
+	if p.err == nil {
+		p.err = p.kernels.head.Matmul(dense.Product{Out: m.logits, X: m.normed, Weights: p.weights.head, Rows: p.rows}, m.scratch)
 	}
 }
 

@@ -24,7 +24,7 @@ type Backend struct {
 	dev     kernel.Device
 	shape   *model.Shape
 	limits  batch.Limits
-	kernels *dense.Kernels
+	kernels denseKernels
 	sampler *sampler.Kernels
 	cache   *attend.Cache
 	memory  backend.Memory
@@ -58,13 +58,10 @@ func New(dev kernel.Device, lib *kernel.Library, config backend.Config) (*Backen
 	if err := attend.Missing(lib, shape.Attention(), config.Plan); err != nil {
 		return nil, err
 	}
-	decoder, err := dense.Find(lib, "bf16")
-	if err != nil {
-		return nil, err
-	}
 	limits.Sequences = min(limits.Sequences, limits.Rows)
 	b := &Backend{dev: dev, shape: shape, limits: limits, observe: config.Observe, graphs: map[int]kernel.Graph{}}
-	if b.kernels, err = dense.Load(dev, lib, decoder, limits.Rows); err != nil {
+	var err error
+	if b.kernels, err = b.loadDense(lib, config.WeightFormat); err != nil {
 		return nil, err
 	}
 	if b.sampler, err = sampler.Load(dev, lib); err != nil {
@@ -89,7 +86,7 @@ func checkSizes(shape *model.Shape, limits batch.Limits) error {
 // open allocates everything before the upload, so that a model that does not
 // fit is refused at once.
 func (b *Backend) open(lib *kernel.Library, plan *kvplan.Plan, source *model.Weights) (err error) {
-	var measure placer
+	measure := placer{layerBits: b.kernels.layerBits}
 	measure.place(source, b.shape.TiedHead)
 	if err := b.checkRoom(measure.bytes); err != nil {
 		return err
@@ -104,7 +101,7 @@ func (b *Backend) open(lib *kernel.Library, plan *kvplan.Plan, source *model.Wei
 	if b.cache, err = attend.New(b.dev, lib, b.shape.Attention(), plan, b.limits); err != nil {
 		return err
 	}
-	upload := placer{base: base, uploader: dense.NewUploader(b.dev, dense.StagingBytes)}
+	upload := placer{base: base, layerBits: b.kernels.layerBits, uploader: dense.NewUploader(b.dev, dense.StagingBytes)}
 	if b.weights = upload.place(source, b.shape.TiedHead); upload.err != nil {
 		return fmt.Errorf("uploading the weights: %w", upload.err)
 	}

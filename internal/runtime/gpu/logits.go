@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"unsafe"
 
-	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/sampler"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -25,8 +24,7 @@ func (b *Backend) Logits(first int, dst []float32) error {
 	m := &b.buffers
 	for len(dst) > 0 {
 		p := pass{Backend: b, rows: min(len(dst)/vocab, b.logitRows())}
-		p.norm(m.residual.Add(4*int64(first)*int64(b.shape.Hidden)), b.weights.norm, 0)
-		p.matmul(dense.Store, m.logits, m.normed, b.weights.head)
+		p.project(m.residual.Add(4*int64(first)*int64(b.shape.Hidden)), 0)
 		for row := 0; row < p.rows && p.err == nil; row++ {
 			p.err = b.readFloats(dst[row*vocab:][:vocab], m.logits.Add(4*int64(row)*int64(sampler.LogitStride(vocab))))
 		}

@@ -24,25 +24,27 @@ type layer struct {
 type placer struct {
 	base     kernel.Ptr
 	uploader *dense.Uploader
-	bytes    int64
-	err      error
+	// layerBits is the width of the layers' weights.
+	layerBits int
+	bytes     int64
+	err       error
 }
 
 func (p *placer) place(source *model.Weights, tiedHead bool) weights {
-	w := weights{embedding: p.matrix(dense.Stack(source.Embedding)), norm: p.gains(source.Norm)}
+	w := weights{embedding: p.matrix(dense.Stack(source.Embedding), dense.Wide), norm: p.gains(source.Norm)}
 	for i := range source.Layers {
 		l := &source.Layers[i]
 		w.layers = append(w.layers, layer{
 			attentionNorm: p.gains(l.AttentionNorm),
-			qkv:           p.matrix(dense.Stack(l.Query, l.Key, l.Value)),
-			output:        p.matrix(dense.Stack(l.Output)),
+			qkv:           p.matrix(dense.Stack(l.Query, l.Key, l.Value), p.layerBits),
+			output:        p.matrix(dense.Stack(l.Output), p.layerBits),
 			mlpNorm:       p.gains(l.MLPNorm),
-			gateUp:        p.matrix(dense.Interleave(l.Gate, l.Up)),
-			down:          p.matrix(dense.Stack(l.Down)),
+			gateUp:        p.matrix(dense.Interleave(l.Gate, l.Up), p.layerBits),
+			down:          p.matrix(dense.Stack(l.Down), p.layerBits),
 		})
 	}
 	if w.head = w.embedding; !tiedHead {
-		w.head = p.matrix(dense.Stack(source.Head))
+		w.head = p.matrix(dense.Stack(source.Head), dense.Wide)
 	}
 	return w
 }
@@ -53,10 +55,10 @@ func (p *placer) take(bytes int64) kernel.Ptr {
 	return at
 }
 
-func (p *placer) matrix(source dense.Source) dense.Matrix {
-	m := source.At(p.take(source.At(0).Bytes()))
+func (p *placer) matrix(source dense.Source, bits int) dense.Matrix {
+	m := source.At(p.take(source.At(0, bits).Bytes()), bits)
 	if p.uploader != nil && p.err == nil {
-		p.err = p.uploader.Matrix(m.Data, source)
+		p.err = p.uploader.Matrix(m, source)
 	}
 	return m
 }

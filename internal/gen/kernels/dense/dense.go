@@ -18,25 +18,18 @@ type program struct {
 	body func(*tile.Builder)
 }
 
-// Build returns the kernels for a weight format, and the role of each.
-func Build(weights string) (kernel.Decoder, []*ir.Kernel, error) {
-	if weights != "bf16" {
-		return kernel.Decoder{}, nil, fmt.Errorf("weight format %q is not supported; use bf16", weights)
-	}
-	programs := []program{embed(), norm()}
-	for _, e := range epilogues {
-		programs = append(programs, sumSplits(e))
-		for _, s := range streamShapes {
-			programs = append(programs, s.matmul(e))
+// Build returns the kernels for weights of 16, 8 or 4 bits, and the role of each. weights is the format's name.
+func Build(weights string, bits int, tiles []Tile) (kernel.Decoder, []*ir.Kernel, error) {
+	programs := []program{embed(), norm(), sumSplits()}
+	for _, t := range tiles {
+		if err := t.Check(bits); err != nil {
+			return kernel.Decoder{}, nil, fmt.Errorf("matmul %s for %s weights: %w", t, weights, err)
 		}
-		for _, s := range stagedShapes {
-			programs = append(programs, s.matmul(e))
-		}
+		programs = append(programs, t.program(weightBits(bits)))
 	}
-	decoder := kernel.Decoder{Weights: weights, Kernels: map[string]string{}}
+	decoder := kernel.Decoder{Weights: weights, Bits: bits, Kernels: map[string]string{}}
 	var kernels []*ir.Kernel
 	for _, p := range programs {
-		p.head.Name = p.role + "_" + weights
 		k, err := tile.Build(p.head, p.body)
 		if err != nil {
 			return kernel.Decoder{}, nil, err

@@ -9,31 +9,50 @@ import (
 func embed() program {
 	const threads = 128
 	head := ir.Kernel{
-		Family:    "embed",
-		Doc:       "Starts the residual stream from each token's embedding. The grid is (rows, tiles of channels).",
+		Name:   "embed",
+		Family: "embed",
+		Doc: "Starts the residual stream from each token's embedding, and the first norm as a matmul's epilogue would. " +
+			"The grid is (rows, tiles of channels).",
 		Threads:   threads,
-		Constants: map[string]int{"tile_channels": threads * laneInputs},
+		Constants: map[string]int{"tile_channels": threads * vectorInputs},
 	}
 	return program{"embed", head, func(b *tile.Builder) {
 		out := b.Param("out", ir.Ptr, "is the residual stream, f32 [rows][hidden]")
-		table := b.Param("table", ir.Ptr, "is the embeddings, bf16 in fragment order")
-		tokens := b.Param("tokens", ir.Ptr, "is the token ids, i32 [rows]")
+		gains := b.Param("gains", ir.Ptr, "is the weights of the first norm, f32 [hidden]")
+		normed := b.Param("normed", ir.Ptr, "receives out times the gains, bf16 [rows][hidden]")
+		squares := b.Param("squares", ir.Ptr, squaresDoc)
+		table := b.Param("table", ir.Ptr, "is the embeddings, bf16 in panels of slabs")
+		tokens := b.Param("tokens", ir.Ptr, "is i32 [rows]: a token id, or -1-i for the token that starts record i of drawn")
+		drawn := b.Param("drawn", ir.Ptr, "is the results of the step before")
+		drawnBytes := b.Param("drawn_bytes", ir.I32, "is the size of a record in drawn")
 		hidden := b.Param("hidden", ir.I32, "is the number of channels, a multiple of 8")
 
+		b.AdmitNext()
+		b.AwaitEarlier()
 		row := b.BlockX().Named("row")
-		channel := b.BlockY().Mul(threads).Add(b.Thread()).Mul(laneInputs).Named("channel")
-		b.If(channel.Lt(hidden), func() {
-			token := tokens.Word(row).Named("token")
-			b.Note("Find the lane and the fragment that hold eight channels of the token.")
-			lane := token.Rem(panelOutputs).Div(laneOutputs).Mul(4).Add(b.InGroup()).Named("holder")
-			within := lane.Mul(vectorBytes).Add(token.Div(2).Rem(2).Mul(fragmentBytes)).Add(token.Rem(2).Mul(4))
-			source := panelAt(table, token.Div(panelOutputs), hidden).At(channel.Div(blockInputs), blockBytes).Offset(within).Named("source")
+		wanted := b.BlockY().Mul(threads).Add(b.Thread()).Mul(vectorInputs)
+		inside, channel := wanted.Lt(hidden).Named("inside"), wanted.Min(hidden.Sub(vectorInputs)).Named("channel")
+		token := b.Var("token", tokens.Word(row))
+		b.If(token.Lt(0), func() { token.Set(drawn.At(token.Xor(-1), drawnBytes).Load(0, 1)[0]) })
+
+		quad := token.Rem(panelOutputs).Div(quadOutputs)
+		line := token.Rem(quadOutputs).Mul(groupRows).Add(quad.Rem(4).Mul(2)).Add(quad.Div(4)).Named("line")
+		slab := wide.panelAt(table, token.Div(panelOutputs), hidden).At(channel.Div(slabInputs), wide.slabBytes())
+		var x []tile.Val
+		for _, word := range slab.Offset(swizzled(line, channel.Div(vectorInputs).Rem(lineVectors))).Load(0, 4) {
+			low, high := tile.BF16.Unpack(word)
+			x = append(x, low, high)
+		}
+		gain := append(loadFloats(gains.At(channel, 4), 0), loadFloats(gains.At(channel, 4), vectorBytes)...)
+		sum := inside.Select(sumOfSquares(x), 0).Sum(tile.WithinGroup)
+		b.If(inside, func() {
 			target := out.At(row, hidden.Mul(4)).At(channel, 4).Named("target")
-			for step := range blockSteps {
-				x0, x1 := tile.BF16.Unpack(source.Load(step*stepBytes, 1)[0])
-				x2, x3 := tile.BF16.Unpack(source.Load(step*stepBytes+8, 1)[0])
-				target.Store(step*vectorBytes, x0, x1, x2, x3)
-			}
+			target.Store(0, x[:4]...)
+			target.Store(vectorBytes, x[4:]...)
+			normed.At(row, hidden.Mul(2)).At(channel, 2).Store(0, gained(x, gain)...)
+			b.If(b.InGroup().Eq(0), func() {
+				squares.At(row.Mul(squareVectors(hidden)), vectorBytes).At(channel.Div(panelOutputs), 4).Store(0, sum)
+			})
 		})
 	}}
 }

@@ -7,62 +7,209 @@ import (
 	"github.com/kerf/kerf/internal/ir/tile"
 )
 
-const outDoc = "is f32 [rows][outputs] to store or add to, or bf16 [rows][outputs/2] for a gate"
+// The bits of the flags parameter.
+const (
+	addFlag = 1 << iota
+	gateFlag
+	biasFlag
+	scaleFlag
+	normFlag
+)
 
-// epilogue is what becomes of four adjacent sums of a matmul.
+// epilogue is what becomes of a matmul's sums.
+//
+// An RMS norm is split between two matmuls. The one that writes the residual stream also
+// writes it times the gains, and the sum of squares of each panel. The next multiplies by
+// those, and then divides its sums by the root mean square.
 type epilogue struct {
-	name string
-	// sumBytes is the room that one sum takes in the result.
-	sumBytes int
-	// accumulates says that the sums are added to what the result holds.
-	accumulates bool
-	words       func(sums []tile.Val) []tile.Val
+	*tile.Builder
+	out, bias, xSquares, gains, normed, squares tile.Val
+	rows, outputs, inputs, flags, eps           tile.Val
 }
 
-var epilogues = []epilogue{
-	{name: "store", sumBytes: 4, words: unchanged},
-	{name: "add", sumBytes: 4, words: unchanged, accumulates: true},
-	{name: "gate", sumBytes: 1, words: gated},
+func epilogueParams(b *tile.Builder) *epilogue {
+	return &epilogue{
+		Builder:  b,
+		out:      b.Param("out", ir.Ptr, "is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate"),
+		bias:     b.Param("bias", ir.Ptr, "is f32 [outputs]"),
+		xSquares: b.Param("x_squares", ir.Ptr, "is the squares that were written with the activations"),
+		gains:    b.Param("gains", ir.Ptr, "is the weights of the next norm, f32 [outputs]"),
+		normed:   b.Param("normed", ir.Ptr, "receives out times the gains, bf16 [rows][outputs]"),
+		squares:  b.Param("squares", ir.Ptr, squaresDoc),
+		rows:     b.Param("rows", ir.I32, "is the number of rows"),
+		outputs:  b.Param("outputs", ir.I32, "is the number of sums in a row, a multiple of 4"),
+		inputs:   b.Param("inputs", ir.I32, "is the number of terms in a sum, a multiple of 8"),
+		flags: b.Param("flags", ir.I32, "adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, "+
+			"4 to add the bias, 8 to divide by the root mean square from x_squares, and 16 to write normed and squares"),
+		eps: b.Param("eps", ir.F32, "is added to the mean square"),
+	}
 }
 
-// result is four adjacent sums and their place, which may be outside the matrix.
-type result struct {
-	sums       []tile.Val
-	at, inside tile.Val
+const squaresDoc = "receives the sum of squares of every 32 channels, f32 [rows][a multiple of 4]; its padding must be zero"
+
+// squareVectors is the number of 16-byte vectors in a row of squares.
+func squareVectors(channels tile.Val) tile.Val { return ceilDiv(channels, 4*panelOutputs) }
+
+func (e *epilogue) has(flag int) tile.Val { return e.flags.And(flag).Ne(0) }
+
+// scale returns the factor of a row's sums. A team of adjacent lanes works on each row.
+func (e *epilogue) scale(row tile.Val, team int) tile.Val {
+	const together = 4
+	scale := e.Var("scale", e.Float(1))
+	e.If(e.has(scaleFlag), func() {
+		vectors, total := squareVectors(e.inputs).Named("vectors"), e.Var("total", e.Float(0))
+		squares := e.xSquares.At(row.Min(e.rows.Sub(1)).Mul(vectors), vectorBytes).Named("squares")
+		e.For("vector", e.Lane().Rem(team), vectors, together*team, func(first tile.Val) {
+			var loaded [together][]tile.Val
+			for i := range loaded {
+				loaded[i] = loadFloats(squares.At(first.Add(i*team).Min(vectors.Sub(1)), vectorBytes), 0)
+			}
+			for i, x := range loaded {
+				total.Set(total.Add(first.Add(i*team).Lt(vectors).Select(x[0].Add(x[1]).Add(x[2].Add(x[3])), 0)))
+			}
+		})
+		scale.Set(total.Sum(tile.Lanes(team - 1)).Div(e.inputs.Apply(ir.IToF)).Add(e.eps).Apply(ir.Rsqrt))
+	})
+	return scale.Val
 }
 
-// write does all its loads before its first store, so that they overlap.
-func (e epilogue) write(b *tile.Builder, results ...result) {
-	earlier := make([][]*tile.Var, len(results))
-	if e.accumulates {
-		for i, r := range results {
-			zero := b.Zero()
-			earlier[i] = b.Vars("earlier", zero[:])
-			b.If(r.inside, func() { tile.Assign(earlier[i], loadFloats(r.at, 0)) })
+// patch is the results of one thread: some quads of outputs, in each of some rows.
+// They may lie outside the matrix.
+type patch struct {
+	*epilogue
+	rowList, quads []tile.Val
+	// firstRow is the row of out at which the patch's split starts.
+	firstRow tile.Val
+	// biases and gainList are by quad, and earlier by row and quad.
+	biases, gainList, earlier [][]tile.Val
+}
+
+// prepare loads all that a patch needs besides its sums, so that the loads overlap.
+func (e *epilogue) prepare(firstRow tile.Val, rows, quads []tile.Val) *patch {
+	p := &patch{epilogue: e, rowList: rows, quads: quads, firstRow: firstRow}
+	var offsets, results []tile.Val
+	for _, output := range quads {
+		offsets = append(offsets, output.Min(e.outputs.Sub(quadOutputs)).Named("column"))
+	}
+	columns := func(list tile.Val) (addresses []tile.Val) {
+		for _, offset := range offsets {
+			addresses = append(addresses, list.At(offset, 4))
+		}
+		return addresses
+	}
+	p.biases = e.loadIf("bias", e.has(biasFlag), columns(e.bias))
+	p.gainList = e.loadIf("gain", e.has(normFlag), columns(e.gains))
+	p.each(func(_ int, row, output tile.Val) { results = append(results, p.place(e.out, row, output, 4)) })
+	p.earlier = e.loadWhere("earlier", p.insideAnd(e.has(addFlag)), results)
+	return p
+}
+
+func (e *epilogue) loadIf(name string, wanted tile.Val, addresses []tile.Val) [][]tile.Val {
+	conditions := make([]tile.Val, len(addresses))
+	for i := range conditions {
+		conditions[i] = wanted
+	}
+	return e.loadWhere(name, conditions, addresses)
+}
+
+// loadWhere returns four floats from each address, or zeros where its condition fails.
+func (e *epilogue) loadWhere(name string, conditions, addresses []tile.Val) (quads [][]tile.Val) {
+	for i, at := range addresses {
+		zero := e.Zero()
+		vars := e.Vars(name, zero[:])
+		e.If(conditions[i], func() { tile.Assign(vars, loadFloats(at, 0)) })
+		quads = append(quads, tile.Values(vars))
+	}
+	return quads
+}
+
+// each visits the patch by row, and then by quad.
+func (p *patch) each(visit func(i int, row, output tile.Val)) {
+	for r, row := range p.rowList {
+		for q, output := range p.quads {
+			visit(r*len(p.quads)+q, row, output)
 		}
 	}
-	for i, r := range results {
-		b.If(r.inside, func() {
-			if e.accumulates {
-				r.sums = addAll(r.sums, tile.Values(earlier[i]))
-			}
-			r.at.Store(0, e.words(r.sums)...)
+}
+
+func (p *patch) inside(row, output tile.Val) tile.Val {
+	return row.Lt(p.rows).And(output.Lt(p.outputs))
+}
+
+func (p *patch) insideAnd(condition tile.Val) (conditions []tile.Val) {
+	p.each(func(_ int, row, output tile.Val) {
+		conditions = append(conditions, p.inside(row, output).And(condition))
+	})
+	return conditions
+}
+
+// place returns the address of a result in a matrix where a sum takes size bytes.
+func (p *patch) place(matrix, row, output tile.Val, size int) tile.Val {
+	return matrix.At(p.firstRow.Add(row), p.outputs.Mul(size)).At(output, size)
+}
+
+// write takes a scale for each row, and the sums by row and quad. The lanes of a team hold
+// the quads of the same panels between them.
+func (p *patch) write(scales []tile.Val, sums [][]tile.Val, team tile.Lanes) {
+	results := make([][]tile.Val, len(sums))
+	for i, quad := range sums {
+		for j, sum := range quad {
+			results[i] = append(results[i], sum.Fma(scales[i/len(p.quads)], p.biases[i%len(p.quads)][j]).Add(p.earlier[i][j]).Named("y"))
+		}
+	}
+	storeAll := func(matrix tile.Val, size int, words func(i int, y []tile.Val) []tile.Val) {
+		p.each(func(i int, row, output tile.Val) {
+			stored, at := words(i, results[i]), p.place(matrix, row, output, size)
+			p.If(p.inside(row, output), func() { at.Store(0, stored...) })
 		})
 	}
+	p.IfElse(p.has(gateFlag), func() {
+		storeAll(p.out, 1, func(_ int, y []tile.Val) []tile.Val {
+			return []tile.Val{tile.BF16.Pack(silu(y[0]).Mul(y[1]), silu(y[2]).Mul(y[3]))}
+		})
+	}, func() {
+		storeAll(p.out, 4, func(_ int, y []tile.Val) []tile.Val { return y })
+	})
+	p.If(p.has(normFlag), func() {
+		storeAll(p.normed, 2, func(i int, y []tile.Val) []tile.Val { return gained(y, p.gainList[i%len(p.quads)]) })
+		p.writeSquares(results, team)
+	})
 }
 
-func unchanged(sums []tile.Val) []tile.Val { return sums }
-
-// gated takes two pairs of a gate and its value.
-func gated(sums []tile.Val) []tile.Val {
-	return []tile.Val{tile.BF16.Pack(silu(sums[0]).Mul(sums[1]), silu(sums[2]).Mul(sums[3]))}
+func (p *patch) writeSquares(results [][]tile.Val, team tile.Lanes) {
+	panelQuads := panelOutputs / quadOutputs / team.Count()
+	total := p.Float(0)
+	p.each(func(i int, row, output tile.Val) {
+		total = total.Add(output.Lt(p.outputs).Select(sumOfSquares(results[i]), 0))
+		if (i+1)%panelQuads != 0 {
+			return
+		}
+		first, sum := p.quads[(i+1-panelQuads)%len(p.quads)], total.Sum(team)
+		at := p.squares.At(row.Mul(squareVectors(p.outputs)), vectorBytes).At(first.Div(panelOutputs), 4)
+		p.If(p.inside(row, first).And(first.Rem(panelOutputs).Eq(0)), func() { at.Store(0, sum) })
+		total = p.Float(0)
+	})
 }
 
-func silu(x tile.Val) tile.Val { return x.Mul(exp(x.Neg()).Add(1).Apply(ir.Rcp)).Named("silu") }
+func sumOfSquares(y []tile.Val) tile.Val {
+	sum := y[0].Mul(y[0])
+	for _, x := range y[1:] {
+		sum = x.Fma(x, sum)
+	}
+	return sum
+}
 
-func exp(x tile.Val) tile.Val { return x.Mul(math.Log2E).Apply(ir.Exp2) }
+// gained returns y times the gains, as bf16.
+func gained(y, gains []tile.Val) (words []tile.Val) {
+	for i := 0; i < len(y); i += 2 {
+		words = append(words, tile.BF16.Pack(y[i].Mul(gains[i]), y[i+1].Mul(gains[i+1])))
+	}
+	return words
+}
 
-func ln(x tile.Val) tile.Val { return x.Apply(ir.Log2).Mul(math.Ln2) }
+func silu(x tile.Val) tile.Val {
+	return x.Mul(x.Mul(-math.Log2E).Apply(ir.Exp2).Add(1).Apply(ir.Rcp)).Named("silu")
+}
 
 func loadFloats(at tile.Val, offset int) []tile.Val { return tile.Floats(at.Load(offset, 4)) }
 
@@ -72,44 +219,4 @@ func addAll(x, y []tile.Val) []tile.Val {
 		sums[i] = x[i].Add(y[i])
 	}
 	return sums
-}
-
-// sumSplits ends a matmul whose inputs were split over blocks. It adds in a
-// fixed order, so results repeat bit for bit.
-func sumSplits(e epilogue) program {
-	const (
-		threads = 256
-		// together is the number of loads that a thread has in flight.
-		together = 4
-	)
-	head := ir.Kernel{
-		Family:    "sum_splits",
-		Doc:       "Adds the partial sums of a split matmul and applies its epilogue. The grid is (tiles of sums).",
-		Threads:   threads,
-		Constants: map[string]int{"tile_sums": threads * laneOutputs},
-	}
-	return program{"sum_" + e.name, head, func(b *tile.Builder) {
-		out := b.Param("out", ir.Ptr, outDoc)
-		partials := b.Param("partials", ir.Ptr, "is the partial sums, f32 [splits][count]")
-		count := b.Param("count", ir.I32, "is rows times outputs")
-		splits := b.Param("splits", ir.I32, "is the number of splits")
-
-		first := b.BlockX().Mul(threads).Add(b.Thread()).Mul(laneOutputs).Named("first")
-		inside := first.Lt(count).Named("inside")
-		zero := b.Zero()
-		sums := b.Vars("sum", zero[:])
-		b.For("split", 0, splits, together, func(split tile.Val) {
-			var terms [together][]*tile.Var
-			for i := range terms {
-				terms[i] = b.Vars("term", zero[:])
-				b.If(inside.And(split.Add(i).Lt(splits)), func() {
-					tile.Assign(terms[i], loadFloats(partials.At(split.Add(i).Mul(count).Add(first), 4), 0))
-				})
-			}
-			for _, term := range terms {
-				tile.Assign(sums, addAll(tile.Values(sums), tile.Values(term)))
-			}
-		})
-		e.write(b, result{tile.Values(sums), out.At(first, e.sumBytes).Named("target"), inside})
-	}}
 }

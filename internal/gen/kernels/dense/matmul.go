@@ -7,99 +7,160 @@ import (
 	"github.com/kerf/kerf/internal/ir/tile"
 )
 
-// matmulTile is the part of the result that one block computes.
-type matmulTile struct {
-	rows, outputs int
-	// splitSlabs is the fewest slabs that are worth a block of their own.
-	splitSlabs int
-}
+// bandTiles is the number of row tiles that run side by side, and share their weights in L2.
+const bandTiles = 12
 
-func (t matmulTile) program(e epilogue, warps, minBlocks int, body func(*matmul)) program {
-	return program{
-		role: fmt.Sprintf("matmul%d_%s", t.rows, e.name),
-		head: ir.Kernel{
-			Family: "matmul",
-			Doc: "Multiplies rows of activations by a weight matrix, on the tensor cores. " +
-				"The grid is (row tiles, output tiles, splits of the inputs). " +
-				"Split z writes its partial sums to rows z*rows and up of out.",
-			Threads:   warps * ir.WarpLanes,
-			MinBlocks: minBlocks,
-			Constants: map[string]int{
-				"tile_rows": t.rows, "tile_outputs": t.outputs, "slab_inputs": slabInputs, "min_split_slabs": t.splitSlabs,
-			},
-		},
-		body: func(b *tile.Builder) { body(newMatmul(b, t, e)) },
+func (t Tile) program(bits weightBits) program {
+	role, body := fmt.Sprint("matmul", t.Rows), stream
+	constants := map[string]int{"tile_rows": t.Rows, "tile_outputs": t.Outputs, "slab_bytes": bits.slabBytes()}
+	threads, minBlocks := t.Warps*ir.WarpLanes, 2
+	switch t.Method {
+	case Stream:
+		threads += finishers(t) * ir.WarpLanes
+		constants["persistent"] = 1
+	case Staged:
+		body, constants["min_split_slabs"] = staged, 4
+	case Warpgroup:
+		role, body, minBlocks = role+"_hopper", warpgroups, 1
+		threads += ir.GroupThreads
+		constants["min_split_slabs"], constants["persistent"] = 4, 1
 	}
+	head := ir.Kernel{
+		Name:   fmt.Sprintf("matmul_b%d_%s", bits, t),
+		Family: "matmul",
+		Doc: "Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result " +
+			"and one split of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for " +
+			"each job, or any fewer if the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.",
+		Threads: threads, MinBlocks: minBlocks, Constants: constants,
+	}
+	return program{role, head, func(b *tile.Builder) { body(newMatmul(b, t, bits)) }}
 }
 
-// matmul holds the arguments of a product, and a block's share of it.
+// matmul holds the arguments of a product.
 type matmul struct {
-	*tile.Builder
-	epilogue                                  epilogue
-	out, x, weights, rows, outputs, inputs    tile.Val
-	firstRow, firstPanel, firstSlab, endSlabs tile.Val
+	*epilogue
+	tile                                      Tile
+	bits                                      weightBits
+	x, weights                                tile.Val
+	splitSlabs, blocks, aheadSlabs, tailSlabs tile.Val
+	slabs, panels                             tile.Val
 }
 
-func newMatmul(b *tile.Builder, t matmulTile, e epilogue) *matmul {
-	m := &matmul{Builder: b, epilogue: e}
-	m.out = b.Param("out", ir.Ptr, outDoc)
+func newMatmul(b *tile.Builder, t Tile, bits weightBits) *matmul {
+	m := &matmul{epilogue: epilogueParams(b), tile: t, bits: bits}
 	m.x = b.Param("x", ir.Ptr, "is the activations, bf16 [rows][inputs]")
-	m.weights = b.Param("weights", ir.Ptr, "is the matrix, bf16 in fragment order")
-	m.rows = b.Param("rows", ir.I32, "is the number of rows")
-	m.outputs = b.Param("outputs", ir.I32, "is the number of sums in a row, a multiple of 4")
-	m.inputs = b.Param("inputs", ir.I32, "is the number of terms in a sum, a multiple of 8")
-	splitSlabs := b.Param("split_slabs", ir.I32, "is the number of slabs of inputs in a split")
-
-	m.firstRow = b.BlockX().Mul(t.rows).Named("first_row")
-	m.firstPanel = b.BlockY().Mul(t.outputs / panelOutputs).Named("first_panel")
-	m.firstSlab = b.BlockZ().Mul(splitSlabs).Named("first_slab")
-	m.endSlabs = m.firstSlab.Add(splitSlabs).Min(ceilDiv(m.inputs, slabInputs).Named("slabs")).Named("end_slab")
+	m.weights = b.Param("weights", ir.Ptr, "is the matrix, in panels of slabs")
+	m.splitSlabs = b.Param("split_slabs", ir.I32, "is the number of slabs of inputs in a split")
+	m.blocks = b.Param("blocks", ir.I32, "is the size of the grid")
+	m.aheadSlabs = b.Param("ahead_slabs", ir.I32, "is how far into each of a block's first panels to prefetch while earlier kernels run")
+	m.tailSlabs = b.Param("tail_slabs", ir.I32, "is how many slabs of a panel a block has left when it admits the next kernel")
+	m.slabs, m.panels = ceilDiv(m.inputs, slabInputs).Named("slabs"), ceilDiv(m.outputs, panelOutputs).Named("panels")
 	return m
 }
 
-// activations returns the address of a row of the block's tile. Rows past the
-// last repeat it, and their sums are dropped.
-func (m *matmul) activations(row tile.Val) tile.Val {
-	return m.x.At(m.firstRow.Add(row).Min(m.rows.Sub(1)), m.inputs.Mul(2).Named("row_bytes")).Named("x_row")
+// job is a tile of the result, and a range of slabs.
+type job struct {
+	firstRow, firstPanel, firstSlab, endSlab tile.Val
+	// outRow is the row of out at which the job's split starts.
+	outRow tile.Val
 }
 
-// inputOffset returns the byte offset in a row of a slab's vector. Vectors
-// past the last repeat it, and meet weights of zero.
-func (m *matmul) inputOffset(slab, vector tile.Val) tile.Val {
-	input := slab.Mul(slabInputs).Add(vector.Mul(laneInputs))
-	return input.Min(m.inputs.Sub(laneInputs)).Mul(2).Named("x_offset")
+func (m *matmul) tiles() (down, across tile.Val) {
+	return ceilDiv(m.rows, m.tile.Rows).Named("row_tiles"), ceilDiv(m.outputs, m.tile.Outputs).Named("output_tiles")
 }
 
-// result places a lane's sums for a row and a panel of the block's tile.
-func (m *matmul) result(row, panel tile.Val, sums []tile.Val) result {
-	row = m.firstRow.Add(row).Named("row")
-	output := m.firstPanel.Add(panel).Mul(panelOutputs).Add(m.Group().Mul(laneOutputs)).Named("output")
-	size := m.epilogue.sumBytes
-	return result{
-		sums:   sums,
-		at:     m.out.At(m.BlockZ().Mul(m.rows).Add(row), m.outputs.Mul(size)).At(output, size).Named("target"),
-		inside: row.Lt(m.rows).And(output.Lt(m.outputs)).Named("inside"),
+func (m *matmul) jobs() tile.Val {
+	down, across := m.tiles()
+	return down.Mul(across).Mul(m.slabs.Add(m.splitSlabs).Sub(1).Div(m.splitSlabs)).Named("jobs")
+}
+
+// job numbers the tiles down each band, and then across it.
+func (m *matmul) job(index tile.Val) job {
+	down, across := m.tiles()
+	split := index.Div(down.Mul(across)).Named("split")
+	index = index.Sub(split.Mul(down.Mul(across)))
+	band := index.Div(across.Mul(bandTiles)).Mul(bandTiles).Named("band")
+	index = index.Sub(band.Mul(across))
+	height := down.Sub(band).Min(bandTiles)
+	firstSlab := split.Mul(m.splitSlabs).Named("first_slab")
+	return job{
+		firstRow:   band.Add(index.Rem(height)).Mul(m.tile.Rows).Named("first_row"),
+		firstPanel: index.Div(height).Mul(m.tile.Outputs / panelOutputs).Named("first_panel"),
+		firstSlab:  firstSlab, endSlab: firstSlab.Add(m.splitSlabs).Min(m.slabs).Named("end_slab"),
+		outRow: split.Mul(m.rows).Named("out_row"),
 	}
 }
 
-// panelSums is a warp's sums for one panel, by group of rows and by fragment.
+// panel returns the address of a panel. Those past the last repeat it, and their sums are dropped.
+func (m *matmul) panel(index tile.Val) tile.Val {
+	return m.bits.panelAt(m.weights, index.Min(m.panels.Sub(1)), m.inputs).Named("panel")
+}
+
+// prefetch has a warp ask L2 for the slabs of a panel that will not fit in shared memory.
+func (m *matmul) prefetch(panel, first, end tile.Val, held int) {
+	m.For("ahead", first.Add(held).Add(m.Lane()), end.Min(first.Add(m.aheadSlabs)), ir.WarpLanes, func(slab tile.Val) {
+		m.Emit(ir.BulkPrefetch, 0, panel.At(slab, m.bits.slabBytes()), m.bits.slabBytes())
+	})
+}
+
+// rowCopier copies slabs of activations into swizzled lines. What lies outside the matrix becomes zero.
+type rowCopier struct {
+	*matmul
+	// step is the number of rows that one instruction copies.
+	step           int
+	sources, sizes []tile.Val
+	line, vector   tile.Val
+}
+
+// newRowCopier shares a tile's rows among so many threads, of which this is one.
+func (m *matmul) newRowCopier(firstRow, thread tile.Val, threads int) *rowCopier {
+	c := &rowCopier{matmul: m, step: threads / lineVectors, line: thread.Div(lineVectors), vector: thread.Rem(lineVectors)}
+	for line := 0; line < m.tile.Rows; line += c.step {
+		row := firstRow.Add(c.line).Add(line)
+		c.sources = append(c.sources, m.x.At(row.Min(m.rows.Sub(1)), m.inputs.Mul(2)).Named("x_row"))
+		c.sizes = append(c.sizes, row.Lt(m.rows).Select(m.Int(vectorBytes), 0).Named("x_bytes"))
+	}
+	return c
+}
+
+// start copies a slab to an offset. A slab past the last gives zeros.
+func (c *rowCopier) start(target, slab tile.Val) {
+	input := slab.Mul(slabInputs).Add(c.vector.Mul(vectorInputs)).Named("input")
+	offset, present := input.Min(c.inputs.Sub(vectorInputs)).Mul(2), input.Lt(c.inputs)
+	for i, source := range c.sources {
+		line := i * c.step
+		at := target.Add(swizzled(c.line.Add(line%groupRows), c.vector))
+		c.Emit(ir.CopyAsync, line/groupRows*groupRows*lineBytes, at, source.Offset(offset), present.Select(c.sizes[i], 0))
+	}
+}
+
+// panelSums is a warp's sums for one panel, by group of rows and by pair of the lane's outputs.
 type panelSums [][]tile.Accumulator
 
 func newPanelSums(b *tile.Builder, name string, rows int) panelSums {
-	sums := make(panelSums, rows/groupRows)
+	sums := make(panelSums, (rows+groupRows-1)/groupRows)
 	for group := range sums {
-		sums[group] = b.Accumulators(fmt.Sprintf("%s%d", name, group), panelFragments)
+		sums[group] = b.Accumulators(fmt.Sprintf("%s%d", name, group), quadOutputs/2)
 	}
 	return sums
 }
 
-// addProduct adds one block of inputs. x holds a vector for each group of rows.
-func (s panelSums) addProduct(weights weightBlock, x [][]tile.Val) {
-	for step := range weights {
+// operands reads the lane's i-th vector of each group of rows, from the lines at an offset.
+func (s panelSums) operands(b *tile.Builder, lines, line tile.Val, i int) (x []vector) {
+	at := lines.Add(laneVector(b, line, i)).Named("x_at")
+	for group := range s {
+		x = append(x, tile.Named("x", at.Load(group*groupRows*lineBytes, 4)))
+	}
+	return x
+}
+
+func (s panelSums) addProduct(w quad, x []vector) {
+	for word := 0; word < 4; word += 2 {
 		for group := range s {
-			operand := tile.B{Type: tile.BF16, Words: [2]tile.Val(x[group][2*step:])}
-			for f, fragment := range weights[step] {
-				s[group][f].AddProduct(fragment, operand)
+			right := tile.B{Type: tile.BF16, Words: [2]tile.Val(x[group][word:])}
+			for pair, sums := range s[group] {
+				upper, lower := w[2*pair][word:], w[2*pair+1][word:]
+				sums.AddProduct(tile.A{Type: tile.BF16, Words: [4]tile.Val{upper[0], lower[0], upper[1], lower[1]}}, right)
 			}
 		}
 	}
@@ -108,13 +169,17 @@ func (s panelSums) addProduct(weights weightBlock, x [][]tile.Val) {
 // laneRows is the number of rows of which a lane holds sums.
 func (s panelSums) laneRows() int { return 2 * len(s) }
 
-// row returns the lane's four adjacent sums in the i-th of its rows.
-func (s panelSums) row(i int) []tile.Val {
+// quad returns the lane's sums in the i-th of its rows.
+func (s panelSums) quad(i int) []tile.Val {
 	low, high := s[i/2][0].Get(), s[i/2][1].Get()
 	return []tile.Val{low[i%2], low[i%2+2], high[i%2], high[i%2+2]}
 }
 
 // laneRow returns the i-th of the rows of which a lane holds sums.
-func laneRow(b *tile.Builder, i tile.Val) tile.Val {
-	return b.InGroup().Mul(2).Add(i.Shr(1).Mul(groupRows).Add(i.And(1)))
+func laneRow(b *tile.Builder, i int) tile.Val { return b.InGroup().Mul(2).Add(i/2*groupRows + i%2) }
+
+// nextStage returns the offset of the stage after one in a ring.
+func nextStage(stage tile.Val, stages, stageBytes int) tile.Val {
+	next := stage.Add(stageBytes)
+	return next.Lt(stages*stageBytes).Select(next, 0)
 }

@@ -11,6 +11,7 @@ const normThreads = ir.WarpLanes * ir.WarpLanes
 
 func norm() program {
 	head := ir.Kernel{
+		Name:    "final_norm",
 		Family:  "rms_norm",
 		Doc:     "Divides each row by its root mean square and multiplies each channel by its gain. The grid is (rows).",
 		Threads: normThreads,
@@ -24,6 +25,8 @@ func norm() program {
 		hidden := b.Param("hidden", ir.I32, "is the number of channels, a multiple of 4")
 		eps := b.Param("eps", ir.F32, "is added to the mean square")
 
+		b.AdmitNext()
+		b.AwaitEarlier()
 		row := b.Var("row", b.BlockX())
 		b.If(picked.Ne(0), func() { row.Set(picks.Word(row)) })
 		source := x.At(row, hidden.Mul(4)).Named("source")

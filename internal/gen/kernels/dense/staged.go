@@ -2,158 +2,181 @@ package dense
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
 )
 
 const (
-	// stagedWarps is also the number of panels in a tile: each warp copies one.
-	stagedWarps = 4
-	rowVectors  = slabInputs / laneInputs
-	rowBytes    = rowVectors * vectorBytes
-	// copyRows is the number of rows that a block copies with one instruction.
-	copyRows = stagedWarps * ir.WarpLanes / rowVectors
-	// resultsTogether is as many results as an epilogue can load without spilling registers.
-	resultsTogether = 8
+	// warpRows is the most rows whose sums one warp holds.
+	warpRows = 64
+	// rowsTogether is as many of a lane's rows as an epilogue loads at once.
+	rowsTogether = 4
 )
 
-// stagedShape is a matmul that passes both operands through a ring of stages
-// in shared memory, a slab of inputs in each.
-type stagedShape struct {
-	rows, stages int
-	// warpRows and warpPanels are the part of the tile that one warp computes.
-	warpRows, warpPanels int
+// stager builds a matmul that passes both operands through one ring in shared memory.
+// A stage holds a slab of each panel, as it is in global memory, and then the activations.
+// Each warp copies whole slabs, and multiplies a rectangle of the tile.
+type stager struct {
+	*matmul
+	job
+	stageBytes, base int
+	sources          []tile.Val
+	copier           *rowCopier
+	// The warp's rectangle starts at these places in the tile.
+	warpRow, warpPanel tile.Val
 }
 
-// Each ring fits in 96 KB, so that two blocks share a multiprocessor of an H100.
-var stagedShapes = []stagedShape{
-	{rows: 32, stages: 4, warpRows: 32, warpPanels: 1},
-	{rows: 64, stages: 4, warpRows: 32, warpPanels: 2},
-	{rows: 128, stages: 3, warpRows: 64, warpPanels: 2},
+// stagedSplit returns the number of warps down a tile, and the panels that each multiplies.
+func stagedSplit(t Tile) (down, warpPanels int) {
+	panels := t.Outputs / panelOutputs
+	down = max(t.Rows/warpRows, t.Warps/panels, 1)
+	return down, panels * down / t.Warps
 }
 
-func (s stagedShape) matmul(e epilogue) program {
-	t := matmulTile{rows: s.rows, outputs: stagedWarps * panelOutputs, splitSlabs: 8}
-	return t.program(e, stagedWarps, 2, func(m *matmul) {
-		r := newRing(m, s)
-		sums := make([]panelSums, s.warpPanels)
-		for p := range sums {
-			sums[p] = newPanelSums(m.Builder, fmt.Sprintf("sum%d", p), s.warpRows)
-		}
-		m.Note("Fill all stages but one.")
-		for stage := range s.stages - 1 {
-			r.fetch(m.Int(stage*r.stageBytes), m.firstSlab.Add(stage))
-		}
-		full, free := m.Var("full", m.Int(0)), m.Var("spare", m.Int((s.stages-1)*r.stageBytes))
-		m.For("slab", m.firstSlab, m.endSlabs, 1, func(slab tile.Val) {
-			m.Note("Wait until this slab has landed, and every warp has left the one before.")
-			m.Emit(ir.WaitAsync, s.stages-2)
-			m.Barrier()
-			for block := range slabBlocks {
-				weights, x := r.operands(full.Val, block)
-				if block == 0 {
-					m.Note("Refill the stage that was left.")
-					r.fetch(free.Val, slab.Add(s.stages-1))
-				}
-				for p := range sums {
-					sums[p].addProduct(weights[p], x)
-				}
-			}
-			free.Set(full)
-			full.Set(r.after(full.Val))
+func staged(m *matmul) {
+	t, s := m.tile, newStager(m)
+	down, warpPanels := stagedSplit(t)
+	s.warpRow = m.Warp().Rem(down).Mul(t.Rows / down).Named("warp_row")
+	s.warpPanel = m.Warp().Div(down).Mul(warpPanels).Named("warp_panel")
+	tail := s.endSlab.Sub(m.tailSlabs).Named("tail")
+	m.If(tail.Lt(s.firstSlab), m.AdmitNext)
+	s.fill()
+	scales := s.stageScales()
+
+	sums := make([]panelSums, warpPanels)
+	for p := range sums {
+		sums[p] = newPanelSums(m.Builder, fmt.Sprintf("sum%d", p), t.Rows/down)
+	}
+	full, spare := m.Var("full", m.Int(0)), m.Var("spare", m.Int((t.Stages-1)*s.stageBytes))
+	m.For("slab", s.firstSlab, s.endSlab, 1, func(slab tile.Val) {
+		m.If(slab.Eq(tail), m.AdmitNext)
+		m.Note("Wait until this slab has landed, and every warp has left the one before.")
+		m.Emit(ir.WaitAsync, t.Stages-2)
+		m.Barrier()
+		s.multiply(sums, full.Val, func() {
+			s.fetchWeights(spare.Val, slab.Add(t.Stages-1))
+			s.fetchRows(spare.Val, slab.Add(t.Stages-1))
 		})
-		m.Emit(ir.WaitAsync, 0)
-		m.Note("Write four adjacent outputs of each row.")
+		spare.Set(full)
+		full.Set(nextStage(full.Val, t.Stages, s.stageBytes))
+	})
+	m.Emit(ir.WaitAsync, 0)
+	s.finish(sums, scales)
+}
+
+func newStager(m *matmul) *stager {
+	t := m.tile
+	s := &stager{matmul: m, job: m.job(m.BlockX())}
+	s.stageBytes = s.weightBytes() + t.Rows*lineBytes
+	s.base = m.Shared(t.Stages * s.stageBytes)
+	s.copier = m.newRowCopier(s.firstRow, m.Thread(), t.Warps*ir.WarpLanes)
+	for panel := 0; panel < t.Outputs/panelOutputs; panel += t.Warps {
+		s.sources = append(s.sources, m.panel(s.firstPanel.Add(m.Warp()).Add(panel)))
+	}
+	return s
+}
+
+func (s *stager) weightBytes() int { return s.tile.Outputs / panelOutputs * s.bits.slabBytes() }
+
+// asCopier runs body in the warps that have a panel to copy.
+func (s *stager) asCopier(body func()) {
+	if panels := s.tile.Outputs / panelOutputs; panels < s.tile.Warps {
+		s.If(s.Warp().Lt(panels), body)
+	} else {
+		body()
+	}
+}
+
+// fill starts all stages but one. The weights need not wait for earlier kernels.
+func (s *stager) fill() {
+	eachStage := func(fetch func(stage, slab tile.Val)) {
+		s.For("stage", 0, s.tile.Stages-1, 1, func(i tile.Val) { fetch(i.Mul(s.stageBytes), s.firstSlab.Add(i)) })
+	}
+	eachStage(s.fetchWeights)
+	s.asCopier(func() {
+		for _, source := range s.sources {
+			s.prefetch(source, s.firstSlab, s.endSlab, s.tile.Stages-1)
+		}
+	})
+	s.AwaitEarlier()
+	eachStage(s.fetchRows)
+}
+
+// fetchWeights copies no bytes past the last slab, which keeps the loop free of branches.
+func (s *stager) fetchWeights(stage, slab tile.Val) {
+	size, lane := s.bits.slabBytes(), s.Lane().Mul(vectorBytes)
+	bytes := slab.Lt(s.endSlab).Select(s.Int(vectorBytes), 0).Named("bytes")
+	s.asCopier(func() {
+		for i, source := range s.sources {
+			target := s.Warp().Mul(size).Add(lane).Add(s.base + i*s.tile.Warps*size).Add(stage)
+			s.bits.copySlab(s.Builder, target, source.Offset(lane).At(slab.Min(s.endSlab.Sub(1)), size), bytes)
+		}
+	})
+}
+
+func (s *stager) fetchRows(stage, slab tile.Val) {
+	s.copier.start(stage.Add(s.base+s.weightBytes()), slab.Lt(s.endSlab).Select(slab, s.slabs))
+	s.Emit(ir.CommitAsync, 0)
+}
+
+// stageScales leaves the scale of each row of the tile in shared memory, and returns its offset.
+func (s *stager) stageScales() int {
+	const team = 4
+	scales := s.Shared(4 * s.tile.Rows)
+	s.For("row", s.Thread().Div(team), s.tile.Rows, s.tile.Warps*ir.WarpLanes/team, func(row tile.Val) {
+		scale := s.scale(s.firstRow.Add(row), team)
+		s.If(s.InGroup().Eq(0), func() { row.Mul(4).Store(scales, scale) })
+	})
+	return scales
+}
+
+// multiply adds a stage's products. It calls refill once its first loads are under way.
+func (s *stager) multiply(sums []panelSums, stage tile.Val, refill func()) {
+	words := make([][]tile.Val, len(sums))
+	for p := range words {
+		words[p] = s.bits.read(s.Builder, s.warpPanel.Add(p).Mul(s.bits.slabBytes()).Add(s.base).Add(stage))
+	}
+	lines := s.warpRow.Mul(lineBytes).Add(s.base + s.weightBytes()).Add(stage)
+	for i := range laneVectors {
+		x := sums[0].operands(s.Builder, lines, s.Group(), i)
+		if i == 0 {
+			refill()
+		}
 		for p := range sums {
-			results := make([]result, sums[p].laneRows())
-			for i := range results {
-				results[i] = m.result(r.warpRow.Add(laneRow(m.Builder, m.Int(i))), r.warpPanel.Add(p), sums[p].row(i))
+			sums[p].addProduct(s.bits.expand(words[p], i), x)
+		}
+	}
+}
+
+// finish writes a few rows at a time. It moves the next ones into their registers, so that one loop serves all.
+func (s *stager) finish(sums []panelSums, scales int) {
+	var quads []tile.Val
+	for p := range sums {
+		quads = append(quads, s.firstPanel.Add(s.warpPanel).Add(p).Mul(panelOutputs).Add(quadOf(s.Group())).Named("output"))
+	}
+	together := min(rowsTogether, sums[0].laneRows())
+	s.For("rows", 0, len(sums[0])*groupRows, together/2*groupRows, func(first tile.Val) {
+		var rows, factors []tile.Val
+		var values [][]tile.Val
+		for i := range together {
+			row := s.warpRow.Add(first).Add(laneRow(s.Builder, i))
+			rows, factors = append(rows, s.firstRow.Add(row).Named("row")), append(factors, row.Mul(4).Load(scales, 1)[0].AsFloat())
+			for _, panel := range sums {
+				values = append(values, panel.quad(i))
 			}
-			for some := range slices.Chunk(results, resultsTogether) {
-				e.write(m.Builder, some...)
+		}
+		s.prepare(s.outRow, rows, quads).write(factors, values, tile.AcrossGroups)
+		for _, panel := range sums {
+			for group := together / 2; group < len(panel); group++ {
+				moveDown(panel[group-together/2], panel[group])
 			}
 		}
 	})
 }
 
-// ring is a block's shared memory. A stage holds a slab of each panel, as it is
-// in global memory, and then the rows of activations.
-type ring struct {
-	*matmul
-	shape              stagedShape
-	stageBytes         int
-	warpRow, warpPanel tile.Val
-	// The addresses that a thread copies from, and its offsets in a stage.
-	weightSource                 tile.Val
-	rowSources                   []tile.Val
-	weightTarget, rowTarget      tile.Val
-	weightOperands, rowsOperands tile.Val
-}
-
-func newRing(m *matmul, s stagedShape) *ring {
-	const weightBytes = stagedWarps * slabBytes
-	r := &ring{matmul: m, shape: s, stageBytes: weightBytes + s.rows*rowBytes}
-	base := m.Shared(s.stages * r.stageBytes)
-	lane := m.Lane().Mul(vectorBytes)
-
-	m.Note("A warp copies one panel. Panels past the last repeat it.")
-	panel := m.firstPanel.Add(m.Warp()).Min(m.outputs.Sub(1).Div(panelOutputs))
-	r.weightSource = panelAt(m.weights, panel, m.inputs).Offset(lane).Named("panel")
-	r.weightTarget = m.Warp().Mul(slabBytes).Add(lane).Add(base).Named("w_target")
-	row := m.Thread().Div(rowVectors).Named("copy_row")
-	for first := 0; first < s.rows; first += copyRows {
-		r.rowSources = append(r.rowSources, m.activations(row.Add(first)))
+func moveDown(to, from []tile.Accumulator) {
+	for i := range from {
+		tile.Assign(to[i], tile.Values(from[i]))
 	}
-	m.Note("Odd rows swap their halves, so that the two rows of a quarter warp use different banks.")
-	r.rowTarget = swizzled(row, m.Thread().Rem(rowVectors)).Add(base + weightBytes).Named("x_target")
-
-	across := stagedWarps / s.warpPanels
-	r.warpPanel = m.Warp().Rem(across).Mul(s.warpPanels).Named("warp_panel")
-	r.warpRow = m.Warp().Div(across).Mul(s.warpRows).Named("warp_row")
-	r.weightOperands = r.warpPanel.Mul(slabBytes).Add(lane).Add(base).Named("w_operands")
-	r.rowsOperands = swizzled(r.warpRow.Add(m.Group()), m.InGroup()).Add(base + weightBytes).Named("x_operands")
-	return r
-}
-
-// swizzled returns the offset of a vector among a stage's rows.
-func swizzled(row, vector tile.Val) tile.Val {
-	return row.Mul(rowBytes).Add(vector.Xor(row.And(1).Mul(rowVectors / 2)).Mul(vectorBytes))
-}
-
-// after returns the offset of the next stage.
-func (r *ring) after(stage tile.Val) tile.Val {
-	next := stage.Add(r.stageBytes)
-	return next.Lt(r.shape.stages*r.stageBytes).Select(next, 0)
-}
-
-// fetch starts to copy a slab into a stage. Past the last slab it copies no
-// bytes, which keeps the loop free of branches.
-func (r *ring) fetch(stage, slab tile.Val) {
-	bytes := slab.Lt(r.endSlabs).Select(r.Int(vectorBytes), 0).Named("bytes")
-	slab = slab.Min(r.endSlabs.Sub(1)).Named("fetched")
-	weights := r.weightSource.At(slab, slabBytes).Named("slab_at")
-	for offset := 0; offset < slabBytes; offset += fragmentBytes {
-		r.Emit(ir.CopyAsync, offset, r.weightTarget.Add(stage), weights.Offset(r.Int(offset)), bytes)
-	}
-	input := r.inputOffset(slab, r.Thread().Rem(rowVectors))
-	for i, row := range r.rowSources {
-		r.Emit(ir.CopyAsync, i*copyRows*rowBytes, r.rowTarget.Add(stage), row.Offset(input), bytes)
-	}
-	r.Emit(ir.CommitAsync, 0)
-}
-
-// operands reads a warp's panels and groups of rows, for one block of a stage.
-// The weights are in fragment order already, so plain loads do the work of ldmatrix.
-func (r *ring) operands(stage tile.Val, block int) (weights []weightBlock, x [][]tile.Val) {
-	rows := r.rowsOperands.Xor(block * rowBytes / slabBlocks).Add(stage).Named("x_at")
-	for row := 0; row < r.shape.warpRows; row += groupRows {
-		x = append(x, tile.Named("x", rows.Load(row*rowBytes, 4)))
-	}
-	panels := r.weightOperands.Add(stage).Named("w_at")
-	for p := range r.shape.warpPanels {
-		weights = append(weights, loadWeights(panels.Load, p*slabBytes+block*blockBytes))
-	}
-	return weights, x
 }

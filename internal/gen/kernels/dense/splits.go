@@ -1,0 +1,50 @@
+package dense
+
+import (
+	"github.com/kerf/kerf/internal/ir"
+	"github.com/kerf/kerf/internal/ir/tile"
+)
+
+// panelTeam is the number of lanes that hold a row of a panel, with a quad each.
+const panelTeam = panelOutputs / quadOutputs
+
+// sumSplits ends a matmul whose inputs were split over blocks. It adds in a
+// fixed order, so results repeat bit for bit.
+func sumSplits() program {
+	const (
+		threads = 128
+		// together is the number of loads that a thread has in flight.
+		together = 8
+	)
+	head := ir.Kernel{
+		Name:      "sum_splits",
+		Family:    "sum_splits",
+		Doc:       "Adds the partial sums of a split matmul and applies its epilogue. The grid is (rows, tiles of outputs).",
+		Threads:   threads,
+		Constants: map[string]int{"tile_outputs": threads * quadOutputs},
+	}
+	return program{"sum", head, func(b *tile.Builder) {
+		e := epilogueParams(b)
+		partials := b.Param("partials", ir.Ptr, "is the partial sums, f32 [splits][rows][outputs]")
+		splits := b.Param("splits", ir.I32, "is the number of splits")
+
+		b.AdmitNext()
+		b.AwaitEarlier()
+		row, output := b.BlockX().Named("row"), b.BlockY().Mul(threads).Add(b.Thread()).Mul(quadOutputs).Named("output")
+		results := e.prepare(b.Int(0), []tile.Val{row}, []tile.Val{output})
+		zero := b.Zero()
+		sums := b.Vars("sum", zero[:])
+		b.For("split", 0, splits, together, func(first tile.Val) {
+			var wanted, addresses []tile.Val
+			for i := range together {
+				split := first.Add(i)
+				wanted = append(wanted, output.Lt(e.outputs).And(split.Lt(splits)))
+				addresses = append(addresses, partials.At(split.Mul(e.rows).Add(row).Mul(e.outputs).Add(output), 4))
+			}
+			for _, term := range e.loadWhere("term", wanted, addresses) {
+				tile.Assign(sums, addAll(tile.Values(sums), term))
+			}
+		})
+		results.write([]tile.Val{e.scale(row, ir.WarpLanes)}, [][]tile.Val{tile.Values(sums)}, panelTeam-1)
+	}}
+}

@@ -1,0 +1,175 @@
+package dense
+
+import (
+	"slices"
+
+	"github.com/kerf/kerf/internal/ir"
+	"github.com/kerf/kerf/internal/ir/tile"
+)
+
+const (
+	groupWarps = ir.GroupThreads / ir.WarpLanes
+	// warpgroupRows is the height of a warpgroup's product, and stepInputs its depth.
+	warpgroupRows = 64
+	stepInputs    = 16
+	swizzleBytes  = groupRows * lineBytes
+	// panelsTogether is as many panels as an epilogue loads at once.
+	panelsTogether = 2
+)
+
+// grouper builds a matmul for Hopper's warpgroups. The first fills a ring with slabs of
+// 16-bit weights and activations, and runs ahead into the next job during an epilogue.
+// Each of the others multiplies 64 rows by all the tile's panels.
+type grouper struct {
+	*matmul
+	stageBytes, base int
+	pipe             *tile.Pipe
+}
+
+func warpgroups(m *matmul) {
+	t := m.tile
+	g := &grouper{matmul: m, stageBytes: (t.Outputs + t.Rows) * lineBytes}
+	g.base = m.SharedAligned(t.Stages*g.stageBytes, swizzleBytes)
+	// Each producer arrives for its activations, and each of their warps for its weights.
+	g.pipe = m.NewPipe(t.Stages, ir.GroupThreads+groupWarps, t.Warps)
+	m.Barrier()
+	m.IfElse(m.Warp().Lt(groupWarps), g.produce, g.consume)
+}
+
+// sources returns the addresses of the panels that a producing warp copies.
+func (g *grouper) sources(j job) (panels []tile.Val) {
+	for panel := 0; panel < g.tile.Outputs/panelOutputs; panel += groupWarps {
+		panels = append(panels, g.panel(j.firstPanel.Add(g.Warp()).Add(panel)))
+	}
+	return panels
+}
+
+func (g *grouper) produce() {
+	first := g.job(g.BlockX())
+	for _, source := range g.sources(first) {
+		g.prefetch(source, first.firstSlab, first.endSlab, 0)
+	}
+	g.AwaitEarlier()
+	at := g.pipe.Cursor()
+	g.For("job", g.BlockX(), g.jobs(), g.blocks, func(index tile.Val) {
+		j := g.job(index)
+		copier, fillWeights := g.newRowCopier(j.firstRow, g.Thread(), ir.GroupThreads), g.weightFiller(j)
+		g.For("slab", j.firstSlab, j.endSlab, 1, func(slab tile.Val) {
+			at.AwaitEmpty()
+			stage := at.Stage().Mul(g.stageBytes).Add(g.base).Named("stage_at")
+			copier.start(stage.Add(g.tile.Outputs*lineBytes), slab)
+			g.Emit(ir.ArriveAfterCopies, 0, at.Full())
+			fillWeights(stage.At(g.Warp(), wide.slabBytes()), slab, at.Full())
+			at.Advance()
+		})
+		g.prefetchResidual(j)
+	})
+	g.AdmitNext()
+	g.Emit(ir.CommitAsync, 0)
+	g.Emit(ir.WaitAsync, 0)
+}
+
+// weightFiller returns what puts a warp's slabs in a stage, and arrives at its signal.
+func (g *grouper) weightFiller(j job) func(target, slab, signal tile.Val) {
+	sources, size, stride := g.sources(j), g.bits.slabBytes(), groupWarps*wide.slabBytes()
+	if g.bits == wide {
+		return func(target, slab, signal tile.Val) {
+			g.If(g.Lane().Eq(0), func() {
+				g.Emit(ir.ArriveExpecting, 0, signal, len(sources)*size)
+				for p, source := range sources {
+					g.Emit(ir.BulkCopy, p*stride, target, source.At(slab, size), size, signal.Apply(ir.SharedAddress))
+				}
+			})
+		}
+	}
+	held := make([][]*tile.Var, len(sources))
+	for p, source := range sources {
+		held[p] = g.Vars("held", g.bits.read(g.Builder, source.At(j.firstSlab, size)))
+	}
+	return func(target, slab, signal tile.Val) {
+		for p, source := range sources {
+			words := tile.Values(held[p])
+			tile.Assign(held[p], g.bits.read(g.Builder, source.At(slab.Add(1).Min(j.endSlab.Sub(1)), size)))
+			for i := range laneVectors {
+				for q, expanded := range g.bits.expand(words, i) {
+					target.Add(laneVector(g.Builder, g.Group(), i)).Store(p*stride+q*swizzleBytes, expanded...)
+				}
+			}
+		}
+		signal.ArriveAsWarp()
+	}
+}
+
+// prefetchResidual brings what an epilogue will add to into L2, while the last stages are multiplied.
+func (g *grouper) prefetchResidual(j job) {
+	row, output := j.firstRow.Add(g.Thread()), j.firstPanel.Mul(panelOutputs)
+	g.If(g.has(addFlag).And(g.Thread().Lt(g.tile.Rows)).And(row.Lt(g.rows)), func() {
+		g.Emit(ir.BulkPrefetch, 0, g.out.At(row, g.outputs.Mul(4)).At(output, 4), g.outputs.Sub(output).Min(g.tile.Outputs).Mul(4))
+	})
+}
+
+func (g *grouper) consume() {
+	g.AwaitEarlier()
+	at := g.pipe.Cursor()
+	warp := g.Warp().Sub(groupWarps)
+	weights := g.Int(g.base).Describe(vectorBytes, swizzleBytes, tile.Swizzle128)
+	x := warp.Div(groupWarps).Mul(warpgroupRows*lineBytes).Add(g.base+g.tile.Outputs*lineBytes).Describe(vectorBytes, swizzleBytes, tile.Swizzle128)
+	scaled, scales := g.Var("scaled_row", g.Int(-1)), g.Vars("scale", []tile.Val{g.Float(1), g.Float(1)})
+	g.For("job", g.BlockX(), g.jobs(), g.blocks, func(index tile.Val) {
+		j := g.job(index)
+		row := j.firstRow.Add(warp.Mul(2 * groupRows)).Add(g.Group()).Named("row")
+		rows := []tile.Val{row, row.Add(groupRows)}
+		g.If(j.firstRow.Ne(scaled), func() {
+			scaled.Set(j.firstRow)
+			tile.Assign(scales, []tile.Val{g.scale(rows[0], 4), g.scale(rows[1], 4)})
+		})
+		g.finish(j, g.multiply(j, at, x, weights), rows, tile.Values(scales))
+	})
+}
+
+// multiply keeps one stage's products running while it starts those of the next.
+func (g *grouper) multiply(j job, at tile.Cursor, x, weights tile.Descriptor) tile.GroupSums {
+	sums := tile.GroupSums(g.Accumulators("sum", g.tile.Outputs/8))
+	sums.Settle()
+	previous := g.Var("previous", g.Int(0))
+	g.For("slab", j.firstSlab, j.endSlab, 1, func(slab tile.Val) {
+		at.AwaitFull()
+		g.Emit(ir.ProxyFence, 0)
+		g.Emit(ir.BeginProducts, 0)
+		stage := at.Stage().Mul(g.stageBytes)
+		for input := 0; input < slabInputs; input += stepInputs {
+			sums.StartProduct(tile.GroupProduct{Type: tile.BF16, A: x.Plus(stage).Plus(2 * input), B: weights.Plus(stage).Plus(2 * input), Accumulate: 1})
+		}
+		g.Emit(ir.CommitProducts, 0)
+		g.Emit(ir.AwaitProducts, 1)
+		g.If(slab.Gt(j.firstSlab), func() { previous.ArriveAsWarp() })
+		previous.Set(at.Empty())
+		at.Advance()
+	})
+	g.Emit(ir.AwaitProducts, 0)
+	sums.Settle()
+	previous.ArriveAsWarp()
+	return sums
+}
+
+// finish writes a few panels at a time. It moves the next ones into their registers, so that one loop serves all.
+func (g *grouper) finish(j job, sums tile.GroupSums, rows, scales []tile.Val) {
+	const together = panelsTogether * quadOutputs
+	first := j.firstPanel.Mul(panelOutputs).Add(g.InGroup().Mul(quadOutputs))
+	g.For("outputs", 0, g.tile.Outputs, panelsTogether*panelOutputs, func(offset tile.Val) {
+		var quads []tile.Val
+		for i := range 2 * panelsTogether {
+			quads = append(quads, first.Add(offset).Add(i*panelOutputs/2).Named("output"))
+		}
+		var values [][]tile.Val
+		for r := range rows {
+			for panel := range slices.Chunk(sums[:together], quadOutputs) {
+				for column := 2 * r; column < 2*r+2; column++ {
+					values = append(values, []tile.Val{panel[0][column].Val, panel[1][column].Val, panel[2][column].Val, panel[3][column].Val})
+				}
+			}
+		}
+		g.prepare(j.outRow, rows, quads).write(scales, values, tile.WithinGroup)
+		moveDown(sums, sums[together:])
+	})
+}

@@ -1,0 +1,117 @@
+package dense
+
+import (
+	"cmp"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+
+	"github.com/kerf/kerf/generated"
+	"github.com/kerf/kerf/runtime/kernel"
+)
+
+func knob(name string, value int) int {
+	if n, err := strconv.Atoi(os.Getenv(name)); err == nil {
+		return n
+	}
+	return value
+}
+
+// Knobs are temporary.
+var (
+	AheadBytes = knob("KERF_AHEAD", 0) << 20
+	TailBytes  = knob("KERF_TAIL", 128) << 10
+	Occupancy  = knob("KERF_OCC", 1)
+)
+
+// tiling is a matmul kernel and its constants.
+type tiling struct {
+	generated.Matmul
+	rows, outputs int
+	// minSplitSlabs is zero for a kernel that takes one split and one tile of rows.
+	minSplitSlabs int
+	persistent    bool
+}
+
+// matmulRoles returns the roles of the matmuls that a device uses, by the height of their tiles.
+func matmulRoles(lib *kernel.Library, decoder *kernel.Decoder, device kernel.DeviceInfo) []string {
+	entry := func(role string) *kernel.Kernel { return lib.Kernel(decoder.Kernels[role]) }
+	height := func(role string) int { return entry(role).Constants["tile_rows"] }
+	roles := slices.DeleteFunc(slices.Sorted(maps.Keys(decoder.Kernels)), func(role string) bool {
+		k := entry(role)
+		return k == nil || k.Family != "matmul" || !k.RunsOn(device)
+	})
+	// Of two as high, the one for this very chip comes first.
+	slices.SortStableFunc(roles, func(a, b string) int { return cmp.Or(height(a)-height(b), cmp.Compare(entry(b).Arch, entry(a).Arch)) })
+	return slices.CompactFunc(roles, func(a, b string) bool { return height(a) == height(b) })
+}
+
+func loadTilings(l *loader, maxRows int) (tilings []tiling) {
+	for _, role := range matmulRoles(l.lib, l.decoder, l.dev.Info()) {
+		k := load(l, generated.LoadMatmul, role, "tile_rows", "tile_outputs")
+		if l.err != nil {
+			return nil
+		}
+		c := k.Constants
+		tilings = append(tilings, tiling{k, c["tile_rows"], c["tile_outputs"], c["min_split_slabs"], c["persistent"] != 0})
+		if c["tile_rows"] >= maxRows {
+			return tilings
+		}
+	}
+	if len(tilings) == 0 || tilings[len(tilings)-1].minSplitSlabs <= 0 {
+		return nil
+	}
+	return tilings
+}
+
+// TileRows returns the heights of the loaded matmuls' tiles, in order.
+func (k *Kernels) TileRows() (heights []int) {
+	for _, t := range k.tilings {
+		heights = append(heights, t.rows)
+	}
+	return heights
+}
+
+// schedule is how a product is spread over the device.
+type schedule struct {
+	tiling                     *tiling
+	blocks, splits, splitSlabs int
+	aheadSlabs, tailSlabs      int
+}
+
+// schedule takes the lowest tile that holds the rows. Where that would leave
+// most multiprocessors idle, it splits the inputs too.
+func (k *Kernels) schedule(p *Product) schedule {
+	t := &k.tilings[0]
+	for i := 1; i < len(k.tilings) && t.rows < p.Rows; i++ {
+		t = &k.tilings[i]
+	}
+	tiles, slabs := ceilDiv(p.Rows, t.rows)*ceilDiv(p.Weights.Outputs, t.outputs), p.Weights.slabs()
+	s, places := schedule{tiling: t, splitSlabs: slabs}, k.multiprocessors*Occupancy
+	if t.minSplitSlabs > 0 {
+		s.splitSlabs = ceilDiv(slabs, max(1, min(places/max(1, tiles), slabs/t.minSplitSlabs)))
+	}
+	s.splits = ceilDiv(slabs, s.splitSlabs)
+	s.blocks = tiles * s.splits
+	switch {
+	case t.persistent && t.minSplitSlabs > 0:
+		s.blocks = min(s.blocks, places)
+	case t.persistent:
+		// No more blocks than it takes for all to have as many panels.
+		s.blocks = ceilDiv(tiles, max(1, ceilDiv(tiles, places)))
+	}
+	stageBytes := t.outputs / panelOutputs * slabBytes(p.Weights.Bits)
+	s.aheadSlabs, s.tailSlabs = AheadBytes/(max(1, s.blocks)*stageBytes), TailBytes/stageBytes
+	return s
+}
+
+// MatmulScratchBytes is the most scratch memory that any product needs. A
+// split product has at most one block for each multiprocessor.
+func (k *Kernels) MatmulScratchBytes() int64 {
+	sums := 0
+	for _, t := range k.tilings {
+		sums = max(sums, t.rows*t.outputs)
+	}
+	return 4 * 3 * int64(sums) * int64(k.multiprocessors)
+}
