@@ -22,14 +22,19 @@ const (
 // Dense runs every kernel of a decoder against float64 references, through
 // the launcher that the runtime uses. A kernel that faults fails its result.
 func Dense(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder) ([]Result, error) {
-	kernels, err := dense.Load(denseDevice{dev}, lib, decoder, math.MaxInt32)
-	if err != nil {
+	s := &denseSuite{dev: dev, bits: decoder.Bits, roles: decoder.Kernels, results: map[string]*Result{}}
+	var err error
+	if s.kernels, err = dense.Load(denseDevice{dev, dev.Info().Capability}, lib, decoder, math.MaxInt32); err != nil {
 		return nil, err
 	}
-	s := &denseSuite{dev: dev, kernels: kernels, roles: decoder.Kernels, results: map[string]*Result{}}
 	s.embeddings()
 	s.norms()
-	s.matmuls(dense.TileRows(lib, decoder))
+	s.matmuls()
+	// Then the matmuls that this chip has its own for.
+	if s.kernels, err = dense.Load(denseDevice{dev, oldestCapability}, lib, decoder, math.MaxInt32); err != nil {
+		return nil, err
+	}
+	s.matmuls()
 
 	var results []Result
 	for _, name := range slices.Sorted(maps.Values(decoder.Kernels)) {
@@ -43,17 +48,23 @@ func Dense(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder) ([]R
 
 // denseDevice has a fixed number of multiprocessors, so that the same products
 // are split on every device.
-type denseDevice struct{ kernel.Device }
+type denseDevice struct {
+	kernel.Device
+	capability int
+}
+
+const oldestCapability = 80
 
 func (d denseDevice) Info() kernel.DeviceInfo {
 	info := d.Device.Info()
-	info.Multiprocessors = 6
+	info.Multiprocessors, info.Capability = 6, d.capability
 	return info
 }
 
 type denseSuite struct {
 	dev     kernel.Device
 	kernels *dense.Kernels
+	bits    int
 	roles   map[string]string
 	results map[string]*Result
 }

@@ -2,6 +2,7 @@ package check
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 
@@ -21,19 +22,17 @@ type denseProduct struct {
 }
 
 // denseProducts returns sizes on both sides of the edges of tiles of these heights, with every epilogue.
-func denseProducts(heights []int, above int) (products []denseProduct) {
+func denseProducts(heights []int) (products []denseProduct) {
 	var sizes []denseSizes
 	lowest := 1
 	for _, height := range heights {
-		if height > above {
-			sizes = append(sizes,
-				denseSizes{lowest, 2, 8},        // less than one of everything
-				denseSizes{height, 256, 64},     // whole tiles
-				denseSizes{height - 1, 293, 72}, // ragged in every direction, and more panels than blocks
-				denseSizes{lowest + 2, 37, 456}, // more slabs than stages
-				denseSizes{lowest, 34, 1608},    // more slabs than warps, or unequal splits
-			)
-		}
+		sizes = append(sizes,
+			denseSizes{lowest, 2, 8},        // less than one of everything
+			denseSizes{height, 256, 64},     // whole tiles
+			denseSizes{height - 1, 293, 72}, // ragged in every direction, and more panels than blocks
+			denseSizes{lowest + 2, 37, 456}, // more slabs than stages
+			denseSizes{lowest, 34, 1608},    // more slabs than warps, or unequal splits
+		)
 		lowest = height + 1
 	}
 	sizes = append(sizes, denseSizes{1, 230, 4168}, denseSizes{2*lowest + 1, 530, 136}, denseSizes{13 * lowest, 260, 8})
@@ -51,9 +50,10 @@ func denseProducts(heights []int, above int) (products []denseProduct) {
 	return products
 }
 
-// matmuls checks the tiles that are higher than above.
-func (s *denseSuite) matmuls(above int) {
-	for _, p := range denseProducts(s.kernels.TileRows(), above) {
+// matmuls checks the tiles that have no result yet.
+func (s *denseSuite) matmuls() {
+	checked := maps.Clone(s.results)
+	for _, p := range denseProducts(s.kernels.TileRows()) {
 		// Only the sizes of a matrix decide which kernels run.
 		sizes := model.Matrix{Rows: p.outputs, Cols: p.inputs}
 		source := dense.Stack(sizes)
@@ -62,7 +62,9 @@ func (s *denseSuite) matmuls(above int) {
 			source = dense.Interleave(sizes, sizes)
 		}
 		launched := s.kernels.Launched(dense.Product{Weights: source.At(0, s.bits), Rows: p.rows})
-		s.run(fmt.Sprintf("%+v", p), launched, func(c *denseCase) { s.matmul(c, p) })
+		if checked[launched[0]] == nil {
+			s.run(fmt.Sprintf("%+v", p), launched, func(c *denseCase) { s.matmul(c, p) })
+		}
 	}
 }
 

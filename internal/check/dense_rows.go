@@ -3,7 +3,7 @@ package check
 import (
 	"fmt"
 	"math"
-"slices"
+	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/model"

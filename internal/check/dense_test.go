@@ -13,9 +13,9 @@ import (
 )
 
 // checkDense checks the dense kernels in the simulator, after plant has seen each instruction.
-func checkDense(t *testing.T, plant func(kernel string, in *ir.Instr)) []check.Result {
+func checkDense(t *testing.T, bits int, plant func(kernel string, in *ir.Instr)) []check.Result {
 	t.Helper()
-	decoder, kernels, err := dense.Build("bf16")
+	decoder, kernels, err := dense.Build("weights", bits, dense.DefaultTiles(bits))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -45,10 +45,12 @@ func checkDense(t *testing.T, plant func(kernel string, in *ir.Instr)) []check.R
 }
 
 func TestDenseKernels(t *testing.T) {
-	for _, result := range checkDense(t, func(string, *ir.Instr) {}) {
-		t.Logf("%s: %.3g", result.Kernel, result.Error)
-		if !result.OK {
-			t.Errorf("%s: %s", result.Kernel, result.Detail)
+	for _, bits := range []int{16, 8, 4} {
+		for _, result := range checkDense(t, bits, func(string, *ir.Instr) {}) {
+			t.Logf("%s: %.3g", result.Kernel, result.Error)
+			if !result.OK {
+				t.Errorf("%s: %s", result.Kernel, result.Detail)
+			}
 		}
 	}
 }
@@ -58,21 +60,31 @@ func TestDenseCatchesPlantedFaults(t *testing.T) {
 		from, to ir.Op
 		detail   string
 	}{
-		"embed_bf16":          {ir.ILt, ir.ILe, "wrote outside"},
-		"norm_bf16":           {ir.Rsqrt, ir.Rcp, "differs"},
-		"matmul8_add_bf16":    {ir.ILt, ir.ILe, ""},
-		"matmul16_gate_bf16":  {ir.PackBF16, ir.PackF16, "differs"},
-		"matmul32_gate_bf16":  {ir.Barrier, ir.Note, "race"},
-		"matmul128_add_bf16":  {ir.FAdd, ir.FSub, "differs"},
-		"matmul64_store_bf16": {ir.WaitAsync, ir.Note, ""},
+		"embed":         {ir.ILt, ir.ILe, ""},
+		"final_norm":    {ir.Rsqrt, ir.Rcp, "differs"},
+		"stream4x":      {ir.WarpBarrier, ir.Note, "race"},
+		"stream8x":      {ir.PackBF16, ir.PackF16, "differs"},
+		"stream16x":     {ir.Rsqrt, ir.Rcp, "differs"},
+		"staged32x":     {ir.Barrier, ir.Note, "shared memory"},
+		"staged64x":     {ir.WaitAsync, ir.Note, "cp.async"},
+		"staged128x":    {ir.FAdd, ir.FSub, "differs"},
+		"warpgroup128x": {ir.ProxyFence, ir.Note, ""},
 	}
-	results := checkDense(t, func(kernel string, in *ir.Instr) {
-		if fault := faults[kernel]; in.Op == fault.from {
+	partOf := func(kernel string) string {
+		for part := range faults {
+			if strings.Contains(kernel, part) {
+				return part
+			}
+		}
+		return ""
+	}
+	results := checkDense(t, 16, func(kernel string, in *ir.Instr) {
+		if fault := faults[partOf(kernel)]; in.Op == fault.from {
 			in.Op = fault.to
 		}
 	})
 	for _, result := range results {
-		if fault, planted := faults[result.Kernel]; planted && (result.OK || !strings.Contains(result.Detail, fault.detail)) {
+		if fault, planted := faults[partOf(result.Kernel)]; planted && (result.OK || !strings.Contains(result.Detail, fault.detail)) {
 			t.Errorf("%s with %s for %s: got %+v, want a failure with %q", result.Kernel, fault.to.Name, fault.from.Name, result, fault.detail)
 		}
 	}

@@ -31,8 +31,8 @@ func ReadPTX(folder fs.FS, name string) ([]byte, error) {
 // sm_90 and later. These hints let launches overlap.
 const HintMark = "//sm_90:"
 
-// versionBeforeHints matches the PTX versions that lack sm_90.
-var versionBeforeHints = regexp.MustCompile(`(?m)^\.version 7\.[0-7]$`)
+// versionBeforeHints matches the PTX versions that lack some of the hints.
+var versionBeforeHints = regexp.MustCompile(`(?m)^\.version 7\.\d$`)
 
 // EnableHints returns PTX for sm_90 and later in which the hints are instructions.
 // An image with no marked hints is returned as it is.
@@ -42,5 +42,5 @@ func EnableHints(image []byte) []byte {
 	}
 	image = bytes.ReplaceAll(image, []byte(HintMark), nil)
 	image = bytes.Replace(image, []byte("\n.target sm_80"), []byte("\n.target sm_90"), 1)
-	return versionBeforeHints.ReplaceAll(image, []byte(".version 7.8"))
+	return versionBeforeHints.ReplaceAll(image, []byte(".version 8.0"))
 }

@@ -2,6 +2,7 @@ package dense
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -18,7 +19,9 @@ type h100 struct {
 	loaded []string
 }
 
-func (*h100) Info() kernel.DeviceInfo { return kernel.DeviceInfo{Multiprocessors: 132} }
+func (*h100) Info() kernel.DeviceInfo {
+	return kernel.DeviceInfo{Multiprocessors: 132, Capability: 90, SharedBytes: 227 << 10}
+}
 
 func (d *h100) Load(k *kernel.Kernel, _ []byte) (kernel.Function, error) {
 	d.loaded = append(d.loaded, k.Name)
@@ -33,7 +36,7 @@ func shipped(t *testing.T) (*kernel.Library, *kernel.Decoder) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	decoder, err := Find(lib, "bf16")
+	decoder, err := Find(lib, "bf16", Wide)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -53,17 +56,17 @@ func mustLoad(t *testing.T, dev kernel.Device, maxRows int) *Kernels {
 func TestLoadsOnlyTheTilesNeeded(t *testing.T) {
 	dev := &h100{}
 	mustLoad(t, dev, 9)
-	if names := strings.Join(dev.loaded, " "); !strings.Contains(names, "matmul16_") || strings.Contains(names, "matmul32_") {
+	if names := strings.Join(dev.loaded, " "); !strings.Contains(names, "16x") || strings.Contains(names, "staged32x") {
 		t.Errorf("for 9 rows, loaded %s", names)
 	}
 }
 
 func TestLlama8BOccupiesAnH100(t *testing.T) {
 	k := mustLoad(t, &h100{}, 64)
-	for _, weights := range []Matrix{{0, 6144, 4096}, {0, 4096, 4096}, {0, 28672, 4096}, {0, 4096, 14336}} {
+	for _, weights := range []Matrix{{0, 6144, 4096, Wide}, {0, 4096, 4096, Wide}, {0, 28672, 4096, Wide}, {0, 4096, 14336, Wide}} {
 		for rows := 1; rows <= 64; rows++ {
-			if g := k.schedule(Product{Weights: weights, Rows: rows}).grid; g.X != 1 || g.Y*g.Z < 96 {
-				t.Errorf("%d rows of %+v get the grid %+v", rows, weights, g)
+			if s := k.schedule(&Product{Weights: weights, Rows: rows}); s.blocks < 96 {
+				t.Errorf("%d rows of %+v get %d blocks", rows, weights, s.blocks)
 			}
 		}
 	}
@@ -73,12 +76,12 @@ func TestSplitsCoverTheInputsAndFitTheScratch(t *testing.T) {
 	k, random := mustLoad(t, &h100{}, 1024), rand.New(rand.NewPCG(1, 2))
 	size := func(bits int) int { return 1 + random.IntN(1<<random.IntN(bits+1)) }
 	for range 10000 {
-		p := Product{Rows: size(10), Weights: Matrix{Outputs: 4 * size(14), Inputs: 8 * size(13)}}
-		s := k.schedule(p)
-		if split := s.splitSlabs * slabInputs; s.grid.Z != ceilDiv(p.Weights.Inputs, split) {
-			t.Fatalf("%+v gets %d splits of %d inputs", p, s.grid.Z, split)
+		p := Product{Rows: size(10), Weights: Matrix{Outputs: 4 * size(14), Inputs: 8 * size(13), Bits: Wide}}
+		s := k.schedule(&p)
+		if split := s.splitSlabs * slabInputs; s.splits != ceilDiv(p.Weights.Inputs, split) {
+			t.Fatalf("%+v gets %d splits of %d inputs", p, s.splits, split)
 		}
-		if bytes := int64(4 * s.grid.Z * p.Rows * p.Weights.Outputs); s.grid.Z > 1 && bytes > k.MatmulScratchBytes() {
+		if bytes := int64(4 * s.splits * p.Rows * p.Weights.Outputs); s.splits > 1 && bytes > k.MatmulScratchBytes() {
 			t.Fatalf("%+v needs %d bytes of scratch memory, and gets %d", p, bytes, k.MatmulScratchBytes())
 		}
 	}
@@ -86,10 +89,12 @@ func TestSplitsCoverTheInputsAndFitTheScratch(t *testing.T) {
 
 func TestDamagedManifests(t *testing.T) {
 	for want, damage := range map[string]func(*kernel.Library, *kernel.Decoder){
-		"no norm kernel":         func(_ *kernel.Library, d *kernel.Decoder) { delete(d.Kernels, "norm") },
-		"no matmul8_gate kernel": func(_ *kernel.Library, d *kernel.Decoder) { delete(d.Kernels, "matmul8_gate") },
+		"no norm kernel": func(_ *kernel.Library, d *kernel.Decoder) { delete(d.Kernels, "norm") },
+		"no matmul": func(_ *kernel.Library, d *kernel.Decoder) {
+			maps.DeleteFunc(d.Kernels, func(role, _ string) bool { return strings.HasPrefix(role, "matmul") && role != "matmul4" })
+		},
 		"no tile_outputs": func(l *kernel.Library, d *kernel.Decoder) {
-			l.Kernel(d.Kernels["matmul8_store"]).Constants["tile_outputs"] = 0
+			l.Kernel(d.Kernels["matmul8"]).Constants["tile_outputs"] = 0
 		},
 	} {
 		lib, decoder := shipped(t)

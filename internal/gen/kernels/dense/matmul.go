@@ -13,7 +13,11 @@ const bandTiles = 12
 func (t Tile) program(bits weightBits) program {
 	role, body := fmt.Sprint("matmul", t.Rows), stream
 	constants := map[string]int{"tile_rows": t.Rows, "tile_outputs": t.Outputs, "slab_bytes": bits.slabBytes()}
+	// Small blocks leave half the registers to a block of the next kernel.
 	threads, minBlocks := t.Warps*ir.WarpLanes, 2
+	if t.Warps > 8 || t.Method == Staged && t.Rows*t.Outputs > 16<<10 {
+		minBlocks = 1
+	}
 	switch t.Method {
 	case Stream:
 		threads += finishers(t) * ir.WarpLanes

@@ -40,9 +40,6 @@ func stream(m *matmul) {
 		scale.Set(m.scale(row, panelTeam))
 	})
 	m.For("panel", m.BlockX(), m.panels, m.blocks, func(panel tile.Val) {
-		output := panel.Mul(panelOutputs).Add(m.Lane().Rem(panelTeam).Mul(quadOutputs)).Named("output")
-		m.Note("Finishers load what their epilogue needs while the other warps multiply.")
-		results := m.prepare(m.Int(0), []tile.Val{multiplies.Select(m.rows, row)}, []tile.Val{multiplies.Select(m.outputs, output)})
 		sums := newPanelSums(m.Builder, "sum", t.Rows)
 		m.For("round", 0, multiplies.Select(m.slabs, 0), t.Warps, func(tile.Val) {
 			untilTail.Set(untilTail.Sub(1))
@@ -50,6 +47,9 @@ func stream(m *matmul) {
 			s.multiply(sums, stage.Val, ahead)
 			stage.Set(nextStage(stage.Val, t.Stages, s.stageBytes))
 		})
+		output := panel.Mul(panelOutputs).Add(m.Lane().Rem(panelTeam).Mul(quadOutputs)).Named("output")
+		m.Note("Finishers have no rounds, so they load what the epilogue needs meanwhile.")
+		results := m.prepare(m.Int(0), []tile.Val{multiplies.Select(m.rows, row)}, []tile.Val{multiplies.Select(m.outputs, output)})
 		m.Barrier()
 		m.If(multiplies, func() { s.post(sums) })
 		m.Barrier()

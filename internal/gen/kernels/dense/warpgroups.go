@@ -44,7 +44,15 @@ func (g *grouper) sources(j job) (panels []tile.Val) {
 	return panels
 }
 
+// rebalance moves registers between the warpgroups, if there are too many for all to have enough.
+func (g *grouper) rebalance(op ir.Op, registers int) {
+	if g.tile.Warps > groupWarps {
+		g.Emit(op, registers)
+	}
+}
+
 func (g *grouper) produce() {
+	g.rebalance(ir.ShrinkRegisters, 88)
 	first := g.job(g.BlockX())
 	for _, source := range g.sources(first) {
 		g.prefetch(source, first.firstSlab, first.endSlab, 0)
@@ -109,6 +117,7 @@ func (g *grouper) prefetchResidual(j job) {
 }
 
 func (g *grouper) consume() {
+	g.rebalance(ir.GrowRegisters, 208)
 	g.AwaitEarlier()
 	at := g.pipe.Cursor()
 	warp := g.Warp().Sub(groupWarps)
