@@ -539,44 +539,66 @@ func (k Merge) Launch(grid kernel.Grid, args MergeArgs) error {
 type EmbedArgs struct {
 	// Out is the residual stream, f32 [rows][hidden]
 	Out kernel.Ptr
-	// Table is the embeddings, bf16 in fragment order
+	// Gains is the weights of the first norm, f32 [hidden]
+	Gains kernel.Ptr
+	// Normed receives out times the gains, bf16 [rows][hidden]
+	Normed kernel.Ptr
+	// Squares receives the sum of squares of every 32 channels, f32 [rows][a multiple of 4]; its
+	// padding must be zero
+	Squares kernel.Ptr
+	// Table is the embeddings, bf16 in panels of slabs
 	Table kernel.Ptr
-	// Tokens is the token ids, i32 [rows]
+	// Tokens is i32 [rows]: a token id, or -1-i for the token that starts record i of drawn
 	Tokens kernel.Ptr
+	// Drawn is the results of the step before
+	Drawn kernel.Ptr
+	// DrawnBytes is the size of a record in drawn
+	DrawnBytes int32
 	// Hidden is the number of channels, a multiple of 8
 	Hidden int32
 }
 
 // Embed is a loaded kernel of the embed family.
 //
-// Starts the residual stream from each token's embedding. The grid is (rows, tiles of channels).
+// Starts the residual stream from each token's embedding, and the first norm as a matmul's epilogue
+// would. The grid is (rows, tiles of channels).
 type Embed struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[4]uint64
+	words *[9]uint64
 }
 
 // LoadEmbed prepares the named embed kernel of lib on dev.
 func LoadEmbed(dev kernel.Device, lib *kernel.Library, name string) (Embed, error) {
 	function, err := lib.Load(dev, name, []kernel.Param{
 		{Name: "out", Type: "ptr"},
+		{Name: "gains", Type: "ptr"},
+		{Name: "normed", Type: "ptr"},
+		{Name: "squares", Type: "ptr"},
 		{Name: "table", Type: "ptr"},
 		{Name: "tokens", Type: "ptr"},
+		{Name: "drawn", Type: "ptr"},
+		{Name: "drawn_bytes", Type: "i32"},
 		{Name: "hidden", Type: "i32"},
 	})
 	if err != nil {
 		return Embed{}, err
 	}
-	return Embed{lib.Kernel(name), function, new([4]uint64)}, nil
+	return Embed{lib.Kernel(name), function, new([9]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k Embed) Launch(grid kernel.Grid, args EmbedArgs) error {
-	*k.words = [4]uint64{
+	*k.words = [9]uint64{
 		uint64(args.Out),
+		uint64(args.Gains),
+		uint64(args.Normed),
+		uint64(args.Squares),
 		uint64(args.Table),
 		uint64(args.Tokens),
+		uint64(args.Drawn),
+		uint64(uint32(args.DrawnBytes)),
 		uint64(uint32(args.Hidden)),
 	}
 	return k.function.Launch(grid, k.words[:])
@@ -644,46 +666,85 @@ func (k RMSNorm) Launch(grid kernel.Grid, args RMSNormArgs) error {
 
 // SumSplitsArgs holds the arguments of the sum_splits kernels.
 type SumSplitsArgs struct {
-	// Out is f32 [rows][outputs] to store or add to, or bf16 [rows][outputs/2] for a gate
+	// Out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
 	Out kernel.Ptr
-	// Partials is the partial sums, f32 [splits][count]
+	// Bias is f32 [outputs]
+	Bias kernel.Ptr
+	// XSquares is the squares that were written with the activations
+	XSquares kernel.Ptr
+	// Gains is the weights of the next norm, f32 [outputs]
+	Gains kernel.Ptr
+	// Normed receives out times the gains, bf16 [rows][outputs]
+	Normed kernel.Ptr
+	// Squares receives the sum of squares of every 32 channels, f32 [rows][a multiple of 4]; its
+	// padding must be zero
+	Squares kernel.Ptr
+	// Rows is the number of rows
+	Rows int32
+	// Outputs is the number of sums in a row, a multiple of 4
+	Outputs int32
+	// Inputs is the number of terms in a sum, a multiple of 8
+	Inputs int32
+	// Flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the
+	// bias, 8 to divide by the root mean square from x_squares, and 16 to write normed and squares
+	Flags int32
+	// Eps is added to the mean square
+	Eps float32
+	// Partials is the partial sums, f32 [splits][rows][outputs]
 	Partials kernel.Ptr
-	// Count is rows times outputs
-	Count int32
 	// Splits is the number of splits
 	Splits int32
 }
 
 // SumSplits is a loaded kernel of the sum_splits family.
 //
-// Adds the partial sums of a split matmul and applies its epilogue. The grid is (tiles of sums).
+// Adds the partial sums of a split matmul and applies its epilogue. The grid is (rows, tiles of
+// outputs).
 type SumSplits struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[4]uint64
+	words *[13]uint64
 }
 
 // LoadSumSplits prepares the named sum_splits kernel of lib on dev.
 func LoadSumSplits(dev kernel.Device, lib *kernel.Library, name string) (SumSplits, error) {
 	function, err := lib.Load(dev, name, []kernel.Param{
 		{Name: "out", Type: "ptr"},
+		{Name: "bias", Type: "ptr"},
+		{Name: "x_squares", Type: "ptr"},
+		{Name: "gains", Type: "ptr"},
+		{Name: "normed", Type: "ptr"},
+		{Name: "squares", Type: "ptr"},
+		{Name: "rows", Type: "i32"},
+		{Name: "outputs", Type: "i32"},
+		{Name: "inputs", Type: "i32"},
+		{Name: "flags", Type: "i32"},
+		{Name: "eps", Type: "f32"},
 		{Name: "partials", Type: "ptr"},
-		{Name: "count", Type: "i32"},
 		{Name: "splits", Type: "i32"},
 	})
 	if err != nil {
 		return SumSplits{}, err
 	}
-	return SumSplits{lib.Kernel(name), function, new([4]uint64)}, nil
+	return SumSplits{lib.Kernel(name), function, new([13]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k SumSplits) Launch(grid kernel.Grid, args SumSplitsArgs) error {
-	*k.words = [4]uint64{
+	*k.words = [13]uint64{
 		uint64(args.Out),
+		uint64(args.Bias),
+		uint64(args.XSquares),
+		uint64(args.Gains),
+		uint64(args.Normed),
+		uint64(args.Squares),
+		uint64(uint32(args.Rows)),
+		uint64(uint32(args.Outputs)),
+		uint64(uint32(args.Inputs)),
+		uint64(uint32(args.Flags)),
+		uint64(math.Float32bits(args.Eps)),
 		uint64(args.Partials),
-		uint64(uint32(args.Count)),
 		uint64(uint32(args.Splits)),
 	}
 	return k.function.Launch(grid, k.words[:])
@@ -691,61 +752,104 @@ func (k SumSplits) Launch(grid kernel.Grid, args SumSplitsArgs) error {
 
 // MatmulArgs holds the arguments of the matmul kernels.
 type MatmulArgs struct {
-	// Out is f32 [rows][outputs] to store or add to, or bf16 [rows][outputs/2] for a gate
+	// Out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
 	Out kernel.Ptr
-	// X is the activations, bf16 [rows][inputs]
-	X kernel.Ptr
-	// Weights is the matrix, bf16 in fragment order
-	Weights kernel.Ptr
+	// Bias is f32 [outputs]
+	Bias kernel.Ptr
+	// XSquares is the squares that were written with the activations
+	XSquares kernel.Ptr
+	// Gains is the weights of the next norm, f32 [outputs]
+	Gains kernel.Ptr
+	// Normed receives out times the gains, bf16 [rows][outputs]
+	Normed kernel.Ptr
+	// Squares receives the sum of squares of every 32 channels, f32 [rows][a multiple of 4]; its
+	// padding must be zero
+	Squares kernel.Ptr
 	// Rows is the number of rows
 	Rows int32
 	// Outputs is the number of sums in a row, a multiple of 4
 	Outputs int32
 	// Inputs is the number of terms in a sum, a multiple of 8
 	Inputs int32
+	// Flags adds 1 to add to out, 2 to gate each odd sum by the SiLU of the one before, 4 to add the
+	// bias, 8 to divide by the root mean square from x_squares, and 16 to write normed and squares
+	Flags int32
+	// Eps is added to the mean square
+	Eps float32
+	// X is the activations, bf16 [rows][inputs]
+	X kernel.Ptr
+	// Weights is the matrix, in panels of slabs
+	Weights kernel.Ptr
 	// SplitSlabs is the number of slabs of inputs in a split
 	SplitSlabs int32
+	// Blocks is the size of the grid
+	Blocks int32
+	// AheadSlabs is how far into each of a block's first panels to prefetch while earlier kernels run
+	AheadSlabs int32
+	// TailSlabs is how many slabs of a panel a block has left when it admits the next kernel
+	TailSlabs int32
 }
 
 // Matmul is a loaded kernel of the matmul family.
 //
-// Multiplies rows of activations by a weight matrix, on the tensor cores. The grid is (row tiles,
-// output tiles, splits of the inputs). Split z writes its partial sums to rows z*rows and up of
-// out.
+// Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the
+// result and one split of the inputs; split z writes to rows z*rows and up of out. The grid is
+// (blocks): one for each job, or any fewer if the kernel is persistent. Without min_split_slabs, it
+// takes one split and one tile of rows.
 type Matmul struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[7]uint64
+	words *[17]uint64
 }
 
 // LoadMatmul prepares the named matmul kernel of lib on dev.
 func LoadMatmul(dev kernel.Device, lib *kernel.Library, name string) (Matmul, error) {
 	function, err := lib.Load(dev, name, []kernel.Param{
 		{Name: "out", Type: "ptr"},
-		{Name: "x", Type: "ptr"},
-		{Name: "weights", Type: "ptr"},
+		{Name: "bias", Type: "ptr"},
+		{Name: "x_squares", Type: "ptr"},
+		{Name: "gains", Type: "ptr"},
+		{Name: "normed", Type: "ptr"},
+		{Name: "squares", Type: "ptr"},
 		{Name: "rows", Type: "i32"},
 		{Name: "outputs", Type: "i32"},
 		{Name: "inputs", Type: "i32"},
+		{Name: "flags", Type: "i32"},
+		{Name: "eps", Type: "f32"},
+		{Name: "x", Type: "ptr"},
+		{Name: "weights", Type: "ptr"},
 		{Name: "split_slabs", Type: "i32"},
+		{Name: "blocks", Type: "i32"},
+		{Name: "ahead_slabs", Type: "i32"},
+		{Name: "tail_slabs", Type: "i32"},
 	})
 	if err != nil {
 		return Matmul{}, err
 	}
-	return Matmul{lib.Kernel(name), function, new([7]uint64)}, nil
+	return Matmul{lib.Kernel(name), function, new([17]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k Matmul) Launch(grid kernel.Grid, args MatmulArgs) error {
-	*k.words = [7]uint64{
+	*k.words = [17]uint64{
 		uint64(args.Out),
-		uint64(args.X),
-		uint64(args.Weights),
+		uint64(args.Bias),
+		uint64(args.XSquares),
+		uint64(args.Gains),
+		uint64(args.Normed),
+		uint64(args.Squares),
 		uint64(uint32(args.Rows)),
 		uint64(uint32(args.Outputs)),
 		uint64(uint32(args.Inputs)),
+		uint64(uint32(args.Flags)),
+		uint64(math.Float32bits(args.Eps)),
+		uint64(args.X),
+		uint64(args.Weights),
 		uint64(uint32(args.SplitSlabs)),
+		uint64(uint32(args.Blocks)),
+		uint64(uint32(args.AheadSlabs)),
+		uint64(uint32(args.TailSlabs)),
 	}
 	return k.function.Launch(grid, k.words[:])
 }
@@ -856,204 +960,208 @@ func (k SamplePick) Launch(grid kernel.Grid, args SamplePickArgs) error {
 
 // The names of the kernels in Files.
 const (
-	NameAppendD64F16F16P16        = "append_d64_f16_f16_p16"
-	NameEncodeD64F16F16P16        = "encode_d64_f16_f16_p16"
-	NameRestoreD64F16F16P16       = "restore_d64_f16_f16_p16"
-	NameDecodeD64F16F16P16H4      = "decode_d64_f16_f16_p16_h4"
-	NamePrefillD64F16F16P16       = "prefill_d64_f16_f16_p16"
-	NameMergeD64                  = "merge_d64"
-	NameAppendD64BF16BF16P16      = "append_d64_bf16_bf16_p16"
-	NameEncodeD64BF16BF16P16      = "encode_d64_bf16_bf16_p16"
-	NameRestoreD64BF16BF16P16     = "restore_d64_bf16_bf16_p16"
-	NameDecodeD64BF16BF16P16H4    = "decode_d64_bf16_bf16_p16_h4"
-	NamePrefillD64BF16BF16P16     = "prefill_d64_bf16_bf16_p16"
-	NameEncodeD64Fp8Fp8P16        = "encode_d64_fp8_fp8_p16"
-	NameRestoreD64Fp8Fp8P16       = "restore_d64_fp8_fp8_p16"
-	NameDecodeD64Fp8Fp8P16H4      = "decode_d64_fp8_fp8_p16_h4"
-	NamePrefillD64Fp8Fp8P16       = "prefill_d64_fp8_fp8_p16"
-	NameEncodeD64Int8Int8P16      = "encode_d64_int8_int8_p16"
-	NameRestoreD64Int8Int8P16     = "restore_d64_int8_int8_p16"
-	NameDecodeD64Int8Int8P16H4    = "decode_d64_int8_int8_p16_h4"
-	NamePrefillD64Int8Int8P16     = "prefill_d64_int8_int8_p16"
-	NameEncodeD64Int4Int4P16      = "encode_d64_int4_int4_p16"
-	NameRestoreD64Int4Int4P16     = "restore_d64_int4_int4_p16"
-	NameDecodeD64Int4Int4P16H4    = "decode_d64_int4_int4_p16_h4"
-	NamePrefillD64Int4Int4P16     = "prefill_d64_int4_int4_p16"
-	NameAppendD64F16r1F16r1P16    = "append_d64_f16r1_f16r1_p16"
-	NameEncodeD64Tq4Tq4P16        = "encode_d64_tq4_tq4_p16"
-	NameRestoreD64Tq4Tq4P16       = "restore_d64_tq4_tq4_p16"
-	NameDecodeD64Tq4Tq4P16H4      = "decode_d64_tq4_tq4_p16_h4"
-	NamePrefillD64Tq4Tq4P16       = "prefill_d64_tq4_tq4_p16"
-	NameMergeD64R1                = "merge_d64_r1"
-	NameEncodeD64Tq3Tq3P16        = "encode_d64_tq3_tq3_p16"
-	NameRestoreD64Tq3Tq3P16       = "restore_d64_tq3_tq3_p16"
-	NameDecodeD64Tq3Tq3P16H4      = "decode_d64_tq3_tq3_p16_h4"
-	NamePrefillD64Tq3Tq3P16       = "prefill_d64_tq3_tq3_p16"
-	NameEncodeD64Tq2Tq2P16        = "encode_d64_tq2_tq2_p16"
-	NameRestoreD64Tq2Tq2P16       = "restore_d64_tq2_tq2_p16"
-	NameDecodeD64Tq2Tq2P16H4      = "decode_d64_tq2_tq2_p16_h4"
-	NamePrefillD64Tq2Tq2P16       = "prefill_d64_tq2_tq2_p16"
-	NameEncodeD64Vq4Vq4P16        = "encode_d64_vq4_vq4_p16"
-	NameRestoreD64Vq4Vq4P16       = "restore_d64_vq4_vq4_p16"
-	NameDecodeD64Vq4Vq4P16H4      = "decode_d64_vq4_vq4_p16_h4"
-	NamePrefillD64Vq4Vq4P16       = "prefill_d64_vq4_vq4_p16"
-	NameEncodeD64Vq3p5Vq3p5P16    = "encode_d64_vq3p5_vq3p5_p16"
-	NameRestoreD64Vq3p5Vq3p5P16   = "restore_d64_vq3p5_vq3p5_p16"
-	NameDecodeD64Vq3p5Vq3p5P16H4  = "decode_d64_vq3p5_vq3p5_p16_h4"
-	NamePrefillD64Vq3p5Vq3p5P16   = "prefill_d64_vq3p5_vq3p5_p16"
-	NameEncodeD64Vq3Vq3P16        = "encode_d64_vq3_vq3_p16"
-	NameRestoreD64Vq3Vq3P16       = "restore_d64_vq3_vq3_p16"
-	NameDecodeD64Vq3Vq3P16H4      = "decode_d64_vq3_vq3_p16_h4"
-	NamePrefillD64Vq3Vq3P16       = "prefill_d64_vq3_vq3_p16"
-	NameEncodeD64Vq2p5Vq2p5P16    = "encode_d64_vq2p5_vq2p5_p16"
-	NameRestoreD64Vq2p5Vq2p5P16   = "restore_d64_vq2p5_vq2p5_p16"
-	NameDecodeD64Vq2p5Vq2p5P16H4  = "decode_d64_vq2p5_vq2p5_p16_h4"
-	NamePrefillD64Vq2p5Vq2p5P16   = "prefill_d64_vq2p5_vq2p5_p16"
-	NameEncodeD64Vq2Vq2P16        = "encode_d64_vq2_vq2_p16"
-	NameRestoreD64Vq2Vq2P16       = "restore_d64_vq2_vq2_p16"
-	NameDecodeD64Vq2Vq2P16H4      = "decode_d64_vq2_vq2_p16_h4"
-	NamePrefillD64Vq2Vq2P16       = "prefill_d64_vq2_vq2_p16"
-	NameAppendD64F16F16r1P16      = "append_d64_f16_f16r1_p16"
-	NameEncodeD64Int8Vq4P16       = "encode_d64_int8_vq4_p16"
-	NameRestoreD64Int8Vq4P16      = "restore_d64_int8_vq4_p16"
-	NameDecodeD64Int8Vq4P16H4     = "decode_d64_int8_vq4_p16_h4"
-	NamePrefillD64Int8Vq4P16      = "prefill_d64_int8_vq4_p16"
-	NameEncodeD64Rq5Vq4P16        = "encode_d64_rq5_vq4_p16"
-	NameRestoreD64Rq5Vq4P16       = "restore_d64_rq5_vq4_p16"
-	NameDecodeD64Rq5Vq4P16H4      = "decode_d64_rq5_vq4_p16_h4"
-	NamePrefillD64Rq5Vq4P16       = "prefill_d64_rq5_vq4_p16"
-	NameEncodeD64Rq5Vq3P16        = "encode_d64_rq5_vq3_p16"
-	NameRestoreD64Rq5Vq3P16       = "restore_d64_rq5_vq3_p16"
-	NameDecodeD64Rq5Vq3P16H4      = "decode_d64_rq5_vq3_p16_h4"
-	NamePrefillD64Rq5Vq3P16       = "prefill_d64_rq5_vq3_p16"
-	NameEncodeD64Vq4Vq3P16        = "encode_d64_vq4_vq3_p16"
-	NameRestoreD64Vq4Vq3P16       = "restore_d64_vq4_vq3_p16"
-	NameDecodeD64Vq4Vq3P16H4      = "decode_d64_vq4_vq3_p16_h4"
-	NamePrefillD64Vq4Vq3P16       = "prefill_d64_vq4_vq3_p16"
-	NameEncodeD64Vq3Vq4P16        = "encode_d64_vq3_vq4_p16"
-	NameRestoreD64Vq3Vq4P16       = "restore_d64_vq3_vq4_p16"
-	NameDecodeD64Vq3Vq4P16H4      = "decode_d64_vq3_vq4_p16_h4"
-	NamePrefillD64Vq3Vq4P16       = "prefill_d64_vq3_vq4_p16"
-	NameEncodeD64Vq3Vq2P16        = "encode_d64_vq3_vq2_p16"
-	NameRestoreD64Vq3Vq2P16       = "restore_d64_vq3_vq2_p16"
-	NameDecodeD64Vq3Vq2P16H4      = "decode_d64_vq3_vq2_p16_h4"
-	NamePrefillD64Vq3Vq2P16       = "prefill_d64_vq3_vq2_p16"
-	NameAppendD128F16F16P16       = "append_d128_f16_f16_p16"
-	NameEncodeD128F16F16P16       = "encode_d128_f16_f16_p16"
-	NameRestoreD128F16F16P16      = "restore_d128_f16_f16_p16"
-	NameDecodeD128F16F16P16H4     = "decode_d128_f16_f16_p16_h4"
-	NamePrefillD128F16F16P16      = "prefill_d128_f16_f16_p16"
-	NameMergeD128                 = "merge_d128"
-	NameAppendD128BF16BF16P16     = "append_d128_bf16_bf16_p16"
-	NameEncodeD128BF16BF16P16     = "encode_d128_bf16_bf16_p16"
-	NameRestoreD128BF16BF16P16    = "restore_d128_bf16_bf16_p16"
-	NameDecodeD128BF16BF16P16H4   = "decode_d128_bf16_bf16_p16_h4"
-	NamePrefillD128BF16BF16P16    = "prefill_d128_bf16_bf16_p16"
-	NameEncodeD128Fp8Fp8P16       = "encode_d128_fp8_fp8_p16"
-	NameRestoreD128Fp8Fp8P16      = "restore_d128_fp8_fp8_p16"
-	NameDecodeD128Fp8Fp8P16H4     = "decode_d128_fp8_fp8_p16_h4"
-	NamePrefillD128Fp8Fp8P16      = "prefill_d128_fp8_fp8_p16"
-	NameEncodeD128Int8Int8P16     = "encode_d128_int8_int8_p16"
-	NameRestoreD128Int8Int8P16    = "restore_d128_int8_int8_p16"
-	NameDecodeD128Int8Int8P16H4   = "decode_d128_int8_int8_p16_h4"
-	NamePrefillD128Int8Int8P16    = "prefill_d128_int8_int8_p16"
-	NameEncodeD128Int4Int4P16     = "encode_d128_int4_int4_p16"
-	NameRestoreD128Int4Int4P16    = "restore_d128_int4_int4_p16"
-	NameDecodeD128Int4Int4P16H4   = "decode_d128_int4_int4_p16_h4"
-	NamePrefillD128Int4Int4P16    = "prefill_d128_int4_int4_p16"
-	NameAppendD128F16r1F16r1P16   = "append_d128_f16r1_f16r1_p16"
-	NameEncodeD128Tq4Tq4P16       = "encode_d128_tq4_tq4_p16"
-	NameRestoreD128Tq4Tq4P16      = "restore_d128_tq4_tq4_p16"
-	NameDecodeD128Tq4Tq4P16H4     = "decode_d128_tq4_tq4_p16_h4"
-	NamePrefillD128Tq4Tq4P16      = "prefill_d128_tq4_tq4_p16"
-	NameMergeD128R1               = "merge_d128_r1"
-	NameEncodeD128Tq3Tq3P16       = "encode_d128_tq3_tq3_p16"
-	NameRestoreD128Tq3Tq3P16      = "restore_d128_tq3_tq3_p16"
-	NameDecodeD128Tq3Tq3P16H4     = "decode_d128_tq3_tq3_p16_h4"
-	NamePrefillD128Tq3Tq3P16      = "prefill_d128_tq3_tq3_p16"
-	NameEncodeD128Tq2Tq2P16       = "encode_d128_tq2_tq2_p16"
-	NameRestoreD128Tq2Tq2P16      = "restore_d128_tq2_tq2_p16"
-	NameDecodeD128Tq2Tq2P16H4     = "decode_d128_tq2_tq2_p16_h4"
-	NamePrefillD128Tq2Tq2P16      = "prefill_d128_tq2_tq2_p16"
-	NameEncodeD128Vq4Vq4P16       = "encode_d128_vq4_vq4_p16"
-	NameRestoreD128Vq4Vq4P16      = "restore_d128_vq4_vq4_p16"
-	NameDecodeD128Vq4Vq4P16H4     = "decode_d128_vq4_vq4_p16_h4"
-	NamePrefillD128Vq4Vq4P16      = "prefill_d128_vq4_vq4_p16"
-	NameEncodeD128Vq3p5Vq3p5P16   = "encode_d128_vq3p5_vq3p5_p16"
-	NameRestoreD128Vq3p5Vq3p5P16  = "restore_d128_vq3p5_vq3p5_p16"
-	NameDecodeD128Vq3p5Vq3p5P16H4 = "decode_d128_vq3p5_vq3p5_p16_h4"
-	NamePrefillD128Vq3p5Vq3p5P16  = "prefill_d128_vq3p5_vq3p5_p16"
-	NameEncodeD128Vq3Vq3P16       = "encode_d128_vq3_vq3_p16"
-	NameRestoreD128Vq3Vq3P16      = "restore_d128_vq3_vq3_p16"
-	NameDecodeD128Vq3Vq3P16H4     = "decode_d128_vq3_vq3_p16_h4"
-	NamePrefillD128Vq3Vq3P16      = "prefill_d128_vq3_vq3_p16"
-	NameEncodeD128Vq2p5Vq2p5P16   = "encode_d128_vq2p5_vq2p5_p16"
-	NameRestoreD128Vq2p5Vq2p5P16  = "restore_d128_vq2p5_vq2p5_p16"
-	NameDecodeD128Vq2p5Vq2p5P16H4 = "decode_d128_vq2p5_vq2p5_p16_h4"
-	NamePrefillD128Vq2p5Vq2p5P16  = "prefill_d128_vq2p5_vq2p5_p16"
-	NameEncodeD128Vq2Vq2P16       = "encode_d128_vq2_vq2_p16"
-	NameRestoreD128Vq2Vq2P16      = "restore_d128_vq2_vq2_p16"
-	NameDecodeD128Vq2Vq2P16H4     = "decode_d128_vq2_vq2_p16_h4"
-	NamePrefillD128Vq2Vq2P16      = "prefill_d128_vq2_vq2_p16"
-	NameAppendD128F16F16r1P16     = "append_d128_f16_f16r1_p16"
-	NameEncodeD128Int8Vq4P16      = "encode_d128_int8_vq4_p16"
-	NameRestoreD128Int8Vq4P16     = "restore_d128_int8_vq4_p16"
-	NameDecodeD128Int8Vq4P16H4    = "decode_d128_int8_vq4_p16_h4"
-	NamePrefillD128Int8Vq4P16     = "prefill_d128_int8_vq4_p16"
-	NameEncodeD128Rq5Vq4P16       = "encode_d128_rq5_vq4_p16"
-	NameRestoreD128Rq5Vq4P16      = "restore_d128_rq5_vq4_p16"
-	NameDecodeD128Rq5Vq4P16H4     = "decode_d128_rq5_vq4_p16_h4"
-	NamePrefillD128Rq5Vq4P16      = "prefill_d128_rq5_vq4_p16"
-	NameEncodeD128Rq5Vq3P16       = "encode_d128_rq5_vq3_p16"
-	NameRestoreD128Rq5Vq3P16      = "restore_d128_rq5_vq3_p16"
-	NameDecodeD128Rq5Vq3P16H4     = "decode_d128_rq5_vq3_p16_h4"
-	NamePrefillD128Rq5Vq3P16      = "prefill_d128_rq5_vq3_p16"
-	NameEncodeD128Vq4Vq3P16       = "encode_d128_vq4_vq3_p16"
-	NameRestoreD128Vq4Vq3P16      = "restore_d128_vq4_vq3_p16"
-	NameDecodeD128Vq4Vq3P16H4     = "decode_d128_vq4_vq3_p16_h4"
-	NamePrefillD128Vq4Vq3P16      = "prefill_d128_vq4_vq3_p16"
-	NameEncodeD128Vq3Vq4P16       = "encode_d128_vq3_vq4_p16"
-	NameRestoreD128Vq3Vq4P16      = "restore_d128_vq3_vq4_p16"
-	NameDecodeD128Vq3Vq4P16H4     = "decode_d128_vq3_vq4_p16_h4"
-	NamePrefillD128Vq3Vq4P16      = "prefill_d128_vq3_vq4_p16"
-	NameEncodeD128Vq3Vq2P16       = "encode_d128_vq3_vq2_p16"
-	NameRestoreD128Vq3Vq2P16      = "restore_d128_vq3_vq2_p16"
-	NameDecodeD128Vq3Vq2P16H4     = "decode_d128_vq3_vq2_p16_h4"
-	NamePrefillD128Vq3Vq2P16      = "prefill_d128_vq3_vq2_p16"
-	NameDecodeD128F16F16P16H8     = "decode_d128_f16_f16_p16_h8"
-	NameDecodeD128Vq4Vq4P16H8     = "decode_d128_vq4_vq4_p16_h8"
-	NameAppendD256F16F16P16       = "append_d256_f16_f16_p16"
-	NameEncodeD256F16F16P16       = "encode_d256_f16_f16_p16"
-	NameRestoreD256F16F16P16      = "restore_d256_f16_f16_p16"
-	NameDecodeD256F16F16P16H4     = "decode_d256_f16_f16_p16_h4"
-	NamePrefillD256F16F16P16      = "prefill_d256_f16_f16_p16"
-	NameMergeD256                 = "merge_d256"
-	NameAppendD256F16r1F16r1P16   = "append_d256_f16r1_f16r1_p16"
-	NameEncodeD256Vq4Vq4P16       = "encode_d256_vq4_vq4_p16"
-	NameRestoreD256Vq4Vq4P16      = "restore_d256_vq4_vq4_p16"
-	NameDecodeD256Vq4Vq4P16H4     = "decode_d256_vq4_vq4_p16_h4"
-	NamePrefillD256Vq4Vq4P16      = "prefill_d256_vq4_vq4_p16"
-	NameMergeD256R1               = "merge_d256_r1"
-	NameEmbedBF16                 = "embed_bf16"
-	NameNormBF16                  = "norm_bf16"
-	NameSumStoreBF16              = "sum_store_bf16"
-	NameMatmul8StoreBF16          = "matmul8_store_bf16"
-	NameMatmul16StoreBF16         = "matmul16_store_bf16"
-	NameMatmul32StoreBF16         = "matmul32_store_bf16"
-	NameMatmul64StoreBF16         = "matmul64_store_bf16"
-	NameMatmul128StoreBF16        = "matmul128_store_bf16"
-	NameSumAddBF16                = "sum_add_bf16"
-	NameMatmul8AddBF16            = "matmul8_add_bf16"
-	NameMatmul16AddBF16           = "matmul16_add_bf16"
-	NameMatmul32AddBF16           = "matmul32_add_bf16"
-	NameMatmul64AddBF16           = "matmul64_add_bf16"
-	NameMatmul128AddBF16          = "matmul128_add_bf16"
-	NameSumGateBF16               = "sum_gate_bf16"
-	NameMatmul8GateBF16           = "matmul8_gate_bf16"
-	NameMatmul16GateBF16          = "matmul16_gate_bf16"
-	NameMatmul32GateBF16          = "matmul32_gate_bf16"
-	NameMatmul64GateBF16          = "matmul64_gate_bf16"
-	NameMatmul128GateBF16         = "matmul128_gate_bf16"
-	NameSampleParts               = "sample_parts"
-	NameSamplePick                = "sample_pick"
+	NameAppendD64F16F16P16            = "append_d64_f16_f16_p16"
+	NameEncodeD64F16F16P16            = "encode_d64_f16_f16_p16"
+	NameRestoreD64F16F16P16           = "restore_d64_f16_f16_p16"
+	NameDecodeD64F16F16P16H4          = "decode_d64_f16_f16_p16_h4"
+	NamePrefillD64F16F16P16           = "prefill_d64_f16_f16_p16"
+	NameMergeD64                      = "merge_d64"
+	NameAppendD64BF16BF16P16          = "append_d64_bf16_bf16_p16"
+	NameEncodeD64BF16BF16P16          = "encode_d64_bf16_bf16_p16"
+	NameRestoreD64BF16BF16P16         = "restore_d64_bf16_bf16_p16"
+	NameDecodeD64BF16BF16P16H4        = "decode_d64_bf16_bf16_p16_h4"
+	NamePrefillD64BF16BF16P16         = "prefill_d64_bf16_bf16_p16"
+	NameEncodeD64Fp8Fp8P16            = "encode_d64_fp8_fp8_p16"
+	NameRestoreD64Fp8Fp8P16           = "restore_d64_fp8_fp8_p16"
+	NameDecodeD64Fp8Fp8P16H4          = "decode_d64_fp8_fp8_p16_h4"
+	NamePrefillD64Fp8Fp8P16           = "prefill_d64_fp8_fp8_p16"
+	NameEncodeD64Int8Int8P16          = "encode_d64_int8_int8_p16"
+	NameRestoreD64Int8Int8P16         = "restore_d64_int8_int8_p16"
+	NameDecodeD64Int8Int8P16H4        = "decode_d64_int8_int8_p16_h4"
+	NamePrefillD64Int8Int8P16         = "prefill_d64_int8_int8_p16"
+	NameEncodeD64Int4Int4P16          = "encode_d64_int4_int4_p16"
+	NameRestoreD64Int4Int4P16         = "restore_d64_int4_int4_p16"
+	NameDecodeD64Int4Int4P16H4        = "decode_d64_int4_int4_p16_h4"
+	NamePrefillD64Int4Int4P16         = "prefill_d64_int4_int4_p16"
+	NameAppendD64F16r1F16r1P16        = "append_d64_f16r1_f16r1_p16"
+	NameEncodeD64Tq4Tq4P16            = "encode_d64_tq4_tq4_p16"
+	NameRestoreD64Tq4Tq4P16           = "restore_d64_tq4_tq4_p16"
+	NameDecodeD64Tq4Tq4P16H4          = "decode_d64_tq4_tq4_p16_h4"
+	NamePrefillD64Tq4Tq4P16           = "prefill_d64_tq4_tq4_p16"
+	NameMergeD64R1                    = "merge_d64_r1"
+	NameEncodeD64Tq3Tq3P16            = "encode_d64_tq3_tq3_p16"
+	NameRestoreD64Tq3Tq3P16           = "restore_d64_tq3_tq3_p16"
+	NameDecodeD64Tq3Tq3P16H4          = "decode_d64_tq3_tq3_p16_h4"
+	NamePrefillD64Tq3Tq3P16           = "prefill_d64_tq3_tq3_p16"
+	NameEncodeD64Tq2Tq2P16            = "encode_d64_tq2_tq2_p16"
+	NameRestoreD64Tq2Tq2P16           = "restore_d64_tq2_tq2_p16"
+	NameDecodeD64Tq2Tq2P16H4          = "decode_d64_tq2_tq2_p16_h4"
+	NamePrefillD64Tq2Tq2P16           = "prefill_d64_tq2_tq2_p16"
+	NameEncodeD64Vq4Vq4P16            = "encode_d64_vq4_vq4_p16"
+	NameRestoreD64Vq4Vq4P16           = "restore_d64_vq4_vq4_p16"
+	NameDecodeD64Vq4Vq4P16H4          = "decode_d64_vq4_vq4_p16_h4"
+	NamePrefillD64Vq4Vq4P16           = "prefill_d64_vq4_vq4_p16"
+	NameEncodeD64Vq3p5Vq3p5P16        = "encode_d64_vq3p5_vq3p5_p16"
+	NameRestoreD64Vq3p5Vq3p5P16       = "restore_d64_vq3p5_vq3p5_p16"
+	NameDecodeD64Vq3p5Vq3p5P16H4      = "decode_d64_vq3p5_vq3p5_p16_h4"
+	NamePrefillD64Vq3p5Vq3p5P16       = "prefill_d64_vq3p5_vq3p5_p16"
+	NameEncodeD64Vq3Vq3P16            = "encode_d64_vq3_vq3_p16"
+	NameRestoreD64Vq3Vq3P16           = "restore_d64_vq3_vq3_p16"
+	NameDecodeD64Vq3Vq3P16H4          = "decode_d64_vq3_vq3_p16_h4"
+	NamePrefillD64Vq3Vq3P16           = "prefill_d64_vq3_vq3_p16"
+	NameEncodeD64Vq2p5Vq2p5P16        = "encode_d64_vq2p5_vq2p5_p16"
+	NameRestoreD64Vq2p5Vq2p5P16       = "restore_d64_vq2p5_vq2p5_p16"
+	NameDecodeD64Vq2p5Vq2p5P16H4      = "decode_d64_vq2p5_vq2p5_p16_h4"
+	NamePrefillD64Vq2p5Vq2p5P16       = "prefill_d64_vq2p5_vq2p5_p16"
+	NameEncodeD64Vq2Vq2P16            = "encode_d64_vq2_vq2_p16"
+	NameRestoreD64Vq2Vq2P16           = "restore_d64_vq2_vq2_p16"
+	NameDecodeD64Vq2Vq2P16H4          = "decode_d64_vq2_vq2_p16_h4"
+	NamePrefillD64Vq2Vq2P16           = "prefill_d64_vq2_vq2_p16"
+	NameAppendD64F16F16r1P16          = "append_d64_f16_f16r1_p16"
+	NameEncodeD64Int8Vq4P16           = "encode_d64_int8_vq4_p16"
+	NameRestoreD64Int8Vq4P16          = "restore_d64_int8_vq4_p16"
+	NameDecodeD64Int8Vq4P16H4         = "decode_d64_int8_vq4_p16_h4"
+	NamePrefillD64Int8Vq4P16          = "prefill_d64_int8_vq4_p16"
+	NameEncodeD64Rq5Vq4P16            = "encode_d64_rq5_vq4_p16"
+	NameRestoreD64Rq5Vq4P16           = "restore_d64_rq5_vq4_p16"
+	NameDecodeD64Rq5Vq4P16H4          = "decode_d64_rq5_vq4_p16_h4"
+	NamePrefillD64Rq5Vq4P16           = "prefill_d64_rq5_vq4_p16"
+	NameEncodeD64Rq5Vq3P16            = "encode_d64_rq5_vq3_p16"
+	NameRestoreD64Rq5Vq3P16           = "restore_d64_rq5_vq3_p16"
+	NameDecodeD64Rq5Vq3P16H4          = "decode_d64_rq5_vq3_p16_h4"
+	NamePrefillD64Rq5Vq3P16           = "prefill_d64_rq5_vq3_p16"
+	NameEncodeD64Vq4Vq3P16            = "encode_d64_vq4_vq3_p16"
+	NameRestoreD64Vq4Vq3P16           = "restore_d64_vq4_vq3_p16"
+	NameDecodeD64Vq4Vq3P16H4          = "decode_d64_vq4_vq3_p16_h4"
+	NamePrefillD64Vq4Vq3P16           = "prefill_d64_vq4_vq3_p16"
+	NameEncodeD64Vq3Vq4P16            = "encode_d64_vq3_vq4_p16"
+	NameRestoreD64Vq3Vq4P16           = "restore_d64_vq3_vq4_p16"
+	NameDecodeD64Vq3Vq4P16H4          = "decode_d64_vq3_vq4_p16_h4"
+	NamePrefillD64Vq3Vq4P16           = "prefill_d64_vq3_vq4_p16"
+	NameEncodeD64Vq3Vq2P16            = "encode_d64_vq3_vq2_p16"
+	NameRestoreD64Vq3Vq2P16           = "restore_d64_vq3_vq2_p16"
+	NameDecodeD64Vq3Vq2P16H4          = "decode_d64_vq3_vq2_p16_h4"
+	NamePrefillD64Vq3Vq2P16           = "prefill_d64_vq3_vq2_p16"
+	NameAppendD128F16F16P16           = "append_d128_f16_f16_p16"
+	NameEncodeD128F16F16P16           = "encode_d128_f16_f16_p16"
+	NameRestoreD128F16F16P16          = "restore_d128_f16_f16_p16"
+	NameDecodeD128F16F16P16H4         = "decode_d128_f16_f16_p16_h4"
+	NamePrefillD128F16F16P16          = "prefill_d128_f16_f16_p16"
+	NameMergeD128                     = "merge_d128"
+	NameAppendD128BF16BF16P16         = "append_d128_bf16_bf16_p16"
+	NameEncodeD128BF16BF16P16         = "encode_d128_bf16_bf16_p16"
+	NameRestoreD128BF16BF16P16        = "restore_d128_bf16_bf16_p16"
+	NameDecodeD128BF16BF16P16H4       = "decode_d128_bf16_bf16_p16_h4"
+	NamePrefillD128BF16BF16P16        = "prefill_d128_bf16_bf16_p16"
+	NameEncodeD128Fp8Fp8P16           = "encode_d128_fp8_fp8_p16"
+	NameRestoreD128Fp8Fp8P16          = "restore_d128_fp8_fp8_p16"
+	NameDecodeD128Fp8Fp8P16H4         = "decode_d128_fp8_fp8_p16_h4"
+	NamePrefillD128Fp8Fp8P16          = "prefill_d128_fp8_fp8_p16"
+	NameEncodeD128Int8Int8P16         = "encode_d128_int8_int8_p16"
+	NameRestoreD128Int8Int8P16        = "restore_d128_int8_int8_p16"
+	NameDecodeD128Int8Int8P16H4       = "decode_d128_int8_int8_p16_h4"
+	NamePrefillD128Int8Int8P16        = "prefill_d128_int8_int8_p16"
+	NameEncodeD128Int4Int4P16         = "encode_d128_int4_int4_p16"
+	NameRestoreD128Int4Int4P16        = "restore_d128_int4_int4_p16"
+	NameDecodeD128Int4Int4P16H4       = "decode_d128_int4_int4_p16_h4"
+	NamePrefillD128Int4Int4P16        = "prefill_d128_int4_int4_p16"
+	NameAppendD128F16r1F16r1P16       = "append_d128_f16r1_f16r1_p16"
+	NameEncodeD128Tq4Tq4P16           = "encode_d128_tq4_tq4_p16"
+	NameRestoreD128Tq4Tq4P16          = "restore_d128_tq4_tq4_p16"
+	NameDecodeD128Tq4Tq4P16H4         = "decode_d128_tq4_tq4_p16_h4"
+	NamePrefillD128Tq4Tq4P16          = "prefill_d128_tq4_tq4_p16"
+	NameMergeD128R1                   = "merge_d128_r1"
+	NameEncodeD128Tq3Tq3P16           = "encode_d128_tq3_tq3_p16"
+	NameRestoreD128Tq3Tq3P16          = "restore_d128_tq3_tq3_p16"
+	NameDecodeD128Tq3Tq3P16H4         = "decode_d128_tq3_tq3_p16_h4"
+	NamePrefillD128Tq3Tq3P16          = "prefill_d128_tq3_tq3_p16"
+	NameEncodeD128Tq2Tq2P16           = "encode_d128_tq2_tq2_p16"
+	NameRestoreD128Tq2Tq2P16          = "restore_d128_tq2_tq2_p16"
+	NameDecodeD128Tq2Tq2P16H4         = "decode_d128_tq2_tq2_p16_h4"
+	NamePrefillD128Tq2Tq2P16          = "prefill_d128_tq2_tq2_p16"
+	NameEncodeD128Vq4Vq4P16           = "encode_d128_vq4_vq4_p16"
+	NameRestoreD128Vq4Vq4P16          = "restore_d128_vq4_vq4_p16"
+	NameDecodeD128Vq4Vq4P16H4         = "decode_d128_vq4_vq4_p16_h4"
+	NamePrefillD128Vq4Vq4P16          = "prefill_d128_vq4_vq4_p16"
+	NameEncodeD128Vq3p5Vq3p5P16       = "encode_d128_vq3p5_vq3p5_p16"
+	NameRestoreD128Vq3p5Vq3p5P16      = "restore_d128_vq3p5_vq3p5_p16"
+	NameDecodeD128Vq3p5Vq3p5P16H4     = "decode_d128_vq3p5_vq3p5_p16_h4"
+	NamePrefillD128Vq3p5Vq3p5P16      = "prefill_d128_vq3p5_vq3p5_p16"
+	NameEncodeD128Vq3Vq3P16           = "encode_d128_vq3_vq3_p16"
+	NameRestoreD128Vq3Vq3P16          = "restore_d128_vq3_vq3_p16"
+	NameDecodeD128Vq3Vq3P16H4         = "decode_d128_vq3_vq3_p16_h4"
+	NamePrefillD128Vq3Vq3P16          = "prefill_d128_vq3_vq3_p16"
+	NameEncodeD128Vq2p5Vq2p5P16       = "encode_d128_vq2p5_vq2p5_p16"
+	NameRestoreD128Vq2p5Vq2p5P16      = "restore_d128_vq2p5_vq2p5_p16"
+	NameDecodeD128Vq2p5Vq2p5P16H4     = "decode_d128_vq2p5_vq2p5_p16_h4"
+	NamePrefillD128Vq2p5Vq2p5P16      = "prefill_d128_vq2p5_vq2p5_p16"
+	NameEncodeD128Vq2Vq2P16           = "encode_d128_vq2_vq2_p16"
+	NameRestoreD128Vq2Vq2P16          = "restore_d128_vq2_vq2_p16"
+	NameDecodeD128Vq2Vq2P16H4         = "decode_d128_vq2_vq2_p16_h4"
+	NamePrefillD128Vq2Vq2P16          = "prefill_d128_vq2_vq2_p16"
+	NameAppendD128F16F16r1P16         = "append_d128_f16_f16r1_p16"
+	NameEncodeD128Int8Vq4P16          = "encode_d128_int8_vq4_p16"
+	NameRestoreD128Int8Vq4P16         = "restore_d128_int8_vq4_p16"
+	NameDecodeD128Int8Vq4P16H4        = "decode_d128_int8_vq4_p16_h4"
+	NamePrefillD128Int8Vq4P16         = "prefill_d128_int8_vq4_p16"
+	NameEncodeD128Rq5Vq4P16           = "encode_d128_rq5_vq4_p16"
+	NameRestoreD128Rq5Vq4P16          = "restore_d128_rq5_vq4_p16"
+	NameDecodeD128Rq5Vq4P16H4         = "decode_d128_rq5_vq4_p16_h4"
+	NamePrefillD128Rq5Vq4P16          = "prefill_d128_rq5_vq4_p16"
+	NameEncodeD128Rq5Vq3P16           = "encode_d128_rq5_vq3_p16"
+	NameRestoreD128Rq5Vq3P16          = "restore_d128_rq5_vq3_p16"
+	NameDecodeD128Rq5Vq3P16H4         = "decode_d128_rq5_vq3_p16_h4"
+	NamePrefillD128Rq5Vq3P16          = "prefill_d128_rq5_vq3_p16"
+	NameEncodeD128Vq4Vq3P16           = "encode_d128_vq4_vq3_p16"
+	NameRestoreD128Vq4Vq3P16          = "restore_d128_vq4_vq3_p16"
+	NameDecodeD128Vq4Vq3P16H4         = "decode_d128_vq4_vq3_p16_h4"
+	NamePrefillD128Vq4Vq3P16          = "prefill_d128_vq4_vq3_p16"
+	NameEncodeD128Vq3Vq4P16           = "encode_d128_vq3_vq4_p16"
+	NameRestoreD128Vq3Vq4P16          = "restore_d128_vq3_vq4_p16"
+	NameDecodeD128Vq3Vq4P16H4         = "decode_d128_vq3_vq4_p16_h4"
+	NamePrefillD128Vq3Vq4P16          = "prefill_d128_vq3_vq4_p16"
+	NameEncodeD128Vq3Vq2P16           = "encode_d128_vq3_vq2_p16"
+	NameRestoreD128Vq3Vq2P16          = "restore_d128_vq3_vq2_p16"
+	NameDecodeD128Vq3Vq2P16H4         = "decode_d128_vq3_vq2_p16_h4"
+	NamePrefillD128Vq3Vq2P16          = "prefill_d128_vq3_vq2_p16"
+	NameDecodeD128F16F16P16H8         = "decode_d128_f16_f16_p16_h8"
+	NameDecodeD128Vq4Vq4P16H8         = "decode_d128_vq4_vq4_p16_h8"
+	NameAppendD256F16F16P16           = "append_d256_f16_f16_p16"
+	NameEncodeD256F16F16P16           = "encode_d256_f16_f16_p16"
+	NameRestoreD256F16F16P16          = "restore_d256_f16_f16_p16"
+	NameDecodeD256F16F16P16H4         = "decode_d256_f16_f16_p16_h4"
+	NamePrefillD256F16F16P16          = "prefill_d256_f16_f16_p16"
+	NameMergeD256                     = "merge_d256"
+	NameAppendD256F16r1F16r1P16       = "append_d256_f16r1_f16r1_p16"
+	NameEncodeD256Vq4Vq4P16           = "encode_d256_vq4_vq4_p16"
+	NameRestoreD256Vq4Vq4P16          = "restore_d256_vq4_vq4_p16"
+	NameDecodeD256Vq4Vq4P16H4         = "decode_d256_vq4_vq4_p16_h4"
+	NamePrefillD256Vq4Vq4P16          = "prefill_d256_vq4_vq4_p16"
+	NameMergeD256R1                   = "merge_d256_r1"
+	NameEmbed                         = "embed"
+	NameFinalNorm                     = "final_norm"
+	NameSumSplits                     = "sum_splits"
+	NameMatmulB16Stream4x32W8S2       = "matmul_b16_stream4x32_w8_s2"
+	NameMatmulB16Stream8x32W8S2       = "matmul_b16_stream8x32_w8_s2"
+	NameMatmulB16Stream16x32W6S2      = "matmul_b16_stream16x32_w6_s2"
+	NameMatmulB16Staged32x128W4S4     = "matmul_b16_staged32x128_w4_s4"
+	NameMatmulB16Staged64x128W4S4     = "matmul_b16_staged64x128_w4_s4"
+	NameMatmulB16Staged128x128W4S3    = "matmul_b16_staged128x128_w4_s3"
+	NameMatmulB16Warpgroup128x256W8S4 = "matmul_b16_warpgroup128x256_w8_s4"
+	NameMatmulB8Stream4x32W8S4        = "matmul_b8_stream4x32_w8_s4"
+	NameMatmulB8Stream8x32W8S3        = "matmul_b8_stream8x32_w8_s3"
+	NameMatmulB8Stream16x32W6S2       = "matmul_b8_stream16x32_w6_s2"
+	NameMatmulB8Staged32x128W4S6      = "matmul_b8_staged32x128_w4_s6"
+	NameMatmulB8Staged64x128W4S5      = "matmul_b8_staged64x128_w4_s5"
+	NameMatmulB8Staged128x128W4S3     = "matmul_b8_staged128x128_w4_s3"
+	NameMatmulB8Warpgroup128x256W8S4  = "matmul_b8_warpgroup128x256_w8_s4"
+	NameMatmulB4Stream4x32W8S6        = "matmul_b4_stream4x32_w8_s6"
+	NameMatmulB4Stream8x32W8S4        = "matmul_b4_stream8x32_w8_s4"
+	NameMatmulB4Stream16x32W6S3       = "matmul_b4_stream16x32_w6_s3"
+	NameMatmulB4Staged32x128W4S8      = "matmul_b4_staged32x128_w4_s8"
+	NameMatmulB4Staged64x128W4S6      = "matmul_b4_staged64x128_w4_s6"
+	NameMatmulB4Staged128x128W4S4     = "matmul_b4_staged128x128_w4_s4"
+	NameMatmulB4Warpgroup128x256W8S4  = "matmul_b4_warpgroup128x256_w8_s4"
+	NameSampleParts                   = "sample_parts"
+	NameSamplePick                    = "sample_pick"
 )
