@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -37,11 +38,12 @@ func (c *console) printJSON(value any) error {
 
 // result is a line of `kerf run --json`.
 type result struct {
-	PromptTokens []int32      `json:"prompt_tokens"`
-	Tokens       []int32      `json:"tokens"`
-	LogProbs     []float32    `json:"logprobs"`
-	Text         string       `json:"text"`
-	FinishReason batch.Reason `json:"finish_reason"`
+	PromptTokens []int32          `json:"prompt_tokens"`
+	Tokens       []int32          `json:"tokens"`
+	LogProbs     []float32        `json:"logprobs"`
+	TopLogProbs  [][]batch.Likely `json:"top_logprobs,omitempty"`
+	Text         string           `json:"text"`
+	FinishReason batch.Reason     `json:"finish_reason"`
 }
 
 // answer is a result in the making.
@@ -72,6 +74,9 @@ type printer struct {
 func (p *printer) add(event batch.Event) error {
 	a := p.answer(event.ID)
 	a.Tokens, a.LogProbs = append(a.Tokens, event.Token), append(a.LogProbs, event.LogProb)
+	if p.requests[event.ID].TopLogProbs > 0 {
+		a.TopLogProbs = append(a.TopLogProbs, slices.Clone(event.Top.List()))
+	}
 	a.FinishReason = event.Finish
 	a.unprinted.WriteString(p.piece(a, event))
 	if event.Finish == batch.Length {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"strings"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/engine"
@@ -16,15 +15,15 @@ type runCommand struct {
 	Model  string  `arg:"" help:"A folder, or a Hugging Face name."`
 	Prompt *string `arg:"" optional:"" help:"The prompt (default: standard input)."`
 
-	Raw         bool     `help:"Continue the prompt as it is, with no chat template."`
-	System      string   `placeholder:"TEXT" help:"The chat's system message."`
-	Batch       *string  `placeholder:"FILE" help:"Run a file of lines {\"prompt\": text or token ids}, taken raw."`
-	MaxTokens   int      `default:"512" placeholder:"N" help:"Most tokens to generate for a prompt (default: 512)."`
-	Temperature *float32 `placeholder:"T" help:"0 is greedy (default: the generation config's, else 0)."`
-	Seed        *uint64  `placeholder:"N" help:"Seed for sampling; a batch's later prompts take N+1, N+2, ... (default: random)."`
-	IgnoreEOS   bool     `name:"ignore-eos" help:"Go on past stop tokens."`
-	JSON        bool     `name:"json" help:"Print a JSON line for each prompt."`
-	Trace       string   `type:"filename" placeholder:"FILE" help:"Write a JSON line for each step, with the pages and bytes read and held in each format."`
+	Raw       bool    `help:"Continue the prompt as it is, with no chat template."`
+	System    string  `placeholder:"TEXT" help:"The chat's system message."`
+	Batch     *string `placeholder:"FILE" help:"Run a file of lines {\"prompt\": text or token ids}, taken raw."`
+	MaxTokens int     `default:"512" placeholder:"N" help:"Most tokens to generate for a prompt (default: 512)."`
+	Seed      *uint64 `placeholder:"N" help:"Seed for sampling; a batch's later prompts take N+1, N+2, ... (default: random)."`
+	IgnoreEOS bool    `name:"ignore-eos" help:"Go on past stop tokens."`
+	JSON      bool    `name:"json" help:"Print a JSON line for each prompt."`
+	Trace     string  `type:"filename" placeholder:"FILE" help:"Write a JSON line for each step, with the pages and bytes read and held in each format."`
+	samplingFlags
 	modelFlags
 }
 
@@ -36,10 +35,10 @@ func (r *runCommand) check() error {
 		return errors.New("--system needs the chat template, which --raw and --batch do not use")
 	case r.MaxTokens < 1:
 		return fmt.Errorf("--max-tokens is %d; it must be at least 1", r.MaxTokens)
-	case r.Temperature != nil:
-		return (&batch.Sampling{Temperature: *r.Temperature}).Check()
+	case r.TopLogprobs > 0 && !r.JSON:
+		return errors.New("--top-logprobs needs --json")
 	}
-	return nil
+	return r.checkSampling()
 }
 
 func (r *runCommand) chats() bool { return !r.Raw && r.Batch == nil }
@@ -72,8 +71,8 @@ func (r *runCommand) generate(ctx context.Context, c *console, prompts []engine.
 	if err != nil {
 		return err
 	}
-	if ignored := model.Config.Ignored; len(ignored) > 0 {
-		c.say("Kerf does not apply the generation config's %s.", strings.Join(ignored, ", "))
+	if r.asksForFilter() && r.Temperature == nil && model.Config.Sampling.Temperature == 0 {
+		c.say("This model decodes greedily, which no filter changes; give --temperature to sample.")
 	}
 	running, err := model.Start(ctx, requests)
 	if err != nil {
@@ -101,7 +100,7 @@ func (r *runCommand) generate(ctx context.Context, c *console, prompts []engine.
 func (r *runCommand) requests(ctx context.Context, model *engine.Model, text *engine.Text, prompts []engine.Prompt) ([]batch.Request, error) {
 	first := batch.Request{
 		MaxTokens: r.MaxTokens,
-		Sampling:  batch.Sampling{Temperature: valueOr(r.Temperature, model.Config.Temperature)},
+		Sampling:  r.sampling(model.Config.Sampling),
 		Seed:      valueOr(r.Seed, uint64(rand.Uint32())),
 	}
 	if !r.IgnoreEOS {

@@ -89,12 +89,40 @@ func TestTemperature(t *testing.T) {
 	if !slices.Equal(warm, tokens("--seed", "1")) || slices.Equal(warm, tokens("--seed", "2")) || slices.Equal(warm, greedy) {
 		t.Error("sampling does not follow the generation config and the seed")
 	}
-	writeFile(t, dir, "generation_config.json", `{"do_sample": true, "temperature": 0.8, "top_p": 0.9}`)
-	if log := kerf(t, "", runArgs(dir, "a", "--max-tokens", "1")...).log; !strings.Contains(log, "does not apply the generation config's top_p.") {
-		t.Errorf("the log is %q", log)
-	}
 	if !slices.Equal(greedy, tokens("--temperature", "0")) || !slices.Equal(greedy, tokens("--temperature", "1e-40")) {
 		t.Error("a temperature of zero, or next to it, is not greedy")
+	}
+}
+
+func TestSamplingFlags(t *testing.T) {
+	dir := tinyModel(t)
+	run := func(args ...string) result {
+		return results(t, dir, append(args, "hello", "--raw", "--ignore-eos", "--max-tokens", "30", "--seed", "1")...)[0]
+	}
+	greedy := run("--top-logprobs", "3")
+	for i, token := range greedy.Tokens {
+		if top := greedy.TopLogProbs[i]; len(top) != 3 || top[0].Token != token || top[0].LogProb != greedy.LogProbs[i] || top[2].LogProb > top[1].LogProb {
+			t.Fatalf("token %d has %v as its likeliest", token, top)
+		}
+	}
+	for _, filter := range []string{"--top-k=1", "--top-p=1e-9", "--min-p=1"} {
+		if !slices.Equal(greedy.Tokens, run("--temperature", "5", filter).Tokens) {
+			t.Errorf("%s keeps more than the likeliest token", filter)
+		}
+	}
+	distinct := func(r result) int { return len(slices.Compact(slices.Sorted(slices.Values(r.Tokens)))) }
+	for _, penalty := range []string{"--repetition-penalty=3", "--presence-penalty=2", "--frequency-penalty=2"} {
+		if got := run(penalty); distinct(got) <= distinct(greedy) {
+			t.Errorf("%s gave %v, no more varied than %v", penalty, got.Tokens, greedy.Tokens)
+		}
+	}
+	if log := kerf(t, "", runArgs(dir, "a", "--max-tokens", "1", "--top-p", "0.9")...).log; !strings.Contains(log, "give --temperature") {
+		t.Errorf("a filter on a greedy draw logs %q", log)
+	}
+	warm := run("--temperature", "5")
+	writeFile(t, dir, "generation_config.json", `{"do_sample": true, "temperature": 5, "top_k": 1}`)
+	if !slices.Equal(greedy.Tokens, run().Tokens) || !slices.Equal(warm.Tokens, run("--top-k", "0").Tokens) {
+		t.Error("the generation config's top_k is not the default")
 	}
 }
 
@@ -157,6 +185,16 @@ func TestBadArguments(t *testing.T) {
 		"it has 70000 bytes of text":                {strings.Repeat("a", 70000)},
 		"argument 5 is not valid UTF-8":             {"caf\xe9"},
 		"temperature is NaN":                        {"a", "--temperature", "nan"},
+		"top-k is -1":                               {"a", "--top-k=-1"},
+		"top-p is 0;":                               {"a", "--top-p", "0"},
+		"top-p is 90;":                              {"a", "--top-p", "90"},
+		"min-p is NaN":                              {"a", "--min-p", "nan"},
+		"repetition penalty is 0;":                  {"a", "--repetition-penalty", "0"},
+		"repetition penalty is -1;":                 {"a", "--repetition-penalty=-1"},
+		"presence penalty is 3;":                    {"a", "--presence-penalty", "3"},
+		"frequency penalty is -Inf":                 {"a", "--frequency-penalty=-inf"},
+		"21 top log-probabilities":                  {"a", "--json", "--top-logprobs", "21"},
+		"--top-logprobs needs --json":               {"a", "--top-logprobs", "2"},
 		"temperature is -1":                         {"a", "--temperature=-1"},
 		"--max-tokens is 0":                         {"a", "--max-tokens", "0"},
 		`no format is named "vq9"; give one of`:     {"a", "--kv", "f16/vq9"},
@@ -175,7 +213,7 @@ func TestBadArguments(t *testing.T) {
 		"run `kerf calibrate`":                      {"a", "--kv", "pca32/vq4"},
 		"not both":                                  {"a", "--batch", "file"},
 		"--system needs the chat template":          {"a", "--raw", "--system", "b"},
-		"unknown flag --top-k":                      {"a", "--top-k", "5"},
+		"unknown flag --beams":                      {"a", "--beams", "5"},
 	} {
 		expectFailure(t, kerf(t, "", runArgs(dir, args...)...), want)
 	}

@@ -63,7 +63,7 @@ func Run(dev kernel.Device, lib *kernel.Library, options Options) ([]Result, err
 	}
 	if slices.ContainsFunc(lib.Sampler, options.wants) {
 		options.announce("the", "sampler")
-		results, err := Sampler(dev, lib)
+		results, err := Sampler(dev, lib, options)
 		if err != nil {
 			return nil, fmt.Errorf("checking the sampler: %w", err)
 		}

@@ -1,77 +1,45 @@
 package check
 
 import (
+	"bytes"
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
 
-	"github.com/kerf/kerf/internal/runtime/batch"
-	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/sampler"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-type denseDraw struct {
-	logits      []float64
-	temperature float32
-	seed        uint32
-}
-
-// denseDraws returns ordinary draws, then ties, extremes and broken logits.
-func denseDraws(c *denseCase, vocab int) []denseDraw {
-	var draws []denseDraw
-	add := func(temperature float32, deviation float64) []float64 {
-		logits := c.gaussian(1, vocab, deviation, model.F32)[0]
-		draws = append(draws, denseDraw{logits, temperature, c.random.Uint32()})
-		return logits
-	}
-	for _, temperature := range []float32{0, 0.7, 1, 3, 1e-38, math.MaxFloat32} {
-		add(temperature, 4)
-	}
-	add(0, 0)
-	add(1, 0)
-	add(0.5, 1e30)
-	add(0, 1)[vocab-1] = 9
-	tied := add(0, 1)
-	tied[vocab/3], tied[vocab/2], tied[vocab-1] = 9, 9, 9
-	masked := add(1, 1)
-	copy(masked, slices.Repeat([]float64{math.Inf(-1)}, vocab-1))
-	add(0, 1)[0] = math.NaN()
-	add(1, math.NaN())
-	add(1, math.Inf(1))
-	return draws
-}
-
-// Sampler runs the kernels that draw tokens against a float64 reference.
-func Sampler(dev kernel.Device, lib *kernel.Library) ([]Result, error) {
+// Sampler runs the kernels that draw tokens against a float64 reference. They
+// run together, so they share one verdict.
+func Sampler(dev kernel.Device, lib *kernel.Library, options Options) ([]Result, error) {
 	kernels, err := sampler.Load(dev, lib)
 	if err != nil {
 		return nil, err
 	}
+	// The largest has more runs than a block has threads. The simulator gets few of its rows.
+	const largest = 262144 + 259
+	vocabs := []int{1, 7, 256, 2049, 9001, largest}
+	if options.Long {
+		vocabs = append(vocabs, 151936, 262144)
+	}
 	s := &denseSuite{dev: dev, results: map[string]*Result{}}
-	// The last has more parts than a warp has lanes.
-	for _, vocab := range []int{1, 7, 2048, 2049, 66001} {
+	for _, vocab := range vocabs {
 		s.run(fmt.Sprintf("%d tokens", vocab), lib.Sampler, func(c *denseCase) {
-			draws := denseDraws(c, vocab)
-			var logits [][]float64
-			var settings []byte
-			for _, d := range draws {
-				// The padding would win every draw.
-				logits = append(logits, slices.Concat(d.logits, slices.Repeat([]float64{math.MaxFloat32}, sampler.LogitStride(vocab)-vocab)))
-				settings = sampler.AppendDraw(settings, &batch.Chunk{Sampling: batch.Sampling{Temperature: d.temperature}, Seed: d.seed})
+			maker := drawMaker{random: rand.New(rand.NewPCG(options.Seed, uint64(vocab))), vocab: vocab} //nolint:gosec // repeatable test data
+			if vocab == largest && !options.Long {
+				maker.few()
+			} else {
+				maker.all()
 			}
-			source, drawn := c.input(denseEncode(logits, model.F32).Data), c.input(settings)
-			out, scratch := c.output(sampler.ResultBytes*len(draws)), c.output(int(kernels.ScratchBytes(len(draws), vocab)))
-			c.do(func() error { return kernels.Sample(out.Ptr, source, drawn, len(draws), vocab, scratch.Ptr) })
-			c.read(scratch)
-			results := c.read(out)
-			for row, d := range draws {
-				c.do(func() error { return d.checkToken(row, int(sampler.SampledAt(results, row).Token)) })
-				if c.err == nil {
-					d.checkLogProb(c, row, sampler.SampledAt(results, row))
-				}
-			}
+			checkDraws(c, kernels, maker.draws, options.Long)
 		})
+		if !s.results[lib.Sampler[0]].OK {
+			break
+		}
 	}
 	var results []Result
 	for _, name := range lib.Sampler {
@@ -80,38 +48,41 @@ func Sampler(dev kernel.Device, lib *kernel.Library) ([]Result, error) {
 	return results, nil
 }
 
-func (d denseDraw) score(token int) float64 {
-	if d.temperature == 0 {
-		return d.logits[token]
-	}
-	return d.logits[token]/float64(d.temperature) - math.Log(-math.Log(float64(batch.Noise(d.seed, uint32(token)))))
-}
-
-// checkToken wants the best token that is not NaN. With noise, one that is
-// within rounding of it will do.
-func (d denseDraw) checkToken(row, got int) error {
-	if got < 0 || got >= len(d.logits) {
-		return fmt.Errorf("row %d drew %d, which is no token", row, got)
-	}
-	want, best := 0, math.Inf(-1)
-	for token := range d.logits {
-		if score := d.score(token); score > best {
-			want, best = token, score
+func checkDraws(c *denseCase, kernels *sampler.Kernels, draws []*draw, twice bool) {
+	rows, vocab := len(draws), len(draws[0].logits)
+	var logits, settings, edits []byte
+	earlier := make([]byte, rows*sampler.ResultBytes)
+	for row, d := range draws {
+		// The padding would win every draw.
+		for _, x := range slices.Concat(d.logits, slices.Repeat([]float64{math.MaxFloat32}, sampler.LogitStride(vocab)-vocab)) {
+			logits = binary.LittleEndian.AppendUint32(logits, math.Float32bits(float32(x)))
 		}
+		source := rows - 1 - row
+		binary.LittleEndian.PutUint32(earlier[source*sampler.ResultBytes:], uint32(d.latest))
+		settings, edits = kernels.AppendDraw(settings, edits, d.chunk(source), vocab)
 	}
-	if got == want || d.temperature > 0 && d.score(got) >= best-16*denseF32Rounding*max(math.Abs(best), 16) {
-		return nil
+	out, scratch := c.output(len(earlier)), c.output(int(kernels.ScratchBytes(rows, vocab)))
+	m := sampler.Buffers{Logits: c.input(logits), Draws: c.input(settings), Edits: c.input(edits), Results: out.Ptr, Scratch: scratch.Ptr}
+	launch := func() []byte {
+		c.do(func() error { return c.dev.Write(out.Ptr, earlier) })
+		c.do(func() error { return kernels.Sample(m, rows, vocab) })
+		return c.read(out)
 	}
-	return fmt.Errorf("row %d drew token %d, not %d", row, got, want)
-}
-
-func (d denseDraw) checkLogProb(c *denseCase, row int, got batch.Sampled) {
-	top, mass := slices.Max(d.logits), 0.0
-	for _, logit := range d.logits {
-		mass += math.Exp(logit - top)
+	results := launch()
+	c.read(scratch)
+	if twice && !bytes.Equal(results, launch()) {
+		c.do(func() error { return errors.New("a second launch gave other results") })
 	}
-	// Broken logits have no probabilities.
-	if want := d.logits[got.Token] - top - math.Log(mass); finite(want) {
-		c.judge(row, math.Abs(float64(got.LogProb)-want)/max(1, -want), 256*denseF32Rounding)
+	for row, d := range draws {
+		got := sampler.SampledAt(results, row)
+		c.do(func() error {
+			if err := errors.Join(d.checkToken(int(got.Token)), d.checkLikeliest(got.Top.List())); err != nil {
+				return fmt.Errorf("row %d %w", row, err)
+			}
+			return nil
+		})
+		if c.err == nil {
+			c.judge(row, d.logProbError(&got), 256*0x1p-24)
+		}
 	}
 }

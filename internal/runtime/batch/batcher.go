@@ -155,7 +155,7 @@ func (b *Batcher) schedule(s *sequence) bool {
 	}
 	chunk := Chunk{Tokens: s.tokens[start : start+count], Start: start, Exact: s.table.Exact, Cold: s.table.Cold}
 	if count == pending && !s.PromptOnly {
-		chunk.Sample, chunk.Sampling, chunk.Seed = true, s.Sampling, s.drawSeed()
+		chunk.Sample, chunk.Sampling, chunk.History, chunk.Seed = true, s.Sampling, s.history, s.drawSeed()
 	}
 	b.open.add(s, &chunk)
 	return count == pending
@@ -175,6 +175,9 @@ func (b *Batcher) admit() bool {
 	b.waiting.Remove(first)
 	s.queued = nil
 	s.tokens = slices.Grow(s.tokens, s.limit-len(s.tokens))
+	if s.history == nil {
+		s.history = newHistory(&s.Sampling, s.Prompt, s.limit-len(s.Prompt))
+	}
 	b.allocator.Presize(&s.table, s.limit)
 	b.running = append(b.running, s)
 	return true

@@ -27,7 +27,15 @@ func alone(r Request, limit int) outcome {
 	s := sequence{Request: r, tokens: slices.Clone(r.Prompt)}
 	var out outcome
 	for out.Finish == "" {
-		token := draw(hash, r.Temperature, s.drawSeed())
+		var seen []int32
+		if r.Repetition == 2 {
+			seen = r.Prompt
+		}
+		penalty := uint32(0)
+		if r.Penalises() {
+			penalty = tally(seen, out.Tokens)
+		}
+		token := draw(hash+penalty, r.Temperature, s.drawSeed())
 		hash, s.tokens, out.Tokens = chain(hash, token), append(s.tokens, token), append(out.Tokens, token)
 		switch {
 		case slices.Contains(r.Stop, token):
@@ -54,7 +62,8 @@ func (x *trial) add(id int) {
 	context := x.device.limits.Context
 	r := Request{
 		Prompt: make([]int32, 1+x.random.IntN(context-1)), MaxTokens: x.random.IntN(60),
-		Sampling: Sampling{Temperature: float32(x.random.IntN(2))}, Seed: x.random.Uint64(), Stop: []int32{x.random.Int32N(3 * fakeVocab)},
+		Sampling: Sampling{Temperature: float32(x.random.IntN(2)), Repetition: float32(x.random.IntN(3)), Presence: float32(x.random.IntN(2))},
+		Seed:     x.random.Uint64(), Stop: []int32{x.random.Int32N(3 * fakeVocab)},
 		PromptOnly: x.random.IntN(12) == 0,
 	}
 	for i := range r.Prompt {
@@ -333,13 +342,16 @@ func TestSteadyDecodingAllocatesNothing(t *testing.T) {
 		g := pages.Geometry{PageTokens: 16, Tiers: tiers, SinkPages: 1, RecentPages: 2, TierPages: [2]int{3, 1}}
 		b := New(Limits{Rows: 64, Sequences: 4, Context: 2000}, g, pages.Counts{Exact: 500, Cold: [3]int{500, 500, 500}})
 		for id := range 4 {
-			mustAdd(t, b, id, 1+id, 0)
+			if err := b.Add(id, Request{Prompt: make([]int32, 1+id), Sampling: Sampling{Presence: float32(id % 2)}}); err != nil {
+				t.Fatal(err)
+			}
 		}
 		advance(t, b)
 		sampled := make([]Sampled, 4)
 		// One run of many steps, as AllocsPerRun rounds its mean down.
 		allocations := testing.AllocsPerRun(1, func() {
 			for range 900 {
+				sampled[1].Token++
 				b.Next()
 				if events, err := b.Commit(sampled); err != nil || len(events) != 4 {
 					t.Fatal(len(events), err)

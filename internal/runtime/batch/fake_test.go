@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/kerf/kerf/internal/runtime/pages"
@@ -50,6 +51,34 @@ func draw(hash uint32, temperature float32, seed uint32) int32 {
 	return int32(mix(hash) % fakeVocab)
 }
 
+// tally hashes which tokens were seen, and how often each is in the answer.
+func tally(prompt, answer []int32) (hash uint32) {
+	for token := range int32(fakeVocab) {
+		if slices.Contains(prompt, token) || slices.Contains(answer, token) {
+			hash += mix(uint32(token) + fakeVocab + 1)
+		}
+	}
+	for _, token := range answer {
+		hash += mix(uint32(token) + 1)
+	}
+	return hash
+}
+
+// penalty is the tally of a chunk's history, and of its token in flight.
+func (d *fakeDevice) penalty(c *Chunk) uint32 {
+	var seen, answer []int32
+	for _, s := range c.History {
+		seen, answer = append(seen, s.Token), append(answer, slices.Repeat([]int32{s.Token}, int(s.Count))...)
+	}
+	if err := c.CheckDraw(fakeVocab, d.limits.Context); err != nil || !slices.IsSorted(seen) {
+		d.t.Fatalf("the history is %v: %v", c.History, err)
+	}
+	if last := c.Tokens[len(c.Tokens)-1]; last < 0 && c.Penalises() {
+		answer = append(answer, d.drawn[-1-last].Token)
+	}
+	return tally(seen, answer)
+}
+
 // step writes all chunks before any is read, as a device does.
 func (d *fakeDevice) step(step *Step) []Sampled {
 	if step.Rows() > d.limits.Rows || len(step.Chunks) > d.limits.Sequences {
@@ -67,7 +96,7 @@ func (d *fakeDevice) step(step *Step) []Sampled {
 			hash = d.read(c, c.Start+row)
 		}
 		if c.Sample {
-			sampled = append(sampled, Sampled{Token: draw(hash, c.Temperature, c.Seed)})
+			sampled = append(sampled, Sampled{Token: draw(hash+d.penalty(c), c.Temperature, c.Seed)})
 		}
 	}
 	d.drawn = sampled

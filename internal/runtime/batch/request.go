@@ -92,8 +92,9 @@ type sequence struct {
 	id int
 	// tokens is the prompt and all that was drawn, the last perhaps as a placeholder.
 	// table covers those that planned steps compute.
-	tokens []int32
-	table  pages.Table
+	tokens  []int32
+	table   pages.Table
+	history History
 	// limit is the length at which the sequence ends.
 	limit int
 	// queued is its place among the waiting, or nil.
@@ -111,6 +112,7 @@ func (s *sequence) drawSeed() uint32 {
 // accept puts a drawn token in its placeholder's stead, and says whether it ends the sequence.
 func (s *sequence) accept(position int, token int32) Reason {
 	s.tokens[position] = token
+	s.history.count(token)
 	switch {
 	case slices.Contains(s.Stop, token):
 		return Stopped

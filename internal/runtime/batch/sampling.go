@@ -1,14 +1,17 @@
 package batch
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
 	"math"
-	"slices"
 )
 
-// MaxTopLogProbs is the most alternatives that a draw reports.
-const MaxTopLogProbs = 20
+const (
+	// MaxTopLogProbs is the most alternatives that a draw reports.
+	MaxTopLogProbs = 20
+	// MaxBiases is the most tokens that can have a bias.
+	MaxBiases = 1024
+)
 
 // Sampling says how tokens are drawn. Its zero value is greedy. The bias applies
 // first, then the penalties, the temperature, MinP, TopK and TopP. A filter keeps
@@ -35,7 +38,7 @@ type Sampling struct {
 	TopLogProbs int
 }
 
-// The limits of the settings. They keep every adjusted logit finite.
+// The limits of the settings.
 const (
 	maxBias       = 100
 	maxPenalty    = 2
@@ -62,14 +65,61 @@ func (s *Sampling) Check() error {
 		return fmt.Errorf("the frequency penalty is %v; it must be from -%[2]d to %[2]d", s.Frequency, maxPenalty)
 	case s.TopLogProbs < 0 || s.TopLogProbs > MaxTopLogProbs:
 		return fmt.Errorf("%d top log-probabilities are asked for; the number must be from 0 to %d", s.TopLogProbs, MaxTopLogProbs)
+	case len(s.Bias) > MaxBiases:
+		return fmt.Errorf("%d tokens have a bias; the most is %d", len(s.Bias), MaxBiases)
 	}
-	for _, token := range slices.Sorted(maps.Keys(s.Bias)) {
-		if bias := s.Bias[token]; !within(bias, -maxBias, maxBias) {
+	for token, bias := range s.Bias {
+		if !within(bias, -maxBias, maxBias) {
 			return fmt.Errorf("the bias of token %d is %v; it must be from -%[3]d to %[3]d", token, bias, maxBias)
 		}
 	}
 	return nil
 }
+
+// CheckFor is Check for a model with so many tokens.
+func (s *Sampling) CheckFor(vocab int) error {
+	for token := range s.Bias {
+		if token < 0 || int(token) >= vocab {
+			return fmt.Errorf("token %d has a bias, and the model's ids are 0 to %d", token, vocab-1)
+		}
+	}
+	return s.Check()
+}
+
+// Penalises reports whether a draw depends on the tokens before it.
+func (s *Sampling) Penalises() bool {
+	return s.RepetitionFactor() != 1 || s.Presence != 0 || s.Frequency != 0
+}
+
+// Edits reports whether there is a bias or a penalty.
+func (s *Sampling) Edits() bool { return len(s.Bias) > 0 || s.Penalises() }
+
+// RepetitionFactor is the repetition penalty, or one.
+func (s *Sampling) RepetitionFactor() float32 { return cmp.Or(s.Repetition, 1) }
+
+// Filters reports whether a filter could change a draw.
+func (s *Sampling) Filters(vocab int) bool {
+	return s.Temperature > 0 && (s.MinP > 0 || s.KeptCount(vocab) > 0 || s.KeptShare() < 1)
+}
+
+// KeptGap is the least that min-p lets a logit minus the highest one be.
+func (s *Sampling) KeptGap() float32 {
+	if s.MinP == 0 {
+		return float32(math.Inf(-1))
+	}
+	return s.Temperature * float32(math.Log(float64(s.MinP)))
+}
+
+// KeptCount is top-k, or zero if that keeps every token.
+func (s *Sampling) KeptCount(vocab int) int {
+	if s.TopK >= vocab {
+		return 0
+	}
+	return s.TopK
+}
+
+// KeptShare is top-p, or one.
+func (s *Sampling) KeptShare() float32 { return cmp.Or(s.TopP, 1) }
 
 // Sampled is a drawn token. Its log-probabilities are the model's own, before
 // the bias, penalties, temperature and filters.
@@ -90,6 +140,6 @@ func (t *TopTokens) List() []Likely { return t.Tokens[:t.Count] }
 
 // Likely is a token and its log-probability.
 type Likely struct {
-	Token   int32
-	LogProb float32
+	Token   int32   `json:"token"`
+	LogProb float32 `json:"logprob"`
 }

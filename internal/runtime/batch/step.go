@@ -23,6 +23,8 @@ type Chunk struct {
 	// Sample asks for a token to be drawn after the last one.
 	Sample bool
 	Sampling
+	// History is what the penalties count. It lacks only the token of a Placeholder.
+	History History
 	// Seed is that of this one draw; see Noise.
 	Seed uint32
 }

@@ -63,6 +63,7 @@ type worker struct {
 	scratch                  *codec.Scratch
 	// mapped has a row for each query head of a group.
 	mapped vec.Grid
+	drawer drawer
 }
 
 func newWorker(b *Backend) *worker {
@@ -78,5 +79,6 @@ func newWorker(b *Backend) *worker {
 		page:        make([]float32, pageTokens*dim),
 		scratch:     codec.NewScratch(b.ops, dim, pageTokens),
 		mapped:      vec.NewGrid(b.group, dim),
+		drawer:      newDrawer(b.ops, b.shape.Vocab),
 	}
 }

@@ -237,7 +237,7 @@ func TestDrawFollowsItsFormula(t *testing.T) {
 			wide[i] = float64(logits[i])
 		}
 		scores := drawScores(wide, temperature, seed)
-		if got, want := drawToken(logits, likeliest(logits), float64(temperature), seed), slices.Index(scores, slices.Max(scores)); got != want {
+		if got, want := drawToken(logits, likeliest(logits), minusInfinity, &batch.Chunk{Sampling: batch.Sampling{Temperature: temperature}, Seed: seed}), slices.Index(scores, slices.Max(scores)); got != want {
 			t.Fatalf("seed %d: drew %d, want %d", seed, got, want)
 		}
 	}

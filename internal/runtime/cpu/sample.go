@@ -3,7 +3,6 @@ package cpu
 import (
 	"errors"
 	"fmt"
-	"math"
 
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/vec"
@@ -60,22 +59,7 @@ func (b *Backend) sample() ([]batch.Sampled, error) {
 
 func (w *worker) sampleRow(row int) {
 	chunk, result := w.plan.draws[w.firstDraw+row].chunk, &w.sampled[w.firstDraw+row]
-	padded := w.logits.Row(row, vec.Pad(w.shape.Vocab))
-	logits := padded[:w.shape.Vocab]
-	token := likeliest(logits)
-	if token == noToken {
-		result.Token = noToken
-		return
-	}
-	if chunk.Temperature > 0 {
-		token = drawToken(logits, token, float64(chunk.Temperature), chunk.Seed)
-	}
-	logit := logits[token]
-	for i := len(logits); i < len(padded); i++ {
-		padded[i] = float32(math.Inf(-1))
-	}
-	peak, sum := w.ops.Exponentiate(padded)
-	*result = batch.Sampled{Token: int32(token), LogProb: logit - peak - float32(math.Log(float64(sum)))}
+	*result = w.drawer.draw(w.logits.Row(row, vec.Pad(w.shape.Vocab)), w.shape.Vocab, chunk)
 }
 
 // noToken marks a row with a logit that is not finite.
@@ -89,25 +73,6 @@ func likeliest(logits []float32) int {
 		}
 		if logit > peak {
 			best, peak = i, logit
-		}
-	}
-	return best
-}
-
-// drawToken returns the token with the highest logit/temperature - ln(-ln(noise)).
-func drawToken(logits []float32, likeliest int, temperature float64, seed uint32) int {
-	gumbel := func(noise float32) float64 { return -math.Log(-math.Log(float64(noise))) }
-	peak, inverse := float64(logits[likeliest]), 1/temperature
-	best, bestScore := likeliest, gumbel(batch.Noise(seed, uint32(likeliest)))
-	for i, logit := range logits {
-		score, noise := (float64(logit)-peak)*inverse, batch.Noise(seed, uint32(i))
-		// -ln(-ln u) < -ln(1-u), and the exponent of 1-u bounds that, so few
-		// tokens need the logarithms.
-		if halvings := 127 - int(math.Float32bits(1-noise)>>23); score+float64(halvings)*math.Ln2 < bestScore {
-			continue
-		}
-		if score += gumbel(noise); score > bestScore || (score == bestScore && i < best) {
-			best, bestScore = i, score
 		}
 	}
 	return best

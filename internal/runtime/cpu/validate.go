@@ -159,7 +159,7 @@ func (b *Backend) checkChunk(chunk *batch.Chunk) error {
 			return fmt.Errorf("token %d is outside the vocabulary of %d", token, b.shape.Vocab)
 		}
 	}
-	return b.cache.checkTables(chunk)
+	return cmp.Or(chunk.CheckDraw(b.shape.Vocab, b.limits.Context), b.cache.checkTables(chunk))
 }
 
 // checkTables requires every page that a chunk reads, writes or encodes.

@@ -123,5 +123,5 @@ func (m *Model) checkRequest(r *batch.Request) error {
 			return fmt.Errorf("token id %d is out of range; the model's ids are 0 to %d", token, vocab-1)
 		}
 	}
-	return nil
+	return r.CheckFor(m.Config.Shape.Vocab)
 }

@@ -11,6 +11,8 @@ import (
 type buffers struct {
 	// inputs is laid out by stepSize.
 	inputs kernel.Ptr
+	// edits is the biases and histories of the draws that have any.
+	edits kernel.Ptr
 	// These are f32.
 	residual, squares, qkv, logits kernel.Ptr
 	// These are bf16, and feed matmuls.
@@ -41,6 +43,7 @@ func (b *Backend) bufferSizes() []bufferSize {
 	s, rows, samples := b.shape, int64(b.limits.Rows), int64(b.limits.Sequences)
 	return []bufferSize{
 		{&b.buffers.inputs, b.largestStep().inputBytes()},
+		{&b.buffers.edits, b.sampler.EditBytes(b.limits, s.Vocab)},
 		{&b.buffers.residual, 4 * rows * int64(s.Hidden)},
 		{&b.buffers.squares, dense.SquaresBytes(b.limits.Rows, s.Hidden)},
 		{&b.buffers.qkv, 4 * rows * int64(b.qkvWidth())},
@@ -64,6 +67,7 @@ func (b *Backend) allocateBuffers() (err error) {
 	}
 	b.inputs = make([]byte, b.largestStep().inputBytes())
 	b.results = make([]byte, b.limits.Sequences*sampler.ResultBytes)
+	b.edits = make([]byte, b.sampler.EditBytes(b.limits, b.shape.Vocab))
 	b.sampled = make([]batch.Sampled, b.limits.Sequences)
 	if b.observe != nil {
 		b.observed = make([]float32, b.limits.Rows*b.qkvWidth())

@@ -87,6 +87,6 @@ func (p *pass) attend(layer int) {
 
 func (p *pass) sample() {
 	if m := &p.buffers; p.err == nil {
-		p.err = p.sampler.Sample(m.results, m.logits, m.inputs, p.rows, p.shape.Vocab, m.scratch)
+		p.err = p.sampler.Sample(sampler.Buffers{Logits: m.logits, Draws: m.inputs, Edits: m.edits, Results: m.results, Scratch: m.scratch}, p.rows, p.shape.Vocab)
 	}
 }

@@ -41,9 +41,9 @@ type Backend struct {
 	lastRows int
 
 	// Host buffers, which every step reuses.
-	inputs, results []byte
-	sampled         []batch.Sampled
-	observed        []float32
+	inputs, edits, results []byte
+	sampled                []batch.Sampled
+	observed               []float32
 }
 
 var _ backend.Backend = (*Backend)(nil)

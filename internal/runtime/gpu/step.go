@@ -58,6 +58,9 @@ func (b *Backend) measure(step *batch.Step) (stepSize, error) {
 				return size, fmt.Errorf("token %d is outside the model's vocabulary of %d", token, b.shape.Vocab)
 			}
 		}
+		if err := chunk.CheckDraw(b.shape.Vocab, b.limits.Context); err != nil {
+			return size, fmt.Errorf("chunk %d: %w", i, err)
+		}
 		if chunk.Sample {
 			size.samples++
 		}
@@ -80,6 +83,7 @@ func bucket(rows int) int {
 func (b *Backend) writeInputs(step *batch.Step, size stepSize) error {
 	inputs := b.inputs[:size.inputBytes()]
 	clear(inputs)
+	edits := b.edits[:0]
 	draws, picks, tokens := inputs[:0], inputs[size.picksOffset():][:0], inputs[size.tokensOffset():][:0]
 	for i := range step.Chunks {
 		chunk := &step.Chunks[i]
@@ -87,8 +91,13 @@ func (b *Backend) writeInputs(step *batch.Step, size stepSize) error {
 			tokens = binary.LittleEndian.AppendUint32(tokens, uint32(token))
 		}
 		if chunk.Sample {
-			draws = sampler.AppendDraw(draws, chunk)
+			draws, edits = b.sampler.AppendDraw(draws, edits, chunk, b.shape.Vocab)
 			picks = binary.LittleEndian.AppendUint32(picks, uint32(len(tokens)/4-1))
+		}
+	}
+	if len(edits) > 0 {
+		if err := b.dev.Write(b.buffers.edits, edits); err != nil {
+			return err
 		}
 	}
 	return b.dev.Write(b.buffers.inputs, inputs)

@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/textfile"
 )
 
@@ -26,11 +27,8 @@ type Config struct {
 	Shape *Shape
 	// Stop holds the tokens that end a sequence.
 	Stop []int32
-	// Temperature is the model's default, or zero if it does not sample.
-	Temperature float32
-	// Ignored names the settings of the generation config that would change the
-	// output, and that Kerf does not apply.
-	Ignored []string
+	// Sampling is the defaults of the generation config.
+	Sampling batch.Sampling
 }
 
 // ReadConfig reads a model folder's config and, if it has one, its generation
@@ -93,31 +91,22 @@ func (c *Config) parseGeneration(data []byte) error {
 	generation := struct {
 		DoSample    bool    `json:"do_sample"`
 		Temperature float32 `json:"temperature"`
-		TopP        float64 `json:"top_p"`
+		TopP        float32 `json:"top_p"`
 		TopK        int     `json:"top_k"`
-		MinP        float64 `json:"min_p"`
-		Penalty     float64 `json:"repetition_penalty"`
-	}{Temperature: 1, TopP: 1, Penalty: 1}
+		MinP        float32 `json:"min_p"`
+		Penalty     float32 `json:"repetition_penalty"`
+	}{Temperature: 1}
 	if err := decode(data, &generation); err != nil {
 		return err
 	}
 	if generation.DoSample {
-		if generation.Temperature < 0 {
-			return fmt.Errorf("temperature is %v; it must not be negative", generation.Temperature)
-		}
-		c.Temperature = generation.Temperature
+		// Some configs turn top-k off with -1.
+		c.Sampling = batch.Sampling{Temperature: generation.Temperature, TopK: max(generation.TopK, 0), TopP: generation.TopP, MinP: generation.MinP}
 	}
-	for name, matters := range map[string]bool{
-		"top_p":              generation.DoSample && generation.TopP < 1,
-		"top_k":              generation.DoSample && generation.TopK > 0,
-		"min_p":              generation.DoSample && generation.MinP > 0,
-		"repetition_penalty": generation.Penalty != 1,
-	} {
-		if matters {
-			c.Ignored = append(c.Ignored, name)
-		}
+	c.Sampling.Repetition = generation.Penalty
+	if err := c.Sampling.Check(); err != nil {
+		return err
 	}
-	slices.Sort(c.Ignored)
 	return c.parseStop(data)
 }
 

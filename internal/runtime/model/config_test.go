@@ -7,9 +7,12 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/kerf/kerf/internal/runtime/batch"
 
 	"github.com/google/go-cmp/cmp"
 )
@@ -113,8 +116,8 @@ func TestGeneration(t *testing.T) {
 		{`"eos_token_id": [1, 2]`, `{"do_sample": true}`, []int32{1, 2}, 1},
 		{`"eos_token_id": 1`, "\ufeff{\r\n\"eos_token_id\": [3, 4], \"do_sample\": true, \"temperature\": 0.6}", []int32{3, 4}, 0.6},
 	} {
-		if got := mustRead(t, c.fields, c.generation); !slices.Equal(got.Stop, c.stop) || got.Temperature != c.temperature {
-			t.Errorf("%+v gave %v and %v", c, got.Stop, got.Temperature)
+		if got := mustRead(t, c.fields, c.generation); !slices.Equal(got.Stop, c.stop) || got.Sampling.Temperature != c.temperature {
+			t.Errorf("%+v gave %v and %v", c, got.Stop, got.Sampling.Temperature)
 		}
 	}
 	for generation, want := range map[string]string{
@@ -123,20 +126,21 @@ func TestGeneration(t *testing.T) {
 		`{"eos_token_id": "</s>"}`:               "eos_token_id must be",
 		`{"eos_token_id": [1, null]}`:            "eos_token_id must be",
 		`{"do_sample": true, "temperature": -1}`: "temperature is -1",
+		`{"do_sample": true, "top_p": 95}`:       "top-p is 95",
 	} {
 		_, err := read(t, "", generation)
 		expectError(t, err, want)
 	}
 }
 
-func TestIgnoredSettingsAreNamed(t *testing.T) {
-	for generation, want := range map[string]string{
-		`{"do_sample": true, "top_p": 0.9, "top_k": 20, "min_p": 0.1}`: "min_p top_k top_p",
-		`{"do_sample": true, "top_p": 1.0, "top_k": 0, "min_p": null}`: "",
-		`{"top_p": 0.9, "repetition_penalty": 1.1}`:                    "repetition_penalty",
+func TestSamplingDefaults(t *testing.T) {
+	for generation, want := range map[string]batch.Sampling{
+		`{"do_sample": true, "top_p": 0.9, "top_k": 20, "min_p": 0.1}`: {Temperature: 1, TopP: 0.9, TopK: 20, MinP: 0.1},
+		`{"do_sample": true, "top_k": -1, "min_p": null}`:              {Temperature: 1},
+		`{"top_p": 0.9, "repetition_penalty": 1.1}`:                    {Repetition: 1.1},
 	} {
-		if got := strings.Join(mustRead(t, "", generation).Ignored, " "); got != want {
-			t.Errorf("%s: got %q, want %q", generation, got, want)
+		if got := mustRead(t, "", generation).Sampling; !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %+v, want %+v", generation, got, want)
 		}
 	}
 }

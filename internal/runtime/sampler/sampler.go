@@ -1,4 +1,4 @@
-// Package sampler launches the kernels that draw tokens.
+// Package sampler launches the kernels that draw tokens, and packs their inputs.
 package sampler
 
 import (
@@ -11,16 +11,17 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// The sizes of one row's draw and of its result, whose first word is the token.
 const (
-	DrawBytes   = 8
-	ResultBytes = 8
+	pairBytes = 8
+	// ResultBytes is the size of one row's result, whose first word is the token.
+	ResultBytes = (1 + batch.MaxTopLogProbs) * pairBytes
 )
 
-// Kernels is the loaded kernels. Its methods only launch, so a graph can capture them.
+// Kernels is the loaded kernels. Its methods allocate nothing, and a graph can capture Sample.
 type Kernels struct {
-	sampleParts generated.SampleParts
-	samplePick  generated.SamplePick
+	runs                            generated.SampleRuns
+	pick                            generated.SamplePick
+	partTokens, runTokens, runBytes int
 }
 
 // Load prepares the kernels.
@@ -29,47 +30,63 @@ func Load(dev kernel.Device, lib *kernel.Library) (k *Kernels, err error) {
 		return nil, errors.New("no kernel folder has the sampler; run `kerfc build` on a spec with a decoder entry")
 	}
 	k = &Kernels{}
-	if k.sampleParts, err = generated.LoadSampleParts(dev, lib, "sample_parts"); err != nil {
+	if k.runs, err = generated.LoadSampleRuns(dev, lib, "sample_runs"); err != nil {
 		return nil, err
 	}
-	if k.samplePick, err = generated.LoadSamplePick(dev, lib, "sample_pick"); err != nil {
+	if k.pick, err = generated.LoadSamplePick(dev, lib, "sample_pick"); err != nil {
 		return nil, err
+	}
+	c := k.runs.Constants
+	if k.partTokens, k.runTokens, k.runBytes = c["part_tokens"], c["run_tokens"], c["run_bytes"]; min(k.partTokens, k.runTokens, k.runBytes) <= 0 {
+		return nil, errors.New("the manifest lacks the sampler's tile sizes; run `kerfc build` again")
 	}
 	return k, nil
-}
-
-func ceilDiv(x, y int) int { return (x + y - 1) / y }
-
-// AppendDraw appends one row's draw, as Sample reads it.
-func AppendDraw(draws []byte, chunk *batch.Chunk) []byte {
-	return binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(draws, math.Float32bits(chunk.Temperature)), chunk.Seed)
-}
-
-// SampledAt decodes one row of what Sample wrote.
-func SampledAt(results []byte, row int) batch.Sampled {
-	words := binary.LittleEndian.Uint64(results[row*ResultBytes:])
-	return batch.Sampled{Token: int32(words), LogProb: math.Float32frombits(uint32(words >> 32))}
 }
 
 // LogitStride is the length of a row of logits.
 func LogitStride(vocab int) int { return ceilDiv(vocab, 4) * 4 }
 
-func (k *Kernels) parts(vocab int) int { return ceilDiv(vocab, k.sampleParts.Constants["part_tokens"]) }
-
 // ScratchBytes is the scratch memory that Sample needs.
 func (k *Kernels) ScratchBytes(rows, vocab int) int64 {
-	return int64(rows) * int64(k.parts(vocab)*k.sampleParts.Constants["summary_bytes"])
+	return int64(rows) * int64(ceilDiv(vocab, k.runTokens)*k.runBytes)
 }
 
-// Sample draws a token from each row of logits, f32 [rows][LogitStride(vocab)].
-// The token is below vocab whatever the logits hold.
-func (k *Kernels) Sample(out, logits, draws kernel.Ptr, rows, vocab int, scratch kernel.Ptr) error {
-	parts, stride := k.parts(vocab), int32(LogitStride(vocab))
-	err := k.sampleParts.Launch(kernel.Grid{X: rows, Y: parts},
-		generated.SamplePartsArgs{Summaries: scratch, Logits: logits, Draws: draws, Vocab: int32(vocab), Stride: stride})
+// Buffers is the device memory of a launch.
+type Buffers struct {
+	// Logits is f32 [rows][LogitStride(vocab)], and is only read.
+	Logits kernel.Ptr
+	// Draws, aligned to 16 bytes, and Edits are what AppendDraw made.
+	Draws, Edits kernel.Ptr
+	// Results must still hold those of the last step, if a row has a token in flight.
+	Results kernel.Ptr
+	Scratch kernel.Ptr
+}
+
+// Sample draws a token from each row of logits. It is below vocab whatever they hold.
+func (k *Kernels) Sample(m Buffers, rows, vocab int) error {
+	err := k.runs.Launch(kernel.Grid{X: rows, Y: ceilDiv(vocab, k.partTokens)}, generated.SampleRunsArgs{
+		Results: m.Results, Scratch: m.Scratch, Logits: m.Logits, Draws: m.Draws, Vocab: int32(vocab), Edits: m.Edits,
+	})
 	if err != nil {
 		return err
 	}
-	return k.samplePick.Launch(kernel.Grid{X: rows},
-		generated.SamplePickArgs{Out: out, Summaries: scratch, Logits: logits, Parts: int32(parts), Stride: stride})
+	return k.pick.Launch(kernel.Grid{X: rows, Y: 2}, generated.SamplePickArgs{
+		Results: m.Results, Scratch: m.Scratch, Logits: m.Logits, Draws: m.Draws, Vocab: int32(vocab),
+	})
 }
+
+// SampledAt decodes one row of what Sample wrote.
+func SampledAt(results []byte, row int) batch.Sampled {
+	pair := func(i int) batch.Likely {
+		words := binary.LittleEndian.Uint64(results[row*ResultBytes+i*pairBytes:])
+		return batch.Likely{Token: int32(words), LogProb: math.Float32frombits(uint32(words >> 32))}
+	}
+	drawn := pair(0)
+	s := batch.Sampled{Token: drawn.Token, LogProb: drawn.LogProb}
+	for top := &s.Top; top.Count < batch.MaxTopLogProbs && pair(1+top.Count).Token >= 0; top.Count++ {
+		top.Tokens[top.Count] = pair(1 + top.Count)
+	}
+	return s
+}
+
+func ceilDiv(x, y int) int { return (x + y - 1) / y }
