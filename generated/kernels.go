@@ -854,76 +854,90 @@ func (k Matmul) Launch(grid kernel.Grid, args MatmulArgs) error {
 	return k.function.Launch(grid, k.words[:])
 }
 
-// SamplePartsArgs holds the arguments of the sample_parts kernels.
-type SamplePartsArgs struct {
-	// Summaries receives a summary for each row and part
-	Summaries kernel.Ptr
-	// Logits is f32 [rows][stride]
+// SampleRunsArgs holds the arguments of the sample_runs kernels.
+type SampleRunsArgs struct {
+	// Results is 21 pairs of an i32 token and an f32 log-probability for each row: the drawn one, then
+	// the likeliest, then tokens of -1
+	Results kernel.Ptr
+	// Scratch has run_bytes for each run of each row
+	Scratch kernel.Ptr
+	// Logits is f32 [rows][vocab, rounded up to a multiple of 4]
 	Logits kernel.Ptr
-	// Draws is an f32 temperature and a 32-bit seed for each row
+	// Draws is 12 words for each row, of which zeros mean a greedy draw: f32 temperature, seed, flags
+	// (1 filtered, 2 edited), top log-probabilities; top-k or 0, f32 top-p, f32 temperature times
+	// ln(min-p), the start of its edits in words; f32 repetition, presence and frequency penalties, and
+	// the row of results whose token the edits lack, or -1
 	Draws kernel.Ptr
 	// Vocab is the number of tokens
 	Vocab int32
-	// Stride is vocab, rounded up to a multiple of 4
-	Stride int32
+	// Edits has a list for each edited row: where the seen tokens of each part start, and where the
+	// last end, in words from the list's start; those tokens, each as its place in its part plus
+	// part_tokens times its count in the answer; the number of biases; and a token and an f32 for each
+	Edits kernel.Ptr
 }
 
-// SampleParts is a loaded kernel of the sample_parts family.
+// SampleRuns is a loaded kernel of the sample_runs family.
 //
-// Finds the best token and the softmax mass in each part of the vocabulary. The grid is (rows,
+// Applies the bias and penalties, and summarises each run of the vocabulary. The grid is (rows,
 // parts).
-type SampleParts struct {
+type SampleRuns struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[5]uint64
+	words *[6]uint64
 }
 
-// LoadSampleParts prepares the named sample_parts kernel of lib on dev.
-func LoadSampleParts(dev kernel.Device, lib *kernel.Library, name string) (SampleParts, error) {
+// LoadSampleRuns prepares the named sample_runs kernel of lib on dev.
+func LoadSampleRuns(dev kernel.Device, lib *kernel.Library, name string) (SampleRuns, error) {
 	function, err := lib.Load(dev, name, []kernel.Param{
-		{Name: "summaries", Type: "ptr"},
+		{Name: "results", Type: "ptr"},
+		{Name: "scratch", Type: "ptr"},
 		{Name: "logits", Type: "ptr"},
 		{Name: "draws", Type: "ptr"},
 		{Name: "vocab", Type: "i32"},
-		{Name: "stride", Type: "i32"},
+		{Name: "edits", Type: "ptr"},
 	})
 	if err != nil {
-		return SampleParts{}, err
+		return SampleRuns{}, err
 	}
-	return SampleParts{lib.Kernel(name), function, new([5]uint64)}, nil
+	return SampleRuns{lib.Kernel(name), function, new([6]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
-func (k SampleParts) Launch(grid kernel.Grid, args SamplePartsArgs) error {
-	*k.words = [5]uint64{
-		uint64(args.Summaries),
+func (k SampleRuns) Launch(grid kernel.Grid, args SampleRunsArgs) error {
+	*k.words = [6]uint64{
+		uint64(args.Results),
+		uint64(args.Scratch),
 		uint64(args.Logits),
 		uint64(args.Draws),
 		uint64(uint32(args.Vocab)),
-		uint64(uint32(args.Stride)),
+		uint64(args.Edits),
 	}
 	return k.function.Launch(grid, k.words[:])
 }
 
 // SamplePickArgs holds the arguments of the sample_pick kernels.
 type SamplePickArgs struct {
-	// Out receives an i32 token and an f32 log-probability for each row
-	Out kernel.Ptr
-	// Summaries is a summary for each row and part
-	Summaries kernel.Ptr
-	// Logits is f32 [rows][stride]
+	// Results is 21 pairs of an i32 token and an f32 log-probability for each row: the drawn one, then
+	// the likeliest, then tokens of -1
+	Results kernel.Ptr
+	// Scratch has run_bytes for each run of each row
+	Scratch kernel.Ptr
+	// Logits is f32 [rows][vocab, rounded up to a multiple of 4]
 	Logits kernel.Ptr
-	// Parts is the number of parts in a row
-	Parts int32
-	// Stride is vocab, rounded up to a multiple of 4
-	Stride int32
+	// Draws is 12 words for each row, of which zeros mean a greedy draw: f32 temperature, seed, flags
+	// (1 filtered, 2 edited), top log-probabilities; top-k or 0, f32 top-p, f32 temperature times
+	// ln(min-p), the start of its edits in words; f32 repetition, presence and frequency penalties, and
+	// the row of results whose token the edits lack, or -1
+	Draws kernel.Ptr
+	// Vocab is the number of tokens
+	Vocab int32
 }
 
 // SamplePick is a loaded kernel of the sample_pick family.
 //
-// Joins the parts of each row into a token and its log-probability before temperature. The grid is
-// (rows).
+// Draws each row's token in one block, and lists its likeliest tokens in another. The grid is
+// (rows, 2).
 type SamplePick struct {
 	*kernel.Kernel
 	function kernel.Function
@@ -934,11 +948,11 @@ type SamplePick struct {
 // LoadSamplePick prepares the named sample_pick kernel of lib on dev.
 func LoadSamplePick(dev kernel.Device, lib *kernel.Library, name string) (SamplePick, error) {
 	function, err := lib.Load(dev, name, []kernel.Param{
-		{Name: "out", Type: "ptr"},
-		{Name: "summaries", Type: "ptr"},
+		{Name: "results", Type: "ptr"},
+		{Name: "scratch", Type: "ptr"},
 		{Name: "logits", Type: "ptr"},
-		{Name: "parts", Type: "i32"},
-		{Name: "stride", Type: "i32"},
+		{Name: "draws", Type: "ptr"},
+		{Name: "vocab", Type: "i32"},
 	})
 	if err != nil {
 		return SamplePick{}, err
@@ -949,11 +963,11 @@ func LoadSamplePick(dev kernel.Device, lib *kernel.Library, name string) (Sample
 // Launch queues the kernel on its device.
 func (k SamplePick) Launch(grid kernel.Grid, args SamplePickArgs) error {
 	*k.words = [5]uint64{
-		uint64(args.Out),
-		uint64(args.Summaries),
+		uint64(args.Results),
+		uint64(args.Scratch),
 		uint64(args.Logits),
-		uint64(uint32(args.Parts)),
-		uint64(uint32(args.Stride)),
+		uint64(args.Draws),
+		uint64(uint32(args.Vocab)),
 	}
 	return k.function.Launch(grid, k.words[:])
 }
@@ -1162,6 +1176,6 @@ const (
 	NameMatmulB4Staged64x128W4S6      = "matmul_b4_staged64x128_w4_s6"
 	NameMatmulB4Staged128x128W4S4     = "matmul_b4_staged128x128_w4_s4"
 	NameMatmulB4Warpgroup128x256W8S4  = "matmul_b4_warpgroup128x256_w8_s4"
-	NameSampleParts                   = "sample_parts"
+	NameSampleRuns                    = "sample_runs"
 	NameSamplePick                    = "sample_pick"
 )

@@ -7,6 +7,12 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
+KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP float as_float(u32 bits) { return __uint_as_float(bits); }
 
 KERF_OP u32 as_int(float x) { return __float_as_uint(x); }
@@ -29,6 +35,10 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
@@ -41,100 +51,1072 @@ KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
 template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
 
-// Joins the parts of each row into a token and its log-probability before temperature. The grid is (rows).
+template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared2(u32& x, u32& y, u32 offset) {
+  const uint2 v = *(uint2*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared1(u32 offset, u32 x) { *(u32*)(shared_memory + int(offset) + Imm) = x; }
+
+template <int Imm = 0>
+KERF_OP void store_shared2(u32 offset, u32 x, u32 y) {
+  *(uint2*)(shared_memory + int(offset) + Imm) = make_uint2(x, y);
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
+KERF_OP u32 atomic_add_shared(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("atom.shared.add.u32 %0, [%1+%3], %2;"
+      : "=r"(d0)
+      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "r"(x1), "n"(Imm)
+      : "memory");
+  return d0;
+}
+
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+// Draws each row's token in one block, and lists its likeliest tokens in another. The grid is (rows, 2).
 //
-// Launch it with blocks of 32 threads and 0 bytes of dynamic shared memory.
-extern "C" __global__ void __launch_bounds__(32, 1) sample_pick(
-    // out receives an i32 token and an f32 log-probability for each row
-    char* out,
-    // summaries is a summary for each row and part
-    char* summaries,
-    // logits is f32 [rows][stride]
+// Launch it with blocks of 1024 threads and 8720 bytes of dynamic shared memory.
+extern "C" __global__ void __launch_bounds__(1024, 1) sample_pick(
+    // results is 21 pairs of an i32 token and an f32 log-probability for each row: the drawn one, then the likeliest,
+    // then tokens of -1
+    char* results,
+    // scratch has run_bytes for each run of each row
+    char* scratch,
+    // logits is f32 [rows][vocab, rounded up to a multiple of 4]
     char* logits,
-    // parts is the number of parts in a row
-    u32 parts,
-    // stride is vocab, rounded up to a multiple of 4
-    u32 stride
+    // draws is 12 words for each row, of which zeros mean a greedy draw: f32 temperature, seed, flags (1 filtered, 2
+    // edited), top log-probabilities; top-k or 0, f32 top-p, f32 temperature times ln(min-p), the start of its edits in
+    // words; f32 repetition, presence and frequency penalties, and the row of results whose token the edits lack, or -1
+    char* draws,
+    // vocab is the number of tokens
+    u32 vocab
 ) {
   const u32 row = blockIdx.x;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  u32 seen0 = 0xff7fffffu, seen1 = 0x7fffffffu, seen2 = 0xff7fffffu, seen3 = 0;
-  #pragma unroll 1
-  for (u32 part = lane; int(part) < int(parts); part += 32) {
-    u32 v1, v2, v3, v4;
-    load4(v1, v2, v3, v4, summaries + u64(row * parts + part) * 16);
-    const bool v5 = as_float(v1) == as_float(seen0) && int(v2) < int(seen1);
-    const bool wins = as_float(seen0) < as_float(v1) || v5;
-    const float top = fmaxf(as_float(seen2), as_float(v3));
-    const float score = fmaxf(as_float(seen0), as_float(v1));
-    seen1 = wins ? v2 : seen1;
-    const float v6 = __fmul_rn(as_float(seen3), ex2((as_float(seen2) - top) * 1.442695f));
-    const float v7 = __fmul_rn(as_float(v4), ex2((as_float(v3) - top) * 1.442695f));
-    const float mass = v6 + v7;
-    seen0 = as_int(score);
-    seen2 = as_int(top);
-    seen3 = as_int(mass);
-  }
-  const u32 v8 = shfl_xor(seen0, 1);
-  const u32 v9 = shfl_xor(seen1, 1);
-  const u32 v10 = shfl_xor(seen2, 1);
-  const u32 v11 = shfl_xor(seen3, 1);
-  const bool v12 = as_float(v8) == as_float(seen0) && int(v9) < int(seen1);
-  const bool wins = as_float(seen0) < as_float(v8) || v12;
-  const float top = fmaxf(as_float(seen2), as_float(v10));
-  const float score = fmaxf(as_float(seen0), as_float(v8));
-  const u32 token = wins ? v9 : seen1;
-  const float v13 = __fmul_rn(as_float(seen3), ex2((as_float(seen2) - top) * 1.442695f));
-  const float v14 = __fmul_rn(as_float(v11), ex2((as_float(v10) - top) * 1.442695f));
-  const float mass = v13 + v14;
-  const u32 v15 = shfl_xor(as_int(score), 2);
-  const u32 v16 = shfl_xor(token, 2);
-  const u32 v17 = shfl_xor(as_int(top), 2);
-  const u32 v18 = shfl_xor(as_int(mass), 2);
-  const bool v19 = as_float(v15) == score && int(v16) < int(token);
-  const bool wins_2 = score < as_float(v15) || v19;
-  const float top_2 = fmaxf(top, as_float(v17));
-  const float score_2 = fmaxf(score, as_float(v15));
-  const u32 token_2 = wins_2 ? v16 : token;
-  const float v20 = __fmul_rn(as_float(v18), ex2((as_float(v17) - top_2) * 1.442695f));
-  const float mass_2 = __fmul_rn(mass, ex2((top - top_2) * 1.442695f)) + v20;
-  const u32 v21 = shfl_xor(as_int(score_2), 4);
-  const u32 v22 = shfl_xor(token_2, 4);
-  const u32 v23 = shfl_xor(as_int(top_2), 4);
-  const u32 v24 = shfl_xor(as_int(mass_2), 4);
-  const bool v25 = as_float(v21) == score_2 && int(v22) < int(token_2);
-  const bool wins_3 = score_2 < as_float(v21) || v25;
-  const float top_3 = fmaxf(top_2, as_float(v23));
-  const float score_3 = fmaxf(score_2, as_float(v21));
-  const u32 token_3 = wins_3 ? v22 : token_2;
-  const float v26 = __fmul_rn(as_float(v24), ex2((as_float(v23) - top_3) * 1.442695f));
-  const float mass_3 = __fmul_rn(mass_2, ex2((top_2 - top_3) * 1.442695f)) + v26;
-  const u32 v27 = shfl_xor(as_int(score_3), 8);
-  const u32 v28 = shfl_xor(token_3, 8);
-  const u32 v29 = shfl_xor(as_int(top_3), 8);
-  const u32 v30 = shfl_xor(as_int(mass_3), 8);
-  const bool v31 = as_float(v27) == score_3 && int(v28) < int(token_3);
-  const bool wins_4 = score_3 < as_float(v27) || v31;
-  const float top_4 = fmaxf(top_3, as_float(v29));
-  const float score_4 = fmaxf(score_3, as_float(v27));
-  const u32 token_4 = wins_4 ? v28 : token_3;
-  const float v32 = __fmul_rn(as_float(v30), ex2((as_float(v29) - top_4) * 1.442695f));
-  const float mass_4 = __fmul_rn(mass_3, ex2((top_3 - top_4) * 1.442695f)) + v32;
-  const u32 v33 = shfl_xor(as_int(score_4), 16);
-  const u32 v34 = shfl_xor(token_4, 16);
-  const u32 v35 = shfl_xor(as_int(top_4), 16);
-  const u32 v36 = shfl_xor(as_int(mass_4), 16);
-  const bool v37 = as_float(v33) == score_4 && int(v34) < int(token_4);
-  const bool wins_5 = score_4 < as_float(v33) || v37;
-  const float top_5 = fmaxf(top_4, as_float(v35));
-  const u32 token_5 = wins_5 ? v34 : token_4;
-  const float v38 = __fmul_rn(as_float(v36), ex2((as_float(v35) - top_5) * 1.442695f));
-  const float mass_5 = __fmul_rn(mass_4, ex2((top_4 - top_5) * 1.442695f)) + v38;
-  if (lane == 0) {
-    const u32 v39 = load1(logits + u64(row) * (stride * 4) + u64(token_5) * 4);
-    const float logit = as_float(v39);
-    const float log_prob = logit - top_5 - __fmul_rn(lg2(mass_5), 0.6931472f);
-    store2(out + u64(row) * 8, token_5, as_int(log_prob));
+  char* v1 = draws + u64(row) * 48;
+  u32 v2, seed, v3, top_count;
+  load4(v2, seed, v3, top_count, v1);
+  u32 top_k, v4, v5, edits_start;
+  load4<16>(top_k, v4, v5, edits_start, v1);
+  const float temperature = as_float(v2);
+  const bool filtered = (v3 & 1) != 0;
+  const float top_p = as_float(v4);
+  const float min_gap = as_float(v5);
+  const u32 stride = ((vocab + 3) >> 2) * 4;
+  const u32 runs = (vocab + 255) >> 8;
+  char* row_logits = logits + u64(row) * (stride * 4);
+  char* summaries = scratch + u64(row * runs) * 1056;
+  char* values = summaries + u64(runs) * 32;
+  char* result = results + u64(row) * 168;
+  const bool v6 = blockIdx.y == 0;
+  admit_next();
+  if (v6 || 0 < int(top_count)) {
+    await_earlier();
+    const u32 thread = threadIdx.x;
+    u32 best1 = 0x7fffffffu;
+    float best0 = -INFINITY, seen0 = -3.4028235e+38f, seen1 = 0.0f;
+    #pragma unroll 1
+    for (u32 run = thread; int(run) < int(runs); run += 1024) {
+      u32 v7, v8, v9, v10;
+      load4(v7, v8, v9, v10, summaries + u64(run) * 32);
+      const bool v11 = as_float(v7) == best0 && int(v8) < int(best1);
+      const bool beats = best0 < as_float(v7) || v11;
+      const bool v12 = int(run) < int(runs) && beats;
+      best0 = v12 ? as_float(v7) : best0;
+      best1 = v12 ? v8 : best1;
+      const float v13 = fmaxf(seen0, as_float(v9));
+      const float v14 = as_float(v10) * ex2((as_float(v9) - v13) * 1.442695f);
+      seen1 = fmaf(seen1, ex2((seen0 - v13) * 1.442695f), v14);
+      seen0 = v13;
+    }
+    const u32 v15 = shfl_xor(as_int(best0), 1);
+    const float v16 = fmaxf(best0, as_float(v15));
+    const u32 v17 = shfl_xor(as_int(v16), 2);
+    const float v18 = fmaxf(v16, as_float(v17));
+    const u32 v19 = shfl_xor(as_int(v18), 4);
+    const float v20 = fmaxf(v18, as_float(v19));
+    const u32 v21 = shfl_xor(as_int(v20), 8);
+    const float v22 = fmaxf(v20, as_float(v21));
+    const u32 v23 = shfl_xor(as_int(v22), 16);
+    const float score = fmaxf(v22, as_float(v23));
+    const u32 v24 = best0 == score ? best1 : 0x7fffffffu;
+    const u32 v25 = shfl_xor(v24, 1);
+    const u32 v26 = imin(v24, v25);
+    const u32 v27 = shfl_xor(v26, 2);
+    const u32 v28 = imin(v26, v27);
+    const u32 v29 = shfl_xor(v28, 4);
+    const u32 v30 = imin(v28, v29);
+    const u32 v31 = shfl_xor(v30, 8);
+    const u32 v32 = imin(v30, v31);
+    const u32 v33 = shfl_xor(v32, 16);
+    const u32 token = imin(v32, v33);
+    const u32 v34 = shfl_xor(as_int(seen0), 1);
+    const float v35 = fmaxf(seen0, as_float(v34));
+    const u32 v36 = shfl_xor(as_int(v35), 2);
+    const float v37 = fmaxf(v35, as_float(v36));
+    const u32 v38 = shfl_xor(as_int(v37), 4);
+    const float v39 = fmaxf(v37, as_float(v38));
+    const u32 v40 = shfl_xor(as_int(v39), 8);
+    const float v41 = fmaxf(v39, as_float(v40));
+    const u32 v42 = shfl_xor(as_int(v41), 16);
+    const float peak = fmaxf(v41, as_float(v42));
+    const float v43 = __fmul_rn(seen1, ex2((seen0 - peak) * 1.442695f));
+    const u32 v44 = shfl_xor(as_int(v43), 1);
+    const float v45 = v43 + as_float(v44);
+    const u32 v46 = shfl_xor(as_int(v45), 2);
+    const float v47 = v45 + as_float(v46);
+    const u32 v48 = shfl_xor(as_int(v47), 4);
+    const float v49 = v47 + as_float(v48);
+    const u32 v50 = shfl_xor(as_int(v49), 8);
+    const float v51 = v49 + as_float(v50);
+    const u32 v52 = shfl_xor(as_int(v51), 16);
+    const float mass = v51 + as_float(v52);
+    const u32 lane = thread & 31;
+    const bool v53 = lane == 0;
+    if (v53) {
+      const u32 warp = thread >> 5;
+      store_shared4(warp * 16, as_int(score), token, as_int(peak), as_int(mass));
+    }
+    barrier();
+    u32 v54, v55, v56, v57;
+    load_shared4(v54, v55, v56, v57, lane * 16);
+    barrier();
+    const u32 v58 = shfl_xor(v54, 1);
+    const float v59 = fmaxf(as_float(v54), as_float(v58));
+    const u32 v60 = shfl_xor(as_int(v59), 2);
+    const float v61 = fmaxf(v59, as_float(v60));
+    const u32 v62 = shfl_xor(as_int(v61), 4);
+    const float v63 = fmaxf(v61, as_float(v62));
+    const u32 v64 = shfl_xor(as_int(v63), 8);
+    const float v65 = fmaxf(v63, as_float(v64));
+    const u32 v66 = shfl_xor(as_int(v65), 16);
+    const float score_2 = fmaxf(v65, as_float(v66));
+    const u32 v67 = as_float(v54) == score_2 ? v55 : 0x7fffffffu;
+    const u32 v68 = shfl_xor(v67, 1);
+    const u32 v69 = imin(v67, v68);
+    const u32 v70 = shfl_xor(v69, 2);
+    const u32 v71 = imin(v69, v70);
+    const u32 v72 = shfl_xor(v71, 4);
+    const u32 v73 = imin(v71, v72);
+    const u32 v74 = shfl_xor(v73, 8);
+    const u32 v75 = imin(v73, v74);
+    const u32 v76 = shfl_xor(v75, 16);
+    u32 token_2 = imin(v75, v76);
+    const u32 v77 = shfl_xor(v56, 1);
+    const float v78 = fmaxf(as_float(v56), as_float(v77));
+    const u32 v79 = shfl_xor(as_int(v78), 2);
+    const float v80 = fmaxf(v78, as_float(v79));
+    const u32 v81 = shfl_xor(as_int(v80), 4);
+    const float v82 = fmaxf(v80, as_float(v81));
+    const u32 v83 = shfl_xor(as_int(v82), 8);
+    const float v84 = fmaxf(v82, as_float(v83));
+    const u32 v85 = shfl_xor(as_int(v84), 16);
+    const float peak_2 = fmaxf(v84, as_float(v85));
+    const float v86 = __fmul_rn(as_float(v57), ex2((as_float(v56) - peak_2) * 1.442695f));
+    const u32 v87 = shfl_xor(as_int(v86), 1);
+    const float v88 = v86 + as_float(v87);
+    const u32 v89 = shfl_xor(as_int(v88), 2);
+    const float v90 = v88 + as_float(v89);
+    const u32 v91 = shfl_xor(as_int(v90), 4);
+    const float v92 = v90 + as_float(v91);
+    const u32 v93 = shfl_xor(as_int(v92), 8);
+    const float v94 = v92 + as_float(v93);
+    const u32 v95 = shfl_xor(as_int(v94), 16);
+    const float mass_2 = v94 + as_float(v95);
+    if (v6) {
+      if (filtered) {
+        const float rate = fminf(1.442695f / temperature, 3.4028235e+38f);
+        float seen0_2 = -3.4028235e+38f, seen1_2 = 0.0f;
+        #pragma unroll 1
+        for (u32 run = thread; int(run) < int(runs); run += 1024) {
+          u32 v96, v97, v98, v99;
+          load4<16>(v96, v97, v98, v99, summaries + u64(run) * 32);
+          const float peak_3 = as_float(v97);
+          const float v100 = fmaxf(seen0_2, peak_3);
+          const float v101 = as_float(v98) * ex2((peak_3 - v100) * rate);
+          seen1_2 = fmaf(seen1_2, ex2((seen0_2 - v100) * rate), v101);
+          seen0_2 = v100;
+        }
+        const u32 v102 = shfl_xor(as_int(seen0_2), 1);
+        const float v103 = fmaxf(seen0_2, as_float(v102));
+        const u32 v104 = shfl_xor(as_int(v103), 2);
+        const float v105 = fmaxf(v103, as_float(v104));
+        const u32 v106 = shfl_xor(as_int(v105), 4);
+        const float v107 = fmaxf(v105, as_float(v106));
+        const u32 v108 = shfl_xor(as_int(v107), 8);
+        const float v109 = fmaxf(v107, as_float(v108));
+        const u32 v110 = shfl_xor(as_int(v109), 16);
+        const float peak_3 = fmaxf(v109, as_float(v110));
+        const float v111 = __fmul_rn(seen1_2, ex2((seen0_2 - peak_3) * rate));
+        const u32 v112 = shfl_xor(as_int(v111), 1);
+        const float v113 = v111 + as_float(v112);
+        const u32 v114 = shfl_xor(as_int(v113), 2);
+        const float v115 = v113 + as_float(v114);
+        const u32 v116 = shfl_xor(as_int(v115), 4);
+        const float v117 = v115 + as_float(v116);
+        const u32 v118 = shfl_xor(as_int(v117), 8);
+        const float v119 = v117 + as_float(v118);
+        const u32 v120 = shfl_xor(as_int(v119), 16);
+        const float mass_3 = v119 + as_float(v120);
+        if (v53) {
+          const u32 warp = thread >> 5;
+          store_shared2(warp * 8, as_int(peak_3), as_int(mass_3));
+        }
+        barrier();
+        const u32 v121 = lane * 8;
+        u32 v122, v123;
+        load_shared2(v122, v123, v121);
+        barrier();
+        const u32 v124 = shfl_xor(v122, 1);
+        const float v125 = fmaxf(as_float(v122), as_float(v124));
+        const u32 v126 = shfl_xor(as_int(v125), 2);
+        const float v127 = fmaxf(v125, as_float(v126));
+        const u32 v128 = shfl_xor(as_int(v127), 4);
+        const float v129 = fmaxf(v127, as_float(v128));
+        const u32 v130 = shfl_xor(as_int(v129), 8);
+        const float v131 = fmaxf(v129, as_float(v130));
+        const u32 v132 = shfl_xor(as_int(v131), 16);
+        const float peak_4 = fmaxf(v131, as_float(v132));
+        const float v133 = __fmul_rn(as_float(v123), ex2((as_float(v122) - peak_4) * rate));
+        const u32 v134 = shfl_xor(as_int(v133), 1);
+        const float v135 = v133 + as_float(v134);
+        const u32 v136 = shfl_xor(as_int(v135), 2);
+        const float v137 = v135 + as_float(v136);
+        const u32 v138 = shfl_xor(as_int(v137), 4);
+        const float v139 = v137 + as_float(v138);
+        const u32 v140 = shfl_xor(as_int(v139), 8);
+        const float v141 = v139 + as_float(v140);
+        const u32 v142 = shfl_xor(as_int(v141), 16);
+        const float mass_4 = v141 + as_float(v142);
+
+        // A row of NaNs and minus infinities has no mass, and nothing to filter.
+        if (0.0f < mass_4) {
+          const u32 v143 = as_int(peak_4 + min_gap);
+          const u32 key = int(v143) < 0 ? v143 * 0xffffffffu : v143 ^ 0x80000000;
+          const u32 v144 = key - 1;
+          const u32 v145 = int(v144) < 0 ? v144 ^ 0x80000000 : v144 * 0xffffffffu;
+          float floor = fmaxf(as_float(v145), -INFINITY);
+          if (0 < int(top_k)) {
+            u32 rank = top_k, prefix = 0, known = 0;
+            #pragma unroll 1
+            for (u32 digit = 0; int(digit) < 2; ++digit) {
+              const u32 shift = imax(21 - digit * 11, 0);
+              const u32 v146 = thread * 8;
+              store_shared2<512>(v146, 0, 0);
+              barrier();
+              #pragma unroll 1
+              for (u32 run = thread; int(run) < int(runs); run += 1024) {
+                u32 v147, v148, v149, v150;
+                load4<16>(v147, v148, v149, v150, summaries + u64(run) * 32);
+                const float peak_5 = as_float(v148);
+                const u32 key_2 = int(v148) < 0 ? v148 * 0xffffffffu : v148 ^ 0x80000000;
+                if (floor < peak_5 && (key_2 & known) == prefix) {
+                  const u32 v151 = atomic_add_shared<512>(((key_2 >> shift) & 0x7ff) * 4, 1);
+                }
+              }
+              barrier();
+              u32 v152, v153;
+              load_shared2<512>(v152, v153, v146);
+
+              // Count the numbers in higher bins: those of later lanes, then of later warps.
+              const u32 v154 = v152 + v153;
+              const u32 v155 = shfl_xor(v154, 1);
+              const u32 v156 = v154 + v155;
+              const u32 v157 = shfl_xor(v156, 2);
+              const u32 v158 = v156 + v157;
+              const u32 v159 = (lane & 2) == 0 ? v157 : 0;
+              const u32 v160 = shfl_xor(v158, 4);
+              const u32 v161 = v158 + v160;
+              const u32 v162 = (lane & 4) == 0 ? v160 : 0;
+              const u32 v163 = shfl_xor(v161, 8);
+              const u32 v164 = v161 + v163;
+              const u32 v165 = (lane & 8) == 0 ? v163 : 0;
+              const u32 v166 = shfl_xor(v164, 16);
+              const u32 v167 = v164 + v166;
+              const u32 v168 = (lane & 16) == 0 ? v166 : 0;
+              const u32 v169 = ((lane & 1) == 0 ? v155 : 0) + v159 + v162 + v165 + v168;
+              const u32 warp = thread >> 5;
+              if (v53) {
+                store_shared1(warp * 4, v167);
+              }
+              barrier();
+              const u32 v170 = load_shared1(lane * 4);
+              barrier();
+              const u32 v171 = int(warp) < int(lane) ? v170 : 0;
+              const u32 v172 = shfl_xor(v171, 1);
+              const u32 v173 = v171 + v172;
+              const u32 v174 = shfl_xor(v173, 2);
+              const u32 v175 = v173 + v174;
+              const u32 v176 = shfl_xor(v175, 4);
+              const u32 v177 = v175 + v176;
+              const u32 v178 = shfl_xor(v177, 8);
+              const u32 v179 = v177 + v178;
+              const u32 v180 = shfl_xor(v179, 16);
+              const u32 in_upper = rank - (v169 + (v179 + v180));
+              const u32 in_lower = in_upper - v153;
+              if (0 < int(in_upper) && (int(in_lower) <= int(v152) || thread == 0)) {
+                const bool v181 = 0 < int(in_lower);
+                store_shared2<8704>(0, thread * 2 + (v181 ? 0u : 1), v181 ? in_lower : in_upper);
+              }
+              barrier();
+              u32 bin;
+              load_shared2<8704>(bin, rank, 0);
+              prefix |= bin << shift;
+              known = 0xffffffffu << shift;
+              const u32 v182 = prefix - 1;
+              const u32 v183 = int(v182) < 0 ? v182 ^ 0x80000000 : v182 * 0xffffffffu;
+              floor = fmaxf(floor, fmaxf(as_float(v183), -INFINITY));
+            }
+            u32 rank_2 = top_k, prefix_2 = 0, known_2 = 0;
+            #pragma unroll 1
+            for (u32 digit = 0; int(digit) < 3; ++digit) {
+              const u32 shift = imax(21 - digit * 11, 0);
+              const u32 v184 = thread * 8;
+              store_shared2<512>(v184, 0, 0);
+              barrier();
+              const u32 warp = thread >> 5;
+              #pragma unroll 1
+              for (u32 base = warp; int(base) < int(runs); base += 1024) {
+                const u32 run = lane * 32 + base;
+                const bool exists = int(run) < int(runs);
+                u32 v185, v186, v187, v188;
+                load4<16>(v185, v186, v187, v188, summaries + u64(imin(run, runs - 1)) * 32);
+                const float peak_5 = as_float(v186);
+                const bool waits = exists && floor < peak_5;
+                const bool v189 = any_lane(waits);
+                if (v189) {
+                  u32 waiting = waits ? run : 0x7fffffffu;
+                  const u32 v190 = waits ? 1u : 0;
+                  const u32 v191 = shfl_xor(v190, 1);
+                  const u32 v192 = v190 + v191;
+                  const u32 v193 = shfl_xor(v192, 2);
+                  const u32 v194 = v192 + v193;
+                  const u32 v195 = shfl_xor(v194, 4);
+                  const u32 v196 = v194 + v195;
+                  const u32 v197 = shfl_xor(v196, 8);
+                  const u32 v198 = v196 + v197;
+                  const u32 v199 = shfl_xor(v198, 16);
+                  #pragma unroll 1
+                  for (u32 turn = 0; int(turn) < int(v198 + v199); ++turn) {
+                    const u32 v200 = shfl_xor(waiting, 1);
+                    const u32 v201 = imin(waiting, v200);
+                    const u32 v202 = shfl_xor(v201, 2);
+                    const u32 v203 = imin(v201, v202);
+                    const u32 v204 = shfl_xor(v203, 4);
+                    const u32 v205 = imin(v203, v204);
+                    const u32 v206 = shfl_xor(v205, 8);
+                    const u32 v207 = imin(v205, v206);
+                    const u32 v208 = shfl_xor(v207, 16);
+                    const u32 next = imin(v207, v208);
+                    waiting = waiting == next ? 0x7fffffffu : waiting;
+                    const u32 first = next * 256 + v121;
+                    char* v209 = values + u64(first) * 4;
+                    u32 v210, v211, v212, v213;
+                    load4(v210, v211, v212, v213, v209);
+                    u32 v214, v215, v216, v217;
+                    load4<16>(v214, v215, v216, v217, v209);
+                    const float value0 = as_float(v210);
+                    const float value1 = as_float(v211);
+                    const float value2 = as_float(v212);
+                    const float value3 = as_float(v213);
+                    const float value4 = as_float(v214);
+                    const float value5 = as_float(v215);
+                    const float value6 = as_float(v216);
+                    const float value7 = as_float(v217);
+                    const u32 key_2 = int(v210) < 0 ? v210 * 0xffffffffu : v210 ^ 0x80000000;
+                    if (floor < value0 && (key_2 & known_2) == prefix_2) {
+                      const u32 v218 = atomic_add_shared<512>(((key_2 >> shift) & 0x7ff) * 4, 1);
+                    }
+                    const u32 key_3 = int(v211) < 0 ? v211 * 0xffffffffu : v211 ^ 0x80000000;
+                    if (floor < value1 && (key_3 & known_2) == prefix_2) {
+                      const u32 v219 = atomic_add_shared<512>(((key_3 >> shift) & 0x7ff) * 4, 1);
+                    }
+                    const u32 key_4 = int(v212) < 0 ? v212 * 0xffffffffu : v212 ^ 0x80000000;
+                    if (floor < value2 && (key_4 & known_2) == prefix_2) {
+                      const u32 v220 = atomic_add_shared<512>(((key_4 >> shift) & 0x7ff) * 4, 1);
+                    }
+                    const u32 key_5 = int(v213) < 0 ? v213 * 0xffffffffu : v213 ^ 0x80000000;
+                    if (floor < value3 && (key_5 & known_2) == prefix_2) {
+                      const u32 v221 = atomic_add_shared<512>(((key_5 >> shift) & 0x7ff) * 4, 1);
+                    }
+                    const u32 key_6 = int(v214) < 0 ? v214 * 0xffffffffu : v214 ^ 0x80000000;
+                    if (floor < value4 && (key_6 & known_2) == prefix_2) {
+                      const u32 v222 = atomic_add_shared<512>(((key_6 >> shift) & 0x7ff) * 4, 1);
+                    }
+                    const u32 key_7 = int(v215) < 0 ? v215 * 0xffffffffu : v215 ^ 0x80000000;
+                    if (floor < value5 && (key_7 & known_2) == prefix_2) {
+                      const u32 v223 = atomic_add_shared<512>(((key_7 >> shift) & 0x7ff) * 4, 1);
+                    }
+                    const u32 key_8 = int(v216) < 0 ? v216 * 0xffffffffu : v216 ^ 0x80000000;
+                    if (floor < value6 && (key_8 & known_2) == prefix_2) {
+                      const u32 v224 = atomic_add_shared<512>(((key_8 >> shift) & 0x7ff) * 4, 1);
+                    }
+                    const u32 key_9 = int(v217) < 0 ? v217 * 0xffffffffu : v217 ^ 0x80000000;
+                    if (floor < value7 && (key_9 & known_2) == prefix_2) {
+                      const u32 v225 = atomic_add_shared<512>(((key_9 >> shift) & 0x7ff) * 4, 1);
+                    }
+                  }
+                }
+              }
+              barrier();
+              u32 v226, v227;
+              load_shared2<512>(v226, v227, v184);
+
+              // Count the numbers in higher bins: those of later lanes, then of later warps.
+              const u32 v228 = v226 + v227;
+              const u32 v229 = shfl_xor(v228, 1);
+              const u32 v230 = v228 + v229;
+              const u32 v231 = shfl_xor(v230, 2);
+              const u32 v232 = v230 + v231;
+              const u32 v233 = (lane & 2) == 0 ? v231 : 0;
+              const u32 v234 = shfl_xor(v232, 4);
+              const u32 v235 = v232 + v234;
+              const u32 v236 = (lane & 4) == 0 ? v234 : 0;
+              const u32 v237 = shfl_xor(v235, 8);
+              const u32 v238 = v235 + v237;
+              const u32 v239 = (lane & 8) == 0 ? v237 : 0;
+              const u32 v240 = shfl_xor(v238, 16);
+              const u32 v241 = v238 + v240;
+              const u32 v242 = (lane & 16) == 0 ? v240 : 0;
+              const u32 v243 = ((lane & 1) == 0 ? v229 : 0) + v233 + v236 + v239 + v242;
+              if (v53) {
+                store_shared1(warp * 4, v241);
+              }
+              barrier();
+              const u32 v244 = load_shared1(lane * 4);
+              barrier();
+              const u32 v245 = int(warp) < int(lane) ? v244 : 0;
+              const u32 v246 = shfl_xor(v245, 1);
+              const u32 v247 = v245 + v246;
+              const u32 v248 = shfl_xor(v247, 2);
+              const u32 v249 = v247 + v248;
+              const u32 v250 = shfl_xor(v249, 4);
+              const u32 v251 = v249 + v250;
+              const u32 v252 = shfl_xor(v251, 8);
+              const u32 v253 = v251 + v252;
+              const u32 v254 = shfl_xor(v253, 16);
+              const u32 in_upper = rank_2 - (v243 + (v253 + v254));
+              const u32 in_lower = in_upper - v227;
+              if (0 < int(in_upper) && (int(in_lower) <= int(v226) || thread == 0)) {
+                const bool v255 = 0 < int(in_lower);
+                store_shared2<8704>(0, thread * 2 + (v255 ? 0u : 1), v255 ? in_lower : in_upper);
+              }
+              barrier();
+              u32 bin;
+              load_shared2<8704>(bin, rank_2, 0);
+              prefix_2 |= bin << shift;
+              known_2 = 0xffffffffu << shift;
+              const u32 v256 = prefix_2 - 1;
+              const u32 v257 = int(v256) < 0 ? v256 ^ 0x80000000 : v256 * 0xffffffffu;
+              floor = fmaxf(floor, fmaxf(as_float(v257), -INFINITY));
+            }
+          }
+          const bool nucleus = top_p < 1.0f;
+          float total;
+          if (nucleus && -INFINITY < floor) {
+            const u32 warp = thread >> 5;
+            float mass_5 = 0.0f;
+            #pragma unroll 1
+            for (u32 base = warp; int(base) < int(runs); base += 1024) {
+              const u32 run = lane * 32 + base;
+              const bool exists = int(run) < int(runs);
+              u32 v258, v259, v260, v261;
+              load4<16>(v258, v259, v260, v261, summaries + u64(imin(run, runs - 1)) * 32);
+              const float peak_5 = as_float(v259);
+              const bool waits = exists && floor < peak_5;
+              const bool v262 = any_lane(waits);
+              if (v262) {
+                u32 waiting = waits ? run : 0x7fffffffu;
+                const u32 v263 = waits ? 1u : 0;
+                const u32 v264 = shfl_xor(v263, 1);
+                const u32 v265 = v263 + v264;
+                const u32 v266 = shfl_xor(v265, 2);
+                const u32 v267 = v265 + v266;
+                const u32 v268 = shfl_xor(v267, 4);
+                const u32 v269 = v267 + v268;
+                const u32 v270 = shfl_xor(v269, 8);
+                const u32 v271 = v269 + v270;
+                const u32 v272 = shfl_xor(v271, 16);
+                #pragma unroll 1
+                for (u32 turn = 0; int(turn) < int(v271 + v272); ++turn) {
+                  const u32 v273 = shfl_xor(waiting, 1);
+                  const u32 v274 = imin(waiting, v273);
+                  const u32 v275 = shfl_xor(v274, 2);
+                  const u32 v276 = imin(v274, v275);
+                  const u32 v277 = shfl_xor(v276, 4);
+                  const u32 v278 = imin(v276, v277);
+                  const u32 v279 = shfl_xor(v278, 8);
+                  const u32 v280 = imin(v278, v279);
+                  const u32 v281 = shfl_xor(v280, 16);
+                  const u32 next = imin(v280, v281);
+                  waiting = waiting == next ? 0x7fffffffu : waiting;
+                  const u32 first = next * 256 + v121;
+                  char* v282 = values + u64(first) * 4;
+                  u32 v283, v284, v285, v286;
+                  load4(v283, v284, v285, v286, v282);
+                  u32 v287, v288, v289, v290;
+                  load4<16>(v287, v288, v289, v290, v282);
+                  const float value0 = as_float(v283);
+                  const float value1 = as_float(v284);
+                  const float value2 = as_float(v285);
+                  const float value3 = as_float(v286);
+                  const float value4 = as_float(v287);
+                  const float value5 = as_float(v288);
+                  const float value6 = as_float(v289);
+                  const float value7 = as_float(v290);
+                  const float v291 = floor < value0 ? ex2((value0 - peak_4) * rate) : 0.0f;
+                  const float v292 = floor < value1 ? ex2((value1 - peak_4) * rate) : 0.0f;
+                  const float v293 = floor < value2 ? ex2((value2 - peak_4) * rate) : 0.0f;
+                  const float v294 = floor < value3 ? ex2((value3 - peak_4) * rate) : 0.0f;
+                  const float v295 = floor < value4 ? ex2((value4 - peak_4) * rate) : 0.0f;
+                  const float v296 = floor < value5 ? ex2((value5 - peak_4) * rate) : 0.0f;
+                  const float v297 = floor < value6 ? ex2((value6 - peak_4) * rate) : 0.0f;
+                  mass_5 = mass_5 + v291 + v292 + v293 + v294 + v295 + v296 + v297;
+                  const float v298 = floor < value7 ? ex2((value7 - peak_4) * rate) : 0.0f;
+                  mass_5 += v298;
+                }
+              }
+            }
+            const u32 v299 = shfl_xor(as_int(mass_5), 1);
+            const float v300 = mass_5 + as_float(v299);
+            const u32 v301 = shfl_xor(as_int(v300), 2);
+            const float v302 = v300 + as_float(v301);
+            const u32 v303 = shfl_xor(as_int(v302), 4);
+            const float v304 = v302 + as_float(v303);
+            const u32 v305 = shfl_xor(as_int(v304), 8);
+            const float v306 = v304 + as_float(v305);
+            const u32 v307 = shfl_xor(as_int(v306), 16);
+            const float v308 = v306 + as_float(v307);
+            if (v53) {
+              store_shared1(warp * 4, as_int(v308));
+            }
+            barrier();
+            const u32 v309 = load_shared1(lane * 4);
+            barrier();
+            const u32 v310 = shfl_xor(v309, 1);
+            const float v311 = as_float(v309) + as_float(v310);
+            const u32 v312 = shfl_xor(as_int(v311), 2);
+            const float v313 = v311 + as_float(v312);
+            const u32 v314 = shfl_xor(as_int(v313), 4);
+            const float v315 = v313 + as_float(v314);
+            const u32 v316 = shfl_xor(as_int(v315), 8);
+            const float v317 = v315 + as_float(v316);
+            const u32 v318 = shfl_xor(as_int(v317), 16);
+            total = v317 + as_float(v318);
+          } else {
+            total = mass_4;
+          }
+          u32 open = 1;
+          token_2 = 0;
+          #pragma unroll 1
+          for (u32 attempt = 0; int(attempt) < int(nucleus ? 64u : 1); ++attempt) {
+            if (open != 0) {
+              const float value_weight = 1.0f / fmaxf(temperature, 1.0f);
+              const float noise_weight = fminf(temperature, 1.0f);
+              const u32 warp = thread >> 5;
+              u32 best1_2 = 0x7fffffffu;
+              float best0_2 = -INFINITY;
+              #pragma unroll 1
+              for (u32 base = warp; int(base) < int(runs); base += 1024) {
+                const u32 run = lane * 32 + base;
+                const bool exists = int(run) < int(runs);
+                char* v319 = summaries + u64(imin(run, runs - 1)) * 32;
+                u32 v320, v321, v322, v323;
+                load4(v320, v321, v322, v323, v319);
+                u32 v324, v325, v326, v327;
+                load4<16>(v324, v325, v326, v327, v319);
+                const float best_value = as_float(v324);
+                const float peak_5 = as_float(v325);
+                const bool v328 = as_float(v320) == best0_2 && int(v321) < int(best1_2);
+                const bool beats = best0_2 < as_float(v320) || v328;
+                const bool v329 = exists && floor < best_value && beats;
+                best0_2 = v329 ? as_float(v320) : best0_2;
+                best1_2 = v329 ? v321 : best1_2;
+                const bool waits = exists && (best_value <= floor && floor < peak_5);
+                const bool v330 = any_lane(waits);
+                if (v330) {
+                  u32 waiting = waits ? run : 0x7fffffffu;
+                  const u32 v331 = waits ? 1u : 0;
+                  const u32 v332 = shfl_xor(v331, 1);
+                  const u32 v333 = v331 + v332;
+                  const u32 v334 = shfl_xor(v333, 2);
+                  const u32 v335 = v333 + v334;
+                  const u32 v336 = shfl_xor(v335, 4);
+                  const u32 v337 = v335 + v336;
+                  const u32 v338 = shfl_xor(v337, 8);
+                  const u32 v339 = v337 + v338;
+                  const u32 v340 = shfl_xor(v339, 16);
+                  #pragma unroll 1
+                  for (u32 turn = 0; int(turn) < int(v339 + v340); ++turn) {
+                    const u32 v341 = shfl_xor(waiting, 1);
+                    const u32 v342 = imin(waiting, v341);
+                    const u32 v343 = shfl_xor(v342, 2);
+                    const u32 v344 = imin(v342, v343);
+                    const u32 v345 = shfl_xor(v344, 4);
+                    const u32 v346 = imin(v344, v345);
+                    const u32 v347 = shfl_xor(v346, 8);
+                    const u32 v348 = imin(v346, v347);
+                    const u32 v349 = shfl_xor(v348, 16);
+                    const u32 next = imin(v348, v349);
+                    waiting = waiting == next ? 0x7fffffffu : waiting;
+                    const u32 first = next * 256 + v121;
+                    #pragma unroll 1
+                    for (u32 token_3 = first; int(token_3) < int(first + 8); ++token_3) {
+                      const u32 v350 = load1(values + u64(token_3) * 4);
+                      const float value = as_float(v350);
+                      const bool v351 = floor < value;
+                      if (v351) {
+                        const u32 v352 = (token_3 ^ (token_3 >> 16)) * 0x85ebca6bu;
+                        const u32 v353 = (v352 ^ (v352 >> 13)) * 0xc2b2ae35u;
+                        const u32 hash = v353 ^ (v353 >> 16);
+                        const u32 v354 = hash + seed;
+                        const u32 v355 = (v354 ^ (v354 >> 16)) * 0x85ebca6bu;
+                        const u32 v356 = (v355 ^ (v355 >> 13)) * 0xc2b2ae35u;
+                        const u32 hash_2 = v356 ^ (v356 >> 16);
+                        const float uniform = __fmul_rn(float(int(hash_2 >> 9)) + 0.5f, 1.1920929e-07f);
+                        const float v357 = -uniform + 1.0f;
+                        const float v358 = fmaf(fmaf(fmaf(v357, 0.2f, 0.25f), v357, 0.33333334f), v357, 0.5f);
+                        const float v359 = -(lg2(uniform) * 0.6931472f);
+                        const float v360 = v357 < 0.0625f ? fmaf(v358, v357, 1.0f) * v357 : v359;
+                        const float noise = -(lg2(v360) * 0.6931472f);
+                        const float v361 = fmaf(noise, noise_weight, value * value_weight);
+                        const bool beats_2 = best0_2 < v361 || (v361 == best0_2 && int(token_3) < int(best1_2));
+                        const bool v362 = v351 && beats_2;
+                        best0_2 = v362 ? v361 : best0_2;
+                        best1_2 = v362 ? token_3 : best1_2;
+                      }
+                    }
+                  }
+                }
+              }
+              const u32 v363 = shfl_xor(as_int(best0_2), 1);
+              const float v364 = fmaxf(best0_2, as_float(v363));
+              const u32 v365 = shfl_xor(as_int(v364), 2);
+              const float v366 = fmaxf(v364, as_float(v365));
+              const u32 v367 = shfl_xor(as_int(v366), 4);
+              const float v368 = fmaxf(v366, as_float(v367));
+              const u32 v369 = shfl_xor(as_int(v368), 8);
+              const float v370 = fmaxf(v368, as_float(v369));
+              const u32 v371 = shfl_xor(as_int(v370), 16);
+              const float score_3 = fmaxf(v370, as_float(v371));
+              const u32 v372 = best0_2 == score_3 ? best1_2 : 0x7fffffffu;
+              const u32 v373 = shfl_xor(v372, 1);
+              const u32 v374 = imin(v372, v373);
+              const u32 v375 = shfl_xor(v374, 2);
+              const u32 v376 = imin(v374, v375);
+              const u32 v377 = shfl_xor(v376, 4);
+              const u32 v378 = imin(v376, v377);
+              const u32 v379 = shfl_xor(v378, 8);
+              const u32 v380 = imin(v378, v379);
+              const u32 v381 = shfl_xor(v380, 16);
+              const u32 token_3 = imin(v380, v381);
+              if (v53) {
+                store_shared2(warp * 8, as_int(score_3), token_3);
+              }
+              barrier();
+              u32 v382, v383;
+              load_shared2(v382, v383, v121);
+              barrier();
+              const u32 v384 = shfl_xor(v382, 1);
+              const float v385 = fmaxf(as_float(v382), as_float(v384));
+              const u32 v386 = shfl_xor(as_int(v385), 2);
+              const float v387 = fmaxf(v385, as_float(v386));
+              const u32 v388 = shfl_xor(as_int(v387), 4);
+              const float v389 = fmaxf(v387, as_float(v388));
+              const u32 v390 = shfl_xor(as_int(v389), 8);
+              const float v391 = fmaxf(v389, as_float(v390));
+              const u32 v392 = shfl_xor(as_int(v391), 16);
+              const float score_4 = fmaxf(v391, as_float(v392));
+              const u32 v393 = as_float(v382) == score_4 ? v383 : 0x7fffffffu;
+              const u32 v394 = shfl_xor(v393, 1);
+              const u32 v395 = imin(v393, v394);
+              const u32 v396 = shfl_xor(v395, 2);
+              const u32 v397 = imin(v395, v396);
+              const u32 v398 = shfl_xor(v397, 4);
+              const u32 v399 = imin(v397, v398);
+              const u32 v400 = shfl_xor(v399, 8);
+              const u32 v401 = imin(v399, v400);
+              const u32 v402 = shfl_xor(v401, 16);
+              token_2 = imin(v401, v402);
+              const u32 v403 = load1(values + u64(token_2) * 4);
+              floor = as_float(v403);
+              if (nucleus && floor < peak_4) {
+                float mass_5 = 0.0f;
+                #pragma unroll 1
+                for (u32 base = warp; int(base) < int(runs); base += 1024) {
+                  const u32 run = lane * 32 + base;
+                  const bool exists = int(run) < int(runs);
+                  u32 v404, v405, v406, v407;
+                  load4<16>(v404, v405, v406, v407, summaries + u64(imin(run, runs - 1)) * 32);
+                  const float peak_5 = as_float(v405);
+                  const bool waits = exists && floor < peak_5;
+                  const bool v408 = any_lane(waits);
+                  if (v408) {
+                    u32 waiting = waits ? run : 0x7fffffffu;
+                    const u32 v409 = waits ? 1u : 0;
+                    const u32 v410 = shfl_xor(v409, 1);
+                    const u32 v411 = v409 + v410;
+                    const u32 v412 = shfl_xor(v411, 2);
+                    const u32 v413 = v411 + v412;
+                    const u32 v414 = shfl_xor(v413, 4);
+                    const u32 v415 = v413 + v414;
+                    const u32 v416 = shfl_xor(v415, 8);
+                    const u32 v417 = v415 + v416;
+                    const u32 v418 = shfl_xor(v417, 16);
+                    #pragma unroll 1
+                    for (u32 turn = 0; int(turn) < int(v417 + v418); ++turn) {
+                      const u32 v419 = shfl_xor(waiting, 1);
+                      const u32 v420 = imin(waiting, v419);
+                      const u32 v421 = shfl_xor(v420, 2);
+                      const u32 v422 = imin(v420, v421);
+                      const u32 v423 = shfl_xor(v422, 4);
+                      const u32 v424 = imin(v422, v423);
+                      const u32 v425 = shfl_xor(v424, 8);
+                      const u32 v426 = imin(v424, v425);
+                      const u32 v427 = shfl_xor(v426, 16);
+                      const u32 next = imin(v426, v427);
+                      waiting = waiting == next ? 0x7fffffffu : waiting;
+                      const u32 first = next * 256 + v121;
+                      char* v428 = values + u64(first) * 4;
+                      u32 v429, v430, v431, v432;
+                      load4(v429, v430, v431, v432, v428);
+                      u32 v433, v434, v435, v436;
+                      load4<16>(v433, v434, v435, v436, v428);
+                      const float value0 = as_float(v429);
+                      const float value1 = as_float(v430);
+                      const float value2 = as_float(v431);
+                      const float value3 = as_float(v432);
+                      const float value4 = as_float(v433);
+                      const float value5 = as_float(v434);
+                      const float value6 = as_float(v435);
+                      const float value7 = as_float(v436);
+                      const float v437 = floor < value0 ? ex2((value0 - peak_4) * rate) : 0.0f;
+                      const float v438 = floor < value1 ? ex2((value1 - peak_4) * rate) : 0.0f;
+                      const float v439 = floor < value2 ? ex2((value2 - peak_4) * rate) : 0.0f;
+                      const float v440 = floor < value3 ? ex2((value3 - peak_4) * rate) : 0.0f;
+                      const float v441 = floor < value4 ? ex2((value4 - peak_4) * rate) : 0.0f;
+                      const float v442 = floor < value5 ? ex2((value5 - peak_4) * rate) : 0.0f;
+                      const float v443 = floor < value6 ? ex2((value6 - peak_4) * rate) : 0.0f;
+                      mass_5 = mass_5 + v437 + v438 + v439 + v440 + v441 + v442 + v443;
+                      const float v444 = floor < value7 ? ex2((value7 - peak_4) * rate) : 0.0f;
+                      mass_5 += v444;
+                    }
+                  }
+                }
+                const u32 v445 = shfl_xor(as_int(mass_5), 1);
+                const float v446 = mass_5 + as_float(v445);
+                const u32 v447 = shfl_xor(as_int(v446), 2);
+                const float v448 = v446 + as_float(v447);
+                const u32 v449 = shfl_xor(as_int(v448), 4);
+                const float v450 = v448 + as_float(v449);
+                const u32 v451 = shfl_xor(as_int(v450), 8);
+                const float v452 = v450 + as_float(v451);
+                const u32 v453 = shfl_xor(as_int(v452), 16);
+                const float v454 = v452 + as_float(v453);
+                if (v53) {
+                  store_shared1(warp * 4, as_int(v454));
+                }
+                barrier();
+                const u32 v455 = load_shared1(lane * 4);
+                barrier();
+                const u32 v456 = shfl_xor(v455, 1);
+                const float v457 = as_float(v455) + as_float(v456);
+                const u32 v458 = shfl_xor(as_int(v457), 2);
+                const float v459 = v457 + as_float(v458);
+                const u32 v460 = shfl_xor(as_int(v459), 4);
+                const float v461 = v459 + as_float(v460);
+                const u32 v462 = shfl_xor(as_int(v461), 8);
+                const float v463 = v461 + as_float(v462);
+                const u32 v464 = shfl_xor(as_int(v463), 16);
+                open = total * top_p <= v463 + as_float(v464) ? 1u : 0;
+              } else {
+                open = 0;
+              }
+            }
+          }
+        }
+      }
+      if (thread == 0) {
+        const u32 v465 = load1(row_logits + u64(token_2) * 4);
+        const float log_prob = as_float(v465) - peak_2 - __fmul_rn(lg2(mass_2), 0.6931472f);
+        store2(result, token_2, as_int(log_prob));
+      }
+      if (int(top_count) < int(thread) && int(thread) <= 20) {
+        store2(result + u64(thread) * 8, 0xffffffffu, 0);
+      }
+    } else {
+      u32 rank = top_count, prefix = 0, known = 0;
+      float floor = -INFINITY;
+      #pragma unroll 1
+      for (u32 digit = 0; int(digit) < 2; ++digit) {
+        const u32 shift = imax(21 - digit * 11, 0);
+        const u32 v466 = thread * 8;
+        store_shared2<512>(v466, 0, 0);
+        barrier();
+        #pragma unroll 1
+        for (u32 run = thread; int(run) < int(runs); run += 1024) {
+          u32 v467, v468, v469, v470;
+          load4(v467, v468, v469, v470, summaries + u64(run) * 32);
+          const float v471 = fminf(as_float(v469), 3.4028235e+38f);
+          const u32 v472 = as_int(v471) ^ 0x80000000;
+          const u32 key = int(as_int(v471)) < 0 ? as_int(v471) * 0xffffffffu : v472;
+          if (floor < v471 && (key & known) == prefix) {
+            const u32 v473 = atomic_add_shared<512>(((key >> shift) & 0x7ff) * 4, 1);
+          }
+        }
+        barrier();
+        u32 v474, v475;
+        load_shared2<512>(v474, v475, v466);
+
+        // Count the numbers in higher bins: those of later lanes, then of later warps.
+        const u32 v476 = v474 + v475;
+        const u32 v477 = shfl_xor(v476, 1);
+        const u32 v478 = v476 + v477;
+        const u32 v479 = shfl_xor(v478, 2);
+        const u32 v480 = v478 + v479;
+        const u32 v481 = (lane & 2) == 0 ? v479 : 0;
+        const u32 v482 = shfl_xor(v480, 4);
+        const u32 v483 = v480 + v482;
+        const u32 v484 = (lane & 4) == 0 ? v482 : 0;
+        const u32 v485 = shfl_xor(v483, 8);
+        const u32 v486 = v483 + v485;
+        const u32 v487 = (lane & 8) == 0 ? v485 : 0;
+        const u32 v488 = shfl_xor(v486, 16);
+        const u32 v489 = v486 + v488;
+        const u32 v490 = (lane & 16) == 0 ? v488 : 0;
+        const u32 v491 = ((lane & 1) == 0 ? v477 : 0) + v481 + v484 + v487 + v490;
+        const u32 warp = thread >> 5;
+        if (v53) {
+          store_shared1(warp * 4, v489);
+        }
+        barrier();
+        const u32 v492 = load_shared1(lane * 4);
+        barrier();
+        const u32 v493 = int(warp) < int(lane) ? v492 : 0;
+        const u32 v494 = shfl_xor(v493, 1);
+        const u32 v495 = v493 + v494;
+        const u32 v496 = shfl_xor(v495, 2);
+        const u32 v497 = v495 + v496;
+        const u32 v498 = shfl_xor(v497, 4);
+        const u32 v499 = v497 + v498;
+        const u32 v500 = shfl_xor(v499, 8);
+        const u32 v501 = v499 + v500;
+        const u32 v502 = shfl_xor(v501, 16);
+        const u32 in_upper = rank - (v491 + (v501 + v502));
+        const u32 in_lower = in_upper - v475;
+        if (0 < int(in_upper) && (int(in_lower) <= int(v474) || thread == 0)) {
+          const bool v503 = 0 < int(in_lower);
+          store_shared2<8704>(0, thread * 2 + (v503 ? 0u : 1), v503 ? in_lower : in_upper);
+        }
+        barrier();
+        u32 bin;
+        load_shared2<8704>(bin, rank, 0);
+        prefix |= bin << shift;
+        known = 0xffffffffu << shift;
+        const u32 v504 = prefix - 1;
+        const u32 v505 = int(v504) < 0 ? v504 ^ 0x80000000 : v504 * 0xffffffffu;
+        floor = fmaxf(floor, fmaxf(as_float(v505), -INFINITY));
+      }
+      u32 previous1 = 0;
+      float previous0 = INFINITY;
+      #pragma unroll 1
+      for (u32 place = 0; int(place) < int(top_count); ++place) {
+        const u32 warp = thread >> 5;
+        u32 best1_2 = 0x7fffffffu;
+        float best0_2 = -INFINITY;
+        #pragma unroll 1
+        for (u32 base = warp; int(base) < int(runs); base += 1024) {
+          const u32 run = lane * 32 + base;
+          const bool exists = int(run) < int(runs);
+          u32 v506, v507, v508, v509;
+          load4(v506, v507, v508, v509, summaries + u64(imin(run, runs - 1)) * 32);
+          const bool waits = exists && floor < fminf(as_float(v508), 3.4028235e+38f);
+          const bool v510 = any_lane(waits);
+          if (v510) {
+            u32 waiting = waits ? run : 0x7fffffffu;
+            const u32 v511 = waits ? 1u : 0;
+            const u32 v512 = shfl_xor(v511, 1);
+            const u32 v513 = v511 + v512;
+            const u32 v514 = shfl_xor(v513, 2);
+            const u32 v515 = v513 + v514;
+            const u32 v516 = shfl_xor(v515, 4);
+            const u32 v517 = v515 + v516;
+            const u32 v518 = shfl_xor(v517, 8);
+            const u32 v519 = v517 + v518;
+            const u32 v520 = shfl_xor(v519, 16);
+            #pragma unroll 1
+            for (u32 turn = 0; int(turn) < int(v519 + v520); ++turn) {
+              const u32 v521 = shfl_xor(waiting, 1);
+              const u32 v522 = imin(waiting, v521);
+              const u32 v523 = shfl_xor(v522, 2);
+              const u32 v524 = imin(v522, v523);
+              const u32 v525 = shfl_xor(v524, 4);
+              const u32 v526 = imin(v524, v525);
+              const u32 v527 = shfl_xor(v526, 8);
+              const u32 v528 = imin(v526, v527);
+              const u32 v529 = shfl_xor(v528, 16);
+              const u32 next = imin(v528, v529);
+              waiting = waiting == next ? 0x7fffffffu : waiting;
+              const u32 first = next * 256 + lane * 8;
+              const u32 v530 = stride - 4;
+              u32 v531, v532, v533, v534;
+              load4(v531, v532, v533, v534, row_logits + u64(imin(first, v530)) * 4);
+              const u32 v535 = first + 4;
+              u32 v536, v537, v538, v539;
+              load4(v536, v537, v538, v539, row_logits + u64(imin(v535, v530)) * 4);
+              const u32 left = vocab - first;
+              const float logit0 = 0 < int(left) ? as_float(v531) : -INFINITY;
+              const float logit1 = 1 < int(left) ? as_float(v532) : -INFINITY;
+              const float logit2 = 2 < int(left) ? as_float(v533) : -INFINITY;
+              const float logit3 = 3 < int(left) ? as_float(v534) : -INFINITY;
+              const float logit4 = 4 < int(left) ? as_float(v536) : -INFINITY;
+              const float logit5 = 5 < int(left) ? as_float(v537) : -INFINITY;
+              const float logit6 = 6 < int(left) ? as_float(v538) : -INFINITY;
+              const float logit7 = 7 < int(left) ? as_float(v539) : -INFINITY;
+              const float value0 = fminf(fmaxf(logit0, -INFINITY), 3.4028235e+38f);
+              const float value1 = fminf(fmaxf(logit1, -INFINITY), 3.4028235e+38f);
+              const float value2 = fminf(fmaxf(logit2, -INFINITY), 3.4028235e+38f);
+              const float value3 = fminf(fmaxf(logit3, -INFINITY), 3.4028235e+38f);
+              const float value4 = fminf(fmaxf(logit4, -INFINITY), 3.4028235e+38f);
+              const float value5 = fminf(fmaxf(logit5, -INFINITY), 3.4028235e+38f);
+              const float value6 = fminf(fmaxf(logit6, -INFINITY), 3.4028235e+38f);
+              const float value7 = fminf(fmaxf(logit7, -INFINITY), 3.4028235e+38f);
+              const bool beats = value0 < previous0 || (previous0 == value0 && int(previous1) < int(first));
+              const bool beats_2 = best0_2 < value0 || (value0 == best0_2 && int(first) < int(best1_2));
+              const bool v540 = floor < value0 && beats && beats_2;
+              const float v541 = v540 ? value0 : best0_2;
+              const u32 v542 = v540 ? first : best1_2;
+              const u32 v543 = first + 1;
+              const bool beats_3 = value1 < previous0 || (previous0 == value1 && int(previous1) < int(v543));
+              const bool beats_4 = v541 < value1 || (value1 == v541 && int(v543) < int(v542));
+              const bool v544 = floor < value1 && beats_3 && beats_4;
+              const float v545 = v544 ? value1 : v541;
+              const u32 v546 = v544 ? v543 : v542;
+              const u32 v547 = first + 2;
+              const bool beats_5 = value2 < previous0 || (previous0 == value2 && int(previous1) < int(v547));
+              const bool beats_6 = v545 < value2 || (value2 == v545 && int(v547) < int(v546));
+              const bool v548 = floor < value2 && beats_5 && beats_6;
+              const float v549 = v548 ? value2 : v545;
+              const u32 v550 = v548 ? v547 : v546;
+              const u32 v551 = first + 3;
+              const bool beats_7 = value3 < previous0 || (previous0 == value3 && int(previous1) < int(v551));
+              const bool beats_8 = v549 < value3 || (value3 == v549 && int(v551) < int(v550));
+              const bool v552 = floor < value3 && beats_7 && beats_8;
+              const float v553 = v552 ? value3 : v549;
+              const u32 v554 = v552 ? v551 : v550;
+              const bool beats_9 = value4 < previous0 || (previous0 == value4 && int(previous1) < int(v535));
+              const bool beats_10 = v553 < value4 || (value4 == v553 && int(v535) < int(v554));
+              const bool v555 = floor < value4 && beats_9 && beats_10;
+              const float v556 = v555 ? value4 : v553;
+              const u32 v557 = v555 ? v535 : v554;
+              const u32 v558 = first + 5;
+              const bool beats_11 = value5 < previous0 || (previous0 == value5 && int(previous1) < int(v558));
+              const bool beats_12 = v556 < value5 || (value5 == v556 && int(v558) < int(v557));
+              const bool v559 = floor < value5 && beats_11 && beats_12;
+              const float v560 = v559 ? value5 : v556;
+              const u32 v561 = v559 ? v558 : v557;
+              const u32 v562 = first + 6;
+              const bool beats_13 = value6 < previous0 || (previous0 == value6 && int(previous1) < int(v562));
+              const bool beats_14 = v560 < value6 || (value6 == v560 && int(v562) < int(v561));
+              const bool v563 = floor < value6 && beats_13 && beats_14;
+              const float v564 = v563 ? value6 : v560;
+              const u32 v565 = v563 ? v562 : v561;
+              const u32 v566 = first + 7;
+              const bool beats_15 = value7 < previous0 || (previous0 == value7 && int(previous1) < int(v566));
+              const bool beats_16 = v564 < value7 || (value7 == v564 && int(v566) < int(v565));
+              const bool v567 = floor < value7 && beats_15 && beats_16;
+              best0_2 = v567 ? value7 : v564;
+              best1_2 = v567 ? v566 : v565;
+            }
+          }
+        }
+        const u32 v568 = shfl_xor(as_int(best0_2), 1);
+        const float v569 = fmaxf(best0_2, as_float(v568));
+        const u32 v570 = shfl_xor(as_int(v569), 2);
+        const float v571 = fmaxf(v569, as_float(v570));
+        const u32 v572 = shfl_xor(as_int(v571), 4);
+        const float v573 = fmaxf(v571, as_float(v572));
+        const u32 v574 = shfl_xor(as_int(v573), 8);
+        const float v575 = fmaxf(v573, as_float(v574));
+        const u32 v576 = shfl_xor(as_int(v575), 16);
+        const float score_3 = fmaxf(v575, as_float(v576));
+        const u32 v577 = best0_2 == score_3 ? best1_2 : 0x7fffffffu;
+        const u32 v578 = shfl_xor(v577, 1);
+        const u32 v579 = imin(v577, v578);
+        const u32 v580 = shfl_xor(v579, 2);
+        const u32 v581 = imin(v579, v580);
+        const u32 v582 = shfl_xor(v581, 4);
+        const u32 v583 = imin(v581, v582);
+        const u32 v584 = shfl_xor(v583, 8);
+        const u32 v585 = imin(v583, v584);
+        const u32 v586 = shfl_xor(v585, 16);
+        const u32 token_3 = imin(v585, v586);
+        if (v53) {
+          store_shared2(warp * 8, as_int(score_3), token_3);
+        }
+        barrier();
+        u32 v587, v588;
+        load_shared2(v587, v588, lane * 8);
+        barrier();
+        const u32 v589 = shfl_xor(v587, 1);
+        const float v590 = fmaxf(as_float(v587), as_float(v589));
+        const u32 v591 = shfl_xor(as_int(v590), 2);
+        const float v592 = fmaxf(v590, as_float(v591));
+        const u32 v593 = shfl_xor(as_int(v592), 4);
+        const float v594 = fmaxf(v592, as_float(v593));
+        const u32 v595 = shfl_xor(as_int(v594), 8);
+        const float v596 = fmaxf(v594, as_float(v595));
+        const u32 v597 = shfl_xor(as_int(v596), 16);
+        const float score_4 = fmaxf(v596, as_float(v597));
+        const u32 v598 = as_float(v587) == score_4 ? v588 : 0x7fffffffu;
+        const u32 v599 = shfl_xor(v598, 1);
+        const u32 v600 = imin(v598, v599);
+        const u32 v601 = shfl_xor(v600, 2);
+        const u32 v602 = imin(v600, v601);
+        const u32 v603 = shfl_xor(v602, 4);
+        const u32 v604 = imin(v602, v603);
+        const u32 v605 = shfl_xor(v604, 8);
+        const u32 v606 = imin(v604, v605);
+        const u32 v607 = shfl_xor(v606, 16);
+        const u32 token_4 = imin(v606, v607);
+        if (thread == 0) {
+          const float log_prob = score_4 - peak_2 - __fmul_rn(lg2(mass_2), 0.6931472f);
+          store2<8>(result + u64(place) * 8, token_4 == 0x7fffffffu ? 0xffffffffu : token_4, as_int(log_prob));
+        }
+        previous0 = score_4;
+        previous1 = token_4;
+      }
+    }
   }
 }
