@@ -17,14 +17,20 @@ REPEATS = 9
 Report = dict[str, Any]
 
 
-def flags(description: str | None, formats: str, cases: str) -> argparse.ArgumentParser:
+def common_flags(description: str | None) -> argparse.ArgumentParser:
     """Return a parser of the flags that every peer script takes."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--kerf", default="bin/kerf", help="the kerf binary")
     parser.add_argument("--kernels", action="append", default=[], help="a folder from kerfc build; may be repeated")
+    parser.add_argument("--output", type=Path, help="a file for the figures, as JSON")
+    return parser
+
+
+def flags(description: str | None, formats: str, cases: str) -> argparse.ArgumentParser:
+    """Return a parser for a script that times caches."""
+    parser = common_flags(description)
     parser.add_argument("--formats", default=formats, help="cache formats, separated by commas")
     parser.add_argument("--cases", default=cases, help="sequences x tokens, separated by commas")
-    parser.add_argument("--output", type=Path, help="a file for the figures, as JSON")
     return parser
 
 
@@ -63,7 +69,8 @@ def run_kerf(
 
     `benchmark` gives the subcommand and the flags for one entry.
     """
-    common = ["--cases", args.cases, "--json", *(f"--kernels={folder}" for folder in args.kernels)]
+    cases = ["--cases", args.cases] if "cases" in args else []
+    common = [*cases, "--json", *(f"--kernels={folder}" for folder in args.kernels)]
     reports = {}
     for kv in entries or names(args.formats):
         done = subprocess.run([args.kerf, "bench", *benchmark(kv), *common], check=False, stdout=subprocess.PIPE)
@@ -73,30 +80,37 @@ def run_kerf(
 
 
 def compare(
-    args: argparse.Namespace, outcomes: dict[str, Report | None], unit: str, peer: Callable[[int, int], float]
+    args: argparse.Namespace,
+    outcomes: dict[str, Report | None],
+    unit: str,
+    peer: Callable[..., float],
+    sizes: tuple[str, ...] = ("batch", "context"),
 ) -> None:
-    """Time the peer on the reports' cases, print and save the ratios, and then fail if a format did."""
+    """Time the peer on the reports' cases, print and save the ratios, and then fail if a format did.
+
+    `sizes` names the fields of a result that make its case, which are the arguments of `peer`.
+    """
     reports = {kv: report for kv, report in outcomes.items() if report}
     failed = [kv for kv in outcomes if kv not in reports]
     if reports:
         # Saved before the peer runs too, in case it fails.
         save(args.output, reports, failed)
-        print_ratios(reports, unit, peer)
+        print_ratios(reports, unit, peer, sizes)
         save(args.output, reports, failed)
     if failed:
         sys.exit(f"kerf bench failed for {', '.join(failed)}")
 
 
-def print_ratios(reports: dict[str, Report], unit: str, peer: Callable[[int, int], float]) -> None:
+def print_ratios(reports: dict[str, Report], unit: str, peer: Callable[..., float], sizes: tuple[str, ...]) -> None:
     """Add the peer's time and the speedup to each result, and print them as a table."""
-    cases = [(r["batch"], r["context"]) for r in next(iter(reports.values()))["results"]]
+    cases = [[r[size] for size in sizes] for r in next(iter(reports.values()))["results"]]
     peer_times = []
-    for batch, context in cases:
-        peer_times.append(peer(batch, context))
+    for case in cases:
+        peer_times.append(peer(*case))
         torch.cuda.empty_cache()
 
     width = 2 + max(map(len, [unit, *reports]))
-    print(f"{unit:<{width}}" + "".join(f"{f'{batch}x{context}':>19}" for batch, context in cases))
+    print(f"{unit:<{width}}" + "".join(f"{'x'.join(map(str, case)):>19}" for case in cases))
     print(f"{'peer':<{width}}" + "".join(f"{time:>11.3f}{'':8}" for time in peer_times))
     for kv, report in reports.items():
         for result, time in zip(report["results"], peer_times, strict=True):

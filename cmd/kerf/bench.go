@@ -21,6 +21,7 @@ import (
 
 type benchCommand struct {
 	Attention benchAttention `cmd:"" help:"Time one layer's decode attention on the GPU, as the runtime launches it."`
+	Matmul    benchMatmul    `cmd:"" help:"Time one layer's four matmuls on the GPU, with all that is fused into them."`
 	Step      benchStep      `cmd:"" help:"Time whole decode steps, and the prefill before them."`
 }
 

@@ -1,4 +1,4 @@
-// Package bench times the runtime: decode attention alone, and whole steps.
+// Package bench times the runtime: attention alone, matmuls alone, and whole steps.
 package bench
 
 import (

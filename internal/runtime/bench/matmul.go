@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/kerf/kerf/internal/runtime/cuda"
 	"github.com/kerf/kerf/internal/runtime/dense"
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/runtime/kernel"
@@ -14,13 +13,13 @@ import (
 const (
 	// matmulCycleBytes of weights are read before any is read again, so that none is found in L2.
 	matmulCycleBytes = 1 << 30
-	// matmulLayers are replayed from one graph.
-	matmulLayers = 16
+	// A graph has a layer for each copy of the weights, within these bounds.
+	minMatmulLayers, maxMatmulLayers = 16, 1024
 )
 
 // Matmuls times the four matmuls of a layer, with the epilogues that a step gives them.
 type Matmuls struct {
-	device *cuda.Device
+	device TimedDevice
 	// products is by layer. The layers have equal weights at different addresses.
 	products [][4]dense.Product
 	owned    []kernel.Ptr
@@ -29,8 +28,10 @@ type Matmuls struct {
 
 // MatmulResult is the time of one layer's matmuls.
 type MatmulResult struct {
-	Weights      string  `json:"weights"`
-	Rows         int     `json:"rows"`
+	Weights string `json:"weights"`
+	Rows    int    `json:"rows"`
+	// Layers is how many the graph holds.
+	Layers       int     `json:"layers"`
 	Microseconds float64 `json:"microseconds"`
 	// GBPerSecond counts the weights alone.
 	GBPerSecond     float64 `json:"gb_per_second"`
@@ -42,7 +43,11 @@ func (r MatmulResult) String() string {
 }
 
 // NewMatmuls uploads seeded weights of so many bits, and activations for up to maxRows rows.
-func NewMatmuls(device *cuda.Device, shape model.Shape, bits, maxRows int) (*Matmuls, error) {
+func NewMatmuls(device TimedDevice, shape model.Shape, bits, maxRows int) (*Matmuls, error) {
+	if shape.Hidden%dense.Multiple != 0 {
+		return nil, fmt.Errorf("the hidden size is %d, and the GPU needs a multiple of %d", shape.Hidden, dense.Multiple)
+	}
+	cycleBytes := min(matmulCycleBytes, device.Info().FreeBytes/2)
 	width := max(shape.Hidden, dense.Padded(shape.Intermediate), shape.Heads*shape.HeadDim)
 	// The embeddings stand in for activations, at their own small scale.
 	shape.Layers, shape.Vocab = 1, maxRows*width/shape.Hidden+1
@@ -59,7 +64,7 @@ func NewMatmuls(device *cuda.Device, shape model.Shape, bits, maxRows int) (*Mat
 		layerBytes += layer[i].Weights.Bytes()
 	}
 	m.products = append(m.products, layer)
-	for int64(len(m.products))*layerBytes < matmulCycleBytes {
+	for int64(len(m.products))*layerBytes < cycleBytes && len(m.products) < maxMatmulLayers && m.err == nil {
 		for i := range layer {
 			w, first := &layer[i].Weights, layer[i].Weights.Data
 			w.Data = m.alloc(w.Bytes())
@@ -122,7 +127,7 @@ func (m *Matmuls) Time(kernels *dense.Kernels, rows, repeats int) (result Matmul
 		return result, err
 	}
 	defer func() { err = errors.Join(err, m.device.Free(scratch)) }()
-	layers := max(matmulLayers, len(m.products))
+	layers := max(minMatmulLayers, len(m.products))
 	graph, err := m.device.Capture(func() (err error) {
 		for layer := range layers {
 			for _, p := range m.products[layer%len(m.products)] {
@@ -143,7 +148,7 @@ func (m *Matmuls) Time(kernels *dense.Kernels, rows, repeats int) (result Matmul
 		}
 	}
 	seconds := median(times[1:]).Seconds() / float64(layers)
-	result = MatmulResult{Rows: rows, Microseconds: seconds * 1e6}
+	result = MatmulResult{Rows: rows, Layers: layers, Microseconds: seconds * 1e6}
 	for _, p := range m.products[0] {
 		result.GBPerSecond += float64(p.Weights.Bytes()) / seconds / 1e9
 		result.TFLOPsPerSecond += 2 * float64(rows) * float64(p.Weights.Outputs) * float64(p.Weights.Inputs) / seconds / 1e12

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kerf/kerf/internal/runtime/bench"
+	"github.com/kerf/kerf/internal/runtime/cuda"
+	"github.com/kerf/kerf/internal/runtime/dense"
+	"github.com/kerf/kerf/internal/runtime/engine"
+)
+
+const maxMatmulRows = 16384
+
+type benchMatmul struct {
+	benchFlags
+	Weights formatName `default:"bf16" placeholder:"FORMAT" help:"Format of the matrices: bf16 (the default), int8 or int4."`
+	Rows    []int      `default:"1,2,4,8,16,32,64,256,1024,4096" help:"Rows of activations, separated by commas."`
+	Kernels []string   `sep:"none" placeholder:"DIR" help:"A folder from kerfc build, searched before the built-in kernels. May be repeated."`
+	Repeats int        `default:"9" help:"Measurements to take the median of."`
+}
+
+func (b *benchMatmul) check() error {
+	if len(b.Rows) == 0 {
+		return errors.New("--rows is empty; give a list such as 1,16,4096")
+	}
+	for _, rows := range b.Rows {
+		if rows < 1 || rows > maxMatmulRows {
+			return fmt.Errorf("--rows has %d; each must be from 1 to %d", rows, maxMatmulRows)
+		}
+	}
+	return checkCount("--repeats", b.Repeats, len(b.Rows))
+}
+
+func (b *benchMatmul) Run(ctx context.Context, c *console) (err error) {
+	if err := b.check(); err != nil {
+		return err
+	}
+	m, err := b.open(ctx, engine.Options{Weights: string(b.Weights), Kernels: b.Kernels, Progress: c.log})
+	if err != nil {
+		return err
+	}
+	bits := dense.Wide
+	if m.WeightFormat != nil {
+		bits = int(m.WeightFormat.Bits)
+	}
+	decoder, err := dense.Find(m.Library, string(b.Weights), bits)
+	if err != nil {
+		return err
+	}
+	device, err := cuda.Open(0)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, device.Close()) }()
+	kernels, err := dense.Load(device, m.Library, decoder, slices.Max(b.Rows))
+	if err != nil {
+		return err
+	}
+	matmuls, err := bench.NewMatmuls(device, *m.Config.Shape, bits, slices.Max(b.Rows))
+	if err != nil {
+		return err
+	}
+	report := benchReport[bench.MatmulResult]{Device: device.Info().Name, Driver: device.DriverVersion().String()}
+	for _, rows := range b.Rows {
+		result, err := matmuls.Time(kernels, rows, b.Repeats)
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			return err
+		}
+		result.Weights = string(b.Weights)
+		report.Results = append(report.Results, result)
+	}
+	return report.print(c, b.benchFlags)
+}
