@@ -11,6 +11,7 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/dustin/go-humanize"
 
+	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/engine"
 )
@@ -53,6 +54,7 @@ type modelFlags struct {
 // deviceFlags say where and within what limits a model runs.
 type deviceFlags struct {
 	Device              string   `default:"auto" enum:"auto,cpu,cuda" help:"auto, cpu or cuda. auto is the GPU if there is one."`
+	Graphs              string   `default:"full" enum:"none,decode,full" help:"Steps that a GPU replays from CUDA graphs: none, decode, or full for prefill too."`
 	RandomWeights       bool     `help:"Use seeded weights made from the config alone."`
 	Threads             int      `placeholder:"N" help:"CPU threads (default: all cores)."`
 	MaxNumSeqs          int      `placeholder:"N" help:"Most sequences that run at once (default: 256)."`
@@ -67,6 +69,7 @@ func (f *modelFlags) options(model string, progress io.Writer) engine.Options {
 
 func (f *deviceFlags) apply(options engine.Options) engine.Options {
 	options.Device, options.RandomWeights, options.Threads, options.KVMemory = f.Device, f.RandomWeights, f.Threads, int64(f.KVMemory)
+	options.Graphs = backend.Graphs(f.Graphs)
 	options.Limits = batch.Limits{Rows: f.MaxNumBatchedTokens, Sequences: f.MaxNumSeqs, Context: f.MaxModelLen}
 	return options
 }

@@ -19,10 +19,21 @@ type Config struct {
 	WeightFormat *kernel.Format
 	Plan         *kvplan.Plan
 	Limits       batch.Limits
+	Graphs       Graphs
 	// Observe, if set, is shown each layer's projections during a step, before
 	// RoPE: [row][query, key and value heads][channel]. It must not keep them.
 	Observe func(layer int, qkv []float32)
 }
+
+// Graphs says which steps a GPU replays from graphs. It changes no result. Empty is FullGraphs.
+type Graphs string
+
+// The choices. DecodeGraphs is for steps in which every chunk has one token.
+const (
+	NoGraphs     Graphs = "none"
+	DecodeGraphs Graphs = "decode"
+	FullGraphs   Graphs = "full"
+)
 
 // Memory is what the engine needs to know to size the pools.
 type Memory struct {

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/backend"
 	"github.com/kerf/kerf/internal/runtime/batch"
@@ -52,6 +53,7 @@ type Options struct {
 	RandomWeights bool
 	Threads       int
 	Limits        batch.Limits
+	Graphs        backend.Graphs
 	// KVMemory is the most bytes that the pools may take.
 	KVMemory int64
 	Progress io.Writer
@@ -94,6 +96,9 @@ func (o *Options) setDefaults() {
 func (o *Options) check() error {
 	if o.Device != Auto && o.Device != CPU && o.Device != CUDA {
 		return fmt.Errorf("--device is %q; it must be auto, cpu or cuda", o.Device)
+	}
+	if !slices.Contains([]backend.Graphs{"", backend.NoGraphs, backend.DecodeGraphs, backend.FullGraphs}, o.Graphs) {
+		return fmt.Errorf("--graphs is %q; it must be none, decode or full", o.Graphs)
 	}
 	for _, limit := range []struct {
 		flag        string

@@ -109,7 +109,7 @@ func (e *Engine) openBackend(ctx context.Context, device kernel.Device) error {
 		return err
 	}
 	config := backend.Config{
-		Shape: m.Config.Shape, Weights: weights, WeightFormat: m.WeightFormat, Plan: m.Plan, Limits: e.Limits, Observe: m.options.Observe,
+		Shape: m.Config.Shape, Weights: weights, WeightFormat: m.WeightFormat, Plan: m.Plan, Limits: e.Limits, Graphs: m.options.Graphs, Observe: m.options.Observe,
 	}
 	if e.backend, err = m.newBackend(device, config); err != nil {
 		return err

@@ -66,7 +66,6 @@ func (b *Backend) allocateBuffers() (err error) {
 		return err
 	}
 	b.inputs = make([]byte, b.largestStep().inputBytes())
-	b.results = make([]byte, b.limits.Sequences*sampler.ResultBytes)
 	b.edits = make([]byte, b.sampler.EditBytes(b.limits, b.shape.Vocab))
 	b.sampled = make([]batch.Sampled, b.limits.Sequences)
 	if b.observe != nil {

@@ -184,7 +184,7 @@ func mustStep(t *testing.T, b backend.Backend, step *batch.Step) []batch.Sampled
 	return sampled
 }
 
-// spy counts the calls to a device. While idle, it passes on no copy or launch.
+// spy counts the calls to a device. While idle, it passes on no write or launch.
 type spy struct {
 	kernel.Device
 	idle                                bool
@@ -203,6 +203,21 @@ func (s *spy) Read(dst []byte, src kernel.Ptr) error {
 		return nil
 	}
 	return s.Device.Read(dst, src)
+}
+
+func (s *spy) NewReader(bytes int) (kernel.Reader, error) {
+	r, err := s.Device.NewReader(bytes)
+	return spyReader{r, s}, err
+}
+
+type spyReader struct {
+	kernel.Reader
+	spy *spy
+}
+
+func (r spyReader) Start(src kernel.Ptr, bytes int) error {
+	r.spy.copies++
+	return r.Reader.Start(src, bytes)
 }
 
 func (s *spy) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {

@@ -33,20 +33,29 @@ type Backend struct {
 	weights weights
 	buffers buffers
 	// owned is what Close frees.
-	owned []kernel.Ptr
-	// graphs holds a decode step for each padded number of rows.
-	graphs   map[int]kernel.Graph
+	owned    []kernel.Ptr
 	reserved bool
-	// lastRows is the number of rows that the last step left in the residual stream.
-	lastRows int
+
+	graphMode   backend.Graphs
+	graphs      map[stepShape]kernel.Graph
+	mixedGraphs int
+
+	// flights is a ring, which submitted and collected count around.
+	flights              [batch.MaxPlanned]flight
+	submitted, collected int
+	// last is what the latest step left in the residual stream and in the results.
+	last stepSize
 
 	// Host buffers, which every step reuses.
-	inputs, edits, results []byte
-	sampled                []batch.Sampled
-	observed               []float32
+	inputs, edits []byte
+	sampled       []batch.Sampled
+	observed      []float32
 }
 
-var _ backend.Backend = (*Backend)(nil)
+var _ interface {
+	backend.Backend
+	backend.Queue
+} = (*Backend)(nil)
 
 // New loads the kernels and uploads the weights, after which the back end no
 // longer needs config.Weights. Closing it leaves dev open.
@@ -59,7 +68,7 @@ func New(dev kernel.Device, lib *kernel.Library, config backend.Config) (*Backen
 		return nil, err
 	}
 	limits.Sequences = min(limits.Sequences, limits.Rows)
-	b := &Backend{dev: dev, shape: shape, limits: limits, observe: config.Observe, graphs: map[int]kernel.Graph{}}
+	b := &Backend{dev: dev, shape: shape, limits: limits, observe: config.Observe, graphMode: config.Graphs, graphs: map[stepShape]kernel.Graph{}}
 	var err error
 	if b.kernels, err = b.loadDense(lib, config.WeightFormat); err != nil {
 		return nil, err
@@ -92,6 +101,9 @@ func (b *Backend) open(lib *kernel.Library, plan *kvplan.Plan, source *model.Wei
 		return err
 	}
 	if err := b.allocateBuffers(); err != nil {
+		return err
+	}
+	if err := b.openFlights(); err != nil {
 		return err
 	}
 	base, err := b.alloc(measure.bytes)
@@ -161,6 +173,6 @@ func (b *Backend) Close() error {
 	for _, p := range b.owned {
 		errs = append(errs, b.dev.Free(p))
 	}
-	b.graphs, b.cache, b.owned, b.reserved, b.lastRows = nil, nil, nil, false, 0
+	b.graphs, b.cache, b.owned, b.reserved, b.last = nil, nil, nil, false, stepSize{}
 	return errors.Join(errs...)
 }

@@ -18,8 +18,8 @@ func (b *Backend) logitRows() int { return max(b.limits.Sequences, min(b.limits.
 // them from the residual stream, as many at a time as the buffer for sampling holds.
 func (b *Backend) Logits(first int, dst []float32) error {
 	vocab := b.shape.Vocab
-	if first < 0 || len(dst)%vocab != 0 || first+len(dst)/vocab > b.lastRows {
-		return fmt.Errorf("%d logits from row %d on are not whole rows of %d within the last step's %d", len(dst), first, vocab, b.lastRows)
+	if first < 0 || len(dst)%vocab != 0 || first+len(dst)/vocab > b.last.rows {
+		return fmt.Errorf("%d logits from row %d on are not whole rows of %d within the last step's %d", len(dst), first, vocab, b.last.rows)
 	}
 	m := &b.buffers
 	for len(dst) > 0 {

@@ -7,38 +7,90 @@ import (
 
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/sampler"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// Step runs one forward pass. If every chunk has one token and nothing observes it,
-// it replays a graph.
+// flight is a step that was submitted and not yet collected.
+type flight struct {
+	results kernel.Reader
+	samples int
+}
+
+// Step runs one forward pass, and waits for it.
 func (b *Backend) Step(step *batch.Step) ([]batch.Sampled, error) {
-	if !b.reserved {
-		return nil, errors.New("a step needs the pools: call Reserve first")
+	if b.submitted != b.collected {
+		return nil, errors.New("an earlier step is still to be collected")
 	}
-	b.lastRows = 0
+	if err := b.Submit(step); err != nil {
+		return nil, err
+	}
+	return b.Collect()
+}
+
+// Submit queues a step's copies and launches, and the reading of its tokens.
+func (b *Backend) Submit(step *batch.Step) error {
+	switch {
+	case !b.reserved:
+		return errors.New("a step needs the pools: call Reserve first")
+	case b.submitted-b.collected == len(b.flights):
+		return fmt.Errorf("%d steps are still to be collected", len(b.flights))
+	}
 	exact, err := b.measure(step)
-	if err != nil || exact.rows == 0 {
+	if b.last = (stepSize{}); err != nil {
+		return err
+	}
+	if exact.rows > 0 {
+		if err := b.launch(step, exact); err != nil {
+			return err
+		}
+	}
+	f := &b.flights[b.submitted%len(b.flights)]
+	if err := f.results.Start(b.buffers.results, exact.samples*sampler.ResultBytes); err != nil {
+		return err
+	}
+	f.samples, b.last = exact.samples, exact
+	b.submitted++
+	return nil
+}
+
+func (b *Backend) launch(step *batch.Step, exact stepSize) error {
+	shape := b.pad(exact, exact.rows > len(step.Chunks))
+	if err := b.writeInputs(step, shape.stepSize); err != nil {
+		return err
+	}
+	if err := b.cache.Prepare(step, shape.rows); err != nil {
+		return err
+	}
+	if err := b.replay(shape); err != nil {
+		return err
+	}
+	return b.cache.Finish()
+}
+
+// Collect waits for the oldest submitted step, and returns its tokens.
+func (b *Backend) Collect() ([]batch.Sampled, error) {
+	if b.collected == b.submitted {
+		return nil, errors.New("no step was submitted")
+	}
+	f := &b.flights[b.collected%len(b.flights)]
+	b.collected++
+	results, err := f.results.Wait()
+	if err != nil {
 		return nil, err
 	}
-	size, launch := exact, b.forward
-	if exact.rows == len(step.Chunks) && b.observe == nil {
-		rows := min(bucket(exact.rows), b.limits.Sequences)
-		size, launch = stepSize{rows, rows}, b.replay
+	for i := range f.samples {
+		b.sampled[i] = sampler.SampledAt(results, i)
 	}
-	if err := b.writeInputs(step, size); err != nil {
-		return nil, err
+	return b.sampled[:f.samples], nil
+}
+
+func (b *Backend) openFlights() (err error) {
+	for i := range b.flights {
+		if b.flights[i].results, err = b.dev.NewReader(b.limits.Sequences * sampler.ResultBytes); err != nil {
+			return err
+		}
 	}
-	if err := b.cache.Prepare(step, size.rows); err != nil {
-		return nil, err
-	}
-	if err := launch(size); err != nil {
-		return nil, err
-	}
-	if err := b.cache.Finish(); err != nil {
-		return nil, err
-	}
-	b.lastRows = exact.rows
-	return b.readSamples(exact.samples)
+	return nil
 }
 
 // measure returns a step's size. It refuses what would make a kernel leave its buffers.
@@ -54,7 +106,7 @@ func (b *Backend) measure(step *batch.Step) (stepSize, error) {
 			return size, fmt.Errorf("chunk %d has no tokens", i)
 		}
 		for _, token := range chunk.Tokens {
-			if token < 0 || int(token) >= b.shape.Vocab {
+			if token <= batch.Placeholder(b.last.samples) || int(token) >= b.shape.Vocab {
 				return size, fmt.Errorf("token %d is outside the model's vocabulary of %d", token, b.shape.Vocab)
 			}
 		}
@@ -66,17 +118,6 @@ func (b *Backend) measure(step *batch.Step) (stepSize, error) {
 		}
 	}
 	return size, nil
-}
-
-// bucket rounds rows up to one of a few sizes, so that few graphs serve all
-// batches. No size is past the matmul tile that the rows need anyway.
-func bucket(rows int) int {
-	const widestGap = 32
-	size := 1
-	for size < rows {
-		size += min(size, widestGap)
-	}
-	return size
 }
 
 // writeInputs pads with zeros: token 0, and a greedy draw from row 0.
@@ -101,29 +142,4 @@ func (b *Backend) writeInputs(step *batch.Step, size stepSize) error {
 		}
 	}
 	return b.dev.Write(b.buffers.inputs, inputs)
-}
-
-func (b *Backend) replay(size stepSize) error {
-	graph := b.graphs[size.rows]
-	if graph == nil {
-		var err error
-		if graph, err = b.dev.Capture(func() error { return b.forward(size) }); err != nil {
-			return fmt.Errorf("capturing a step of %d rows: %w", size.rows, err)
-		}
-		b.graphs[size.rows] = graph
-	}
-	return graph.Launch()
-}
-
-func (b *Backend) readSamples(count int) ([]batch.Sampled, error) {
-	if count == 0 {
-		return nil, nil
-	}
-	if err := b.dev.Read(b.results[:count*sampler.ResultBytes], b.buffers.results); err != nil {
-		return nil, err
-	}
-	for i := range count {
-		b.sampled[i] = sampler.SampledAt(b.results, i)
-	}
-	return b.sampled[:count], nil
 }
