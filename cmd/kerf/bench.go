@@ -23,6 +23,7 @@ type benchCommand struct {
 	Attention benchAttention `cmd:"" help:"Time one layer's decode attention on the GPU, as the runtime launches it."`
 	Matmul    benchMatmul    `cmd:"" help:"Time one layer's four matmuls on the GPU, with all that is fused into them."`
 	Step      benchStep      `cmd:"" help:"Time whole decode steps, and the prefill before them."`
+	Capacity  benchCapacity  `cmd:"" help:"Count the tokens that the cache holds, in sequences of --max-model-len."`
 }
 
 // benchFlags are shared by the benchmarks.
@@ -197,6 +198,23 @@ func (b *benchStep) Run(ctx context.Context, c *console) error {
 		return err
 	}
 	return report.print(c, b.benchFlags)
+}
+
+type benchCapacity struct {
+	benchFlags
+	modelFlags
+}
+
+func (b *benchCapacity) Run(ctx context.Context, c *console) error {
+	m, err := b.open(ctx, b.options(b.Model, c.log))
+	if err != nil {
+		return err
+	}
+	result, device, err := bench.Capacity(ctx, m)
+	if err != nil {
+		return err
+	}
+	return benchReport[bench.CapacityResult]{Device: device, Results: []bench.CapacityResult{result}}.print(c, b.benchFlags)
 }
 
 func checkCount(flag string, count, cases int) error {

@@ -25,7 +25,7 @@ type cli struct {
 	Inspect   inspectCommand   `cmd:"" help:"Show a model's shapes and memory, from its config alone."`
 	Eval      evalCommand      `cmd:"" help:"Measure a cache against the exact one, on a text."`
 	Calibrate calibrateCommand `cmd:"" help:"Fit a plan to a budget of bits."`
-	Bench     benchCommand     `cmd:"" help:"Time attention kernels or whole steps."`
+	Bench     benchCommand     `cmd:"" help:"Time kernels or whole steps, or size the cache."`
 }
 
 // console is a command's streams: results go to out, and progress to log.

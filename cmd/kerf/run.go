@@ -63,6 +63,7 @@ func (r *runCommand) generate(ctx context.Context, c *console, prompts []engine.
 	if err != nil {
 		return err
 	}
+	defer model.WakeGPU()()
 	text, err := loadText(ctx, c, model, prompts)
 	if err != nil {
 		return err

@@ -40,6 +40,8 @@ type Device struct {
 	cu                  *driver
 	info                kernel.DeviceInfo
 	version, capability Version
+	// The memory is not in info, which loads read at any time.
+	freeBytes, totalBytes int64
 	// overlaps says that kernels which allow it are launched early.
 	overlaps bool
 
@@ -48,7 +50,7 @@ type Device struct {
 	staging         staging
 	// owned lists all that Close has to release, oldest first.
 	owned     []resource
-	adopting  sync.Mutex
+	owning    sync.Mutex
 	capturing bool
 }
 
@@ -172,12 +174,16 @@ func (d *Device) uncaptured(do func() error) error {
 }
 
 func (d *Device) own(destroy entry, handle uintptr) {
+	d.owning.Lock()
+	defer d.owning.Unlock()
 	d.owned = append(d.owned, resource{destroy, handle})
 }
 
 // release destroys a resource once no queued work can use it.
 func (d *Device) release(destroy entry, handle uintptr) error {
 	return d.uncaptured(func() error {
+		d.owning.Lock()
+		defer d.owning.Unlock()
 		i := slices.Index(d.owned, resource{destroy, handle})
 		if i < 0 {
 			return fmt.Errorf("%s: the device holds nothing at %#x", destroy.symbol, handle)
@@ -194,7 +200,9 @@ func (d *Device) release(destroy entry, handle uintptr) error {
 func (d *Device) Info() kernel.DeviceInfo {
 	// A failure leaves the last figures, and the next call that can report it does.
 	_ = d.uncaptured(d.measureMemory)
-	return d.info
+	info := d.info
+	info.FreeBytes, info.TotalBytes = d.freeBytes, d.totalBytes
+	return info
 }
 
 // DriverVersion is the newest version of CUDA that the driver supports.

@@ -75,12 +75,12 @@ func (d *Device) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
 	return f, nil
 }
 
-// LoadsConcurrently promises that calls of Load may overlap each other, though no other call.
+// LoadsConcurrently promises that calls of Load may overlap each other, and any call but Capture and Close.
 func (d *Device) LoadsConcurrently() {}
 
 func (d *Device) adopt(loader *Device) {
-	d.adopting.Lock()
-	defer d.adopting.Unlock()
+	d.owning.Lock()
+	defer d.owning.Unlock()
 	d.owned = append(d.owned, loader.owned...)
 }
 

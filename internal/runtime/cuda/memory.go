@@ -20,7 +20,7 @@ func (d *Device) measureMemory() error {
 	if err := d.cu.query(d.cu.memoryInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total))); err != nil {
 		return err
 	}
-	d.info.FreeBytes, d.info.TotalBytes = int64(free), int64(total)
+	d.freeBytes, d.totalBytes = int64(free), int64(total)
 	return nil
 }
 

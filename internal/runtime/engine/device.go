@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/dustin/go-humanize"
 
@@ -12,6 +13,30 @@ import (
 	"github.com/kerf/kerf/internal/runtime/gpu"
 	"github.com/kerf/kerf/runtime/kernel"
 )
+
+// WakeGPU opens the GPU in the background for the next Start, since a driver takes about
+// as long to start as a tokenizer to load. The result closes it if no Start has taken it.
+func (m *Model) WakeGPU() (release func()) {
+	open := sync.OnceValues(m.openGPU)
+	m.waking = open
+	go func() { _, _ = open() }()
+	return func() {
+		if m.waking == nil {
+			return
+		}
+		if device, _ := m.takeGPU(); device != nil {
+			_ = device.Close() // nothing has run on it
+		}
+	}
+}
+
+func (m *Model) takeGPU() (kernel.Device, error) {
+	if waking := m.waking; waking != nil {
+		m.waking = nil
+		return waking()
+	}
+	return m.openGPU()
+}
 
 // openGPU returns nil if the model is to run on the CPU. A GPU that is present
 // but fails is an error: a quiet move to the CPU would hide it.
@@ -48,7 +73,7 @@ func (m *Model) checkGPU(device kernel.Device) error {
 func (m *Model) newBackend(device kernel.Device, config backend.Config) (backend.Backend, error) {
 	switch {
 	case device != nil:
-		return gpu.New(device, m.Library, config)
+		return gpu.Open(device, m.Library, config)
 	case m.options.NewCPU != nil:
 		return m.options.NewCPU(config)
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// Model is a model's config with a choice of cache. It holds no resources.
+// Model is a model's config with a choice of cache. It holds no resources, but for WakeGPU.
 type Model struct {
 	Config  *model.Config
 	Library *kernel.Library
@@ -25,6 +25,8 @@ type Model struct {
 	options Options
 	// source is the folder, or the name pinned to the commit of the config.
 	source string
+	// waking waits for the GPU that WakeGPU opens, and is nil once that is taken.
+	waking func() (kernel.Device, error)
 }
 
 // Open checks the options and reads the plan and the model's config, and nothing else of it.

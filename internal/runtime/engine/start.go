@@ -32,11 +32,14 @@ type Engine struct {
 	// Device names what the model runs on.
 	Device string
 	Limits batch.Limits
+	// CacheBytes is the size of the pools.
+	CacheBytes int64
 
 	model    *Model
 	backend  backend.Backend
 	batcher  *batch.Batcher
 	pipeline *pipeline
+	pools    pages.Counts
 	// resources are closed in reverse order.
 	resources []io.Closer
 }
@@ -61,7 +64,7 @@ func (m *Model) Start(ctx context.Context, requests []batch.Request) (*Engine, e
 
 func (e *Engine) start(ctx context.Context, requests []batch.Request) error {
 	m, rows := e.model, defaultCPURows
-	device, err := m.openGPU()
+	device, err := m.takeGPU()
 	if err != nil {
 		return err
 	}
@@ -163,10 +166,16 @@ func (e *Engine) reserve(requests []batch.Request) error {
 	if err := e.backend.Reserve(pools); err != nil {
 		return err
 	}
+	e.pools, e.CacheBytes = pools, budget.Cost(pools)
 	e.batcher = batch.New(e.Limits, geometry, pools)
 	// An observer must not be shown the rows that run past a stop token.
 	e.pipeline = newPipeline(e.batcher, e.backend, e.model.Config.Shape.Vocab, e.model.options.Observe == nil)
 	return nil
+}
+
+// CacheTokens returns the tokens that the cache holds at once, in sequences that fill the context.
+func (e *Engine) CacheTokens() int {
+	return e.model.Plan.Geometry.Holds(e.pools, e.Limits.Context, e.Limits.Sequences)
 }
 
 // checkKVMemory refuses requests that --kv-memory cannot hold, before any weights are read.

@@ -131,16 +131,39 @@ func (g Geometry) Divide(b Budget) Counts {
 	pools, most := g.Needs(longest), g.usable(b)
 	if g.Tiers > 0 {
 		// The coldest pool bounds how long sequences get, and the others how many
-		// run. Short of memory, it has half, unless one sequence needs otherwise.
+		// run. Short of memory, they have a share, unless one sequence needs otherwise.
 		last := g.Tiers - 1
 		young, old := most, Counts{}
 		young.Cold[last], old.Cold[last] = pools.Cold[last], pools.Cold[last]
-		pools = b.approach(pools, young, min(b.Bytes, b.Bytes/2+b.Cost(old)))
+		pools = b.approach(pools, young, min(b.Bytes, g.youngBytes(b)+b.Cost(old)))
 		old = pools
 		old.Cold[last] = most.Cold[last]
 		pools = b.approach(pools, old, b.Bytes)
 	}
 	return b.approach(pools, most, b.Bytes)
+}
+
+// youngBytes is the share of all pools but the coldest. It suits sequences of about a
+// quarter of the context, and lies between a sixteenth, which leaves long contexts
+// nearly all of a format's gain, and a half.
+func (g Geometry) youngBytes(b Budget) int64 {
+	whole := g.Needs(max(1, b.Context))
+	young := whole
+	young.Cold[g.Tiers-1] = 0
+	share := 4 * float64(b.Cost(young)) / float64(b.Cost(whole))
+	return int64(min(max(share, 1.0/16), 0.5) * float64(b.Bytes))
+}
+
+// Holds returns the tokens that pools hold in sequences of context tokens, the last perhaps shorter.
+func (g Geometry) Holds(pools Counts, context, sequences int) (tokens int) {
+	for range sequences {
+		fit := min(context, g.Capacity(pools))
+		if tokens += fit; fit < context {
+			break
+		}
+		pools = pools.Minus(g.Needs(context))
+	}
+	return tokens
 }
 
 // usable returns the pools with which no step is ever held back.
