@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -202,23 +203,35 @@ func TestPinKeepsTheCommit(t *testing.T) {
 	}
 }
 
-func TestTheSimulatedGPUAgreesWithTheCPU(t *testing.T) {
+var compiled = sync.OnceValues(func() (*build.Unit, error) {
 	parsed, err := spec.Parse("tiny.yaml", []byte(
 		"version: 1\nattention:\n  - {head_dim: 64, group: 2, keys: vq4, values: vq4}\n"+
 			"  - {head_dim: 64, group: 2, keys: int8, values: int8}\ndecoder:\n  - {weights: bf16}\n"))
 	if err != nil {
-		t.Fatal(err)
+		return nil, err
 	}
-	unit, err := build.Compile(parsed)
+	return build.Compile(parsed)
+})
+
+// simulated returns the options of a tiny model on the simulator.
+func simulated(t *testing.T) (Options, *spy) {
+	t.Helper()
+	unit, err := compiled()
 	if err != nil {
 		t.Fatal(err)
 	}
-	plan := planFile(t, "version: 1\nrecent: 16\ntiers: [{tokens: 16, keys: int8, values: int8}, {keys: vq4, values: vq4}]")
-	options := Options{Model: configOnly(t, "tiny", 64), KV: plan, RandomWeights: true, Limits: batch.Limits{Rows: 48}}
-	options.OpenGPU = func() (kernel.Device, error) { return sim.New(unit.Kernels, sim.Options{}), nil }
+	device := &spy{Device: sim.New(unit.Kernels, sim.Options{})}
+	options := Options{Model: configOnly(t, "tiny", 64), RandomWeights: true, OpenGPU: func() (kernel.Device, error) { return device, nil }}
 	if options.Library, err = unit.Library(); err != nil {
 		t.Fatal(err)
 	}
+	return options, device
+}
+
+func TestTheSimulatedGPUAgreesWithTheCPU(t *testing.T) {
+	options, _ := simulated(t)
+	options.KV = planFile(t, "version: 1\nrecent: 16\ntiers: [{tokens: 16, keys: int8, values: int8}, {keys: vq4, values: vq4}]")
+	options.Limits.Rows = 48
 	run := func(device string) (events []batch.Event) {
 		options.Device = device
 		requests := []batch.Request{request(5, 4), request(78, 4)}
