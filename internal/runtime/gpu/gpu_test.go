@@ -44,8 +44,8 @@ func TestStepsMatchTheCPU(t *testing.T) {
 			if math.IsNaN(worst) || worst > tolerance || same < draws*3/4 {
 				t.Errorf("want the same tokens but for near ties, and scores within %g", tolerance)
 			}
-			if dev.captures != 3 || dev.replays != 7 {
-				t.Errorf("%d graphs were captured and replayed %d times, want 3 and 7", dev.captures, dev.replays)
+			if dev.captures != 6 || dev.replays != len(script) {
+				t.Errorf("%d graphs were captured and replayed %d times, want 6 for every step", dev.captures, dev.replays)
 			}
 		})
 	}

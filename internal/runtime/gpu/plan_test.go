@@ -89,8 +89,8 @@ func compareLogits(t *testing.T, config backend.Config, tolerance float64) {
 			t.Error("the last row has other logits when asked for alone")
 		}
 	}
-	if dev.captures != 1 || dev.replays != 3 {
-		t.Errorf("%d graphs were captured and replayed %d times, want 1 and 3", dev.captures, dev.replays)
+	if dev.captures != 4 || dev.replays != len(coolingScript) {
+		t.Errorf("%d graphs were captured and replayed %d times, want 4 for every step", dev.captures, dev.replays)
 	}
 	for _, outside := range [][2]int{{-1, vocab}, {2, vocab}, {0, 3 * vocab}, {0, vocab + 1}} {
 		if got.Logits(outside[0], make([]float32, outside[1])) == nil {
