@@ -184,7 +184,7 @@ func TestTheSimulatedGPUGivesTheSameInEveryMode(t *testing.T) {
 	for seed := range uint64(2) {
 		requests := randomRequests(rand.New(rand.NewPCG(seed, 1)), 4, 0)
 		for i := range requests {
-			requests[i].MaxTokens = 2 + i
+			requests[i].MaxTokens, requests[i].Frequency, requests[i].TopK = 2+i, float32(i%2), 4*(i/2)
 		}
 		var want record
 		captures := map[backend.Graphs]int{}
