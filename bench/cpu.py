@@ -3,7 +3,8 @@
 python bench/cpu.py MODEL_DIR --output bench/results/cpu.json
 
 Needs llama-bench, built for this processor, and the Python packages gguf, safetensors and torch.
-Every round runs Kerf once, and llama.cpp once in each of its settings, of which the best counts.
+For each width of weights, every round runs Kerf once, and llama.cpp once in each of its settings, of which
+the best counts. On both sides only the layers' matrices are quantised.
 """
 
 import argparse
@@ -25,6 +26,8 @@ CONTEXT, STEPS = 512, 64
 # kerf bench step decodes this many tokens before it starts the clock.
 UNTIMED_STEPS = 3
 WORKS = ("prefill", "decode")
+# llama.cpp's types for each --weights. With their scales, q8_0 has 8.5 bits to int8's 9; q4_1 has int4's 5, q4_0 4.5.
+PEER_TYPES = {"bf16": ("f16", "bf16"), "int8": ("q8_0",), "int4": ("q4_1", "q4_0")}
 
 # Tokens a second for each work, and the program's account of itself.
 Sample = tuple[dict[str, float], dict[str, Any]]
@@ -37,10 +40,10 @@ def run_json(*command: object) -> Any:
     return json.loads(done.stdout)
 
 
-def time_kerf(args: argparse.Namespace) -> Sample:
+def time_kerf(args: argparse.Namespace, weights: str) -> Sample:
     command = [args.kerf, "bench", "step", args.model, "--device", "cpu", "--threads", args.threads, "--json"]
     cases = f"1x{CONTEXT},1x{CONTEXT - STEPS - UNTIMED_STEPS}"
-    report = run_json(*command, "--warm-up", "--cases", cases, "--steps", STEPS)
+    report = run_json(*command, "--weights", weights, "--warm-up", "--cases", cases, "--steps", STEPS)
     prefill, decode = report["results"]
     speeds = {"prefill": prefill["prefill_tokens_per_second"], "decode": 1e3 / decode["mean_milliseconds"]}
     return speeds, {"go": report["go"]}
@@ -79,6 +82,23 @@ def against_best(kerf: dict[str, Any], peers: dict[str, dict[str, Any]], work: s
     return {"peer": setting, "speedup": round(kerf[work]["tokens_per_second"] / speed, 3)}
 
 
+def compare(args: argparse.Namespace, weights: str) -> dict[str, Any]:
+    programs: dict[str, Callable[[], Sample]] = {"kerf": partial(time_kerf, args, weights)}
+    with tempfile.TemporaryDirectory() as folder:
+        for dtype in PEER_TYPES[weights]:
+            converted = Path(folder, f"{dtype}.gguf")
+            convert(args.model, converted, dtype, None if weights == "bf16" else "f16")
+            for flash in ("off", "on"):
+                programs[f"{dtype}, flash attention {flash}"] = partial(time_llama, args, converted, flash)
+        peers = interleave(programs, args.rounds)
+    kerf = peers.pop("kerf")
+    ratios = {work: against_best(kerf, peers, work) for work in WORKS}
+    for work, ratio in ratios.items():
+        speed = kerf[work]["tokens_per_second"]
+        print(f"{weights} {work}: {speed:.1f} tokens/s, {ratio['speedup']:.2f}x of {ratio['peer']}", flush=True)
+    return {**ratios, "kerf": kerf, "llama.cpp": peers}
+
+
 def processor() -> dict[str, str]:
     fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     about = {key: fields[key] for key in ("model name", "cpu family", "model", "cpu cores") if key in fields}
@@ -90,28 +110,18 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="the checkpoint's folder")
     parser.add_argument("--kerf", default="bin/kerf")
     parser.add_argument("--llama", default="llama-bench")
+    parser.add_argument("--weights", nargs="+", choices=PEER_TYPES, default=list(PEER_TYPES))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--output", type=Path, help="a file for the figures, as JSON")
     args = parser.parse_args()
     if min(args.threads, args.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
-    programs: dict[str, Callable[[], Sample]] = {"kerf": partial(time_kerf, args)}
-    with tempfile.TemporaryDirectory() as folder:
-        for dtype in ("f16", "bf16"):
-            weights = Path(folder, f"{dtype}.gguf")
-            convert(args.model, weights, dtype)
-            for flash in ("off", "on"):
-                programs[f"{dtype}, flash attention {flash}"] = partial(time_llama, args, weights, flash)
-        peers = interleave(programs, args.rounds)
-    kerf = peers.pop("kerf")
-    ratios = {work: against_best(kerf, peers, work) for work in WORKS}
-    for work, ratio in ratios.items():
-        print(f"{work}: {kerf[work]['tokens_per_second']:.1f} tokens/s, {ratio['speedup']:.2f}x of {ratio['peer']}")
+    widths = {weights: compare(args, weights) for weights in args.weights}
     if args.output:
         setup = {"processor": processor(), "threads": args.threads, "context": CONTEXT, "steps": STEPS}
         scratch = args.output.with_name(args.output.name + ".part")
-        figures = {"version": 1, **setup, **ratios, "kerf": kerf, "llama.cpp": peers}
+        figures = {"version": 2, **setup, "weights": widths}
         scratch.write_text(json.dumps(figures, indent=1) + "\n")
         scratch.replace(args.output)
 

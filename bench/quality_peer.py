@@ -37,8 +37,8 @@ def add_tokenizer(writer: gguf.GGUFWriter, model: Path, config: dict[str, Any]) 
     writer.add_add_bos_token(False)
 
 
-def convert(model: Path, out: Path, dtype: str = "f32") -> None:
-    """Write a GGUF whose matrices are f32, f16 or bf16. llama.cpp wants the norms in f32."""
+def convert(model: Path, out: Path, dtype: str = "f32", outer_dtype: str | None = None) -> None:
+    """Write a GGUF with matrices of dtype, or outer_dtype outside the layers. llama.cpp wants the norms in f32."""
     config = json.loads((model / "config.json").read_text(encoding="utf-8"))
     head_dim = config["hidden_size"] // config["num_attention_heads"]
     writer = gguf.GGUFWriter(out, "llama")
@@ -57,7 +57,8 @@ def convert(model: Path, out: Path, dtype: str = "f32") -> None:
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # llama.cpp's RoPE turns adjacent channels, not the two halves of a head.
             tensor = tensor.reshape(-1, 2, head_dim // 2, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
-        stored = gguf.GGMLQuantizationType[dtype.upper() if tensor.ndim == 2 else "F32"]
+        wanted = dtype if ".layers." in name else outer_dtype or dtype
+        stored = gguf.GGMLQuantizationType[wanted.upper() if tensor.ndim == 2 else "F32"]
         data = gguf.quantize(tensor.float().numpy(), stored)
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), data, raw_dtype=stored)
     writer.write_header_to_file()

@@ -2,16 +2,14 @@ package vec
 
 func (avx2) Quantize(codes []uint8, numbers []uint32, x []float32, bits, refits int) {
 	var (
-		ranges [Block][2]float32
+		ranges [2][Block]float32
 		found  [Block]uint32
 	)
 	h := float32(int(1) << (bits - 1))
 	for len(x) >= Group {
 		groups := min(Block, len(x)/Group)
 		extremes(&ranges[0][0], &x[0], groups)
-		for g, r := range ranges[:groups] {
-			found[g] = joinNumbers(AffineNumbers(r[0], r[1], bits))
-		}
+		affineNumbers(&found[0], &ranges[0][0], (groups+quad-1)/quad, h)
 		if refits > 0 {
 			refitBlock(&found, x[:groups*Group], h, refits)
 		}

@@ -6,6 +6,9 @@ package vec
 func widenF32(dst *float32, src *byte, steps int)
 
 //go:noescape
+func streamF32(out *float32, x *float32, w *byte, wStride int, count int, lines int, steps int)
+
+//go:noescape
 func projectF32x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 
 //go:noescape
@@ -36,6 +39,9 @@ func accumulateF32x6(c *float32, cStride int, a *float32, aStride int, b *byte, 
 func widenF16(dst *float32, src *byte, steps int)
 
 //go:noescape
+func streamF16(out *float32, x *float32, w *byte, wStride int, count int, lines int, steps int)
+
+//go:noescape
 func projectF16x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 
 //go:noescape
@@ -64,6 +70,9 @@ func accumulateF16x6(c *float32, cStride int, a *float32, aStride int, b *byte, 
 
 //go:noescape
 func widenBF16(dst *float32, src *byte, steps int)
+
+//go:noescape
+func streamBF16(out *float32, x *float32, w *byte, wStride int, count int, lines int, steps int)
 
 //go:noescape
 func projectBF16x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
@@ -121,6 +130,9 @@ func projectAffine8x4(sums *float32, x *int16, xStride int, w *byte, groups int)
 
 //go:noescape
 func extremes(out *float32, x *float32, groups int)
+
+//go:noescape
+func affineNumbers(numbers *uint32, ranges *float32, steps int, middle float32)
 
 //go:noescape
 func refitLanes(numbers *uint32, x *float32, lowest float32, highest float32)

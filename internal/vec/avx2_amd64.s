@@ -29,6 +29,101 @@ step:
 	VZEROUPPER
 	RET
 
+// func streamF32(out *float32, x *float32, w *byte, wStride int, count int, lines int, steps int)
+// Requires: AVX, FMA3, MMX+
+TEXT ·streamF32(SB), NOSPLIT, $0-56
+	MOVQ  w+16(FP), AX
+	MOVQ  count+32(FP), CX
+	SHLQ  $0x02, CX
+	MOVQ  out+0(FP), DX
+	LEAQ  (DX)(CX*2), BX
+	ADDQ  CX, BX
+	MOVQ  wStride+24(FP), SI
+	MOVQ  count+32(FP), DI
+	IMULQ SI, DI
+	MOVQ  count+32(FP), R8
+
+row:
+	MOVQ   x+8(FP), R9
+	MOVQ   AX, R10
+	LEAQ   (R10)(DI*2), R11
+	ADDQ   DI, R11
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   lines+40(FP), R12
+	TESTQ  R12, R12
+	JZ     lineDone
+
+line:
+	PREFETCHT0  1024(R10)
+	PREFETCHT0  1024(R10)(DI*1)
+	PREFETCHT0  1024(R10)(DI*2)
+	PREFETCHT0  1024(R11)
+	VMOVUPS     (R9), Y4
+	VMOVUPS     (R10), Y5
+	VFMADD231PS Y5, Y4, Y0
+	VMOVUPS     (R10)(DI*1), Y5
+	VFMADD231PS Y5, Y4, Y1
+	VMOVUPS     (R10)(DI*2), Y5
+	VFMADD231PS Y5, Y4, Y2
+	VMOVUPS     (R11), Y5
+	VFMADD231PS Y5, Y4, Y3
+	VMOVUPS     32(R9), Y4
+	VMOVUPS     32(R10), Y5
+	VFMADD231PS Y5, Y4, Y0
+	VMOVUPS     32(R10)(DI*1), Y5
+	VFMADD231PS Y5, Y4, Y1
+	VMOVUPS     32(R10)(DI*2), Y5
+	VFMADD231PS Y5, Y4, Y2
+	VMOVUPS     32(R11), Y5
+	VFMADD231PS Y5, Y4, Y3
+	ADDQ        $0x00000040, R9
+	ADDQ        $0x00000040, R10
+	ADDQ        $0x00000040, R11
+	DECQ        R12
+	JNZ         line
+
+lineDone:
+	MOVQ  steps+48(FP), R12
+	TESTQ R12, R12
+	JZ    stepDone
+
+step:
+	VMOVUPS     (R9), Y4
+	VMOVUPS     (R10), Y5
+	VFMADD231PS Y5, Y4, Y0
+	VMOVUPS     (R10)(DI*1), Y5
+	VFMADD231PS Y5, Y4, Y1
+	VMOVUPS     (R10)(DI*2), Y5
+	VFMADD231PS Y5, Y4, Y2
+	VMOVUPS     (R11), Y5
+	VFMADD231PS Y5, Y4, Y3
+	ADDQ        $0x00000020, R9
+	ADDQ        $0x00000020, R10
+	ADDQ        $0x00000020, R11
+	DECQ        R12
+	JNZ         step
+
+stepDone:
+	VHADDPS      Y1, Y0, Y0
+	VHADDPS      Y3, Y2, Y2
+	VHADDPS      Y2, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VEXTRACTPS   $0x00, X0, (DX)
+	VEXTRACTPS   $0x01, X0, (DX)(CX*1)
+	VEXTRACTPS   $0x02, X0, (DX)(CX*2)
+	VEXTRACTPS   $0x03, X0, (BX)
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, BX
+	ADDQ         SI, AX
+	DECQ         R8
+	JNZ          row
+	VZEROUPPER
+	RET
+
 // func projectF32x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 // Requires: AVX, FMA3, MMX+
 TEXT ·projectF32x1(SB), NOSPLIT, $0-80
@@ -613,6 +708,119 @@ step:
 	VZEROUPPER
 	RET
 
+// func streamF16(out *float32, x *float32, w *byte, wStride int, count int, lines int, steps int)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·streamF16(SB), NOSPLIT, $0-56
+	MOVQ  w+16(FP), AX
+	MOVQ  count+32(FP), CX
+	SHLQ  $0x02, CX
+	MOVQ  out+0(FP), DX
+	LEAQ  (DX)(CX*2), BX
+	ADDQ  CX, BX
+	MOVQ  wStride+24(FP), SI
+	MOVQ  count+32(FP), DI
+	IMULQ SI, DI
+	MOVQ  count+32(FP), R8
+
+row:
+	MOVQ   x+8(FP), R9
+	MOVQ   AX, R10
+	LEAQ   (R10)(DI*2), R11
+	ADDQ   DI, R11
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   lines+40(FP), R12
+	TESTQ  R12, R12
+	JZ     lineDone
+
+line:
+	PREFETCHT0  1024(R10)
+	PREFETCHT0  1024(R10)(DI*1)
+	PREFETCHT0  1024(R10)(DI*2)
+	PREFETCHT0  1024(R11)
+	VMOVUPS     (R9), Y4
+	VCVTPH2PS   (R10), Y5
+	VFMADD231PS Y5, Y4, Y0
+	VCVTPH2PS   (R10)(DI*1), Y5
+	VFMADD231PS Y5, Y4, Y1
+	VCVTPH2PS   (R10)(DI*2), Y5
+	VFMADD231PS Y5, Y4, Y2
+	VCVTPH2PS   (R11), Y5
+	VFMADD231PS Y5, Y4, Y3
+	VMOVUPS     32(R9), Y4
+	VCVTPH2PS   16(R10), Y5
+	VFMADD231PS Y5, Y4, Y0
+	VCVTPH2PS   16(R10)(DI*1), Y5
+	VFMADD231PS Y5, Y4, Y1
+	VCVTPH2PS   16(R10)(DI*2), Y5
+	VFMADD231PS Y5, Y4, Y2
+	VCVTPH2PS   16(R11), Y5
+	VFMADD231PS Y5, Y4, Y3
+	VMOVUPS     64(R9), Y4
+	VCVTPH2PS   32(R10), Y5
+	VFMADD231PS Y5, Y4, Y0
+	VCVTPH2PS   32(R10)(DI*1), Y5
+	VFMADD231PS Y5, Y4, Y1
+	VCVTPH2PS   32(R10)(DI*2), Y5
+	VFMADD231PS Y5, Y4, Y2
+	VCVTPH2PS   32(R11), Y5
+	VFMADD231PS Y5, Y4, Y3
+	VMOVUPS     96(R9), Y4
+	VCVTPH2PS   48(R10), Y5
+	VFMADD231PS Y5, Y4, Y0
+	VCVTPH2PS   48(R10)(DI*1), Y5
+	VFMADD231PS Y5, Y4, Y1
+	VCVTPH2PS   48(R10)(DI*2), Y5
+	VFMADD231PS Y5, Y4, Y2
+	VCVTPH2PS   48(R11), Y5
+	VFMADD231PS Y5, Y4, Y3
+	ADDQ        $0x00000080, R9
+	ADDQ        $0x00000040, R10
+	ADDQ        $0x00000040, R11
+	DECQ        R12
+	JNZ         line
+
+lineDone:
+	MOVQ  steps+48(FP), R12
+	TESTQ R12, R12
+	JZ    stepDone
+
+step:
+	VMOVUPS     (R9), Y4
+	VCVTPH2PS   (R10), Y5
+	VFMADD231PS Y5, Y4, Y0
+	VCVTPH2PS   (R10)(DI*1), Y5
+	VFMADD231PS Y5, Y4, Y1
+	VCVTPH2PS   (R10)(DI*2), Y5
+	VFMADD231PS Y5, Y4, Y2
+	VCVTPH2PS   (R11), Y5
+	VFMADD231PS Y5, Y4, Y3
+	ADDQ        $0x00000020, R9
+	ADDQ        $0x00000010, R10
+	ADDQ        $0x00000010, R11
+	DECQ        R12
+	JNZ         step
+
+stepDone:
+	VHADDPS      Y1, Y0, Y0
+	VHADDPS      Y3, Y2, Y2
+	VHADDPS      Y2, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VEXTRACTPS   $0x00, X0, (DX)
+	VEXTRACTPS   $0x01, X0, (DX)(CX*1)
+	VEXTRACTPS   $0x02, X0, (DX)(CX*2)
+	VEXTRACTPS   $0x03, X0, (BX)
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, BX
+	ADDQ         SI, AX
+	DECQ         R8
+	JNZ          row
+	VZEROUPPER
+	RET
+
 // func projectF16x1(out *float32, outStride int, x *float32, xStride int, w *byte, wStride int, quads int, steps int, lead int, pace int)
 // Requires: AVX, F16C, FMA3, MMX+
 TEXT ·projectF16x1(SB), NOSPLIT, $0-80
@@ -1193,6 +1401,140 @@ step:
 	ADDQ           $0x00000010, CX
 	DECQ           DX
 	JNZ            step
+	VZEROUPPER
+	RET
+
+// func streamBF16(out *float32, x *float32, w *byte, wStride int, count int, lines int, steps int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·streamBF16(SB), NOSPLIT, $0-56
+	MOVQ    w+16(FP), AX
+	MOVQ    count+32(FP), CX
+	SHLQ    $0x02, CX
+	MOVQ    out+0(FP), DX
+	LEAQ    (DX)(CX*2), BX
+	ADDQ    CX, BX
+	MOVQ    wStride+24(FP), SI
+	MOVQ    count+32(FP), DI
+	IMULQ   SI, DI
+	VMOVUPS bf16Shuffle<>+0(SB), Y0
+	MOVQ    count+32(FP), R8
+
+row:
+	MOVQ   x+8(FP), R9
+	MOVQ   AX, R10
+	LEAQ   (R10)(DI*2), R11
+	ADDQ   DI, R11
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	MOVQ   lines+40(FP), R12
+	TESTQ  R12, R12
+	JZ     lineDone
+
+line:
+	PREFETCHT0     1024(R10)
+	PREFETCHT0     1024(R10)(DI*1)
+	PREFETCHT0     1024(R10)(DI*2)
+	PREFETCHT0     1024(R11)
+	VMOVUPS        (R9), Y5
+	VBROADCASTI128 (R10), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VBROADCASTI128 (R10)(DI*1), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y2
+	VBROADCASTI128 (R10)(DI*2), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y3
+	VBROADCASTI128 (R11), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y4
+	VMOVUPS        32(R9), Y5
+	VBROADCASTI128 16(R10), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VBROADCASTI128 16(R10)(DI*1), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y2
+	VBROADCASTI128 16(R10)(DI*2), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y3
+	VBROADCASTI128 16(R11), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y4
+	VMOVUPS        64(R9), Y5
+	VBROADCASTI128 32(R10), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VBROADCASTI128 32(R10)(DI*1), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y2
+	VBROADCASTI128 32(R10)(DI*2), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y3
+	VBROADCASTI128 32(R11), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y4
+	VMOVUPS        96(R9), Y5
+	VBROADCASTI128 48(R10), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VBROADCASTI128 48(R10)(DI*1), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y2
+	VBROADCASTI128 48(R10)(DI*2), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y3
+	VBROADCASTI128 48(R11), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y4
+	ADDQ           $0x00000080, R9
+	ADDQ           $0x00000040, R10
+	ADDQ           $0x00000040, R11
+	DECQ           R12
+	JNZ            line
+
+lineDone:
+	MOVQ  steps+48(FP), R12
+	TESTQ R12, R12
+	JZ    stepDone
+
+step:
+	VMOVUPS        (R9), Y5
+	VBROADCASTI128 (R10), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y1
+	VBROADCASTI128 (R10)(DI*1), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y2
+	VBROADCASTI128 (R10)(DI*2), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y3
+	VBROADCASTI128 (R11), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VFMADD231PS    Y6, Y5, Y4
+	ADDQ           $0x00000020, R9
+	ADDQ           $0x00000010, R10
+	ADDQ           $0x00000010, R11
+	DECQ           R12
+	JNZ            step
+
+stepDone:
+	VHADDPS      Y2, Y1, Y1
+	VHADDPS      Y4, Y3, Y3
+	VHADDPS      Y3, Y1, Y1
+	VEXTRACTF128 $0x01, Y1, X2
+	VADDPS       X2, X1, X1
+	VEXTRACTPS   $0x00, X1, (DX)
+	VEXTRACTPS   $0x01, X1, (DX)(CX*1)
+	VEXTRACTPS   $0x02, X1, (DX)(CX*2)
+	VEXTRACTPS   $0x03, X1, (BX)
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, BX
+	ADDQ         SI, AX
+	DECQ         R8
+	JNZ          row
 	VZEROUPPER
 	RET
 
@@ -3017,11 +3359,106 @@ group:
 	VMOVSHDUP    X0, X1
 	VMAXPS       X1, X0, X0
 	VORPS        X4, X0, X0
-	VMOVSS       X0, 4(AX)
-	ADDQ         $0x00000008, AX
+	VMOVSS       X0, 64(AX)
+	ADDQ         $0x00000004, AX
 	ADDQ         $0x00000080, CX
 	DECQ         DX
 	JNZ          group
+	VZEROUPPER
+	RET
+
+DATA bf16Bits<>+0(SB)/4, $0xffff0000
+DATA bf16Bits<>+4(SB)/4, $0xffff0000
+DATA bf16Bits<>+8(SB)/4, $0xffff0000
+DATA bf16Bits<>+12(SB)/4, $0xffff0000
+DATA bf16Bits<>+16(SB)/4, $0xffff0000
+DATA bf16Bits<>+20(SB)/4, $0xffff0000
+DATA bf16Bits<>+24(SB)/4, $0xffff0000
+DATA bf16Bits<>+28(SB)/4, $0xffff0000
+GLOBL bf16Bits<>(SB), RODATA|NOPTR, $32
+
+DATA belowHalfway<>+0(SB)/4, $0x00007fff
+DATA belowHalfway<>+4(SB)/4, $0x00007fff
+DATA belowHalfway<>+8(SB)/4, $0x00007fff
+DATA belowHalfway<>+12(SB)/4, $0x00007fff
+DATA belowHalfway<>+16(SB)/4, $0x00007fff
+DATA belowHalfway<>+20(SB)/4, $0x00007fff
+DATA belowHalfway<>+24(SB)/4, $0x00007fff
+DATA belowHalfway<>+28(SB)/4, $0x00007fff
+GLOBL belowHalfway<>(SB), RODATA|NOPTR, $32
+
+DATA lowestBit<>+0(SB)/4, $0x00000001
+DATA lowestBit<>+4(SB)/4, $0x00000001
+DATA lowestBit<>+8(SB)/4, $0x00000001
+DATA lowestBit<>+12(SB)/4, $0x00000001
+DATA lowestBit<>+16(SB)/4, $0x00000001
+DATA lowestBit<>+20(SB)/4, $0x00000001
+DATA lowestBit<>+24(SB)/4, $0x00000001
+DATA lowestBit<>+28(SB)/4, $0x00000001
+GLOBL lowestBit<>(SB), RODATA|NOPTR, $32
+
+DATA affineOne<>+0(SB)/4, $0x3f800000
+DATA affineOne<>+4(SB)/4, $0x3f800000
+DATA affineOne<>+8(SB)/4, $0x3f800000
+DATA affineOne<>+12(SB)/4, $0x3f800000
+DATA affineOne<>+16(SB)/4, $0x3f800000
+DATA affineOne<>+20(SB)/4, $0x3f800000
+DATA affineOne<>+24(SB)/4, $0x3f800000
+DATA affineOne<>+28(SB)/4, $0x3f800000
+GLOBL affineOne<>(SB), RODATA|NOPTR, $32
+
+DATA lowHalf<>+0(SB)/4, $0x0000ffff
+DATA lowHalf<>+4(SB)/4, $0x0000ffff
+DATA lowHalf<>+8(SB)/4, $0x0000ffff
+DATA lowHalf<>+12(SB)/4, $0x0000ffff
+DATA lowHalf<>+16(SB)/4, $0x0000ffff
+DATA lowHalf<>+20(SB)/4, $0x0000ffff
+DATA lowHalf<>+24(SB)/4, $0x0000ffff
+DATA lowHalf<>+28(SB)/4, $0x0000ffff
+GLOBL lowHalf<>(SB), RODATA|NOPTR, $32
+
+// func affineNumbers(numbers *uint32, ranges *float32, steps int, middle float32)
+// Requires: AVX, AVX2
+TEXT ·affineNumbers(SB), NOSPLIT, $0-28
+	MOVQ         numbers+0(FP), AX
+	MOVQ         ranges+8(FP), CX
+	VBROADCASTSS middle+24(FP), Y0
+	VCVTPS2PD    X0, Y0
+	VCVTPS2PD    affineOne<>+0(SB), Y1
+	VSUBPD       Y1, Y0, Y1
+	MOVQ         steps+16(FP), DX
+
+step:
+	VCVTPS2PD  (CX), Y2
+	VCVTPS2PD  64(CX), Y3
+	VSUBPD     Y2, Y3, Y4
+	VMULPD     Y4, Y0, Y4
+	VADDPD     Y1, Y0, Y5
+	VDIVPD     Y5, Y4, Y4
+	VADDPD     Y4, Y2, Y4
+	VCVTPD2PSY Y4, X4
+	VPSRLD     $0x10, Y4, Y5
+	VANDPS     lowestBit<>+0(SB), Y5, Y5
+	VPADDD     belowHalfway<>+0(SB), Y4, Y6
+	VPADDD     Y5, Y6, Y5
+	VANDPS     bf16Bits<>+0(SB), Y5, Y5
+	VCVTPS2PD  X5, Y6
+	VSUBPD     Y6, Y3, Y3
+	VDIVPD     Y1, Y3, Y3
+	VSUBPD     Y2, Y6, Y2
+	VDIVPD     Y0, Y2, Y2
+	VMAXPD     Y2, Y3, Y2
+	VCVTPD2PSY Y2, X2
+	VPADDD     lowHalf<>+0(SB), Y2, Y3
+	VPSRLD     $0x10, Y3, Y3
+	VORPS      Y3, Y5, Y3
+	VCMPPS     $0x03, Y2, Y4, Y2
+	VORPS      Y2, Y3, Y2
+	VMOVUPS    X2, (AX)
+	ADDQ       $0x00000010, AX
+	ADDQ       $0x00000010, CX
+	DECQ       DX
+	JNZ        step
 	VZEROUPPER
 	RET
 
@@ -3054,36 +3491,6 @@ DATA refitMost<>+20(SB)/4, $0x7f000000
 DATA refitMost<>+24(SB)/4, $0x7f000000
 DATA refitMost<>+28(SB)/4, $0x7f000000
 GLOBL refitMost<>(SB), RODATA|NOPTR, $32
-
-DATA bf16Bits<>+0(SB)/4, $0xffff0000
-DATA bf16Bits<>+4(SB)/4, $0xffff0000
-DATA bf16Bits<>+8(SB)/4, $0xffff0000
-DATA bf16Bits<>+12(SB)/4, $0xffff0000
-DATA bf16Bits<>+16(SB)/4, $0xffff0000
-DATA bf16Bits<>+20(SB)/4, $0xffff0000
-DATA bf16Bits<>+24(SB)/4, $0xffff0000
-DATA bf16Bits<>+28(SB)/4, $0xffff0000
-GLOBL bf16Bits<>(SB), RODATA|NOPTR, $32
-
-DATA belowHalfway<>+0(SB)/4, $0x00007fff
-DATA belowHalfway<>+4(SB)/4, $0x00007fff
-DATA belowHalfway<>+8(SB)/4, $0x00007fff
-DATA belowHalfway<>+12(SB)/4, $0x00007fff
-DATA belowHalfway<>+16(SB)/4, $0x00007fff
-DATA belowHalfway<>+20(SB)/4, $0x00007fff
-DATA belowHalfway<>+24(SB)/4, $0x00007fff
-DATA belowHalfway<>+28(SB)/4, $0x00007fff
-GLOBL belowHalfway<>(SB), RODATA|NOPTR, $32
-
-DATA lowestBit<>+0(SB)/4, $0x00000001
-DATA lowestBit<>+4(SB)/4, $0x00000001
-DATA lowestBit<>+8(SB)/4, $0x00000001
-DATA lowestBit<>+12(SB)/4, $0x00000001
-DATA lowestBit<>+16(SB)/4, $0x00000001
-DATA lowestBit<>+20(SB)/4, $0x00000001
-DATA lowestBit<>+24(SB)/4, $0x00000001
-DATA lowestBit<>+28(SB)/4, $0x00000001
-GLOBL lowestBit<>(SB), RODATA|NOPTR, $32
 
 // func refitLanes(numbers *uint32, x *float32, lowest float32, highest float32)
 // Requires: AVX, AVX2, FMA3

@@ -14,7 +14,8 @@ func Native() Ops {
 type avx2 struct{}
 
 const (
-	lanes = 8
+	lanes     = 8
+	cacheLine = 64
 	// A projection leaf covers quads of weight rows for up to projectRows inputs.
 	quad           = 4
 	projectRows    = 3
@@ -29,6 +30,7 @@ const (
 
 type (
 	projectLeaf    func(out *float32, outStride int, x *float32, xStride int, w *byte, wStride, quads, steps, lead, pace int)
+	streamLeaf     func(out, x *float32, w *byte, wStride, count, lines, steps int)
 	accumulateLeaf func(c *float32, cStride int, a *float32, aStride int, b, next *byte, bStride, depth, blocks int)
 )
 
@@ -37,6 +39,8 @@ var projectLeaves = [...][projectRows]projectLeaf{
 	F16:  {projectF16x1, projectF16x2, projectF16x3},
 	BF16: {projectBF16x1, projectBF16x2, projectBF16x3},
 }
+
+var streamLeaves = [...]streamLeaf{F32: streamF32, F16: streamF16, BF16: streamBF16}
 
 var accumulateLeaves = [...][accumulateRows]accumulateLeaf{
 	F32:  {accumulateF32x1, accumulateF32x2, accumulateF32x3, accumulateF32x4, accumulateF32x5, accumulateF32x6},
@@ -64,14 +68,25 @@ func (avx2) Project(out, x Grid, rows int, w Matrix) {
 	if rows > projectRows && rows <= fewRows {
 		strip = stripQuads
 	}
-	for q := 0; q < quads; q += strip {
-		projectStrip(out, x, rows, w, q*quad, min(strip, quads-q))
+	if rows == 1 {
+		projectStreams(out, x, w)
+	} else {
+		for q := 0; q < quads; q += strip {
+			projectStrip(out, x, rows, w, q*quad, min(strip, quads-q))
+		}
 	}
 	if w.Rows%quad != 0 {
 		// The last quad overlaps its neighbour, and writes the same bits there.
 		projectStrip(out, x, rows, w, w.Rows-quad, 1)
 	}
 	projectTail(out, x, rows, w)
+}
+
+// projectStreams covers the whole quads of a matrix for one input.
+func projectStreams(out, x Grid, w Matrix) {
+	count, stride, steps, lineSteps := w.Rows/quad, w.Cols*w.DType.Size(), w.Cols/lanes, cacheLine/(lanes*w.DType.Size())
+	streamLeaves[w.DType](out.corner(1, quad*count), x.corner(1, w.Cols), &w.Data[:quad*count*stride][0],
+		stride, count, steps/lineSteps, steps%lineSteps)
 }
 
 // projectStrip passes every block of inputs over some quads of weights. The

@@ -11,6 +11,7 @@ import (
 	"github.com/kerf/kerf/internal/runtime/batch"
 	"github.com/kerf/kerf/internal/runtime/kvplan"
 	"github.com/kerf/kerf/internal/runtime/pages"
+	"github.com/kerf/kerf/internal/runtime/vmem"
 	"github.com/kerf/kerf/internal/vec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -119,7 +120,6 @@ func (c *cache) release() (err error) {
 	return err
 }
 
-// reserve maps anonymous memory, which the system backs as it is touched.
 func (a *arena) reserve(count int) error {
 	const slack = max(vec.Slack, codec.Slack)
 	if count == 0 {
@@ -129,7 +129,7 @@ func (a *arena) reserve(count int) error {
 		return fmt.Errorf("cannot reserve %d pages for the KV cache", count)
 	}
 	size := count*a.pageBytes + slack
-	data, err := mmap.MapRegion(nil, size, mmap.COPY, mmap.ANON, 0)
+	data, err := vmem.Zeros(size)
 	if err != nil {
 		return fmt.Errorf("cannot reserve %d bytes for the KV cache: %w", size, err)
 	}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
-	"github.com/edsrzf/mmap-go"
 	"github.com/shirou/gopsutil/v4/mem"
 
 	"github.com/kerf/kerf/internal/runtime/model"
@@ -23,16 +22,6 @@ func availableBytes() (int64, error) {
 		available = min(available, limit)
 	}
 	return int64(available), nil
-}
-
-// mapWeights returns zeroed memory that the garbage collector does not count.
-func mapWeights(size int64) (mmap.MMap, error) {
-	data, err := mmap.MapRegion(nil, int(size), mmap.COPY, mmap.ANON, 0)
-	if err != nil {
-		return nil, fmt.Errorf("cannot reserve %d bytes for the weights: %w", size, err)
-	}
-	preferHugePages(data)
-	return data, nil
 }
 
 // poolBudget leaves room for the weights, because the system counts a mapped

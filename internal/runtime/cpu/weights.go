@@ -1,10 +1,12 @@
 package cpu
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/kerf/kerf/internal/runtime/model"
 	"github.com/kerf/kerf/internal/runtime/quant"
+	"github.com/kerf/kerf/internal/runtime/vmem"
 	"github.com/kerf/kerf/internal/vec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -27,8 +29,8 @@ func packedBytes(weights *model.Weights, format *kernel.Format) (total int64) {
 
 // pack replaces the layers' matrices with quantised ones, and leaves the caller's as they are.
 func (b *Backend) pack(format *kernel.Format) (err error) {
-	if b.packed, err = mapWeights(packedBytes(b.weights, format)); err != nil {
-		return err
+	if b.packed, err = vmem.Zeros(int(packedBytes(b.weights, format))); err != nil {
+		return fmt.Errorf("cannot reserve memory for %s weights: %w", format.Name, err)
 	}
 	weights, free, bits := *b.weights, []byte(b.packed), format.IndexBits()
 	weights.Layers = slices.Clone(weights.Layers)

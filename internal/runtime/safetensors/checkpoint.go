@@ -11,6 +11,7 @@ import (
 
 	"github.com/edsrzf/mmap-go"
 
+	"github.com/kerf/kerf/internal/runtime/vmem"
 	"github.com/kerf/kerf/internal/textfile"
 )
 
@@ -44,6 +45,13 @@ func (c *Checkpoint) Tensor(name string) (Tensor, bool) {
 // Names returns the names of all tensors, sorted.
 func (c *Checkpoint) Names() []string {
 	return slices.Sorted(maps.Keys(c.tensors))
+}
+
+// Evict takes what has been read out of resident memory. The tensors stay valid.
+func (c *Checkpoint) Evict() {
+	for _, mapping := range c.mappings {
+		vmem.Evict(mapping)
+	}
 }
 
 // Close unmaps the files. No tensor's Data may be used afterwards.
@@ -105,6 +113,7 @@ func (c *Checkpoint) mapFile(path string) (map[string]Tensor, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: cannot map the file into memory: %w", path, err)
 	}
+	vmem.PreferHugePages(mapping)
 	c.mappings = append(c.mappings, mapping)
 	tensors, err := parse(mapping)
 	if err != nil {

@@ -39,7 +39,7 @@ func loadGroup(x reg.Register) (values [groupVectors]reg.VecVirtual) {
 	return values
 }
 
-// extremes writes each group's least and greatest value, or NaN if it has one.
+// extremes writes each group's least value, and a block later its greatest; or NaN if it has one.
 func extremes() {
 	begin("extremes", "(out, x *float32, groups int)")
 	out, x := argument("out"), argument("x")
@@ -49,10 +49,52 @@ func extremes() {
 		for i, f := range []operation{asm.VMINPS, asm.VMAXPS} {
 			extreme := join(f, apply(f, apply(f, v[0], v[1]), apply(f, v[2], v[3])))
 			asm.VORPS(nan, extreme, extreme)
-			asm.VMOVSS(extreme, at(out, 4*i))
+			asm.VMOVSS(extreme, at(out, 4*block*i))
 		}
-		advance(out, 8)
+		advance(out, 4)
 		advance(x, 4*group)
+	})
+	end()
+}
+
+type bf16Rounding struct{ high, belowHalfway, odd op.Mem }
+
+func newBF16Rounding() bf16Rounding {
+	return bf16Rounding{splatBits("bf16Bits", 0xffff0000), splatBits("belowHalfway", 0x7fff), splatBits("lowestBit", 1)}
+}
+
+// nearest rounds floats to bf16, ties to even. It may spoil a NaN.
+func (r bf16Rounding) nearest(v reg.VecVirtual) reg.VecVirtual {
+	tie := apply(asm.VANDPS, apply(asm.VPSRLD, v, op.U8(16)), r.odd)
+	return apply(asm.VANDPS, apply(asm.VPADDD, apply(asm.VPADDD, v, r.belowHalfway), tie), r.high)
+}
+
+// affineNumbers is vec.AffineNumbers for what extremes wrote, four groups a step.
+func affineNumbers(r bf16Rounding) {
+	one, lowHalf := splat("affineOne", 1), splatBits("lowHalf", 0xffff)
+	toDoubles := func(floats op.Op) reg.VecVirtual {
+		v := asm.YMM()
+		asm.VCVTPS2PD(floats, v)
+		return v
+	}
+	toFloats := func(v reg.VecVirtual) reg.VecVirtual {
+		asm.VCVTPD2PSY(v, v.AsX())
+		return v
+	}
+	begin("affineNumbers", "(numbers *uint32, ranges *float32, steps int, middle float32)")
+	numbers, ranges, h := argument("numbers"), argument("ranges"), toDoubles(floatArgument("middle").AsX())
+	above := apply(asm.VSUBPD, h, toDoubles(one))
+	repeat("step", argument("steps"), func() {
+		low, high := toDoubles(at(ranges, 0)), toDoubles(at(ranges, 4*block))
+		rise := apply(asm.VDIVPD, apply(asm.VMULPD, h, apply(asm.VSUBPD, high, low)), apply(asm.VADDPD, h, above))
+		centre := toFloats(apply(asm.VADDPD, low, rise))
+		offset := r.nearest(centre)
+		wide := toDoubles(offset.AsX())
+		scale := toFloats(apply(asm.VMAXPD, apply(asm.VDIVPD, apply(asm.VSUBPD, high, wide), above), apply(asm.VDIVPD, apply(asm.VSUBPD, wide, low), h)))
+		both := apply(asm.VORPS, offset, apply(asm.VPSRLD, apply(asm.VPADDD, scale, lowHalf), op.U8(16)))
+		asm.VMOVUPS(apply(asm.VORPS, both, apply(compare(unordered), centre, scale)).AsX(), at(numbers, 0))
+		advance(numbers, 4*quad)
+		advance(ranges, 4*quad)
 	})
 	end()
 }

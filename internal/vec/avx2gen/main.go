@@ -1,5 +1,5 @@
 // Command avx2gen writes the AVX2 leaves of package vec. In every leaf, strides
-// are in bytes and counts are at least one.
+// are in bytes and counts are at least one, unless it says otherwise.
 package main
 
 import (
@@ -23,6 +23,7 @@ const (
 func main() {
 	for _, e := range elements() {
 		widenRun(e)
+		projectStreams(e)
 		for rows := 1; rows <= 3; rows++ {
 			project(e, rows)
 		}
@@ -32,7 +33,9 @@ func main() {
 	}
 	packedLeaves()
 	extremes()
-	refitLanes()
+	rounding := newBF16Rounding()
+	affineNumbers(rounding)
+	refitLanes(rounding)
 	affineCodes()
 	rescale()
 	unpackIntegers()

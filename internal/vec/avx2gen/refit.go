@@ -10,27 +10,22 @@ import (
 type levelSums struct{ levels, squares, gaps, products reg.VecVirtual }
 
 // refitLanes is vec.refit for eight groups, a lane each. Rows of x are a block long.
-func refitLanes() {
+func refitLanes(r bf16Rounding) {
 	one, count, most := splat("refitOne", 1), splat("refitCount", group), splat("refitMost", 0x1p127)
-	high, halfway, odd := splatBits("bf16Bits", 0xffff0000), splatBits("belowHalfway", 0x7fff), splatBits("lowestBit", 1)
-	toBF16 := func(v reg.VecVirtual) reg.VecVirtual {
-		tie := apply(asm.VANDPS, apply(asm.VPSRLD, v, op.U8(16)), odd)
-		return apply(asm.VANDPS, apply(asm.VPADDD, apply(asm.VPADDD, v, halfway), tie), high)
-	}
 	begin("refitLanes", "(numbers *uint32, x *float32, lowest, highest float32)")
 	numbers := at(argument("numbers"), 0)
 	old := load(numbers)
-	offset := apply(asm.VANDPS, old, high)
+	offset := apply(asm.VANDPS, old, r.high)
 	s := sumLevels(apply(asm.VDIVPS, load(one), apply(asm.VPSLLD, old, op.U8(16))), offset)
 	less := func(a op.Op, b, c reg.VecVirtual) reg.VecVirtual {
 		return apply(asm.VSUBPS, a, apply(asm.VMULPS, b, c))
 	}
 	slope := apply(asm.VDIVPS, less(apply(asm.VMULPS, s.products, count), s.levels, s.gaps),
 		less(apply(asm.VMULPS, s.squares, count), s.levels, s.levels))
-	moved := toBF16(apply(asm.VADDPS, offset, apply(asm.VDIVPS, less(s.gaps, slope, s.levels), count)))
+	moved := r.nearest(apply(asm.VADDPS, offset, apply(asm.VDIVPS, less(s.gaps, slope, s.levels), count)))
 	scale := apply(asm.VDIVPS, less(s.products, apply(asm.VSUBPS, moved, offset), s.levels), s.squares)
 	usable := apply(asm.VANDPS, apply(compare(lessThan), zero(), scale), apply(compare(lessThan), scale, most))
-	asm.VBLENDVPS(usable, apply(asm.VORPS, moved, apply(asm.VPSRLD, toBF16(scale), op.U8(16))), old, old)
+	asm.VBLENDVPS(usable, apply(asm.VORPS, moved, apply(asm.VPSRLD, r.nearest(scale), op.U8(16))), old, old)
 	asm.VMOVUPS(old, numbers)
 	end()
 }
