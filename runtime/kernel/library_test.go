@@ -36,6 +36,7 @@ func TestOpenRefusesInconsistentManifests(t *testing.T) {
 		"odd alignment":     func(m *Manifest) { m.Attention[0].Align = 100 },
 		"unaligned page":    func(m *Manifest) { m.Attention[0].Cold.Bytes += 16 },
 		"overlapping pages": func(m *Manifest) { m.Attention[0].PageTokens = 32 },
+		"unknown chip":      func(m *Manifest) { m.Kernels[0].Arch = "sm_100a" },
 		"missing kernel":    func(m *Manifest) { m.Attention[0].Merge = "other" },
 		"missing codebook":  func(m *Manifest) { m.Formats[0].Code = Codebook },
 		"too few signs":     func(m *Manifest) { m.Formats[0].Signs = "+-" },

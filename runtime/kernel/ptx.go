@@ -32,7 +32,7 @@ func ReadPTX(folder fs.FS, name string) ([]byte, error) {
 const HintMark = "//sm_90:"
 
 // versionBeforeHints matches the PTX versions that lack some of the hints.
-var versionBeforeHints = regexp.MustCompile(`(?m)^\.version 7\.\d$`)
+var versionBeforeHints = regexp.MustCompile(`(?m)^\.version 7\.\d\b`)
 
 // EnableHints returns PTX for sm_90 and later in which the hints are instructions.
 // An image with no marked hints is returned as it is.

@@ -9,9 +9,9 @@ type descriptor struct {
 }
 
 func (w *warp) descriptor(low, high reg) descriptor {
-	const field, reserved, baseOffset = 1<<14 - 1, 0x3ff1_c000_c000_c000, 7 << 49
+	const field, unused = 1<<14 - 1, 0x3fff_c000_c000_c000
 	bits := uint64(w.uniform(high))<<32 | uint64(w.uniform(low))
-	if bits&(reserved|baseOffset) != 0 {
+	if bits&unused != 0 {
 		w.fail(0, "descriptor %#016x has a base offset or reserved bits", bits)
 	}
 	bytes := func(from int) uint32 { return uint32(bits>>from) & field << 4 }

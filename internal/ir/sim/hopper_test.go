@@ -222,6 +222,13 @@ func TestFenceTravelsThroughABarrier(t *testing.T) {
 	}
 }
 
+func TestWarpsOfAGroupStayTogether(t *testing.T) {
+	_, _, err := attempt(128, 1, counting(1), 1, func(b builder, _, _ val) {
+		b.If(b.Warp().Ne(2), func() { b.Emit(ir.BeginProducts, 0) })
+	})
+	requireFault(t, "one warp stays out", err, "divergent warpgroup")
+}
+
 func TestHopperKernelsLoadOnHopperAlone(t *testing.T) {
 	k := gemms()[0].Kernel(t)
 	entry := &kernel.Kernel{Name: k.Name, Threads: k.Threads, SharedBytes: k.SharedBytes, Arch: kernel.HopperArch}

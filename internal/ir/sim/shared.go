@@ -45,7 +45,9 @@ func (s *sharedMemory) startBlock(f *function) {
 	s.bytes, s.start, s.lastBarrier = int64(bytes), s.now, s.now
 	if f.hopper {
 		for len(s.readsBy) < len(f.warps) {
-			s.readsBy = append(s.readsBy, make([]mark, len(s.cells)))
+			// The skew keeps a cell's marks out of one set of the host's cache.
+			skew := 8 * len(s.readsBy)
+			s.readsBy = append(s.readsBy, make([]mark, skew+len(s.cells))[skew:])
 		}
 		clear(s.pins)
 		s.signals = nil
@@ -139,9 +141,10 @@ func (w *warp) requireReads(i, lane int, access string) {
 	if s.pins[i/vectorCells] != 0 {
 		w.fail(lane, "race on shared memory: %s at offset %d, which a product in flight may still read", access, 4*i)
 	}
+	seen := w.clocks[lane].seen
 	for _, reads := range s.readsBy[:len(w.warps)] {
-		if reads[i].at >= s.lastBarrier {
-			w.requireOrder(i, lane, w.thread(lane), reads[i], access, "a read")
+		if m := reads[i]; m.at >= s.lastBarrier && m.at >= seen.of(m.by) {
+			w.requireOrder(i, lane, w.thread(lane), m, access, "a read")
 		}
 	}
 }

@@ -228,3 +228,47 @@ func TestLoadsOverlap(t *testing.T) {
 		t.Errorf("%d modules are owned after %d loads: %v", len(d.owned)-before, loads, err)
 	}
 }
+
+func TestWhichLaunchesOverlap(t *testing.T) {
+	const hinted = "probe\n\t" + kernel.HintMark + "griddepcontrol.wait;\n"
+	for _, c := range []struct {
+		name, defines, setting, image string
+		overlaps                      bool
+		// early counts one plain launch and one that is captured.
+		early int
+	}{
+		{"sm_90", "-DMAJOR=9", "", hinted, true, 2},
+		{"sm_80", "-DMAJOR=8 -DNO_LAUNCH_EX", "", hinted, true, 0},
+		{"no graph edges", "-DMAJOR=9 -DVERSION=12020", "", hinted, true, 1},
+		{"turned off", "-DMAJOR=9", "0", hinted, true, 0},
+		{"an image with no wait", "-DMAJOR=9", "", "probe\n// griddepcontrol.wait;", true, 0},
+		{"a kernel that does not overlap", "-DMAJOR=9", "", hinted, false, 0},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Setenv("KERF_OVERLAP", c.setting)
+			library := buildMock(t, strings.Fields(c.defines)...)
+			d := must(open(library, 0))
+			defer func() { must(0, d.Close()) }()
+			k := &kernel.Kernel{Name: "probe", Threads: 96, SharedBytes: 70 << 10, Params: make([]kernel.Param, 3), Overlaps: c.overlaps}
+			f, p := must(d.Load(k, []byte(c.image))), must(d.Alloc(64))
+			args := []uint64{uint64(p), 7, 1 << 40}
+			launch := func() error { return f.Launch(kernel.Grid{X: 5, Z: 3}, args) }
+			must(0, launch())
+			must(d.Capture(launch))
+			if got := int(callC(must(must(openLibrary(library))("mockEarlyLaunches")), nil)); got != c.early {
+				t.Errorf("%d launches were early, not %d", got, c.early)
+			}
+			if got, want := readLaunch(d, p), [8]uint64{5, 1, 3, 96, 1, 70 << 10, 7, 1 << 40}; got != want {
+				t.Errorf("got %v, want %v", got, want)
+			}
+			if n := testing.AllocsPerRun(20, func() { must(0, launch()) }); n != 0 {
+				t.Errorf("%g allocations", n)
+			}
+		})
+	}
+}
+
+func TestHopperKernelIsRefusedElsewhere(t *testing.T) {
+	_, err := openMock(t).Load(&kernel.Kernel{Name: "probe", Threads: 128, Arch: kernel.HopperArch}, []byte("probe"))
+	requireError(t, err, "it is for sm_90a alone, and Mock GPU has compute capability 8.6")
+}

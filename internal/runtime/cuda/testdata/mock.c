@@ -27,7 +27,15 @@ enum {
   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8, CU_JIT_ERROR_LOG_BUFFER = 5,
   CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6, CU_STREAM_NON_BLOCKING = 1, CU_STREAM_CAPTURE_MODE_RELAXED = 2,
   CU_EVENT_DISABLE_TIMING = 2,
+  CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT = 9, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
 };
+typedef struct { int id; union { int programmaticStreamSerializationAllowed; uint64_t pad[8]; } value; } CUlaunchAttribute;
+typedef struct {
+  unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+  CUstream hStream;
+  CUlaunchAttribute *attrs;
+  unsigned numAttrs;
+} CUlaunchConfig;
 #endif
 
 #ifndef INIT
@@ -38,6 +46,9 @@ enum {
 #endif
 #ifndef MAJOR
 #define MAJOR 8
+#endif
+#ifndef VERSION
+#define VERSION 12040
 #endif
 #ifndef PINNING
 #define PINNING 0
@@ -92,7 +103,7 @@ static CUresult push(CUstream s, job j) {
 }
 
 CUresult cuInit(unsigned flags) { REQUIRE(!flags); return INIT; }
-CUresult cuDriverGetVersion(int *v) { *v = 12040; return 0; }
+CUresult cuDriverGetVersion(int *v) { *v = VERSION; return 0; }
 CUresult cuGetErrorString(CUresult e, const char **s) { *s = "mock failure"; return 0; }
 CUresult cuGetErrorName(CUresult e, const char **s) {
   *s = e == CUDA_ERROR_ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS" : NULL;
@@ -143,7 +154,7 @@ CUresult cuStreamCreate(CUstream *s, unsigned flags) { IDLE; REQUIRE(flags == CU
 CUresult cuStreamDestroy_v2(CUstream s) { IDLE; return drop(s); }
 CUresult cuStreamSynchronize(CUstream s) { IDLE; REQUIRE(s == stream); return drain(); }
 
-// An image is the name of its one kernel, which is also its function.
+// An image's first line is the name of its one kernel, which is also its function.
 typedef struct { char name[32]; int shared; } module;
 
 CUresult cuModuleLoadDataEx(CUmodule *m, const void *image, unsigned n, CUjit_option *options, void **values) {
@@ -155,7 +166,7 @@ CUresult cuModuleLoadDataEx(CUmodule *m, const void *image, unsigned n, CUjit_op
     return CUDA_ERROR_INVALID_PTX;
   }
   module *loaded = make(sizeof *loaded);
-  snprintf(loaded->name, sizeof loaded->name, "%s", (const char *)image);
+  snprintf(loaded->name, sizeof loaded->name, "%.*s", (int)strcspn(image, "\n"), (const char *)image);
   loaded->shared = 48 << 10;
   *m = (CUmodule)loaded;
   return 0;
@@ -167,6 +178,7 @@ CUresult cuModuleGetFunction(CUfunction *f, CUmodule m, const char *name) {
   return strcmp(((module *)m)->name, name) ? CUDA_ERROR_NOT_FOUND : 0;
 }
 CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute a, int x) {
+  if (a == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT && x >= -1 && x <= 100) return 0;
   REQUIRE(a == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
   ((module *)f)->shared = x;
   return 0;
@@ -176,6 +188,17 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gx, unsigned gy, unsigned gz, uns
   REQUIRE(gx && gy && gz && !extra && shared <= ((module *)f)->shared);
   return push(s, (job){*(void **)args[0], .record = {gx, gy, gz, bx, by * bz, shared, *(uint32_t *)args[1], *(uint64_t *)args[2]}});
 }
+
+static int early;
+int mockEarlyLaunches(void) { return early; }
+#ifndef NO_LAUNCH_EX
+CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction f, void **args, void **extra) {
+  REQUIRE(c->numAttrs == 1 && c->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+  early += c->attrs->value.programmaticStreamSerializationAllowed;
+  return cuLaunchKernel(f, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ,
+                        c->sharedMemBytes, c->hStream, args, extra);
+}
+#endif
 
 CUresult cuStreamBeginCapture_v2(CUstream s, CUstreamCaptureMode mode) {
   IDLE;
