@@ -24,7 +24,7 @@ type Attention struct {
 	Exact Page `json:"exact"`
 	Cold  Page `json:"cold"`
 
-	// Append and Merge alone depend on the formats' transforms.
+	// Append and Merge depend on the formats' transforms, but not on how they are compressed.
 	Append  string `json:"append"`
 	Encode  string `json:"encode"`
 	Restore string `json:"restore"`
