@@ -10,7 +10,7 @@ const exactReader = 0
 
 // mostJoinedByDecode is the most segments that an even batch may give a row for decode
 // to join them itself. With more, merge's many warps are quicker than decode's one.
-const mostJoinedByDecode = 10
+const mostJoinedByDecode = 12
 
 // demand is all that a run's work lists depend on, besides the step.
 type demand struct {
