@@ -54,7 +54,8 @@ func (q *inTurn) Collect() ([]batch.Sampled, error) { return q.sampled, nil }
 
 // fill submits as many steps as it can, and reports whether there is one to collect.
 func (p *pipeline) fill() bool {
-	for p.queued < p.depth && p.submit() != nil {
+	for more := true; more && p.queued < p.depth; {
+		more = p.submit() != nil
 	}
 	return p.batcher.Planned() > 0
 }
