@@ -42,6 +42,9 @@ func TestStepAllocatesNothing(t *testing.T) {
 			r.step(r.next(long, length))
 		}
 		step := &batch.Step{Chunks: []batch.Chunk{r.next(long, 1), r.next(short, length)}}
+		step.Chunks[0].Sampling, step.Chunks[0].History = batch.Sampling{
+			Temperature: 1, TopK: 9, TopP: 0.5, Frequency: 1, Bias: map[int32]float32{2: 1}, TopLogProbs: 3,
+		}, batch.History{{Token: 1, Count: 2}}
 		logits := make([]float32, 3*s.shape.Vocab)
 		allocations := testing.AllocsPerRun(2, func() {
 			if _, err := r.Step(step); err != nil || r.Logits(1, logits) != nil {

@@ -59,7 +59,8 @@ func (d *drawer) exponentiate(padded []float32, vocab int) (peak, sum float32) {
 
 // edit returns the values, rounded as the GPU rounds them.
 func (d *drawer) edit(logits []float32, chunk *batch.Chunk) []float32 {
-	values, repetition := append(d.values[:0], logits...), chunk.RepetitionFactor()
+	values, repetition := d.values[:len(logits)], chunk.RepetitionFactor()
+	copy(values, logits)
 	for token, bias := range chunk.Bias {
 		values[token] += bias
 	}

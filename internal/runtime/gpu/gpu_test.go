@@ -101,6 +101,9 @@ func TestDecodeStepIsCheap(t *testing.T) {
 	if dev.copies != 3 || dev.replays != 1 || dev.launches != 0 {
 		t.Errorf("%d copies, %d graphs and %d other launches, want 3, 1 and 0", dev.copies, dev.replays, dev.launches)
 	}
+	step.Chunks[1].Sampling, step.Chunks[1].History = batch.Sampling{
+		Temperature: 1, TopK: 9, TopP: 0.5, Frequency: 1, Bias: map[int32]float32{2: 1}, TopLogProbs: 3,
+	}, batch.History{{Token: 1, Count: 2}}
 	for name, start := range map[string]int{"within a page": 70, "that fills a page": 79} {
 		step.Chunks[0] = chunk(config, 0, start, 1)
 		if allocations := testing.AllocsPerRun(10, func() { mustStep(t, b, step) }); allocations != 0 {

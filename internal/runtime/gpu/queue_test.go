@@ -87,3 +87,25 @@ func TestOpenLoadsKernelsBesideTheUpload(t *testing.T) {
 		t.Errorf("a step drew %v", sampled)
 	}
 }
+
+func TestPenaltiesCountTheTokenInFlight(t *testing.T) {
+	config := withWeights(tinyConfig(t, "f16"))
+	b := openGPU(t, newDevice(t, 0), config)
+	// Tokens 7 and 9 lead by far, and 7 wins until its logit is halved.
+	settings := batch.Sampling{Bias: map[int32]float32{7: 100, 9: 75}, Repetition: 2}
+	first := &batch.Step{Chunks: []batch.Chunk{chunk(config, 0, 0, 1), chunk(config, 1, 0, 1)}}
+	second := &batch.Step{Chunks: []batch.Chunk{chunk(config, 1, 1, 1)}}
+	first.Chunks[1].Sampling, second.Chunks[0].Sampling, second.Chunks[0].Tokens[0] = settings, settings, batch.Placeholder(1)
+	if err := errors.Join(b.Submit(first), b.Submit(second)); err != nil {
+		t.Fatal(err)
+	}
+	for i, want := range []int32{7, 9} {
+		if got, err := b.Collect(); err != nil || got[len(got)-1].Token != want {
+			t.Errorf("step %d drew %v and gave %v, want token %d last", i, got, err, want)
+		}
+	}
+	second.Chunks[0].Tokens[0], settings.Bias[int32(config.Shape.Vocab)] = 0, 1
+	if err := b.Submit(second); !strings.Contains(fmt.Sprint(err), "has a bias, and the model's ids") {
+		t.Errorf("a bias past the vocabulary gave %v", err)
+	}
+}

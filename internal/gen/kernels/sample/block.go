@@ -47,7 +47,9 @@ func (b *block) best(c choice) choice {
 }
 
 // ownRuns calls body for each of the thread's runs.
-func (b *block) ownRuns(body func(run tile.Val)) { b.For("run", b.Thread(), b.runs, blockThreads, body) }
+func (b *block) ownRuns(body func(run tile.Val)) {
+	b.For("run", b.Thread(), b.runs, blockThreads, body)
+}
 
 // visit asks a thread about each run, and has a warp read each one that is wanted.
 // Neighbouring runs go to different warps, since common tokens have low ids.
