@@ -24,17 +24,20 @@ const (
 func Dense(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder) ([]Result, error) {
 	s := &denseSuite{dev: dev, bits: decoder.Bits, roles: decoder.Kernels, results: map[string]*Result{}}
 	var err error
-	if s.kernels, err = dense.Load(denseDevice{dev, dev.Info().Capability}, lib, decoder, math.MaxInt32); err != nil {
+	if s.kernels, err = dense.Load(denseDevice{dev}, lib, decoder, math.MaxInt32); err != nil {
 		return nil, err
 	}
 	s.embeddings()
 	s.norms()
 	s.matmuls()
-	// Then the matmuls that this chip has its own for.
-	if s.kernels, err = dense.Load(denseDevice{dev, oldestCapability}, lib, decoder, math.MaxInt32); err != nil {
-		return nil, err
+	for _, role := range slices.Sorted(maps.Keys(decoder.Kernels)) {
+		if k := lib.Kernel(decoder.Kernels[role]); k != nil && k.Family == "matmul" && k.RunsOn(dev.Info()) && s.results[k.Name] == nil {
+			if s.kernels, err = dense.Load(denseDevice{dev}, lib, withoutRivals(lib, *decoder, k), math.MaxInt32); err != nil {
+				return nil, err
+			}
+			s.matmuls()
+		}
 	}
-	s.matmuls()
 
 	var results []Result
 	for _, name := range slices.Sorted(maps.Values(decoder.Kernels)) {
@@ -46,18 +49,23 @@ func Dense(dev kernel.Device, lib *kernel.Library, decoder *kernel.Decoder) ([]R
 	return results, nil
 }
 
-// denseDevice has a fixed number of multiprocessors, so that the same products
-// are split on every device.
-type denseDevice struct {
-	kernel.Device
-	capability int
+// withoutRivals drops the other matmuls of a kernel's height, so that it is chosen on any device.
+func withoutRivals(lib *kernel.Library, decoder kernel.Decoder, k *kernel.Kernel) *kernel.Decoder {
+	decoder.Kernels = maps.Clone(decoder.Kernels)
+	maps.DeleteFunc(decoder.Kernels, func(_, name string) bool {
+		rival := lib.Kernel(name)
+		return rival != nil && rival != k && rival.Constants["tile_rows"] == k.Constants["tile_rows"]
+	})
+	return &decoder
 }
 
-const oldestCapability = 80
+// denseDevice has a fixed number of multiprocessors, so that the same products
+// are split on every device.
+type denseDevice struct{ kernel.Device }
 
 func (d denseDevice) Info() kernel.DeviceInfo {
 	info := d.Device.Info()
-	info.Multiprocessors, info.Capability = 6, d.capability
+	info.Multiprocessors = 6
 	return info
 }
 

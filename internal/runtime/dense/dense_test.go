@@ -91,10 +91,16 @@ func TestDamagedManifests(t *testing.T) {
 	for want, damage := range map[string]func(*kernel.Library, *kernel.Decoder){
 		"no norm kernel": func(_ *kernel.Library, d *kernel.Decoder) { delete(d.Kernels, "norm") },
 		"no matmul": func(_ *kernel.Library, d *kernel.Decoder) {
-			maps.DeleteFunc(d.Kernels, func(role, _ string) bool { return strings.HasPrefix(role, "matmul") && role != "matmul4" })
+			maps.DeleteFunc(d.Kernels, func(role, _ string) bool {
+				return strings.HasPrefix(role, "matmul") && !strings.Contains(role, "stream4x")
+			})
 		},
 		"no tile_outputs": func(l *kernel.Library, d *kernel.Decoder) {
-			l.Kernel(d.Kernels["matmul8"]).Constants["tile_outputs"] = 0
+			for _, name := range d.Kernels {
+				if strings.Contains(name, "stream8x") {
+					l.Kernel(name).Constants["tile_outputs"] = 0
+				}
+			}
 		},
 	} {
 		lib, decoder := shipped(t)

@@ -97,7 +97,7 @@ func (k *Kernels) Matmul(p Product, scratch kernel.Ptr) error {
 		Out: a.Out, Bias: a.Bias, XSquares: a.XSquares, Gains: a.Gains, Normed: a.Normed, Squares: a.Squares,
 		Rows: a.Rows, Outputs: a.Outputs, Inputs: a.Inputs, Flags: a.Flags, Eps: a.Eps, Partials: scratch, Splits: int32(s.splits),
 	}
-	a.Out, a.Flags = scratch, int32(Store)
+	a.Out, a.Flags = scratch, a.Flags&scaleFlag
 	if err := s.tiling.Launch(kernel.Grid{X: s.blocks}, a); err != nil {
 		return err
 	}

@@ -42,8 +42,10 @@ func matmulRoles(lib *kernel.Library, decoder *kernel.Decoder, device kernel.Dev
 		k := entry(role)
 		return k == nil || k.Family != "matmul" || !k.RunsOn(device)
 	})
-	// Of two as high, the one for this very chip comes first.
-	slices.SortStableFunc(roles, func(a, b string) int { return cmp.Or(height(a)-height(b), cmp.Compare(entry(b).Arch, entry(a).Arch)) })
+	// Of two as high, the one for this very chip comes first, and then the one with the deeper ring.
+	slices.SortStableFunc(roles, func(a, b string) int {
+		return cmp.Or(height(a)-height(b), cmp.Compare(entry(b).Arch, entry(a).Arch), entry(b).SharedBytes-entry(a).SharedBytes)
+	})
 	return slices.CompactFunc(roles, func(a, b string) bool { return height(a) == height(b) })
 }
 
@@ -95,11 +97,11 @@ func (k *Kernels) schedule(p *Product) schedule {
 	s.splits = ceilDiv(slabs, s.splitSlabs)
 	s.blocks = tiles * s.splits
 	switch {
-	case t.persistent && t.minSplitSlabs > 0:
+	case t.persistent && p.Rows > t.rows:
 		s.blocks = min(s.blocks, places)
 	case t.persistent:
-		// No more blocks than it takes for all to have as many panels.
-		s.blocks = ceilDiv(tiles, max(1, ceilDiv(tiles, places)))
+		// Memory sets the pace, so all blocks should have as many jobs, and end together.
+		s.blocks = ceilDiv(s.blocks, max(1, ceilDiv(s.blocks, places)))
 	}
 	stageBytes := t.outputs / panelOutputs * slabBytes(p.Weights.Bits)
 	s.aheadSlabs, s.tailSlabs = AheadBytes/(max(1, s.blocks)*stageBytes), TailBytes/stageBytes

@@ -11,13 +11,8 @@ import (
 const bandTiles = 12
 
 func (t Tile) program(bits weightBits) program {
-	role, body := fmt.Sprint("matmul", t.Rows), stream
-	constants := map[string]int{"tile_rows": t.Rows, "tile_outputs": t.Outputs, "slab_bytes": bits.slabBytes()}
-	// Small blocks leave half the registers to a block of the next kernel.
-	threads, minBlocks := t.Warps*ir.WarpLanes, 2
-	if t.Warps > 8 || t.Method == Staged && t.Rows*t.Outputs > 16<<10 {
-		minBlocks = 1
-	}
+	body, threads := stream, t.Warps*ir.WarpLanes
+	constants := map[string]int{"tile_rows": t.Rows, "tile_outputs": t.Outputs}
 	switch t.Method {
 	case Stream:
 		threads += finishers(t) * ir.WarpLanes
@@ -25,8 +20,7 @@ func (t Tile) program(bits weightBits) program {
 	case Staged:
 		body, constants["min_split_slabs"] = staged, 4
 	case Warpgroup:
-		role, body, minBlocks = role+"_hopper", warpgroups, 1
-		threads += ir.GroupThreads
+		body, threads = warpgroups, threads+ir.GroupThreads
 		constants["min_split_slabs"], constants["persistent"] = 4, 1
 	}
 	head := ir.Kernel{
@@ -35,9 +29,9 @@ func (t Tile) program(bits weightBits) program {
 		Doc: "Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result " +
 			"and one split of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for " +
 			"each job, or any fewer if the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.",
-		Threads: threads, MinBlocks: minBlocks, Constants: constants,
+		Threads: threads, Constants: constants,
 	}
-	return program{role, head, func(b *tile.Builder) { body(newMatmul(b, t, bits)) }}
+	return program{"matmul_" + t.String(), head, func(b *tile.Builder) { body(newMatmul(b, t, bits)) }}
 }
 
 // matmul holds the arguments of a product.

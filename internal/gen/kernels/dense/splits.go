@@ -17,9 +17,10 @@ func sumSplits() program {
 		together = 8
 	)
 	head := ir.Kernel{
-		Name:      "sum_splits",
-		Family:    "sum_splits",
-		Doc:       "Adds the partial sums of a split matmul and applies its epilogue. The grid is (rows, tiles of outputs).",
+		Name:   "sum_splits",
+		Family: "sum_splits",
+		Doc: "Adds the partial sums of a split matmul and applies its epilogue, but for the division, which the splits have done. " +
+			"The grid is (rows, tiles of outputs).",
 		Threads:   threads,
 		Constants: map[string]int{"tile_outputs": threads * quadOutputs},
 	}
@@ -28,9 +29,10 @@ func sumSplits() program {
 		partials := b.Param("partials", ir.Ptr, "is the partial sums, f32 [splits][rows][outputs]")
 		splits := b.Param("splits", ir.I32, "is the number of splits")
 
-		b.AdmitNext()
-		b.AwaitEarlier()
 		row, output := b.BlockX().Named("row"), b.BlockY().Mul(threads).Add(b.Thread()).Mul(quadOutputs).Named("output")
+		b.AdmitNext()
+		b.If(e.has(normFlag).And(output.Lt(e.outputs)), func() { e.gains.At(output, 4).Prefetch(0) })
+		b.AwaitEarlier()
 		results := e.prepare(b.Int(0), []tile.Val{row}, []tile.Val{output})
 		zero := b.Zero()
 		sums := b.Vars("sum", zero[:])
@@ -45,6 +47,6 @@ func sumSplits() program {
 				tile.Assign(sums, addAll(tile.Values(sums), term))
 			}
 		})
-		results.write([]tile.Val{e.scale(row, ir.WarpLanes)}, [][]tile.Val{tile.Values(sums)}, panelTeam-1)
+		results.write([]tile.Val{b.Float(1)}, [][]tile.Val{tile.Values(sums)}, panelTeam-1)
 	}}
 }

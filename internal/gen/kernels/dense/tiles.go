@@ -20,7 +20,8 @@ const (
 )
 
 // Tile is the shape of a matmul kernel. Products take the lowest tile that holds their
-// rows, or else the highest. Of two as high, a Warpgroup wins where it can run.
+// rows, or else the highest. Among those of one height that a GPU can run, a Warpgroup wins,
+// and then the one with most shared memory.
 type Tile struct {
 	Method Method
 	// Rows and Outputs are the part of the result that a block computes at a time.
@@ -42,8 +43,8 @@ func (t Tile) Check(bits int) error {
 	switch {
 	case t.Stages < 2 || t.Stages > 16:
 		return errors.New("a ring has 2 to 16 stages")
-	case t.Method == Stream && (!among(t.Rows, 4, 8, 16) || t.Outputs != panelOutputs || t.Warps < 1 || t.Warps > 16):
-		return errors.New("a stream tile has 4, 8 or 16 rows, 32 outputs and 1 to 16 warps")
+	case t.Method == Stream && (!among(t.Rows, 4, 8, 16, 32) || t.Outputs != panelOutputs || t.Warps < 1 || t.Warps > 16):
+		return errors.New("a stream tile has 4, 8, 16 or 32 rows, 32 outputs and 1 to 16 warps")
 	case t.Method == Staged && (!among(t.Rows, 16, 32, 64, 128) || !among(t.Outputs, 64, 128, 256) || !among(t.Warps, 2, 4, 8)):
 		return errors.New("a staged tile has 16, 32, 64 or 128 rows, 64, 128 or 256 outputs, and 2, 4 or 8 warps")
 	case t.Method == Staged && (t.Rows < 4*t.Warps || t.Rows*t.Outputs > 4096*t.Warps):

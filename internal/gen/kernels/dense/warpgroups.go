@@ -44,30 +44,30 @@ func (g *grouper) sources(j job) (panels []tile.Val) {
 	return panels
 }
 
-// rebalance moves registers between the warpgroups, if there are too many for all to have enough.
-func (g *grouper) rebalance(op ir.Op, registers int) {
+// rebalance moves registers from the producers to the consumers, if there are too many warps for all to have enough.
+func (g *grouper) rebalance(op ir.Op) {
+	registers := map[ir.Op]int{ir.ShrinkRegisters: 104, ir.GrowRegisters: 200}
+	if g.bits == wide {
+		registers = map[ir.Op]int{ir.ShrinkRegisters: 72, ir.GrowRegisters: 216}
+	}
 	if g.tile.Warps > groupWarps {
-		g.Emit(op, registers)
+		g.Emit(op, registers[op])
 	}
 }
 
 func (g *grouper) produce() {
-	g.rebalance(ir.ShrinkRegisters, 88)
-	first := g.job(g.BlockX())
-	for _, source := range g.sources(first) {
-		g.prefetch(source, first.firstSlab, first.endSlab, 0)
-	}
+	g.rebalance(ir.ShrinkRegisters)
+	early := g.Var("early", g.startEarly())
 	g.AwaitEarlier()
 	at := g.pipe.Cursor()
 	g.For("job", g.BlockX(), g.jobs(), g.blocks, func(index tile.Val) {
 		j := g.job(index)
-		copier, fillWeights := g.newRowCopier(j.firstRow, g.Thread(), ir.GroupThreads), g.weightFiller(j)
+		copier, fillWeights := g.newRowCopier(j.firstRow, g.Thread(), ir.GroupThreads), g.weightFiller(j, j.firstSlab.Add(early))
 		g.For("slab", j.firstSlab, j.endSlab, 1, func(slab tile.Val) {
 			at.AwaitEmpty()
-			stage := at.Stage().Mul(g.stageBytes).Add(g.base).Named("stage_at")
-			copier.start(stage.Add(g.tile.Outputs*lineBytes), slab)
+			copier.start(g.stageAt(at).Add(g.tile.Outputs*lineBytes), slab)
 			g.Emit(ir.ArriveAfterCopies, 0, at.Full())
-			fillWeights(stage.At(g.Warp(), wide.slabBytes()), slab, at.Full())
+			g.IfElse(early.Gt(0), func() { early.Set(early.Sub(1)) }, func() { fillWeights(at, slab) })
 			at.Advance()
 		})
 		g.prefetchResidual(j)
@@ -77,11 +77,31 @@ func (g *grouper) produce() {
 	g.Emit(ir.WaitAsync, 0)
 }
 
-// weightFiller returns what puts a warp's slabs in a stage, and arrives at its signal.
-func (g *grouper) weightFiller(j job) func(target, slab, signal tile.Val) {
+// startEarly fills the first stages with weights, which need not wait for earlier kernels. It returns their number.
+func (g *grouper) startEarly() tile.Val {
+	j := g.job(g.BlockX())
+	count := j.endSlab.Sub(j.firstSlab).Min(g.tile.Stages)
+	at, fillWeights := g.pipe.Cursor(), g.weightFiller(j, j.firstSlab)
+	g.For("slab", j.firstSlab, j.firstSlab.Add(count), 1, func(slab tile.Val) {
+		fillWeights(at, slab)
+		at.Advance()
+	})
+	for _, source := range g.sources(j) {
+		g.prefetch(source, j.firstSlab, j.endSlab, g.tile.Stages)
+	}
+	return count
+}
+
+func (g *grouper) stageAt(at tile.Cursor) tile.Val {
+	return at.Stage().Mul(g.stageBytes).Add(g.base).Named("stage_at")
+}
+
+// weightFiller returns what puts a warp's slabs in a stage, from the first on, and arrives at its signal.
+func (g *grouper) weightFiller(j job, first tile.Val) func(at tile.Cursor, slab tile.Val) {
 	sources, size, stride := g.sources(j), g.bits.slabBytes(), groupWarps*wide.slabBytes()
 	if g.bits == wide {
-		return func(target, slab, signal tile.Val) {
+		return func(at tile.Cursor, slab tile.Val) {
+			target, signal := g.stageAt(at).At(g.Warp(), wide.slabBytes()), at.Full()
 			g.If(g.Lane().Eq(0), func() {
 				g.Emit(ir.ArriveExpecting, 0, signal, len(sources)*size)
 				for p, source := range sources {
@@ -92,9 +112,10 @@ func (g *grouper) weightFiller(j job) func(target, slab, signal tile.Val) {
 	}
 	held := make([][]*tile.Var, len(sources))
 	for p, source := range sources {
-		held[p] = g.Vars("held", g.bits.read(g.Builder, source.At(j.firstSlab, size)))
+		held[p] = g.Vars("held", g.bits.read(g.Builder, source.At(first.Min(j.endSlab.Sub(1)), size)))
 	}
-	return func(target, slab, signal tile.Val) {
+	return func(at tile.Cursor, slab tile.Val) {
+		target := g.stageAt(at).At(g.Warp(), wide.slabBytes())
 		for p, source := range sources {
 			words := tile.Values(held[p])
 			tile.Assign(held[p], g.bits.read(g.Builder, source.At(slab.Add(1).Min(j.endSlab.Sub(1)), size)))
@@ -104,7 +125,7 @@ func (g *grouper) weightFiller(j job) func(target, slab, signal tile.Val) {
 				}
 			}
 		}
-		signal.ArriveAsWarp()
+		at.Full().ArriveAsWarp()
 	}
 }
 
@@ -117,10 +138,11 @@ func (g *grouper) prefetchResidual(j job) {
 }
 
 func (g *grouper) consume() {
-	g.rebalance(ir.GrowRegisters, 208)
+	g.rebalance(ir.GrowRegisters)
 	g.AwaitEarlier()
 	at := g.pipe.Cursor()
-	warp := g.Warp().Sub(groupWarps)
+	// A shuffle shows the compiler that the descriptors are the same in all lanes.
+	warp := g.Warp().Shuffle(0).Sub(groupWarps)
 	weights := g.Int(g.base).Describe(vectorBytes, swizzleBytes, tile.Swizzle128)
 	x := warp.Div(groupWarps).Mul(warpgroupRows*lineBytes).Add(g.base+g.tile.Outputs*lineBytes).Describe(vectorBytes, swizzleBytes, tile.Swizzle128)
 	scaled, scales := g.Var("scaled_row", g.Int(-1)), g.Vars("scale", []tile.Val{g.Float(1), g.Float(1)})
