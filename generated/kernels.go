@@ -698,8 +698,8 @@ type SumSplitsArgs struct {
 
 // SumSplits is a loaded kernel of the sum_splits family.
 //
-// Adds the partial sums of a split matmul and applies its epilogue. The grid is (rows, tiles of
-// outputs).
+// Adds the partial sums of a split matmul and applies its epilogue, but for the division, which the
+// splits have done. The grid is (rows, tiles of outputs).
 type SumSplits struct {
 	*kernel.Kernel
 	function kernel.Function

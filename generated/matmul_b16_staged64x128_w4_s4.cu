@@ -130,10 +130,9 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
 //
 // Launch it with blocks of 128 threads and 98560 bytes of dynamic shared memory.
 //   min_split_slabs = 4
-//   slab_bytes = 4096
 //   tile_outputs = 128
 //   tile_rows = 64
-extern "C" __global__ void __launch_bounds__(128, 2) matmul_b16_staged64x128_w4_s4(
+extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_s4(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
     // bias is f32 [outputs]

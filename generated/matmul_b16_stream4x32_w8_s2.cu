@@ -133,10 +133,9 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
 //
 // Launch it with blocks of 288 threads and 77824 bytes of dynamic shared memory.
 //   persistent = 1
-//   slab_bytes = 4096
 //   tile_outputs = 32
 //   tile_rows = 4
-extern "C" __global__ void __launch_bounds__(288, 2) matmul_b16_stream4x32_w8_s2(
+extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s2(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
     // bias is f32 [outputs]

@@ -169,6 +169,12 @@ KERF_OP u32 pack_bf16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -245,7 +251,6 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
 // Launch it with blocks of 384 threads and 196672 bytes of dynamic shared memory.
 //   min_split_slabs = 4
 //   persistent = 1
-//   slab_bytes = 4096
 //   tile_outputs = 256
 //   tile_rows = 128
 // Compile it with -gencode=arch=compute_90a,code=sm_90a.
@@ -298,7 +303,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
   barrier();
   const u32 warp = thread >> 5;
   if (int(warp) < 4) {
-    shrink_registers<88>();
+    shrink_registers<72>();
     const u32 row_tiles = (rows + 127) >> 7;
     const u32 output_tiles = (outputs + 255) >> 8;
     const u32 v2 = row_tiles * output_tiles;
@@ -309,216 +314,239 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
     const u32 first_slab = split * split_slabs;
     const u32 first_panel = (v3 - band * output_tiles) / imin(row_tiles - band, 12) * 8;
     const u32 end_slab = imin(first_slab + split_slabs, slabs);
+    u32 early = imin(end_slab - first_slab, 4);
     const u32 v5 = first_panel + warp;
     const u32 v6 = panels - 1;
     const u32 panel_bytes = slabs * 4096;
     char* panel = weights + u64(imin(v5, v6)) * panel_bytes;
     char* panel_2 = weights + u64(imin(v5 + 4, v6)) * panel_bytes;
-    const u32 lane = thread & 31;
-    const u32 v7 = first_slab + lane;
-    const u32 v8 = imin(end_slab, first_slab + ahead_slabs);
+    u32 stage = 0;
     #pragma unroll 1
-    for (u32 ahead = v7; int(ahead) < int(v8); ahead += 32) {
+    for (u32 slab = first_slab; int(slab) < int(first_slab + early); ++slab) {
+      const u32 stage_at = stage * 49152;
+      const u32 v7 = stage_at + warp * 4096;
+      const u32 full = stage * 8 + 196608;
+      const u32 lane = thread & 31;
+      if (lane == 0) {
+        signal_expect(full, 8192);
+        const u64 v8 = u64(slab) * 4096;
+        const u32 v9 = shared_address(full);
+        bulk_copy(v7, panel + v8, 4096, v9);
+        bulk_copy<16384>(v7, panel_2 + v8, 4096, v9);
+      }
+      const u32 v10 = stage + 1;
+      stage = int(v10) < 4 ? v10 : 0;
+    }
+    const u32 lane = thread & 31;
+    const u32 v11 = first_slab + 4 + lane;
+    const u32 v12 = imin(end_slab, first_slab + ahead_slabs);
+    #pragma unroll 1
+    for (u32 ahead = v11; int(ahead) < int(v12); ahead += 32) {
       bulk_prefetch(panel + u64(ahead) * 4096, 4096);
     }
     #pragma unroll 1
-    for (u32 ahead = v7; int(ahead) < int(v8); ahead += 32) {
+    for (u32 ahead = v11; int(ahead) < int(v12); ahead += 32) {
       bulk_prefetch(panel_2 + u64(ahead) * 4096, 4096);
     }
     await_earlier();
     const u32 jobs = v2 * ((slabs + split_slabs - 1) / split_slabs);
-    u32 stage = 0, lap = 0;
+    u32 stage_2 = 0, lap = 0;
     #pragma unroll 1
     for (u32 job = blockIdx.x; int(job) < int(jobs); job += blocks) {
       const u32 split_2 = job / v2;
-      const u32 v9 = job - split_2 * v2;
-      const u32 band_2 = v9 / v4 * 12;
-      const u32 v10 = v9 - band_2 * output_tiles;
-      const u32 v11 = imin(row_tiles - band_2, 12);
+      const u32 v13 = job - split_2 * v2;
+      const u32 band_2 = v13 / v4 * 12;
+      const u32 v14 = v13 - band_2 * output_tiles;
+      const u32 v15 = imin(row_tiles - band_2, 12);
       const u32 first_slab_2 = split_2 * split_slabs;
-      const u32 first_row = (band_2 + v10 % v11) * 128;
-      const u32 first_panel_2 = v10 / v11 * 8;
+      const u32 first_row = (band_2 + v14 % v15) * 128;
+      const u32 first_panel_2 = v14 / v15 * 8;
       const u32 end_slab_2 = imin(first_slab_2 + split_slabs, slabs);
-      const u32 v12 = thread >> 3;
-      const u32 v13 = thread & 7;
-      const u32 v14 = first_row + v12;
-      const u32 v15 = rows - 1;
-      const u32 v16 = inputs * 2;
-      char* x_row = x + u64(imin(v14, v15)) * v16;
-      const u32 x_bytes = int(v14) < int(rows) ? 16u : 0;
-      const u32 v17 = v14 + 16;
-      char* x_row_2 = x + u64(imin(v17, v15)) * v16;
-      const u32 x_bytes_2 = int(v17) < int(rows) ? 16u : 0;
-      const u32 v18 = v14 + 32;
-      char* x_row_3 = x + u64(imin(v18, v15)) * v16;
-      const u32 x_bytes_3 = int(v18) < int(rows) ? 16u : 0;
-      const u32 v19 = v14 + 48;
-      char* x_row_4 = x + u64(imin(v19, v15)) * v16;
-      const u32 x_bytes_4 = int(v19) < int(rows) ? 16u : 0;
-      const u32 v20 = v14 + 64;
-      char* x_row_5 = x + u64(imin(v20, v15)) * v16;
-      const u32 x_bytes_5 = int(v20) < int(rows) ? 16u : 0;
-      const u32 v21 = v14 + 80;
-      char* x_row_6 = x + u64(imin(v21, v15)) * v16;
-      const u32 x_bytes_6 = int(v21) < int(rows) ? 16u : 0;
-      const u32 v22 = v14 + 96;
-      char* x_row_7 = x + u64(imin(v22, v15)) * v16;
-      const u32 x_bytes_7 = int(v22) < int(rows) ? 16u : 0;
-      const u32 v23 = v14 + 112;
-      char* x_row_8 = x + u64(imin(v23, v15)) * v16;
-      const u32 x_bytes_8 = int(v23) < int(rows) ? 16u : 0;
-      const u32 v24 = first_panel_2 + warp;
-      char* panel_3 = weights + u64(imin(v24, v6)) * panel_bytes;
-      char* panel_4 = weights + u64(imin(v24 + 4, v6)) * panel_bytes;
+      const u32 v16 = thread >> 3;
+      const u32 v17 = thread & 7;
+      const u32 v18 = first_row + v16;
+      const u32 v19 = rows - 1;
+      const u32 v20 = inputs * 2;
+      char* x_row = x + u64(imin(v18, v19)) * v20;
+      const u32 x_bytes = int(v18) < int(rows) ? 16u : 0;
+      const u32 v21 = v18 + 16;
+      char* x_row_2 = x + u64(imin(v21, v19)) * v20;
+      const u32 x_bytes_2 = int(v21) < int(rows) ? 16u : 0;
+      const u32 v22 = v18 + 32;
+      char* x_row_3 = x + u64(imin(v22, v19)) * v20;
+      const u32 x_bytes_3 = int(v22) < int(rows) ? 16u : 0;
+      const u32 v23 = v18 + 48;
+      char* x_row_4 = x + u64(imin(v23, v19)) * v20;
+      const u32 x_bytes_4 = int(v23) < int(rows) ? 16u : 0;
+      const u32 v24 = v18 + 64;
+      char* x_row_5 = x + u64(imin(v24, v19)) * v20;
+      const u32 x_bytes_5 = int(v24) < int(rows) ? 16u : 0;
+      const u32 v25 = v18 + 80;
+      char* x_row_6 = x + u64(imin(v25, v19)) * v20;
+      const u32 x_bytes_6 = int(v25) < int(rows) ? 16u : 0;
+      const u32 v26 = v18 + 96;
+      char* x_row_7 = x + u64(imin(v26, v19)) * v20;
+      const u32 x_bytes_7 = int(v26) < int(rows) ? 16u : 0;
+      const u32 v27 = v18 + 112;
+      char* x_row_8 = x + u64(imin(v27, v19)) * v20;
+      const u32 x_bytes_8 = int(v27) < int(rows) ? 16u : 0;
+      const u32 v28 = first_panel_2 + warp;
+      char* panel_3 = weights + u64(imin(v28, v6)) * panel_bytes;
+      char* panel_4 = weights + u64(imin(v28 + 4, v6)) * panel_bytes;
       #pragma unroll 1
       for (u32 slab = first_slab_2; int(slab) < int(end_slab_2); ++slab) {
-        const u32 v25 = stage * 8;
-        const u32 empty = v25 + 196640;
-        const u32 v26 = lap ^ 1;
-        signal_await(empty, v26);
-        const u32 stage_at = stage * 49152;
-        const u32 input = slab * 64 + v13 * 8;
-        const bool v27 = int(input) < int(inputs);
-        const u32 v28 = stage_at + 32768 + (v12 * 128 + (v13 ^ (v12 & 7)) * 16);
-        const u64 v29 = u64(imin(input, inputs - 8) * 2);
-        cp_async(v28, x_row + v29, v27 ? x_bytes : 0);
-        cp_async<2048>(v28, x_row_2 + v29, v27 ? x_bytes_2 : 0);
-        cp_async<4096>(v28, x_row_3 + v29, v27 ? x_bytes_3 : 0);
-        cp_async<6144>(v28, x_row_4 + v29, v27 ? x_bytes_4 : 0);
-        cp_async<8192>(v28, x_row_5 + v29, v27 ? x_bytes_5 : 0);
-        cp_async<10240>(v28, x_row_6 + v29, v27 ? x_bytes_6 : 0);
-        cp_async<12288>(v28, x_row_7 + v29, v27 ? x_bytes_7 : 0);
-        cp_async<14336>(v28, x_row_8 + v29, v27 ? x_bytes_8 : 0);
-        const u32 full = v25 + 196608;
+        const u32 v29 = stage_2 * 8;
+        const u32 empty = v29 + 196640;
+        const u32 v30 = lap ^ 1;
+        signal_await(empty, v30);
+        const u32 stage_at = stage_2 * 49152;
+        const u32 input = slab * 64 + v17 * 8;
+        const bool v31 = int(input) < int(inputs);
+        const u32 v32 = stage_at + 32768 + (v16 * 128 + (v17 ^ (v16 & 7)) * 16);
+        const u64 v33 = u64(imin(input, inputs - 8) * 2);
+        cp_async(v32, x_row + v33, v31 ? x_bytes : 0);
+        cp_async<2048>(v32, x_row_2 + v33, v31 ? x_bytes_2 : 0);
+        cp_async<4096>(v32, x_row_3 + v33, v31 ? x_bytes_3 : 0);
+        cp_async<6144>(v32, x_row_4 + v33, v31 ? x_bytes_4 : 0);
+        cp_async<8192>(v32, x_row_5 + v33, v31 ? x_bytes_5 : 0);
+        cp_async<10240>(v32, x_row_6 + v33, v31 ? x_bytes_6 : 0);
+        cp_async<12288>(v32, x_row_7 + v33, v31 ? x_bytes_7 : 0);
+        cp_async<14336>(v32, x_row_8 + v33, v31 ? x_bytes_8 : 0);
+        const u32 full = v29 + 196608;
         signal_after_copies(full);
-        const u32 v30 = stage_at + warp * 4096;
-        if (lane == 0) {
-          signal_expect(full, 8192);
-          const u64 v31 = u64(slab) * 4096;
-          const u32 v32 = shared_address(full);
-          bulk_copy(v30, panel_3 + v31, 4096, v32);
-          bulk_copy<16384>(v30, panel_4 + v31, 4096, v32);
+        if (0 < int(early)) {
+          early -= 1;
+        } else {
+          const u32 v34 = stage_at + warp * 4096;
+          if (lane == 0) {
+            signal_expect(full, 8192);
+            const u64 v35 = u64(slab) * 4096;
+            const u32 v36 = shared_address(full);
+            bulk_copy(v34, panel_3 + v35, 4096, v36);
+            bulk_copy<16384>(v34, panel_4 + v35, 4096, v36);
+          }
         }
-        const u32 v33 = stage + 1;
-        const bool v34 = int(v33) < 4;
-        stage = v34 ? v33 : 0;
-        lap = v34 ? lap : v26;
+        const u32 v37 = stage_2 + 1;
+        const bool v38 = int(v37) < 4;
+        stage_2 = v38 ? v37 : 0;
+        lap = v38 ? lap : v30;
       }
-      const u32 v35 = first_row + thread;
-      const u32 v36 = first_panel_2 * 32;
-      if ((flags & 1) != 0 && int(thread) < 128 && int(v35) < int(rows)) {
-        bulk_prefetch(out + u64(v35) * (outputs * 4) + u64(v36) * 4, imin(outputs - v36, 256) * 4);
+      const u32 v39 = first_row + thread;
+      const u32 v40 = first_panel_2 * 32;
+      if ((flags & 1) != 0 && int(thread) < 128 && int(v39) < int(rows)) {
+        bulk_prefetch(out + u64(v39) * (outputs * 4) + u64(v40) * 4, imin(outputs - v40, 256) * 4);
       }
     }
     admit_next();
     cp_async_commit();
     cp_async_wait();
   } else {
-    grow_registers<208>();
+    grow_registers<216>();
     await_earlier();
-    const u32 v37 = warp - 4;
+    const u32 v41 = shfl(warp, 0);
+    const u32 v42 = v41 - 4;
     const u32 descriptor = ((shared_address(0) & 0x3ffff) >> 4) | 0x10000;
-    const u32 v38 = (shared_address((v37 >> 2) * 8192 + 32768) & 0x3ffff) >> 4;
-    const u32 descriptor_2 = v38 | 0x10000;
+    const u32 v43 = (shared_address((v42 >> 2) * 8192 + 32768) & 0x3ffff) >> 4;
+    const u32 descriptor_2 = v43 | 0x10000;
     const u32 row_tiles = (rows + 127) >> 7;
     const u32 output_tiles = (outputs + 255) >> 8;
-    const u32 v39 = row_tiles * output_tiles;
-    const u32 jobs = v39 * ((slabs + split_slabs - 1) / split_slabs);
+    const u32 v44 = row_tiles * output_tiles;
+    const u32 jobs = v44 * ((slabs + split_slabs - 1) / split_slabs);
     u32 stage = 0, lap = 0, scaled_row = 0xffffffffu;
     float scale0 = 1.0f, scale1 = 1.0f;
     #pragma unroll 1
     for (u32 job = blockIdx.x; int(job) < int(jobs); job += blocks) {
-      const u32 split = job / v39;
-      const u32 v40 = job - split * v39;
-      const u32 band = v40 / (output_tiles * 12) * 12;
-      const u32 v41 = v40 - band * output_tiles;
-      const u32 v42 = imin(row_tiles - band, 12);
+      const u32 split = job / v44;
+      const u32 v45 = job - split * v44;
+      const u32 band = v45 / (output_tiles * 12) * 12;
+      const u32 v46 = v45 - band * output_tiles;
+      const u32 v47 = imin(row_tiles - band, 12);
       const u32 first_slab = split * split_slabs;
-      const u32 first_row = (band + v41 % v42) * 128;
-      const u32 first_panel = v41 / v42 * 8;
+      const u32 first_row = (band + v46 % v47) * 128;
+      const u32 first_panel = v46 / v47 * 8;
       const u32 end_slab = imin(first_slab + split_slabs, slabs);
       const u32 out_row = split * rows;
       const u32 lane = thread & 31;
       const u32 g = lane >> 2;
-      const u32 row = first_row + v37 * 16 + g;
-      const u32 v43 = row + 8;
+      const u32 row = first_row + v42 * 16 + g;
+      const u32 v48 = row + 8;
       if (first_row != scaled_row) {
-        const bool v44 = (flags & 8) != 0;
+        const bool v49 = (flags & 8) != 0;
         float scale;
-        if (v44) {
+        if (v49) {
           const u32 vectors = (inputs + 127) >> 7;
           char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
           float total = 0.0f;
           #pragma unroll 1
           for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-            const u32 v45 = vectors - 1;
-            u32 v46, v47, v48, v49;
-            load4(v46, v47, v48, v49, squares_2 + u64(imin(vector, v45)) * 16);
-            const u32 v50 = vector + 4;
+            const u32 v50 = vectors - 1;
             u32 v51, v52, v53, v54;
-            load4(v51, v52, v53, v54, squares_2 + u64(imin(v50, v45)) * 16);
-            const u32 v55 = vector + 8;
+            load4(v51, v52, v53, v54, squares_2 + u64(imin(vector, v50)) * 16);
+            const u32 v55 = vector + 4;
             u32 v56, v57, v58, v59;
-            load4(v56, v57, v58, v59, squares_2 + u64(imin(v55, v45)) * 16);
-            const u32 v60 = vector + 12;
+            load4(v56, v57, v58, v59, squares_2 + u64(imin(v55, v50)) * 16);
+            const u32 v60 = vector + 8;
             u32 v61, v62, v63, v64;
-            load4(v61, v62, v63, v64, squares_2 + u64(imin(v60, v45)) * 16);
-            const float v65 = as_float(v48) + as_float(v49);
-            const float v66 = as_float(v46) + as_float(v47) + v65;
-            const float v67 = as_float(v53) + as_float(v54);
-            const float v68 = as_float(v51) + as_float(v52) + v67;
-            const float v69 = int(v50) < int(vectors) ? v68 : 0.0f;
-            const float v70 = as_float(v58) + as_float(v59);
-            const float v71 = as_float(v56) + as_float(v57) + v70;
-            const float v72 = int(v55) < int(vectors) ? v71 : 0.0f;
-            total = total + (int(vector) < int(vectors) ? v66 : 0.0f) + v69 + v72;
-            const float v73 = as_float(v63) + as_float(v64);
-            const float v74 = as_float(v61) + as_float(v62) + v73;
-            total += int(v60) < int(vectors) ? v74 : 0.0f;
+            load4(v61, v62, v63, v64, squares_2 + u64(imin(v60, v50)) * 16);
+            const u32 v65 = vector + 12;
+            u32 v66, v67, v68, v69;
+            load4(v66, v67, v68, v69, squares_2 + u64(imin(v65, v50)) * 16);
+            const float v70 = as_float(v53) + as_float(v54);
+            const float v71 = as_float(v51) + as_float(v52) + v70;
+            const float v72 = as_float(v58) + as_float(v59);
+            const float v73 = as_float(v56) + as_float(v57) + v72;
+            const float v74 = int(v55) < int(vectors) ? v73 : 0.0f;
+            const float v75 = as_float(v63) + as_float(v64);
+            const float v76 = as_float(v61) + as_float(v62) + v75;
+            const float v77 = int(v60) < int(vectors) ? v76 : 0.0f;
+            total = total + (int(vector) < int(vectors) ? v71 : 0.0f) + v74 + v77;
+            const float v78 = as_float(v68) + as_float(v69);
+            const float v79 = as_float(v66) + as_float(v67) + v78;
+            total += int(v65) < int(vectors) ? v79 : 0.0f;
           }
-          const u32 v75 = shfl_xor(as_int(total), 1);
-          const float v76 = total + as_float(v75);
-          const u32 v77 = shfl_xor(as_int(v76), 2);
-          scale = inverse_sqrt((v76 + as_float(v77)) / float(int(inputs)) + eps);
+          const u32 v80 = shfl_xor(as_int(total), 1);
+          const float v81 = total + as_float(v80);
+          const u32 v82 = shfl_xor(as_int(v81), 2);
+          scale = inverse_sqrt((v81 + as_float(v82)) / float(int(inputs)) + eps);
         } else {
           scale = 1.0f;
         }
         float scale_2;
-        if (v44) {
+        if (v49) {
           const u32 vectors = (inputs + 127) >> 7;
-          char* squares_2 = x_squares + u64(imin(v43, rows - 1) * vectors) * 16;
+          char* squares_2 = x_squares + u64(imin(v48, rows - 1) * vectors) * 16;
           float total = 0.0f;
           #pragma unroll 1
           for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-            const u32 v78 = vectors - 1;
-            u32 v79, v80, v81, v82;
-            load4(v79, v80, v81, v82, squares_2 + u64(imin(vector, v78)) * 16);
-            const u32 v83 = vector + 4;
+            const u32 v83 = vectors - 1;
             u32 v84, v85, v86, v87;
-            load4(v84, v85, v86, v87, squares_2 + u64(imin(v83, v78)) * 16);
-            const u32 v88 = vector + 8;
+            load4(v84, v85, v86, v87, squares_2 + u64(imin(vector, v83)) * 16);
+            const u32 v88 = vector + 4;
             u32 v89, v90, v91, v92;
-            load4(v89, v90, v91, v92, squares_2 + u64(imin(v88, v78)) * 16);
-            const u32 v93 = vector + 12;
+            load4(v89, v90, v91, v92, squares_2 + u64(imin(v88, v83)) * 16);
+            const u32 v93 = vector + 8;
             u32 v94, v95, v96, v97;
-            load4(v94, v95, v96, v97, squares_2 + u64(imin(v93, v78)) * 16);
-            const float v98 = as_float(v81) + as_float(v82);
-            const float v99 = as_float(v79) + as_float(v80) + v98;
-            const float v100 = as_float(v86) + as_float(v87);
-            const float v101 = as_float(v84) + as_float(v85) + v100;
-            const float v102 = int(v83) < int(vectors) ? v101 : 0.0f;
-            const float v103 = as_float(v91) + as_float(v92);
-            const float v104 = as_float(v89) + as_float(v90) + v103;
-            const float v105 = int(v88) < int(vectors) ? v104 : 0.0f;
-            total = total + (int(vector) < int(vectors) ? v99 : 0.0f) + v102 + v105;
-            const float v106 = as_float(v96) + as_float(v97);
-            const float v107 = as_float(v94) + as_float(v95) + v106;
-            total += int(v93) < int(vectors) ? v107 : 0.0f;
+            load4(v94, v95, v96, v97, squares_2 + u64(imin(v93, v83)) * 16);
+            const u32 v98 = vector + 12;
+            u32 v99, v100, v101, v102;
+            load4(v99, v100, v101, v102, squares_2 + u64(imin(v98, v83)) * 16);
+            const float v103 = as_float(v86) + as_float(v87);
+            const float v104 = as_float(v84) + as_float(v85) + v103;
+            const float v105 = as_float(v91) + as_float(v92);
+            const float v106 = as_float(v89) + as_float(v90) + v105;
+            const float v107 = int(v88) < int(vectors) ? v106 : 0.0f;
+            const float v108 = as_float(v96) + as_float(v97);
+            const float v109 = as_float(v94) + as_float(v95) + v108;
+            const float v110 = int(v93) < int(vectors) ? v109 : 0.0f;
+            total = total + (int(vector) < int(vectors) ? v104 : 0.0f) + v107 + v110;
+            const float v111 = as_float(v101) + as_float(v102);
+            const float v112 = as_float(v99) + as_float(v100) + v111;
+            total += int(v98) < int(vectors) ? v112 : 0.0f;
           }
-          const u32 v108 = shfl_xor(as_int(total), 1);
-          const float v109 = total + as_float(v108);
-          const u32 v110 = shfl_xor(as_int(v109), 2);
-          scale_2 = inverse_sqrt((v109 + as_float(v110)) / float(int(inputs)) + eps);
+          const u32 v113 = shfl_xor(as_int(total), 1);
+          const float v114 = total + as_float(v113);
+          const u32 v115 = shfl_xor(as_int(v114), 2);
+          scale_2 = inverse_sqrt((v114 + as_float(v115)) / float(int(inputs)) + eps);
         } else {
           scale_2 = 1.0f;
         }
@@ -562,18 +590,18 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
       u32 previous = 0;
       #pragma unroll 1
       for (u32 slab = first_slab; int(slab) < int(end_slab); ++slab) {
-        const u32 v111 = stage * 8;
-        const u32 full = v111 + 196608;
+        const u32 v116 = stage * 8;
+        const u32 full = v116 + 196608;
         signal_await(full, lap);
         proxy_fence();
         wgmma_fence();
-        const u32 v112 = (stage * 49152) >> 4;
-        const u32 v113 = descriptor_2 + v112;
-        const u32 v114 = descriptor + v112;
-        wgmma256_bf16_shared(SUMS_1, v113, 0x40000040u, v114, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v113 + 2, 0x40000040u, v114 + 2, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v113 + 4, 0x40000040u, v114 + 4, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v113 + 6, 0x40000040u, v114 + 6, 0x40000040u, 1);
+        const u32 v117 = (stage * 49152) >> 4;
+        const u32 v118 = descriptor_2 + v117;
+        const u32 v119 = descriptor + v117;
+        wgmma256_bf16_shared(SUMS_1, v118, 0x40000040u, v119, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v118 + 2, 0x40000040u, v119 + 2, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v118 + 4, 0x40000040u, v119 + 4, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v118 + 6, 0x40000040u, v119 + 6, 0x40000040u, 1);
         wgmma_commit();
         wgmma_wait<1>();
         if (int(first_slab) < int(slab)) {
@@ -582,11 +610,11 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
             signal_arrive(previous);
           }
         }
-        previous = v111 + 196640;
-        const u32 v115 = stage + 1;
-        const bool v116 = int(v115) < 4;
-        stage = v116 ? v115 : 0;
-        lap = v116 ? lap : lap ^ 1;
+        previous = v116 + 196640;
+        const u32 v120 = stage + 1;
+        const bool v121 = int(v120) < 4;
+        stage = v121 ? v120 : 0;
+        lap = v121 ? lap : lap ^ 1;
       }
       wgmma_wait();
       settle(SUMS_1);
@@ -595,35 +623,35 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
         signal_arrive(previous);
       }
       const u32 t = lane & 3;
-      const u32 v117 = first_panel * 32 + t * 4;
+      const u32 v122 = first_panel * 32 + t * 4;
       #pragma unroll 1
       for (u32 outputs_2 = 0; int(outputs_2) < 256; outputs_2 += 64) {
-        const u32 output = v117 + outputs_2;
+        const u32 output = v122 + outputs_2;
         const u32 output_2 = output + 16;
         const u32 output_3 = output + 32;
         const u32 output_4 = output + 48;
-        const u32 v118 = outputs - 4;
-        const u32 column = imin(output, v118);
-        const u32 column_2 = imin(output_2, v118);
-        const u32 column_3 = imin(output_3, v118);
-        const u32 column_4 = imin(output_4, v118);
-        const bool v119 = (flags & 4) != 0;
-        const u64 v120 = u64(column) * 4;
-        char* v121 = bias + v120;
-        const u64 v122 = u64(column_2) * 4;
-        char* v123 = bias + v122;
-        const u64 v124 = u64(column_3) * 4;
-        char* v125 = bias + v124;
-        const u64 v126 = u64(column_4) * 4;
-        char* v127 = bias + v126;
+        const u32 v123 = outputs - 4;
+        const u32 column = imin(output, v123);
+        const u32 column_2 = imin(output_2, v123);
+        const u32 column_3 = imin(output_3, v123);
+        const u32 column_4 = imin(output_4, v123);
+        const bool v124 = (flags & 4) != 0;
+        const u64 v125 = u64(column) * 4;
+        char* v126 = bias + v125;
+        const u64 v127 = u64(column_2) * 4;
+        char* v128 = bias + v127;
+        const u64 v129 = u64(column_3) * 4;
+        char* v130 = bias + v129;
+        const u64 v131 = u64(column_4) * 4;
+        char* v132 = bias + v131;
         float bias0, bias1, bias2, bias3;
-        if (v119) {
-          u32 v128, v129, v130, v131;
-          load4(v128, v129, v130, v131, v121);
-          bias0 = as_float(v128);
-          bias1 = as_float(v129);
-          bias2 = as_float(v130);
-          bias3 = as_float(v131);
+        if (v124) {
+          u32 v133, v134, v135, v136;
+          load4(v133, v134, v135, v136, v126);
+          bias0 = as_float(v133);
+          bias1 = as_float(v134);
+          bias2 = as_float(v135);
+          bias3 = as_float(v136);
         } else {
           bias0 = 0.0f;
           bias1 = 0.0f;
@@ -631,13 +659,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           bias3 = 0.0f;
         }
         float bias0_2, bias1_2, bias2_2, bias3_2;
-        if (v119) {
-          u32 v132, v133, v134, v135;
-          load4(v132, v133, v134, v135, v123);
-          bias0_2 = as_float(v132);
-          bias1_2 = as_float(v133);
-          bias2_2 = as_float(v134);
-          bias3_2 = as_float(v135);
+        if (v124) {
+          u32 v137, v138, v139, v140;
+          load4(v137, v138, v139, v140, v128);
+          bias0_2 = as_float(v137);
+          bias1_2 = as_float(v138);
+          bias2_2 = as_float(v139);
+          bias3_2 = as_float(v140);
         } else {
           bias0_2 = 0.0f;
           bias1_2 = 0.0f;
@@ -645,13 +673,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           bias3_2 = 0.0f;
         }
         float bias0_3, bias1_3, bias2_3, bias3_3;
-        if (v119) {
-          u32 v136, v137, v138, v139;
-          load4(v136, v137, v138, v139, v125);
-          bias0_3 = as_float(v136);
-          bias1_3 = as_float(v137);
-          bias2_3 = as_float(v138);
-          bias3_3 = as_float(v139);
+        if (v124) {
+          u32 v141, v142, v143, v144;
+          load4(v141, v142, v143, v144, v130);
+          bias0_3 = as_float(v141);
+          bias1_3 = as_float(v142);
+          bias2_3 = as_float(v143);
+          bias3_3 = as_float(v144);
         } else {
           bias0_3 = 0.0f;
           bias1_3 = 0.0f;
@@ -659,32 +687,32 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           bias3_3 = 0.0f;
         }
         float bias0_4, bias1_4, bias2_4, bias3_4;
-        if (v119) {
-          u32 v140, v141, v142, v143;
-          load4(v140, v141, v142, v143, v127);
-          bias0_4 = as_float(v140);
-          bias1_4 = as_float(v141);
-          bias2_4 = as_float(v142);
-          bias3_4 = as_float(v143);
+        if (v124) {
+          u32 v145, v146, v147, v148;
+          load4(v145, v146, v147, v148, v132);
+          bias0_4 = as_float(v145);
+          bias1_4 = as_float(v146);
+          bias2_4 = as_float(v147);
+          bias3_4 = as_float(v148);
         } else {
           bias0_4 = 0.0f;
           bias1_4 = 0.0f;
           bias2_4 = 0.0f;
           bias3_4 = 0.0f;
         }
-        const bool v144 = (flags & 16) != 0;
-        char* v145 = gains + v120;
-        char* v146 = gains + v122;
-        char* v147 = gains + v124;
-        char* v148 = gains + v126;
+        const bool v149 = (flags & 16) != 0;
+        char* v150 = gains + v125;
+        char* v151 = gains + v127;
+        char* v152 = gains + v129;
+        char* v153 = gains + v131;
         float gain0, gain1, gain2, gain3;
-        if (v144) {
-          u32 v149, v150, v151, v152;
-          load4(v149, v150, v151, v152, v145);
-          gain0 = as_float(v149);
-          gain1 = as_float(v150);
-          gain2 = as_float(v151);
-          gain3 = as_float(v152);
+        if (v149) {
+          u32 v154, v155, v156, v157;
+          load4(v154, v155, v156, v157, v150);
+          gain0 = as_float(v154);
+          gain1 = as_float(v155);
+          gain2 = as_float(v156);
+          gain3 = as_float(v157);
         } else {
           gain0 = 0.0f;
           gain1 = 0.0f;
@@ -692,13 +720,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           gain3 = 0.0f;
         }
         float gain0_2, gain1_2, gain2_2, gain3_2;
-        if (v144) {
-          u32 v153, v154, v155, v156;
-          load4(v153, v154, v155, v156, v146);
-          gain0_2 = as_float(v153);
-          gain1_2 = as_float(v154);
-          gain2_2 = as_float(v155);
-          gain3_2 = as_float(v156);
+        if (v149) {
+          u32 v158, v159, v160, v161;
+          load4(v158, v159, v160, v161, v151);
+          gain0_2 = as_float(v158);
+          gain1_2 = as_float(v159);
+          gain2_2 = as_float(v160);
+          gain3_2 = as_float(v161);
         } else {
           gain0_2 = 0.0f;
           gain1_2 = 0.0f;
@@ -706,13 +734,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           gain3_2 = 0.0f;
         }
         float gain0_3, gain1_3, gain2_3, gain3_3;
-        if (v144) {
-          u32 v157, v158, v159, v160;
-          load4(v157, v158, v159, v160, v147);
-          gain0_3 = as_float(v157);
-          gain1_3 = as_float(v158);
-          gain2_3 = as_float(v159);
-          gain3_3 = as_float(v160);
+        if (v149) {
+          u32 v162, v163, v164, v165;
+          load4(v162, v163, v164, v165, v152);
+          gain0_3 = as_float(v162);
+          gain1_3 = as_float(v163);
+          gain2_3 = as_float(v164);
+          gain3_3 = as_float(v165);
         } else {
           gain0_3 = 0.0f;
           gain1_3 = 0.0f;
@@ -720,59 +748,59 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           gain3_3 = 0.0f;
         }
         float gain0_4, gain1_4, gain2_4, gain3_4;
-        if (v144) {
-          u32 v161, v162, v163, v164;
-          load4(v161, v162, v163, v164, v148);
-          gain0_4 = as_float(v161);
-          gain1_4 = as_float(v162);
-          gain2_4 = as_float(v163);
-          gain3_4 = as_float(v164);
+        if (v149) {
+          u32 v166, v167, v168, v169;
+          load4(v166, v167, v168, v169, v153);
+          gain0_4 = as_float(v166);
+          gain1_4 = as_float(v167);
+          gain2_4 = as_float(v168);
+          gain3_4 = as_float(v169);
         } else {
           gain0_4 = 0.0f;
           gain1_4 = 0.0f;
           gain2_4 = 0.0f;
           gain3_4 = 0.0f;
         }
-        const u32 v165 = out_row + row;
-        const u32 v166 = outputs * 4;
-        char* v167 = out + u64(v165) * v166;
-        const u64 v168 = u64(output) * 4;
-        char* v169 = v167 + v168;
-        const u64 v170 = u64(output_2) * 4;
-        char* v171 = v167 + v170;
-        const u64 v172 = u64(output_3) * 4;
-        char* v173 = v167 + v172;
-        const u64 v174 = u64(output_4) * 4;
-        char* v175 = v167 + v174;
-        const u32 v176 = out_row + v43;
-        char* v177 = out + u64(v176) * v166;
-        char* v178 = v177 + v168;
-        char* v179 = v177 + v170;
-        char* v180 = v177 + v172;
-        char* v181 = v177 + v174;
-        const bool v182 = (flags & 1) != 0;
-        const bool v183 = int(row) < int(rows);
-        const bool v184 = int(output) < int(outputs);
-        const bool v185 = v183 && v184;
-        const bool v186 = int(output_2) < int(outputs);
-        const bool v187 = v183 && v186;
-        const bool v188 = int(output_3) < int(outputs);
-        const bool v189 = v183 && v188;
-        const bool v190 = int(output_4) < int(outputs);
-        const bool v191 = v183 && v190;
-        const bool v192 = int(v43) < int(rows);
-        const bool v193 = v192 && v184;
-        const bool v194 = v192 && v186;
-        const bool v195 = v192 && v188;
-        const bool v196 = v192 && v190;
+        const u32 v170 = out_row + row;
+        const u32 v171 = outputs * 4;
+        char* v172 = out + u64(v170) * v171;
+        const u64 v173 = u64(output) * 4;
+        char* v174 = v172 + v173;
+        const u64 v175 = u64(output_2) * 4;
+        char* v176 = v172 + v175;
+        const u64 v177 = u64(output_3) * 4;
+        char* v178 = v172 + v177;
+        const u64 v179 = u64(output_4) * 4;
+        char* v180 = v172 + v179;
+        const u32 v181 = out_row + v48;
+        char* v182 = out + u64(v181) * v171;
+        char* v183 = v182 + v173;
+        char* v184 = v182 + v175;
+        char* v185 = v182 + v177;
+        char* v186 = v182 + v179;
+        const bool v187 = (flags & 1) != 0;
+        const bool v188 = int(row) < int(rows);
+        const bool v189 = int(output) < int(outputs);
+        const bool v190 = v188 && v189;
+        const bool v191 = int(output_2) < int(outputs);
+        const bool v192 = v188 && v191;
+        const bool v193 = int(output_3) < int(outputs);
+        const bool v194 = v188 && v193;
+        const bool v195 = int(output_4) < int(outputs);
+        const bool v196 = v188 && v195;
+        const bool v197 = int(v48) < int(rows);
+        const bool v198 = v197 && v189;
+        const bool v199 = v197 && v191;
+        const bool v200 = v197 && v193;
+        const bool v201 = v197 && v195;
         float earlier0, earlier1, earlier2, earlier3;
-        if (v185 && v182) {
-          u32 v197, v198, v199, v200;
-          load4(v197, v198, v199, v200, v169);
-          earlier0 = as_float(v197);
-          earlier1 = as_float(v198);
-          earlier2 = as_float(v199);
-          earlier3 = as_float(v200);
+        if (v190 && v187) {
+          u32 v202, v203, v204, v205;
+          load4(v202, v203, v204, v205, v174);
+          earlier0 = as_float(v202);
+          earlier1 = as_float(v203);
+          earlier2 = as_float(v204);
+          earlier3 = as_float(v205);
         } else {
           earlier0 = 0.0f;
           earlier1 = 0.0f;
@@ -780,13 +808,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3 = 0.0f;
         }
         float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-        if (v187 && v182) {
-          u32 v201, v202, v203, v204;
-          load4(v201, v202, v203, v204, v171);
-          earlier0_2 = as_float(v201);
-          earlier1_2 = as_float(v202);
-          earlier2_2 = as_float(v203);
-          earlier3_2 = as_float(v204);
+        if (v192 && v187) {
+          u32 v206, v207, v208, v209;
+          load4(v206, v207, v208, v209, v176);
+          earlier0_2 = as_float(v206);
+          earlier1_2 = as_float(v207);
+          earlier2_2 = as_float(v208);
+          earlier3_2 = as_float(v209);
         } else {
           earlier0_2 = 0.0f;
           earlier1_2 = 0.0f;
@@ -794,13 +822,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_2 = 0.0f;
         }
         float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-        if (v189 && v182) {
-          u32 v205, v206, v207, v208;
-          load4(v205, v206, v207, v208, v173);
-          earlier0_3 = as_float(v205);
-          earlier1_3 = as_float(v206);
-          earlier2_3 = as_float(v207);
-          earlier3_3 = as_float(v208);
+        if (v194 && v187) {
+          u32 v210, v211, v212, v213;
+          load4(v210, v211, v212, v213, v178);
+          earlier0_3 = as_float(v210);
+          earlier1_3 = as_float(v211);
+          earlier2_3 = as_float(v212);
+          earlier3_3 = as_float(v213);
         } else {
           earlier0_3 = 0.0f;
           earlier1_3 = 0.0f;
@@ -808,13 +836,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_3 = 0.0f;
         }
         float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-        if (v191 && v182) {
-          u32 v209, v210, v211, v212;
-          load4(v209, v210, v211, v212, v175);
-          earlier0_4 = as_float(v209);
-          earlier1_4 = as_float(v210);
-          earlier2_4 = as_float(v211);
-          earlier3_4 = as_float(v212);
+        if (v196 && v187) {
+          u32 v214, v215, v216, v217;
+          load4(v214, v215, v216, v217, v180);
+          earlier0_4 = as_float(v214);
+          earlier1_4 = as_float(v215);
+          earlier2_4 = as_float(v216);
+          earlier3_4 = as_float(v217);
         } else {
           earlier0_4 = 0.0f;
           earlier1_4 = 0.0f;
@@ -822,13 +850,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_4 = 0.0f;
         }
         float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-        if (v193 && v182) {
-          u32 v213, v214, v215, v216;
-          load4(v213, v214, v215, v216, v178);
-          earlier0_5 = as_float(v213);
-          earlier1_5 = as_float(v214);
-          earlier2_5 = as_float(v215);
-          earlier3_5 = as_float(v216);
+        if (v198 && v187) {
+          u32 v218, v219, v220, v221;
+          load4(v218, v219, v220, v221, v183);
+          earlier0_5 = as_float(v218);
+          earlier1_5 = as_float(v219);
+          earlier2_5 = as_float(v220);
+          earlier3_5 = as_float(v221);
         } else {
           earlier0_5 = 0.0f;
           earlier1_5 = 0.0f;
@@ -836,13 +864,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_5 = 0.0f;
         }
         float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-        if (v194 && v182) {
-          u32 v217, v218, v219, v220;
-          load4(v217, v218, v219, v220, v179);
-          earlier0_6 = as_float(v217);
-          earlier1_6 = as_float(v218);
-          earlier2_6 = as_float(v219);
-          earlier3_6 = as_float(v220);
+        if (v199 && v187) {
+          u32 v222, v223, v224, v225;
+          load4(v222, v223, v224, v225, v184);
+          earlier0_6 = as_float(v222);
+          earlier1_6 = as_float(v223);
+          earlier2_6 = as_float(v224);
+          earlier3_6 = as_float(v225);
         } else {
           earlier0_6 = 0.0f;
           earlier1_6 = 0.0f;
@@ -850,13 +878,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_6 = 0.0f;
         }
         float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-        if (v195 && v182) {
-          u32 v221, v222, v223, v224;
-          load4(v221, v222, v223, v224, v180);
-          earlier0_7 = as_float(v221);
-          earlier1_7 = as_float(v222);
-          earlier2_7 = as_float(v223);
-          earlier3_7 = as_float(v224);
+        if (v200 && v187) {
+          u32 v226, v227, v228, v229;
+          load4(v226, v227, v228, v229, v185);
+          earlier0_7 = as_float(v226);
+          earlier1_7 = as_float(v227);
+          earlier2_7 = as_float(v228);
+          earlier3_7 = as_float(v229);
         } else {
           earlier0_7 = 0.0f;
           earlier1_7 = 0.0f;
@@ -864,13 +892,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_7 = 0.0f;
         }
         float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-        if (v196 && v182) {
-          u32 v225, v226, v227, v228;
-          load4(v225, v226, v227, v228, v181);
-          earlier0_8 = as_float(v225);
-          earlier1_8 = as_float(v226);
-          earlier2_8 = as_float(v227);
-          earlier3_8 = as_float(v228);
+        if (v201 && v187) {
+          u32 v230, v231, v232, v233;
+          load4(v230, v231, v232, v233, v186);
+          earlier0_8 = as_float(v230);
+          earlier1_8 = as_float(v231);
+          earlier2_8 = as_float(v232);
+          earlier3_8 = as_float(v233);
         } else {
           earlier0_8 = 0.0f;
           earlier1_8 = 0.0f;
@@ -912,198 +940,198 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
         if ((flags & 2) != 0) {
           const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
           const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v229 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v230 = out + u64(v165) * outputs;
-          const u64 v231 = u64(output);
-          char* v232 = v230 + v231;
-          if (v185) {
-            store1(v232, v229);
+          const u32 v234 = pack_bf16(silu * y_2, silu_2 * y_4);
+          char* v235 = out + u64(v170) * outputs;
+          const u64 v236 = u64(output);
+          char* v237 = v235 + v236;
+          if (v190) {
+            store1(v237, v234);
           }
           const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
           const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v233 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v234 = u64(output_2);
-          char* v235 = v230 + v234;
-          if (v187) {
-            store1(v235, v233);
+          const u32 v238 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+          const u64 v239 = u64(output_2);
+          char* v240 = v235 + v239;
+          if (v192) {
+            store1(v240, v238);
           }
           const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
           const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v236 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v237 = u64(output_3);
-          char* v238 = v230 + v237;
-          if (v189) {
-            store1(v238, v236);
+          const u32 v241 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+          const u64 v242 = u64(output_3);
+          char* v243 = v235 + v242;
+          if (v194) {
+            store1(v243, v241);
           }
           const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
           const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v239 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v240 = u64(output_4);
-          char* v241 = v230 + v240;
-          if (v191) {
-            store1(v241, v239);
+          const u32 v244 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+          const u64 v245 = u64(output_4);
+          char* v246 = v235 + v245;
+          if (v196) {
+            store1(v246, v244);
           }
           const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
           const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v242 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v243 = out + u64(v176) * outputs;
-          char* v244 = v243 + v231;
-          if (v193) {
-            store1(v244, v242);
+          const u32 v247 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+          char* v248 = out + u64(v181) * outputs;
+          char* v249 = v248 + v236;
+          if (v198) {
+            store1(v249, v247);
           }
           const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
           const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v245 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v246 = v243 + v234;
-          if (v194) {
-            store1(v246, v245);
+          const u32 v250 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+          char* v251 = v248 + v239;
+          if (v199) {
+            store1(v251, v250);
           }
           const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
           const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v247 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v248 = v243 + v237;
-          if (v195) {
-            store1(v248, v247);
+          const u32 v252 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+          char* v253 = v248 + v242;
+          if (v200) {
+            store1(v253, v252);
           }
           const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
           const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v249 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v250 = v243 + v240;
-          if (v196) {
-            store1(v250, v249);
+          const u32 v254 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+          char* v255 = v248 + v245;
+          if (v201) {
+            store1(v255, v254);
           }
         } else {
-          if (v185) {
-            store4(v169, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          if (v190) {
+            store4(v174, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
-          if (v187) {
-            store4(v171, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
-          }
-          if (v189) {
-            store4(v173, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
-          }
-          if (v191) {
-            store4(v175, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
-          }
-          if (v193) {
-            store4(v178, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+          if (v192) {
+            store4(v176, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
           if (v194) {
-            store4(v179, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
-          }
-          if (v195) {
-            store4(v180, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+            store4(v178, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
           if (v196) {
-            store4(v181, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+            store4(v180, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+          }
+          if (v198) {
+            store4(v183, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+          }
+          if (v199) {
+            store4(v184, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+          }
+          if (v200) {
+            store4(v185, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+          }
+          if (v201) {
+            store4(v186, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
-        if (v144) {
-          const u32 v251 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v252 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v253 = outputs * 2;
-          char* v254 = normed + u64(v165) * v253;
-          const u64 v255 = u64(output) * 2;
-          char* v256 = v254 + v255;
-          if (v185) {
-            store2(v256, v251, v252);
+        if (v149) {
+          const u32 v256 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v257 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v258 = outputs * 2;
+          char* v259 = normed + u64(v170) * v258;
+          const u64 v260 = u64(output) * 2;
+          char* v261 = v259 + v260;
+          if (v190) {
+            store2(v261, v256, v257);
           }
-          const u32 v257 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v258 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v259 = u64(output_2) * 2;
-          char* v260 = v254 + v259;
-          if (v187) {
-            store2(v260, v257, v258);
+          const u32 v262 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v263 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v264 = u64(output_2) * 2;
+          char* v265 = v259 + v264;
+          if (v192) {
+            store2(v265, v262, v263);
           }
-          const u32 v261 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v262 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v263 = u64(output_3) * 2;
-          char* v264 = v254 + v263;
-          if (v189) {
-            store2(v264, v261, v262);
-          }
-          const u32 v265 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v266 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v267 = u64(output_4) * 2;
-          char* v268 = v254 + v267;
-          if (v191) {
-            store2(v268, v265, v266);
-          }
-          const u32 v269 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v270 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v271 = normed + u64(v176) * v253;
-          char* v272 = v271 + v255;
-          if (v193) {
-            store2(v272, v269, v270);
-          }
-          const u32 v273 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v274 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v275 = v271 + v259;
+          const u32 v266 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v267 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v268 = u64(output_3) * 2;
+          char* v269 = v259 + v268;
           if (v194) {
-            store2(v275, v273, v274);
+            store2(v269, v266, v267);
           }
-          const u32 v276 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v277 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v278 = v271 + v263;
-          if (v195) {
-            store2(v278, v276, v277);
-          }
-          const u32 v279 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v280 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v281 = v271 + v267;
+          const u32 v270 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v271 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v272 = u64(output_4) * 2;
+          char* v273 = v259 + v272;
           if (v196) {
-            store2(v281, v279, v280);
+            store2(v273, v270, v271);
           }
-          const float v282 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v283 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v284 = 0.0f + (v184 ? v282 : 0.0f) + (v186 ? v283 : 0.0f);
-          const u32 v285 = shfl_xor(as_int(v284), 1);
-          const float v286 = v284 + as_float(v285);
-          const u32 v287 = shfl_xor(as_int(v286), 2);
-          const float v288 = v286 + as_float(v287);
-          const u32 v289 = (outputs + 127) >> 7;
-          char* v290 = squares + u64(row * v289) * 16;
-          const u64 v291 = u64(output >> 5) * 4;
-          char* v292 = v290 + v291;
-          const bool v293 = (output & 31) == 0;
-          if (v185 && v293) {
-            store1(v292, as_int(v288));
+          const u32 v274 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v275 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v276 = normed + u64(v181) * v258;
+          char* v277 = v276 + v260;
+          if (v198) {
+            store2(v277, v274, v275);
           }
-          const float v294 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v295 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v296 = 0.0f + (v188 ? v294 : 0.0f) + (v190 ? v295 : 0.0f);
-          const u32 v297 = shfl_xor(as_int(v296), 1);
-          const float v298 = v296 + as_float(v297);
-          const u32 v299 = shfl_xor(as_int(v298), 2);
-          const float v300 = v298 + as_float(v299);
-          const u64 v301 = u64(output_3 >> 5) * 4;
-          char* v302 = v290 + v301;
-          const bool v303 = (output_3 & 31) == 0;
-          if (v189 && v303) {
-            store1(v302, as_int(v300));
+          const u32 v278 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v279 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v280 = v276 + v264;
+          if (v199) {
+            store2(v280, v278, v279);
           }
-          const float v304 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v305 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v306 = 0.0f + (v184 ? v304 : 0.0f) + (v186 ? v305 : 0.0f);
-          const u32 v307 = shfl_xor(as_int(v306), 1);
-          const float v308 = v306 + as_float(v307);
-          const u32 v309 = shfl_xor(as_int(v308), 2);
-          const float v310 = v308 + as_float(v309);
-          char* v311 = squares + u64(v43 * v289) * 16;
-          char* v312 = v311 + v291;
-          if (v193 && v293) {
-            store1(v312, as_int(v310));
+          const u32 v281 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v282 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v283 = v276 + v268;
+          if (v200) {
+            store2(v283, v281, v282);
           }
-          const float v313 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v314 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-          const float v315 = 0.0f + (v188 ? v313 : 0.0f) + (v190 ? v314 : 0.0f);
-          const u32 v316 = shfl_xor(as_int(v315), 1);
-          const float v317 = v315 + as_float(v316);
-          const u32 v318 = shfl_xor(as_int(v317), 2);
-          const float v319 = v317 + as_float(v318);
-          char* v320 = v311 + v301;
-          if (v195 && v303) {
-            store1(v320, as_int(v319));
+          const u32 v284 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v285 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v286 = v276 + v272;
+          if (v201) {
+            store2(v286, v284, v285);
+          }
+          const float v287 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v288 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v289 = 0.0f + (v189 ? v287 : 0.0f) + (v191 ? v288 : 0.0f);
+          const u32 v290 = shfl_xor(as_int(v289), 1);
+          const float v291 = v289 + as_float(v290);
+          const u32 v292 = shfl_xor(as_int(v291), 2);
+          const float v293 = v291 + as_float(v292);
+          const u32 v294 = (outputs + 127) >> 7;
+          char* v295 = squares + u64(row * v294) * 16;
+          const u64 v296 = u64(output >> 5) * 4;
+          char* v297 = v295 + v296;
+          const bool v298 = (output & 31) == 0;
+          if (v190 && v298) {
+            store1(v297, as_int(v293));
+          }
+          const float v299 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v300 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+          const float v301 = 0.0f + (v193 ? v299 : 0.0f) + (v195 ? v300 : 0.0f);
+          const u32 v302 = shfl_xor(as_int(v301), 1);
+          const float v303 = v301 + as_float(v302);
+          const u32 v304 = shfl_xor(as_int(v303), 2);
+          const float v305 = v303 + as_float(v304);
+          const u64 v306 = u64(output_3 >> 5) * 4;
+          char* v307 = v295 + v306;
+          const bool v308 = (output_3 & 31) == 0;
+          if (v194 && v308) {
+            store1(v307, as_int(v305));
+          }
+          const float v309 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v310 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v311 = 0.0f + (v189 ? v309 : 0.0f) + (v191 ? v310 : 0.0f);
+          const u32 v312 = shfl_xor(as_int(v311), 1);
+          const float v313 = v311 + as_float(v312);
+          const u32 v314 = shfl_xor(as_int(v313), 2);
+          const float v315 = v313 + as_float(v314);
+          char* v316 = squares + u64(v48 * v294) * 16;
+          char* v317 = v316 + v296;
+          if (v198 && v298) {
+            store1(v317, as_int(v315));
+          }
+          const float v318 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v319 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v320 = 0.0f + (v193 ? v318 : 0.0f) + (v195 ? v319 : 0.0f);
+          const u32 v321 = shfl_xor(as_int(v320), 1);
+          const float v322 = v320 + as_float(v321);
+          const u32 v323 = shfl_xor(as_int(v322), 2);
+          const float v324 = v322 + as_float(v323);
+          char* v325 = v316 + v306;
+          if (v200 && v308) {
+            store1(v325, as_int(v324));
           }
         }
         sum0_0 = sum8_0;

@@ -148,10 +148,9 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
 //
 // Launch it with blocks of 128 threads and 86528 bytes of dynamic shared memory.
 //   min_split_slabs = 4
-//   slab_bytes = 1280
 //   tile_outputs = 128
 //   tile_rows = 128
-extern "C" __global__ void __launch_bounds__(128, 2) matmul_b4_staged128x128_w4_s4(
+extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_s4(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
     // bias is f32 [outputs]

@@ -171,6 +171,12 @@ KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
   return d0;
 }
 
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -252,7 +258,6 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
 // Launch it with blocks of 384 threads and 196672 bytes of dynamic shared memory.
 //   min_split_slabs = 4
 //   persistent = 1
-//   slab_bytes = 1280
 //   tile_outputs = 256
 //   tile_rows = 128
 // Compile it with -gencode=arch=compute_90a,code=sm_90a.
@@ -305,7 +310,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
   barrier();
   const u32 warp = thread >> 5;
   if (int(warp) < 4) {
-    shrink_registers<88>();
+    shrink_registers<104>();
     const u32 row_tiles = (rows + 127) >> 7;
     const u32 output_tiles = (outputs + 255) >> 8;
     const u32 v2 = row_tiles * output_tiles;
@@ -316,424 +321,655 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
     const u32 first_slab = split * split_slabs;
     const u32 first_panel = (v3 - band * output_tiles) / imin(row_tiles - band, 12) * 8;
     const u32 end_slab = imin(first_slab + split_slabs, slabs);
+    u32 early = imin(end_slab - first_slab, 4);
     const u32 v5 = first_panel + warp;
     const u32 v6 = panels - 1;
     const u32 panel_bytes = slabs * 1280;
     char* panel = weights + u64(imin(v5, v6)) * panel_bytes;
     char* panel_2 = weights + u64(imin(v5 + 4, v6)) * panel_bytes;
+    const u32 v7 = end_slab - 1;
+    const u64 v8 = u64(imin(first_slab, v7)) * 1280;
+    char* v9 = panel + v8;
     const u32 lane = thread & 31;
-    const u32 v7 = first_slab + lane;
-    const u32 v8 = imin(end_slab, first_slab + ahead_slabs);
+    const u64 v10 = u64(lane) * 16;
+    char* w_at = v9 + v10;
+    u32 held0, held1, held2, held3;
+    load4(held0, held1, held2, held3, w_at);
+    u32 held4, held5, held6, held7;
+    load4<512>(held4, held5, held6, held7, w_at);
+    const u64 v11 = u64(lane >> 1) * 16;
+    u32 held8, held9, held10, held11;
+    load4<1024>(held8, held9, held10, held11, v9 + v11);
+    char* v12 = panel_2 + v8;
+    char* w_at_2 = v12 + v10;
+    u32 held0_2, held1_2, held2_2, held3_2;
+    load4(held0_2, held1_2, held2_2, held3_2, w_at_2);
+    u32 held4_2, held5_2, held6_2, held7_2;
+    load4<512>(held4_2, held5_2, held6_2, held7_2, w_at_2);
+    u32 held8_2, held9_2, held10_2, held11_2;
+    load4<1024>(held8_2, held9_2, held10_2, held11_2, v12 + v11);
+    const u32 v13 = first_slab + early;
+    u32 stage = 0;
     #pragma unroll 1
-    for (u32 ahead = v7; int(ahead) < int(v8); ahead += 32) {
+    for (u32 slab = first_slab; int(slab) < int(v13); ++slab) {
+      const u32 stage_at = stage * 49152;
+      const u32 v14 = stage_at + warp * 4096;
+      const u64 v15 = u64(imin(slab + 1, v7)) * 1280;
+      char* v16 = panel + v15;
+      char* w_at_3 = v16 + v10;
+      u32 codes0, codes1, codes2, codes3;
+      load4(codes0, codes1, codes2, codes3, w_at_3);
+      u32 codes4, codes5, codes6, codes7;
+      load4<512>(codes4, codes5, codes6, codes7, w_at_3);
+      u32 numbers0, numbers1, numbers2, numbers3;
+      load4<1024>(numbers0, numbers1, numbers2, numbers3, v16 + v11);
+      const u32 scale = prmt(held8, 0, 0x1010);
+      const u32 offset = prmt(held8, 0, 0x3232);
+      const u32 v17 = and_or(held0, 983055, 0x43004300u);
+      const u32 v18 = and_or(held0 >> 4, 983055, 0x43004300u);
+      const u32 v19 = and_or(held0 >> 8, 983055, 0x43004300u);
+      const u32 v20 = and_or(held0 >> 12, 983055, 0x43004300u);
+      const u32 scale_2 = prmt(held9, 0, 0x1010);
+      const u32 offset_2 = prmt(held9, 0, 0x3232);
+      const u32 v21 = and_or(held1, 983055, 0x43004300u);
+      const u32 v22 = and_or(held1 >> 4, 983055, 0x43004300u);
+      const u32 v23 = and_or(held1 >> 8, 983055, 0x43004300u);
+      const u32 v24 = and_or(held1 >> 12, 983055, 0x43004300u);
+      const u32 scale_3 = prmt(held10, 0, 0x1010);
+      const u32 offset_3 = prmt(held10, 0, 0x3232);
+      const u32 v25 = and_or(held2, 983055, 0x43004300u);
+      const u32 v26 = and_or(held2 >> 4, 983055, 0x43004300u);
+      const u32 v27 = and_or(held2 >> 8, 983055, 0x43004300u);
+      const u32 v28 = and_or(held2 >> 12, 983055, 0x43004300u);
+      const u32 scale_4 = prmt(held11, 0, 0x1010);
+      const u32 offset_4 = prmt(held11, 0, 0x3232);
+      const u32 v29 = and_or(held3, 983055, 0x43004300u);
+      const u32 v30 = and_or(held3 >> 4, 983055, 0x43004300u);
+      const u32 v31 = and_or(held3 >> 8, 983055, 0x43004300u);
+      const u32 v32 = and_or(held3 >> 12, 983055, 0x43004300u);
+      const u32 g = lane >> 2;
+      const u32 t = lane & 3;
+      const u32 v33 = t * 2;
+      const u32 v34 = g * 128;
+      const u32 v35 = g & 7;
+      const u32 v36 = v14 + (v34 + (v33 ^ v35) * 16);
+      store_shared4(v36, fma_bf16(fma_bf16(v17, 0x3f803f80u, 0xc308c308u), scale, offset),
+          fma_bf16(fma_bf16(v18, 0x3f803f80u, 0xc308c308u), scale, offset),
+          fma_bf16(fma_bf16(v19, 0x3f803f80u, 0xc308c308u), scale, offset),
+          fma_bf16(fma_bf16(v20, 0x3f803f80u, 0xc308c308u), scale, offset));
+      store_shared4<1024>(v36, fma_bf16(fma_bf16(v21, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+          fma_bf16(fma_bf16(v22, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+          fma_bf16(fma_bf16(v23, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+          fma_bf16(fma_bf16(v24, 0x3f803f80u, 0xc308c308u), scale_2, offset_2));
+      store_shared4<2048>(v36, fma_bf16(fma_bf16(v25, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+          fma_bf16(fma_bf16(v26, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+          fma_bf16(fma_bf16(v27, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+          fma_bf16(fma_bf16(v28, 0x3f803f80u, 0xc308c308u), scale_3, offset_3));
+      store_shared4<3072>(v36, fma_bf16(fma_bf16(v29, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+          fma_bf16(fma_bf16(v30, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+          fma_bf16(fma_bf16(v31, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+          fma_bf16(fma_bf16(v32, 0x3f803f80u, 0xc308c308u), scale_4, offset_4));
+      const u32 v37 = and_or(held4, 983055, 0x43004300u);
+      const u32 v38 = and_or(held4 >> 4, 983055, 0x43004300u);
+      const u32 v39 = and_or(held4 >> 8, 983055, 0x43004300u);
+      const u32 v40 = and_or(held4 >> 12, 983055, 0x43004300u);
+      const u32 v41 = and_or(held5, 983055, 0x43004300u);
+      const u32 v42 = and_or(held5 >> 4, 983055, 0x43004300u);
+      const u32 v43 = and_or(held5 >> 8, 983055, 0x43004300u);
+      const u32 v44 = and_or(held5 >> 12, 983055, 0x43004300u);
+      const u32 v45 = and_or(held6, 983055, 0x43004300u);
+      const u32 v46 = and_or(held6 >> 4, 983055, 0x43004300u);
+      const u32 v47 = and_or(held6 >> 8, 983055, 0x43004300u);
+      const u32 v48 = and_or(held6 >> 12, 983055, 0x43004300u);
+      const u32 v49 = and_or(held7, 983055, 0x43004300u);
+      const u32 v50 = and_or(held7 >> 4, 983055, 0x43004300u);
+      const u32 v51 = and_or(held7 >> 8, 983055, 0x43004300u);
+      const u32 v52 = and_or(held7 >> 12, 983055, 0x43004300u);
+      const u32 v53 = v14 + (v34 + ((v33 + 1) ^ v35) * 16);
+      store_shared4(v53, fma_bf16(fma_bf16(v37, 0x3f803f80u, 0xc308c308u), scale, offset),
+          fma_bf16(fma_bf16(v38, 0x3f803f80u, 0xc308c308u), scale, offset),
+          fma_bf16(fma_bf16(v39, 0x3f803f80u, 0xc308c308u), scale, offset),
+          fma_bf16(fma_bf16(v40, 0x3f803f80u, 0xc308c308u), scale, offset));
+      store_shared4<1024>(v53, fma_bf16(fma_bf16(v41, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+          fma_bf16(fma_bf16(v42, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+          fma_bf16(fma_bf16(v43, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+          fma_bf16(fma_bf16(v44, 0x3f803f80u, 0xc308c308u), scale_2, offset_2));
+      store_shared4<2048>(v53, fma_bf16(fma_bf16(v45, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+          fma_bf16(fma_bf16(v46, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+          fma_bf16(fma_bf16(v47, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+          fma_bf16(fma_bf16(v48, 0x3f803f80u, 0xc308c308u), scale_3, offset_3));
+      store_shared4<3072>(v53, fma_bf16(fma_bf16(v49, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+          fma_bf16(fma_bf16(v50, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+          fma_bf16(fma_bf16(v51, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+          fma_bf16(fma_bf16(v52, 0x3f803f80u, 0xc308c308u), scale_4, offset_4));
+      char* v54 = panel_2 + v15;
+      char* w_at_4 = v54 + v10;
+      u32 codes0_2, codes1_2, codes2_2, codes3_2;
+      load4(codes0_2, codes1_2, codes2_2, codes3_2, w_at_4);
+      u32 codes4_2, codes5_2, codes6_2, codes7_2;
+      load4<512>(codes4_2, codes5_2, codes6_2, codes7_2, w_at_4);
+      u32 numbers0_2, numbers1_2, numbers2_2, numbers3_2;
+      load4<1024>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v54 + v11);
+      const u32 scale_5 = prmt(held8_2, 0, 0x1010);
+      const u32 offset_5 = prmt(held8_2, 0, 0x3232);
+      const u32 v55 = and_or(held0_2, 983055, 0x43004300u);
+      const u32 v56 = and_or(held0_2 >> 4, 983055, 0x43004300u);
+      const u32 v57 = and_or(held0_2 >> 8, 983055, 0x43004300u);
+      const u32 v58 = and_or(held0_2 >> 12, 983055, 0x43004300u);
+      const u32 scale_6 = prmt(held9_2, 0, 0x1010);
+      const u32 offset_6 = prmt(held9_2, 0, 0x3232);
+      const u32 v59 = and_or(held1_2, 983055, 0x43004300u);
+      const u32 v60 = and_or(held1_2 >> 4, 983055, 0x43004300u);
+      const u32 v61 = and_or(held1_2 >> 8, 983055, 0x43004300u);
+      const u32 v62 = and_or(held1_2 >> 12, 983055, 0x43004300u);
+      const u32 scale_7 = prmt(held10_2, 0, 0x1010);
+      const u32 offset_7 = prmt(held10_2, 0, 0x3232);
+      const u32 v63 = and_or(held2_2, 983055, 0x43004300u);
+      const u32 v64 = and_or(held2_2 >> 4, 983055, 0x43004300u);
+      const u32 v65 = and_or(held2_2 >> 8, 983055, 0x43004300u);
+      const u32 v66 = and_or(held2_2 >> 12, 983055, 0x43004300u);
+      const u32 scale_8 = prmt(held11_2, 0, 0x1010);
+      const u32 offset_8 = prmt(held11_2, 0, 0x3232);
+      const u32 v67 = and_or(held3_2, 983055, 0x43004300u);
+      const u32 v68 = and_or(held3_2 >> 4, 983055, 0x43004300u);
+      const u32 v69 = and_or(held3_2 >> 8, 983055, 0x43004300u);
+      const u32 v70 = and_or(held3_2 >> 12, 983055, 0x43004300u);
+      store_shared4<16384>(v36, fma_bf16(fma_bf16(v55, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+          fma_bf16(fma_bf16(v56, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+          fma_bf16(fma_bf16(v57, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+          fma_bf16(fma_bf16(v58, 0x3f803f80u, 0xc308c308u), scale_5, offset_5));
+      store_shared4<17408>(v36, fma_bf16(fma_bf16(v59, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+          fma_bf16(fma_bf16(v60, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+          fma_bf16(fma_bf16(v61, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+          fma_bf16(fma_bf16(v62, 0x3f803f80u, 0xc308c308u), scale_6, offset_6));
+      store_shared4<18432>(v36, fma_bf16(fma_bf16(v63, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+          fma_bf16(fma_bf16(v64, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+          fma_bf16(fma_bf16(v65, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+          fma_bf16(fma_bf16(v66, 0x3f803f80u, 0xc308c308u), scale_7, offset_7));
+      store_shared4<19456>(v36, fma_bf16(fma_bf16(v67, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+          fma_bf16(fma_bf16(v68, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+          fma_bf16(fma_bf16(v69, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+          fma_bf16(fma_bf16(v70, 0x3f803f80u, 0xc308c308u), scale_8, offset_8));
+      const u32 v71 = and_or(held4_2, 983055, 0x43004300u);
+      const u32 v72 = and_or(held4_2 >> 4, 983055, 0x43004300u);
+      const u32 v73 = and_or(held4_2 >> 8, 983055, 0x43004300u);
+      const u32 v74 = and_or(held4_2 >> 12, 983055, 0x43004300u);
+      const u32 v75 = and_or(held5_2, 983055, 0x43004300u);
+      const u32 v76 = and_or(held5_2 >> 4, 983055, 0x43004300u);
+      const u32 v77 = and_or(held5_2 >> 8, 983055, 0x43004300u);
+      const u32 v78 = and_or(held5_2 >> 12, 983055, 0x43004300u);
+      const u32 v79 = and_or(held6_2, 983055, 0x43004300u);
+      const u32 v80 = and_or(held6_2 >> 4, 983055, 0x43004300u);
+      const u32 v81 = and_or(held6_2 >> 8, 983055, 0x43004300u);
+      const u32 v82 = and_or(held6_2 >> 12, 983055, 0x43004300u);
+      const u32 v83 = and_or(held7_2, 983055, 0x43004300u);
+      const u32 v84 = and_or(held7_2 >> 4, 983055, 0x43004300u);
+      const u32 v85 = and_or(held7_2 >> 8, 983055, 0x43004300u);
+      const u32 v86 = and_or(held7_2 >> 12, 983055, 0x43004300u);
+      store_shared4<16384>(v53, fma_bf16(fma_bf16(v71, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+          fma_bf16(fma_bf16(v72, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+          fma_bf16(fma_bf16(v73, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+          fma_bf16(fma_bf16(v74, 0x3f803f80u, 0xc308c308u), scale_5, offset_5));
+      store_shared4<17408>(v53, fma_bf16(fma_bf16(v75, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+          fma_bf16(fma_bf16(v76, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+          fma_bf16(fma_bf16(v77, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+          fma_bf16(fma_bf16(v78, 0x3f803f80u, 0xc308c308u), scale_6, offset_6));
+      store_shared4<18432>(v53, fma_bf16(fma_bf16(v79, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+          fma_bf16(fma_bf16(v80, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+          fma_bf16(fma_bf16(v81, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+          fma_bf16(fma_bf16(v82, 0x3f803f80u, 0xc308c308u), scale_7, offset_7));
+      store_shared4<19456>(v53, fma_bf16(fma_bf16(v83, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+          fma_bf16(fma_bf16(v84, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+          fma_bf16(fma_bf16(v85, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+          fma_bf16(fma_bf16(v86, 0x3f803f80u, 0xc308c308u), scale_8, offset_8));
+      const u32 full = stage * 8 + 196608;
+      warp_barrier();
+      if (lane == 0) {
+        signal_arrive(full);
+      }
+      const u32 v87 = stage + 1;
+      stage = int(v87) < 4 ? v87 : 0;
+      held0 = codes0;
+      held1 = codes1;
+      held2 = codes2;
+      held3 = codes3;
+      held4 = codes4;
+      held5 = codes5;
+      held6 = codes6;
+      held7 = codes7;
+      held8 = numbers0;
+      held9 = numbers1;
+      held10 = numbers2;
+      held11 = numbers3;
+      held0_2 = codes0_2;
+      held1_2 = codes1_2;
+      held2_2 = codes2_2;
+      held3_2 = codes3_2;
+      held4_2 = codes4_2;
+      held5_2 = codes5_2;
+      held6_2 = codes6_2;
+      held7_2 = codes7_2;
+      held8_2 = numbers0_2;
+      held9_2 = numbers1_2;
+      held10_2 = numbers2_2;
+      held11_2 = numbers3_2;
+    }
+    const u32 v88 = first_slab + 4 + lane;
+    const u32 v89 = imin(end_slab, first_slab + ahead_slabs);
+    #pragma unroll 1
+    for (u32 ahead = v88; int(ahead) < int(v89); ahead += 32) {
       bulk_prefetch(panel + u64(ahead) * 1280, 1280);
     }
     #pragma unroll 1
-    for (u32 ahead = v7; int(ahead) < int(v8); ahead += 32) {
+    for (u32 ahead = v88; int(ahead) < int(v89); ahead += 32) {
       bulk_prefetch(panel_2 + u64(ahead) * 1280, 1280);
     }
     await_earlier();
     const u32 jobs = v2 * ((slabs + split_slabs - 1) / split_slabs);
-    u32 stage = 0, lap = 0;
+    u32 stage_2 = 0, lap = 0;
     #pragma unroll 1
     for (u32 job = blockIdx.x; int(job) < int(jobs); job += blocks) {
       const u32 split_2 = job / v2;
-      const u32 v9 = job - split_2 * v2;
-      const u32 band_2 = v9 / v4 * 12;
-      const u32 v10 = v9 - band_2 * output_tiles;
-      const u32 v11 = imin(row_tiles - band_2, 12);
+      const u32 v90 = job - split_2 * v2;
+      const u32 band_2 = v90 / v4 * 12;
+      const u32 v91 = v90 - band_2 * output_tiles;
+      const u32 v92 = imin(row_tiles - band_2, 12);
       const u32 first_slab_2 = split_2 * split_slabs;
-      const u32 first_row = (band_2 + v10 % v11) * 128;
-      const u32 first_panel_2 = v10 / v11 * 8;
+      const u32 first_row = (band_2 + v91 % v92) * 128;
+      const u32 first_panel_2 = v91 / v92 * 8;
       const u32 end_slab_2 = imin(first_slab_2 + split_slabs, slabs);
-      const u32 v12 = thread >> 3;
-      const u32 v13 = thread & 7;
-      const u32 v14 = first_row + v12;
-      const u32 v15 = rows - 1;
-      const u32 v16 = inputs * 2;
-      char* x_row = x + u64(imin(v14, v15)) * v16;
-      const u32 x_bytes = int(v14) < int(rows) ? 16u : 0;
-      const u32 v17 = v14 + 16;
-      char* x_row_2 = x + u64(imin(v17, v15)) * v16;
-      const u32 x_bytes_2 = int(v17) < int(rows) ? 16u : 0;
-      const u32 v18 = v14 + 32;
-      char* x_row_3 = x + u64(imin(v18, v15)) * v16;
-      const u32 x_bytes_3 = int(v18) < int(rows) ? 16u : 0;
-      const u32 v19 = v14 + 48;
-      char* x_row_4 = x + u64(imin(v19, v15)) * v16;
-      const u32 x_bytes_4 = int(v19) < int(rows) ? 16u : 0;
-      const u32 v20 = v14 + 64;
-      char* x_row_5 = x + u64(imin(v20, v15)) * v16;
-      const u32 x_bytes_5 = int(v20) < int(rows) ? 16u : 0;
-      const u32 v21 = v14 + 80;
-      char* x_row_6 = x + u64(imin(v21, v15)) * v16;
-      const u32 x_bytes_6 = int(v21) < int(rows) ? 16u : 0;
-      const u32 v22 = v14 + 96;
-      char* x_row_7 = x + u64(imin(v22, v15)) * v16;
-      const u32 x_bytes_7 = int(v22) < int(rows) ? 16u : 0;
-      const u32 v23 = v14 + 112;
-      char* x_row_8 = x + u64(imin(v23, v15)) * v16;
-      const u32 x_bytes_8 = int(v23) < int(rows) ? 16u : 0;
-      const u32 v24 = first_panel_2 + warp;
-      char* panel_3 = weights + u64(imin(v24, v6)) * panel_bytes;
-      char* panel_4 = weights + u64(imin(v24 + 4, v6)) * panel_bytes;
-      const u64 v25 = u64(first_slab_2) * 1280;
-      char* v26 = panel_3 + v25;
-      const u64 v27 = u64(lane) * 16;
-      char* w_at = v26 + v27;
-      u32 held0, held1, held2, held3;
-      load4(held0, held1, held2, held3, w_at);
-      u32 held4, held5, held6, held7;
-      load4<512>(held4, held5, held6, held7, w_at);
-      const u64 v28 = u64(lane >> 1) * 16;
-      u32 held8, held9, held10, held11;
-      load4<1024>(held8, held9, held10, held11, v26 + v28);
-      char* v29 = panel_4 + v25;
-      char* w_at_2 = v29 + v27;
-      u32 held0_2, held1_2, held2_2, held3_2;
-      load4(held0_2, held1_2, held2_2, held3_2, w_at_2);
-      u32 held4_2, held5_2, held6_2, held7_2;
-      load4<512>(held4_2, held5_2, held6_2, held7_2, w_at_2);
-      u32 held8_2, held9_2, held10_2, held11_2;
-      load4<1024>(held8_2, held9_2, held10_2, held11_2, v29 + v28);
+      const u32 v93 = thread >> 3;
+      const u32 v94 = thread & 7;
+      const u32 v95 = first_row + v93;
+      const u32 v96 = rows - 1;
+      const u32 v97 = inputs * 2;
+      char* x_row = x + u64(imin(v95, v96)) * v97;
+      const u32 x_bytes = int(v95) < int(rows) ? 16u : 0;
+      const u32 v98 = v95 + 16;
+      char* x_row_2 = x + u64(imin(v98, v96)) * v97;
+      const u32 x_bytes_2 = int(v98) < int(rows) ? 16u : 0;
+      const u32 v99 = v95 + 32;
+      char* x_row_3 = x + u64(imin(v99, v96)) * v97;
+      const u32 x_bytes_3 = int(v99) < int(rows) ? 16u : 0;
+      const u32 v100 = v95 + 48;
+      char* x_row_4 = x + u64(imin(v100, v96)) * v97;
+      const u32 x_bytes_4 = int(v100) < int(rows) ? 16u : 0;
+      const u32 v101 = v95 + 64;
+      char* x_row_5 = x + u64(imin(v101, v96)) * v97;
+      const u32 x_bytes_5 = int(v101) < int(rows) ? 16u : 0;
+      const u32 v102 = v95 + 80;
+      char* x_row_6 = x + u64(imin(v102, v96)) * v97;
+      const u32 x_bytes_6 = int(v102) < int(rows) ? 16u : 0;
+      const u32 v103 = v95 + 96;
+      char* x_row_7 = x + u64(imin(v103, v96)) * v97;
+      const u32 x_bytes_7 = int(v103) < int(rows) ? 16u : 0;
+      const u32 v104 = v95 + 112;
+      char* x_row_8 = x + u64(imin(v104, v96)) * v97;
+      const u32 x_bytes_8 = int(v104) < int(rows) ? 16u : 0;
+      const u32 v105 = first_panel_2 + warp;
+      char* panel_3 = weights + u64(imin(v105, v6)) * panel_bytes;
+      char* panel_4 = weights + u64(imin(v105 + 4, v6)) * panel_bytes;
+      const u32 v106 = end_slab_2 - 1;
+      const u64 v107 = u64(imin(first_slab_2 + early, v106)) * 1280;
+      char* v108 = panel_3 + v107;
+      char* w_at_3 = v108 + v10;
+      u32 held0_3, held1_3, held2_3, held3_3;
+      load4(held0_3, held1_3, held2_3, held3_3, w_at_3);
+      u32 held4_3, held5_3, held6_3, held7_3;
+      load4<512>(held4_3, held5_3, held6_3, held7_3, w_at_3);
+      u32 held8_3, held9_3, held10_3, held11_3;
+      load4<1024>(held8_3, held9_3, held10_3, held11_3, v108 + v11);
+      char* v109 = panel_4 + v107;
+      char* w_at_4 = v109 + v10;
+      u32 held0_4, held1_4, held2_4, held3_4;
+      load4(held0_4, held1_4, held2_4, held3_4, w_at_4);
+      u32 held4_4, held5_4, held6_4, held7_4;
+      load4<512>(held4_4, held5_4, held6_4, held7_4, w_at_4);
+      u32 held8_4, held9_4, held10_4, held11_4;
+      load4<1024>(held8_4, held9_4, held10_4, held11_4, v109 + v11);
       #pragma unroll 1
       for (u32 slab = first_slab_2; int(slab) < int(end_slab_2); ++slab) {
-        const u32 v30 = stage * 8;
-        const u32 empty = v30 + 196640;
-        const u32 v31 = lap ^ 1;
-        signal_await(empty, v31);
-        const u32 stage_at = stage * 49152;
-        const u32 input = slab * 64 + v13 * 8;
-        const bool v32 = int(input) < int(inputs);
-        const u32 v33 = stage_at + 32768 + (v12 * 128 + (v13 ^ (v12 & 7)) * 16);
-        const u64 v34 = u64(imin(input, inputs - 8) * 2);
-        cp_async(v33, x_row + v34, v32 ? x_bytes : 0);
-        cp_async<2048>(v33, x_row_2 + v34, v32 ? x_bytes_2 : 0);
-        cp_async<4096>(v33, x_row_3 + v34, v32 ? x_bytes_3 : 0);
-        cp_async<6144>(v33, x_row_4 + v34, v32 ? x_bytes_4 : 0);
-        cp_async<8192>(v33, x_row_5 + v34, v32 ? x_bytes_5 : 0);
-        cp_async<10240>(v33, x_row_6 + v34, v32 ? x_bytes_6 : 0);
-        cp_async<12288>(v33, x_row_7 + v34, v32 ? x_bytes_7 : 0);
-        cp_async<14336>(v33, x_row_8 + v34, v32 ? x_bytes_8 : 0);
-        const u32 full = v30 + 196608;
+        const u32 v110 = stage_2 * 8;
+        const u32 empty = v110 + 196640;
+        const u32 v111 = lap ^ 1;
+        signal_await(empty, v111);
+        const u32 stage_at = stage_2 * 49152;
+        const u32 input = slab * 64 + v94 * 8;
+        const bool v112 = int(input) < int(inputs);
+        const u32 v113 = stage_at + 32768 + (v93 * 128 + (v94 ^ (v93 & 7)) * 16);
+        const u64 v114 = u64(imin(input, inputs - 8) * 2);
+        cp_async(v113, x_row + v114, v112 ? x_bytes : 0);
+        cp_async<2048>(v113, x_row_2 + v114, v112 ? x_bytes_2 : 0);
+        cp_async<4096>(v113, x_row_3 + v114, v112 ? x_bytes_3 : 0);
+        cp_async<6144>(v113, x_row_4 + v114, v112 ? x_bytes_4 : 0);
+        cp_async<8192>(v113, x_row_5 + v114, v112 ? x_bytes_5 : 0);
+        cp_async<10240>(v113, x_row_6 + v114, v112 ? x_bytes_6 : 0);
+        cp_async<12288>(v113, x_row_7 + v114, v112 ? x_bytes_7 : 0);
+        cp_async<14336>(v113, x_row_8 + v114, v112 ? x_bytes_8 : 0);
+        const u32 full = v110 + 196608;
         signal_after_copies(full);
-        const u32 v35 = stage_at + warp * 4096;
-        const u64 v36 = u64(imin(slab + 1, end_slab_2 - 1)) * 1280;
-        char* v37 = panel_3 + v36;
-        char* w_at_3 = v37 + v27;
-        u32 codes0, codes1, codes2, codes3;
-        load4(codes0, codes1, codes2, codes3, w_at_3);
-        u32 codes4, codes5, codes6, codes7;
-        load4<512>(codes4, codes5, codes6, codes7, w_at_3);
-        u32 numbers0, numbers1, numbers2, numbers3;
-        load4<1024>(numbers0, numbers1, numbers2, numbers3, v37 + v28);
-        const u32 scale = prmt(held8, 0, 0x1010);
-        const u32 offset = prmt(held8, 0, 0x3232);
-        const u32 v38 = and_or(held0, 983055, 0x43004300u);
-        const u32 v39 = and_or(held0 >> 4, 983055, 0x43004300u);
-        const u32 v40 = and_or(held0 >> 8, 983055, 0x43004300u);
-        const u32 v41 = and_or(held0 >> 12, 983055, 0x43004300u);
-        const u32 scale_2 = prmt(held9, 0, 0x1010);
-        const u32 offset_2 = prmt(held9, 0, 0x3232);
-        const u32 v42 = and_or(held1, 983055, 0x43004300u);
-        const u32 v43 = and_or(held1 >> 4, 983055, 0x43004300u);
-        const u32 v44 = and_or(held1 >> 8, 983055, 0x43004300u);
-        const u32 v45 = and_or(held1 >> 12, 983055, 0x43004300u);
-        const u32 scale_3 = prmt(held10, 0, 0x1010);
-        const u32 offset_3 = prmt(held10, 0, 0x3232);
-        const u32 v46 = and_or(held2, 983055, 0x43004300u);
-        const u32 v47 = and_or(held2 >> 4, 983055, 0x43004300u);
-        const u32 v48 = and_or(held2 >> 8, 983055, 0x43004300u);
-        const u32 v49 = and_or(held2 >> 12, 983055, 0x43004300u);
-        const u32 scale_4 = prmt(held11, 0, 0x1010);
-        const u32 offset_4 = prmt(held11, 0, 0x3232);
-        const u32 v50 = and_or(held3, 983055, 0x43004300u);
-        const u32 v51 = and_or(held3 >> 4, 983055, 0x43004300u);
-        const u32 v52 = and_or(held3 >> 8, 983055, 0x43004300u);
-        const u32 v53 = and_or(held3 >> 12, 983055, 0x43004300u);
-        const u32 g = lane >> 2;
-        const u32 t = lane & 3;
-        const u32 v54 = t * 2;
-        const u32 v55 = g * 128;
-        const u32 v56 = g & 7;
-        const u32 v57 = v35 + (v55 + (v54 ^ v56) * 16);
-        store_shared4(v57, fma_bf16(fma_bf16(v38, 0x3f803f80u, 0xc308c308u), scale, offset),
-            fma_bf16(fma_bf16(v39, 0x3f803f80u, 0xc308c308u), scale, offset),
-            fma_bf16(fma_bf16(v40, 0x3f803f80u, 0xc308c308u), scale, offset),
-            fma_bf16(fma_bf16(v41, 0x3f803f80u, 0xc308c308u), scale, offset));
-        store_shared4<1024>(v57, fma_bf16(fma_bf16(v42, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
-            fma_bf16(fma_bf16(v43, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
-            fma_bf16(fma_bf16(v44, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
-            fma_bf16(fma_bf16(v45, 0x3f803f80u, 0xc308c308u), scale_2, offset_2));
-        store_shared4<2048>(v57, fma_bf16(fma_bf16(v46, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
-            fma_bf16(fma_bf16(v47, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
-            fma_bf16(fma_bf16(v48, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
-            fma_bf16(fma_bf16(v49, 0x3f803f80u, 0xc308c308u), scale_3, offset_3));
-        store_shared4<3072>(v57, fma_bf16(fma_bf16(v50, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
-            fma_bf16(fma_bf16(v51, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
-            fma_bf16(fma_bf16(v52, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
-            fma_bf16(fma_bf16(v53, 0x3f803f80u, 0xc308c308u), scale_4, offset_4));
-        const u32 v58 = and_or(held4, 983055, 0x43004300u);
-        const u32 v59 = and_or(held4 >> 4, 983055, 0x43004300u);
-        const u32 v60 = and_or(held4 >> 8, 983055, 0x43004300u);
-        const u32 v61 = and_or(held4 >> 12, 983055, 0x43004300u);
-        const u32 v62 = and_or(held5, 983055, 0x43004300u);
-        const u32 v63 = and_or(held5 >> 4, 983055, 0x43004300u);
-        const u32 v64 = and_or(held5 >> 8, 983055, 0x43004300u);
-        const u32 v65 = and_or(held5 >> 12, 983055, 0x43004300u);
-        const u32 v66 = and_or(held6, 983055, 0x43004300u);
-        const u32 v67 = and_or(held6 >> 4, 983055, 0x43004300u);
-        const u32 v68 = and_or(held6 >> 8, 983055, 0x43004300u);
-        const u32 v69 = and_or(held6 >> 12, 983055, 0x43004300u);
-        const u32 v70 = and_or(held7, 983055, 0x43004300u);
-        const u32 v71 = and_or(held7 >> 4, 983055, 0x43004300u);
-        const u32 v72 = and_or(held7 >> 8, 983055, 0x43004300u);
-        const u32 v73 = and_or(held7 >> 12, 983055, 0x43004300u);
-        const u32 v74 = v35 + (v55 + ((v54 + 1) ^ v56) * 16);
-        store_shared4(v74, fma_bf16(fma_bf16(v58, 0x3f803f80u, 0xc308c308u), scale, offset),
-            fma_bf16(fma_bf16(v59, 0x3f803f80u, 0xc308c308u), scale, offset),
-            fma_bf16(fma_bf16(v60, 0x3f803f80u, 0xc308c308u), scale, offset),
-            fma_bf16(fma_bf16(v61, 0x3f803f80u, 0xc308c308u), scale, offset));
-        store_shared4<1024>(v74, fma_bf16(fma_bf16(v62, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
-            fma_bf16(fma_bf16(v63, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
-            fma_bf16(fma_bf16(v64, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
-            fma_bf16(fma_bf16(v65, 0x3f803f80u, 0xc308c308u), scale_2, offset_2));
-        store_shared4<2048>(v74, fma_bf16(fma_bf16(v66, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
-            fma_bf16(fma_bf16(v67, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
-            fma_bf16(fma_bf16(v68, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
-            fma_bf16(fma_bf16(v69, 0x3f803f80u, 0xc308c308u), scale_3, offset_3));
-        store_shared4<3072>(v74, fma_bf16(fma_bf16(v70, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
-            fma_bf16(fma_bf16(v71, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
-            fma_bf16(fma_bf16(v72, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
-            fma_bf16(fma_bf16(v73, 0x3f803f80u, 0xc308c308u), scale_4, offset_4));
-        char* v75 = panel_4 + v36;
-        char* w_at_4 = v75 + v27;
-        u32 codes0_2, codes1_2, codes2_2, codes3_2;
-        load4(codes0_2, codes1_2, codes2_2, codes3_2, w_at_4);
-        u32 codes4_2, codes5_2, codes6_2, codes7_2;
-        load4<512>(codes4_2, codes5_2, codes6_2, codes7_2, w_at_4);
-        u32 numbers0_2, numbers1_2, numbers2_2, numbers3_2;
-        load4<1024>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v75 + v28);
-        const u32 scale_5 = prmt(held8_2, 0, 0x1010);
-        const u32 offset_5 = prmt(held8_2, 0, 0x3232);
-        const u32 v76 = and_or(held0_2, 983055, 0x43004300u);
-        const u32 v77 = and_or(held0_2 >> 4, 983055, 0x43004300u);
-        const u32 v78 = and_or(held0_2 >> 8, 983055, 0x43004300u);
-        const u32 v79 = and_or(held0_2 >> 12, 983055, 0x43004300u);
-        const u32 scale_6 = prmt(held9_2, 0, 0x1010);
-        const u32 offset_6 = prmt(held9_2, 0, 0x3232);
-        const u32 v80 = and_or(held1_2, 983055, 0x43004300u);
-        const u32 v81 = and_or(held1_2 >> 4, 983055, 0x43004300u);
-        const u32 v82 = and_or(held1_2 >> 8, 983055, 0x43004300u);
-        const u32 v83 = and_or(held1_2 >> 12, 983055, 0x43004300u);
-        const u32 scale_7 = prmt(held10_2, 0, 0x1010);
-        const u32 offset_7 = prmt(held10_2, 0, 0x3232);
-        const u32 v84 = and_or(held2_2, 983055, 0x43004300u);
-        const u32 v85 = and_or(held2_2 >> 4, 983055, 0x43004300u);
-        const u32 v86 = and_or(held2_2 >> 8, 983055, 0x43004300u);
-        const u32 v87 = and_or(held2_2 >> 12, 983055, 0x43004300u);
-        const u32 scale_8 = prmt(held11_2, 0, 0x1010);
-        const u32 offset_8 = prmt(held11_2, 0, 0x3232);
-        const u32 v88 = and_or(held3_2, 983055, 0x43004300u);
-        const u32 v89 = and_or(held3_2 >> 4, 983055, 0x43004300u);
-        const u32 v90 = and_or(held3_2 >> 8, 983055, 0x43004300u);
-        const u32 v91 = and_or(held3_2 >> 12, 983055, 0x43004300u);
-        store_shared4<16384>(v57, fma_bf16(fma_bf16(v76, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
-            fma_bf16(fma_bf16(v77, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
-            fma_bf16(fma_bf16(v78, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
-            fma_bf16(fma_bf16(v79, 0x3f803f80u, 0xc308c308u), scale_5, offset_5));
-        store_shared4<17408>(v57, fma_bf16(fma_bf16(v80, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
-            fma_bf16(fma_bf16(v81, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
-            fma_bf16(fma_bf16(v82, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
-            fma_bf16(fma_bf16(v83, 0x3f803f80u, 0xc308c308u), scale_6, offset_6));
-        store_shared4<18432>(v57, fma_bf16(fma_bf16(v84, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
-            fma_bf16(fma_bf16(v85, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
-            fma_bf16(fma_bf16(v86, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
-            fma_bf16(fma_bf16(v87, 0x3f803f80u, 0xc308c308u), scale_7, offset_7));
-        store_shared4<19456>(v57, fma_bf16(fma_bf16(v88, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
-            fma_bf16(fma_bf16(v89, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
-            fma_bf16(fma_bf16(v90, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
-            fma_bf16(fma_bf16(v91, 0x3f803f80u, 0xc308c308u), scale_8, offset_8));
-        const u32 v92 = and_or(held4_2, 983055, 0x43004300u);
-        const u32 v93 = and_or(held4_2 >> 4, 983055, 0x43004300u);
-        const u32 v94 = and_or(held4_2 >> 8, 983055, 0x43004300u);
-        const u32 v95 = and_or(held4_2 >> 12, 983055, 0x43004300u);
-        const u32 v96 = and_or(held5_2, 983055, 0x43004300u);
-        const u32 v97 = and_or(held5_2 >> 4, 983055, 0x43004300u);
-        const u32 v98 = and_or(held5_2 >> 8, 983055, 0x43004300u);
-        const u32 v99 = and_or(held5_2 >> 12, 983055, 0x43004300u);
-        const u32 v100 = and_or(held6_2, 983055, 0x43004300u);
-        const u32 v101 = and_or(held6_2 >> 4, 983055, 0x43004300u);
-        const u32 v102 = and_or(held6_2 >> 8, 983055, 0x43004300u);
-        const u32 v103 = and_or(held6_2 >> 12, 983055, 0x43004300u);
-        const u32 v104 = and_or(held7_2, 983055, 0x43004300u);
-        const u32 v105 = and_or(held7_2 >> 4, 983055, 0x43004300u);
-        const u32 v106 = and_or(held7_2 >> 8, 983055, 0x43004300u);
-        const u32 v107 = and_or(held7_2 >> 12, 983055, 0x43004300u);
-        store_shared4<16384>(v74, fma_bf16(fma_bf16(v92, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
-            fma_bf16(fma_bf16(v93, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
-            fma_bf16(fma_bf16(v94, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
-            fma_bf16(fma_bf16(v95, 0x3f803f80u, 0xc308c308u), scale_5, offset_5));
-        store_shared4<17408>(v74, fma_bf16(fma_bf16(v96, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
-            fma_bf16(fma_bf16(v97, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
-            fma_bf16(fma_bf16(v98, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
-            fma_bf16(fma_bf16(v99, 0x3f803f80u, 0xc308c308u), scale_6, offset_6));
-        store_shared4<18432>(v74, fma_bf16(fma_bf16(v100, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
-            fma_bf16(fma_bf16(v101, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
-            fma_bf16(fma_bf16(v102, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
-            fma_bf16(fma_bf16(v103, 0x3f803f80u, 0xc308c308u), scale_7, offset_7));
-        store_shared4<19456>(v74, fma_bf16(fma_bf16(v104, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
-            fma_bf16(fma_bf16(v105, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
-            fma_bf16(fma_bf16(v106, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
-            fma_bf16(fma_bf16(v107, 0x3f803f80u, 0xc308c308u), scale_8, offset_8));
-        warp_barrier();
-        if (lane == 0) {
-          signal_arrive(full);
+        if (0 < int(early)) {
+          early -= 1;
+        } else {
+          const u32 v115 = stage_at + warp * 4096;
+          const u64 v116 = u64(imin(slab + 1, v106)) * 1280;
+          char* v117 = panel_3 + v116;
+          char* w_at_5 = v117 + v10;
+          u32 codes0, codes1, codes2, codes3;
+          load4(codes0, codes1, codes2, codes3, w_at_5);
+          u32 codes4, codes5, codes6, codes7;
+          load4<512>(codes4, codes5, codes6, codes7, w_at_5);
+          u32 numbers0, numbers1, numbers2, numbers3;
+          load4<1024>(numbers0, numbers1, numbers2, numbers3, v117 + v11);
+          const u32 scale = prmt(held8_3, 0, 0x1010);
+          const u32 offset = prmt(held8_3, 0, 0x3232);
+          const u32 v118 = and_or(held0_3, 983055, 0x43004300u);
+          const u32 v119 = and_or(held0_3 >> 4, 983055, 0x43004300u);
+          const u32 v120 = and_or(held0_3 >> 8, 983055, 0x43004300u);
+          const u32 v121 = and_or(held0_3 >> 12, 983055, 0x43004300u);
+          const u32 scale_2 = prmt(held9_3, 0, 0x1010);
+          const u32 offset_2 = prmt(held9_3, 0, 0x3232);
+          const u32 v122 = and_or(held1_3, 983055, 0x43004300u);
+          const u32 v123 = and_or(held1_3 >> 4, 983055, 0x43004300u);
+          const u32 v124 = and_or(held1_3 >> 8, 983055, 0x43004300u);
+          const u32 v125 = and_or(held1_3 >> 12, 983055, 0x43004300u);
+          const u32 scale_3 = prmt(held10_3, 0, 0x1010);
+          const u32 offset_3 = prmt(held10_3, 0, 0x3232);
+          const u32 v126 = and_or(held2_3, 983055, 0x43004300u);
+          const u32 v127 = and_or(held2_3 >> 4, 983055, 0x43004300u);
+          const u32 v128 = and_or(held2_3 >> 8, 983055, 0x43004300u);
+          const u32 v129 = and_or(held2_3 >> 12, 983055, 0x43004300u);
+          const u32 scale_4 = prmt(held11_3, 0, 0x1010);
+          const u32 offset_4 = prmt(held11_3, 0, 0x3232);
+          const u32 v130 = and_or(held3_3, 983055, 0x43004300u);
+          const u32 v131 = and_or(held3_3 >> 4, 983055, 0x43004300u);
+          const u32 v132 = and_or(held3_3 >> 8, 983055, 0x43004300u);
+          const u32 v133 = and_or(held3_3 >> 12, 983055, 0x43004300u);
+          const u32 g = lane >> 2;
+          const u32 t = lane & 3;
+          const u32 v134 = t * 2;
+          const u32 v135 = g * 128;
+          const u32 v136 = g & 7;
+          const u32 v137 = v115 + (v135 + (v134 ^ v136) * 16);
+          store_shared4(v137, fma_bf16(fma_bf16(v118, 0x3f803f80u, 0xc308c308u), scale, offset),
+              fma_bf16(fma_bf16(v119, 0x3f803f80u, 0xc308c308u), scale, offset),
+              fma_bf16(fma_bf16(v120, 0x3f803f80u, 0xc308c308u), scale, offset),
+              fma_bf16(fma_bf16(v121, 0x3f803f80u, 0xc308c308u), scale, offset));
+          store_shared4<1024>(v137, fma_bf16(fma_bf16(v122, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+              fma_bf16(fma_bf16(v123, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+              fma_bf16(fma_bf16(v124, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+              fma_bf16(fma_bf16(v125, 0x3f803f80u, 0xc308c308u), scale_2, offset_2));
+          store_shared4<2048>(v137, fma_bf16(fma_bf16(v126, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+              fma_bf16(fma_bf16(v127, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+              fma_bf16(fma_bf16(v128, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+              fma_bf16(fma_bf16(v129, 0x3f803f80u, 0xc308c308u), scale_3, offset_3));
+          store_shared4<3072>(v137, fma_bf16(fma_bf16(v130, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+              fma_bf16(fma_bf16(v131, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+              fma_bf16(fma_bf16(v132, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+              fma_bf16(fma_bf16(v133, 0x3f803f80u, 0xc308c308u), scale_4, offset_4));
+          const u32 v138 = and_or(held4_3, 983055, 0x43004300u);
+          const u32 v139 = and_or(held4_3 >> 4, 983055, 0x43004300u);
+          const u32 v140 = and_or(held4_3 >> 8, 983055, 0x43004300u);
+          const u32 v141 = and_or(held4_3 >> 12, 983055, 0x43004300u);
+          const u32 v142 = and_or(held5_3, 983055, 0x43004300u);
+          const u32 v143 = and_or(held5_3 >> 4, 983055, 0x43004300u);
+          const u32 v144 = and_or(held5_3 >> 8, 983055, 0x43004300u);
+          const u32 v145 = and_or(held5_3 >> 12, 983055, 0x43004300u);
+          const u32 v146 = and_or(held6_3, 983055, 0x43004300u);
+          const u32 v147 = and_or(held6_3 >> 4, 983055, 0x43004300u);
+          const u32 v148 = and_or(held6_3 >> 8, 983055, 0x43004300u);
+          const u32 v149 = and_or(held6_3 >> 12, 983055, 0x43004300u);
+          const u32 v150 = and_or(held7_3, 983055, 0x43004300u);
+          const u32 v151 = and_or(held7_3 >> 4, 983055, 0x43004300u);
+          const u32 v152 = and_or(held7_3 >> 8, 983055, 0x43004300u);
+          const u32 v153 = and_or(held7_3 >> 12, 983055, 0x43004300u);
+          const u32 v154 = v115 + (v135 + ((v134 + 1) ^ v136) * 16);
+          store_shared4(v154, fma_bf16(fma_bf16(v138, 0x3f803f80u, 0xc308c308u), scale, offset),
+              fma_bf16(fma_bf16(v139, 0x3f803f80u, 0xc308c308u), scale, offset),
+              fma_bf16(fma_bf16(v140, 0x3f803f80u, 0xc308c308u), scale, offset),
+              fma_bf16(fma_bf16(v141, 0x3f803f80u, 0xc308c308u), scale, offset));
+          store_shared4<1024>(v154, fma_bf16(fma_bf16(v142, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+              fma_bf16(fma_bf16(v143, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+              fma_bf16(fma_bf16(v144, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+              fma_bf16(fma_bf16(v145, 0x3f803f80u, 0xc308c308u), scale_2, offset_2));
+          store_shared4<2048>(v154, fma_bf16(fma_bf16(v146, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+              fma_bf16(fma_bf16(v147, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+              fma_bf16(fma_bf16(v148, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+              fma_bf16(fma_bf16(v149, 0x3f803f80u, 0xc308c308u), scale_3, offset_3));
+          store_shared4<3072>(v154, fma_bf16(fma_bf16(v150, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+              fma_bf16(fma_bf16(v151, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+              fma_bf16(fma_bf16(v152, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+              fma_bf16(fma_bf16(v153, 0x3f803f80u, 0xc308c308u), scale_4, offset_4));
+          char* v155 = panel_4 + v116;
+          char* w_at_6 = v155 + v10;
+          u32 codes0_2, codes1_2, codes2_2, codes3_2;
+          load4(codes0_2, codes1_2, codes2_2, codes3_2, w_at_6);
+          u32 codes4_2, codes5_2, codes6_2, codes7_2;
+          load4<512>(codes4_2, codes5_2, codes6_2, codes7_2, w_at_6);
+          u32 numbers0_2, numbers1_2, numbers2_2, numbers3_2;
+          load4<1024>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v155 + v11);
+          const u32 scale_5 = prmt(held8_4, 0, 0x1010);
+          const u32 offset_5 = prmt(held8_4, 0, 0x3232);
+          const u32 v156 = and_or(held0_4, 983055, 0x43004300u);
+          const u32 v157 = and_or(held0_4 >> 4, 983055, 0x43004300u);
+          const u32 v158 = and_or(held0_4 >> 8, 983055, 0x43004300u);
+          const u32 v159 = and_or(held0_4 >> 12, 983055, 0x43004300u);
+          const u32 scale_6 = prmt(held9_4, 0, 0x1010);
+          const u32 offset_6 = prmt(held9_4, 0, 0x3232);
+          const u32 v160 = and_or(held1_4, 983055, 0x43004300u);
+          const u32 v161 = and_or(held1_4 >> 4, 983055, 0x43004300u);
+          const u32 v162 = and_or(held1_4 >> 8, 983055, 0x43004300u);
+          const u32 v163 = and_or(held1_4 >> 12, 983055, 0x43004300u);
+          const u32 scale_7 = prmt(held10_4, 0, 0x1010);
+          const u32 offset_7 = prmt(held10_4, 0, 0x3232);
+          const u32 v164 = and_or(held2_4, 983055, 0x43004300u);
+          const u32 v165 = and_or(held2_4 >> 4, 983055, 0x43004300u);
+          const u32 v166 = and_or(held2_4 >> 8, 983055, 0x43004300u);
+          const u32 v167 = and_or(held2_4 >> 12, 983055, 0x43004300u);
+          const u32 scale_8 = prmt(held11_4, 0, 0x1010);
+          const u32 offset_8 = prmt(held11_4, 0, 0x3232);
+          const u32 v168 = and_or(held3_4, 983055, 0x43004300u);
+          const u32 v169 = and_or(held3_4 >> 4, 983055, 0x43004300u);
+          const u32 v170 = and_or(held3_4 >> 8, 983055, 0x43004300u);
+          const u32 v171 = and_or(held3_4 >> 12, 983055, 0x43004300u);
+          store_shared4<16384>(v137, fma_bf16(fma_bf16(v156, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+              fma_bf16(fma_bf16(v157, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+              fma_bf16(fma_bf16(v158, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+              fma_bf16(fma_bf16(v159, 0x3f803f80u, 0xc308c308u), scale_5, offset_5));
+          store_shared4<17408>(v137, fma_bf16(fma_bf16(v160, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+              fma_bf16(fma_bf16(v161, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+              fma_bf16(fma_bf16(v162, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+              fma_bf16(fma_bf16(v163, 0x3f803f80u, 0xc308c308u), scale_6, offset_6));
+          store_shared4<18432>(v137, fma_bf16(fma_bf16(v164, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+              fma_bf16(fma_bf16(v165, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+              fma_bf16(fma_bf16(v166, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+              fma_bf16(fma_bf16(v167, 0x3f803f80u, 0xc308c308u), scale_7, offset_7));
+          store_shared4<19456>(v137, fma_bf16(fma_bf16(v168, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+              fma_bf16(fma_bf16(v169, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+              fma_bf16(fma_bf16(v170, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+              fma_bf16(fma_bf16(v171, 0x3f803f80u, 0xc308c308u), scale_8, offset_8));
+          const u32 v172 = and_or(held4_4, 983055, 0x43004300u);
+          const u32 v173 = and_or(held4_4 >> 4, 983055, 0x43004300u);
+          const u32 v174 = and_or(held4_4 >> 8, 983055, 0x43004300u);
+          const u32 v175 = and_or(held4_4 >> 12, 983055, 0x43004300u);
+          const u32 v176 = and_or(held5_4, 983055, 0x43004300u);
+          const u32 v177 = and_or(held5_4 >> 4, 983055, 0x43004300u);
+          const u32 v178 = and_or(held5_4 >> 8, 983055, 0x43004300u);
+          const u32 v179 = and_or(held5_4 >> 12, 983055, 0x43004300u);
+          const u32 v180 = and_or(held6_4, 983055, 0x43004300u);
+          const u32 v181 = and_or(held6_4 >> 4, 983055, 0x43004300u);
+          const u32 v182 = and_or(held6_4 >> 8, 983055, 0x43004300u);
+          const u32 v183 = and_or(held6_4 >> 12, 983055, 0x43004300u);
+          const u32 v184 = and_or(held7_4, 983055, 0x43004300u);
+          const u32 v185 = and_or(held7_4 >> 4, 983055, 0x43004300u);
+          const u32 v186 = and_or(held7_4 >> 8, 983055, 0x43004300u);
+          const u32 v187 = and_or(held7_4 >> 12, 983055, 0x43004300u);
+          store_shared4<16384>(v154, fma_bf16(fma_bf16(v172, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+              fma_bf16(fma_bf16(v173, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+              fma_bf16(fma_bf16(v174, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+              fma_bf16(fma_bf16(v175, 0x3f803f80u, 0xc308c308u), scale_5, offset_5));
+          store_shared4<17408>(v154, fma_bf16(fma_bf16(v176, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+              fma_bf16(fma_bf16(v177, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+              fma_bf16(fma_bf16(v178, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+              fma_bf16(fma_bf16(v179, 0x3f803f80u, 0xc308c308u), scale_6, offset_6));
+          store_shared4<18432>(v154, fma_bf16(fma_bf16(v180, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+              fma_bf16(fma_bf16(v181, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+              fma_bf16(fma_bf16(v182, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+              fma_bf16(fma_bf16(v183, 0x3f803f80u, 0xc308c308u), scale_7, offset_7));
+          store_shared4<19456>(v154, fma_bf16(fma_bf16(v184, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+              fma_bf16(fma_bf16(v185, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+              fma_bf16(fma_bf16(v186, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+              fma_bf16(fma_bf16(v187, 0x3f803f80u, 0xc308c308u), scale_8, offset_8));
+          warp_barrier();
+          if (lane == 0) {
+            signal_arrive(full);
+          }
+          held0_3 = codes0;
+          held1_3 = codes1;
+          held2_3 = codes2;
+          held3_3 = codes3;
+          held4_3 = codes4;
+          held5_3 = codes5;
+          held6_3 = codes6;
+          held7_3 = codes7;
+          held8_3 = numbers0;
+          held9_3 = numbers1;
+          held10_3 = numbers2;
+          held11_3 = numbers3;
+          held0_4 = codes0_2;
+          held1_4 = codes1_2;
+          held2_4 = codes2_2;
+          held3_4 = codes3_2;
+          held4_4 = codes4_2;
+          held5_4 = codes5_2;
+          held6_4 = codes6_2;
+          held7_4 = codes7_2;
+          held8_4 = numbers0_2;
+          held9_4 = numbers1_2;
+          held10_4 = numbers2_2;
+          held11_4 = numbers3_2;
         }
-        const u32 v108 = stage + 1;
-        const bool v109 = int(v108) < 4;
-        stage = v109 ? v108 : 0;
-        lap = v109 ? lap : v31;
-        held0 = codes0;
-        held1 = codes1;
-        held2 = codes2;
-        held3 = codes3;
-        held4 = codes4;
-        held5 = codes5;
-        held6 = codes6;
-        held7 = codes7;
-        held8 = numbers0;
-        held9 = numbers1;
-        held10 = numbers2;
-        held11 = numbers3;
-        held0_2 = codes0_2;
-        held1_2 = codes1_2;
-        held2_2 = codes2_2;
-        held3_2 = codes3_2;
-        held4_2 = codes4_2;
-        held5_2 = codes5_2;
-        held6_2 = codes6_2;
-        held7_2 = codes7_2;
-        held8_2 = numbers0_2;
-        held9_2 = numbers1_2;
-        held10_2 = numbers2_2;
-        held11_2 = numbers3_2;
+        const u32 v188 = stage_2 + 1;
+        const bool v189 = int(v188) < 4;
+        stage_2 = v189 ? v188 : 0;
+        lap = v189 ? lap : v111;
       }
-      const u32 v110 = first_row + thread;
-      const u32 v111 = first_panel_2 * 32;
-      if ((flags & 1) != 0 && int(thread) < 128 && int(v110) < int(rows)) {
-        bulk_prefetch(out + u64(v110) * (outputs * 4) + u64(v111) * 4, imin(outputs - v111, 256) * 4);
+      const u32 v190 = first_row + thread;
+      const u32 v191 = first_panel_2 * 32;
+      if ((flags & 1) != 0 && int(thread) < 128 && int(v190) < int(rows)) {
+        bulk_prefetch(out + u64(v190) * (outputs * 4) + u64(v191) * 4, imin(outputs - v191, 256) * 4);
       }
     }
     admit_next();
     cp_async_commit();
     cp_async_wait();
   } else {
-    grow_registers<208>();
+    grow_registers<200>();
     await_earlier();
-    const u32 v112 = warp - 4;
+    const u32 v192 = shfl(warp, 0);
+    const u32 v193 = v192 - 4;
     const u32 descriptor = ((shared_address(0) & 0x3ffff) >> 4) | 0x10000;
-    const u32 v113 = (shared_address((v112 >> 2) * 8192 + 32768) & 0x3ffff) >> 4;
-    const u32 descriptor_2 = v113 | 0x10000;
+    const u32 v194 = (shared_address((v193 >> 2) * 8192 + 32768) & 0x3ffff) >> 4;
+    const u32 descriptor_2 = v194 | 0x10000;
     const u32 row_tiles = (rows + 127) >> 7;
     const u32 output_tiles = (outputs + 255) >> 8;
-    const u32 v114 = row_tiles * output_tiles;
-    const u32 jobs = v114 * ((slabs + split_slabs - 1) / split_slabs);
+    const u32 v195 = row_tiles * output_tiles;
+    const u32 jobs = v195 * ((slabs + split_slabs - 1) / split_slabs);
     u32 stage = 0, lap = 0, scaled_row = 0xffffffffu;
     float scale0 = 1.0f, scale1 = 1.0f;
     #pragma unroll 1
     for (u32 job = blockIdx.x; int(job) < int(jobs); job += blocks) {
-      const u32 split = job / v114;
-      const u32 v115 = job - split * v114;
-      const u32 band = v115 / (output_tiles * 12) * 12;
-      const u32 v116 = v115 - band * output_tiles;
-      const u32 v117 = imin(row_tiles - band, 12);
+      const u32 split = job / v195;
+      const u32 v196 = job - split * v195;
+      const u32 band = v196 / (output_tiles * 12) * 12;
+      const u32 v197 = v196 - band * output_tiles;
+      const u32 v198 = imin(row_tiles - band, 12);
       const u32 first_slab = split * split_slabs;
-      const u32 first_row = (band + v116 % v117) * 128;
-      const u32 first_panel = v116 / v117 * 8;
+      const u32 first_row = (band + v197 % v198) * 128;
+      const u32 first_panel = v197 / v198 * 8;
       const u32 end_slab = imin(first_slab + split_slabs, slabs);
       const u32 out_row = split * rows;
       const u32 lane = thread & 31;
       const u32 g = lane >> 2;
-      const u32 row = first_row + v112 * 16 + g;
-      const u32 v118 = row + 8;
+      const u32 row = first_row + v193 * 16 + g;
+      const u32 v199 = row + 8;
       if (first_row != scaled_row) {
-        const bool v119 = (flags & 8) != 0;
+        const bool v200 = (flags & 8) != 0;
         float scale;
-        if (v119) {
+        if (v200) {
           const u32 vectors = (inputs + 127) >> 7;
           char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
           float total = 0.0f;
           #pragma unroll 1
           for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-            const u32 v120 = vectors - 1;
-            u32 v121, v122, v123, v124;
-            load4(v121, v122, v123, v124, squares_2 + u64(imin(vector, v120)) * 16);
-            const u32 v125 = vector + 4;
-            u32 v126, v127, v128, v129;
-            load4(v126, v127, v128, v129, squares_2 + u64(imin(v125, v120)) * 16);
-            const u32 v130 = vector + 8;
-            u32 v131, v132, v133, v134;
-            load4(v131, v132, v133, v134, squares_2 + u64(imin(v130, v120)) * 16);
-            const u32 v135 = vector + 12;
-            u32 v136, v137, v138, v139;
-            load4(v136, v137, v138, v139, squares_2 + u64(imin(v135, v120)) * 16);
-            const float v140 = as_float(v123) + as_float(v124);
-            const float v141 = as_float(v121) + as_float(v122) + v140;
-            const float v142 = as_float(v128) + as_float(v129);
-            const float v143 = as_float(v126) + as_float(v127) + v142;
-            const float v144 = int(v125) < int(vectors) ? v143 : 0.0f;
-            const float v145 = as_float(v133) + as_float(v134);
-            const float v146 = as_float(v131) + as_float(v132) + v145;
-            const float v147 = int(v130) < int(vectors) ? v146 : 0.0f;
-            total = total + (int(vector) < int(vectors) ? v141 : 0.0f) + v144 + v147;
-            const float v148 = as_float(v138) + as_float(v139);
-            const float v149 = as_float(v136) + as_float(v137) + v148;
-            total += int(v135) < int(vectors) ? v149 : 0.0f;
+            const u32 v201 = vectors - 1;
+            u32 v202, v203, v204, v205;
+            load4(v202, v203, v204, v205, squares_2 + u64(imin(vector, v201)) * 16);
+            const u32 v206 = vector + 4;
+            u32 v207, v208, v209, v210;
+            load4(v207, v208, v209, v210, squares_2 + u64(imin(v206, v201)) * 16);
+            const u32 v211 = vector + 8;
+            u32 v212, v213, v214, v215;
+            load4(v212, v213, v214, v215, squares_2 + u64(imin(v211, v201)) * 16);
+            const u32 v216 = vector + 12;
+            u32 v217, v218, v219, v220;
+            load4(v217, v218, v219, v220, squares_2 + u64(imin(v216, v201)) * 16);
+            const float v221 = as_float(v204) + as_float(v205);
+            const float v222 = as_float(v202) + as_float(v203) + v221;
+            const float v223 = as_float(v209) + as_float(v210);
+            const float v224 = as_float(v207) + as_float(v208) + v223;
+            const float v225 = int(v206) < int(vectors) ? v224 : 0.0f;
+            const float v226 = as_float(v214) + as_float(v215);
+            const float v227 = as_float(v212) + as_float(v213) + v226;
+            const float v228 = int(v211) < int(vectors) ? v227 : 0.0f;
+            total = total + (int(vector) < int(vectors) ? v222 : 0.0f) + v225 + v228;
+            const float v229 = as_float(v219) + as_float(v220);
+            const float v230 = as_float(v217) + as_float(v218) + v229;
+            total += int(v216) < int(vectors) ? v230 : 0.0f;
           }
-          const u32 v150 = shfl_xor(as_int(total), 1);
-          const float v151 = total + as_float(v150);
-          const u32 v152 = shfl_xor(as_int(v151), 2);
-          scale = inverse_sqrt((v151 + as_float(v152)) / float(int(inputs)) + eps);
+          const u32 v231 = shfl_xor(as_int(total), 1);
+          const float v232 = total + as_float(v231);
+          const u32 v233 = shfl_xor(as_int(v232), 2);
+          scale = inverse_sqrt((v232 + as_float(v233)) / float(int(inputs)) + eps);
         } else {
           scale = 1.0f;
         }
         float scale_2;
-        if (v119) {
+        if (v200) {
           const u32 vectors = (inputs + 127) >> 7;
-          char* squares_2 = x_squares + u64(imin(v118, rows - 1) * vectors) * 16;
+          char* squares_2 = x_squares + u64(imin(v199, rows - 1) * vectors) * 16;
           float total = 0.0f;
           #pragma unroll 1
           for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-            const u32 v153 = vectors - 1;
-            u32 v154, v155, v156, v157;
-            load4(v154, v155, v156, v157, squares_2 + u64(imin(vector, v153)) * 16);
-            const u32 v158 = vector + 4;
-            u32 v159, v160, v161, v162;
-            load4(v159, v160, v161, v162, squares_2 + u64(imin(v158, v153)) * 16);
-            const u32 v163 = vector + 8;
-            u32 v164, v165, v166, v167;
-            load4(v164, v165, v166, v167, squares_2 + u64(imin(v163, v153)) * 16);
-            const u32 v168 = vector + 12;
-            u32 v169, v170, v171, v172;
-            load4(v169, v170, v171, v172, squares_2 + u64(imin(v168, v153)) * 16);
-            const float v173 = as_float(v156) + as_float(v157);
-            const float v174 = as_float(v154) + as_float(v155) + v173;
-            const float v175 = as_float(v161) + as_float(v162);
-            const float v176 = as_float(v159) + as_float(v160) + v175;
-            const float v177 = int(v158) < int(vectors) ? v176 : 0.0f;
-            const float v178 = as_float(v166) + as_float(v167);
-            const float v179 = as_float(v164) + as_float(v165) + v178;
-            const float v180 = int(v163) < int(vectors) ? v179 : 0.0f;
-            total = total + (int(vector) < int(vectors) ? v174 : 0.0f) + v177 + v180;
-            const float v181 = as_float(v171) + as_float(v172);
-            const float v182 = as_float(v169) + as_float(v170) + v181;
-            total += int(v168) < int(vectors) ? v182 : 0.0f;
+            const u32 v234 = vectors - 1;
+            u32 v235, v236, v237, v238;
+            load4(v235, v236, v237, v238, squares_2 + u64(imin(vector, v234)) * 16);
+            const u32 v239 = vector + 4;
+            u32 v240, v241, v242, v243;
+            load4(v240, v241, v242, v243, squares_2 + u64(imin(v239, v234)) * 16);
+            const u32 v244 = vector + 8;
+            u32 v245, v246, v247, v248;
+            load4(v245, v246, v247, v248, squares_2 + u64(imin(v244, v234)) * 16);
+            const u32 v249 = vector + 12;
+            u32 v250, v251, v252, v253;
+            load4(v250, v251, v252, v253, squares_2 + u64(imin(v249, v234)) * 16);
+            const float v254 = as_float(v237) + as_float(v238);
+            const float v255 = as_float(v235) + as_float(v236) + v254;
+            const float v256 = as_float(v242) + as_float(v243);
+            const float v257 = as_float(v240) + as_float(v241) + v256;
+            const float v258 = int(v239) < int(vectors) ? v257 : 0.0f;
+            const float v259 = as_float(v247) + as_float(v248);
+            const float v260 = as_float(v245) + as_float(v246) + v259;
+            const float v261 = int(v244) < int(vectors) ? v260 : 0.0f;
+            total = total + (int(vector) < int(vectors) ? v255 : 0.0f) + v258 + v261;
+            const float v262 = as_float(v252) + as_float(v253);
+            const float v263 = as_float(v250) + as_float(v251) + v262;
+            total += int(v249) < int(vectors) ? v263 : 0.0f;
           }
-          const u32 v183 = shfl_xor(as_int(total), 1);
-          const float v184 = total + as_float(v183);
-          const u32 v185 = shfl_xor(as_int(v184), 2);
-          scale_2 = inverse_sqrt((v184 + as_float(v185)) / float(int(inputs)) + eps);
+          const u32 v264 = shfl_xor(as_int(total), 1);
+          const float v265 = total + as_float(v264);
+          const u32 v266 = shfl_xor(as_int(v265), 2);
+          scale_2 = inverse_sqrt((v265 + as_float(v266)) / float(int(inputs)) + eps);
         } else {
           scale_2 = 1.0f;
         }
@@ -777,18 +1013,18 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
       u32 previous = 0;
       #pragma unroll 1
       for (u32 slab = first_slab; int(slab) < int(end_slab); ++slab) {
-        const u32 v186 = stage * 8;
-        const u32 full = v186 + 196608;
+        const u32 v267 = stage * 8;
+        const u32 full = v267 + 196608;
         signal_await(full, lap);
         proxy_fence();
         wgmma_fence();
-        const u32 v187 = (stage * 49152) >> 4;
-        const u32 v188 = descriptor_2 + v187;
-        const u32 v189 = descriptor + v187;
-        wgmma256_bf16_shared(SUMS_1, v188, 0x40000040u, v189, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v188 + 2, 0x40000040u, v189 + 2, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v188 + 4, 0x40000040u, v189 + 4, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v188 + 6, 0x40000040u, v189 + 6, 0x40000040u, 1);
+        const u32 v268 = (stage * 49152) >> 4;
+        const u32 v269 = descriptor_2 + v268;
+        const u32 v270 = descriptor + v268;
+        wgmma256_bf16_shared(SUMS_1, v269, 0x40000040u, v270, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v269 + 2, 0x40000040u, v270 + 2, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v269 + 4, 0x40000040u, v270 + 4, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v269 + 6, 0x40000040u, v270 + 6, 0x40000040u, 1);
         wgmma_commit();
         wgmma_wait<1>();
         if (int(first_slab) < int(slab)) {
@@ -797,11 +1033,11 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
             signal_arrive(previous);
           }
         }
-        previous = v186 + 196640;
-        const u32 v190 = stage + 1;
-        const bool v191 = int(v190) < 4;
-        stage = v191 ? v190 : 0;
-        lap = v191 ? lap : lap ^ 1;
+        previous = v267 + 196640;
+        const u32 v271 = stage + 1;
+        const bool v272 = int(v271) < 4;
+        stage = v272 ? v271 : 0;
+        lap = v272 ? lap : lap ^ 1;
       }
       wgmma_wait();
       settle(SUMS_1);
@@ -810,35 +1046,35 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
         signal_arrive(previous);
       }
       const u32 t = lane & 3;
-      const u32 v192 = first_panel * 32 + t * 4;
+      const u32 v273 = first_panel * 32 + t * 4;
       #pragma unroll 1
       for (u32 outputs_2 = 0; int(outputs_2) < 256; outputs_2 += 64) {
-        const u32 output = v192 + outputs_2;
+        const u32 output = v273 + outputs_2;
         const u32 output_2 = output + 16;
         const u32 output_3 = output + 32;
         const u32 output_4 = output + 48;
-        const u32 v193 = outputs - 4;
-        const u32 column = imin(output, v193);
-        const u32 column_2 = imin(output_2, v193);
-        const u32 column_3 = imin(output_3, v193);
-        const u32 column_4 = imin(output_4, v193);
-        const bool v194 = (flags & 4) != 0;
-        const u64 v195 = u64(column) * 4;
-        char* v196 = bias + v195;
-        const u64 v197 = u64(column_2) * 4;
-        char* v198 = bias + v197;
-        const u64 v199 = u64(column_3) * 4;
-        char* v200 = bias + v199;
-        const u64 v201 = u64(column_4) * 4;
-        char* v202 = bias + v201;
+        const u32 v274 = outputs - 4;
+        const u32 column = imin(output, v274);
+        const u32 column_2 = imin(output_2, v274);
+        const u32 column_3 = imin(output_3, v274);
+        const u32 column_4 = imin(output_4, v274);
+        const bool v275 = (flags & 4) != 0;
+        const u64 v276 = u64(column) * 4;
+        char* v277 = bias + v276;
+        const u64 v278 = u64(column_2) * 4;
+        char* v279 = bias + v278;
+        const u64 v280 = u64(column_3) * 4;
+        char* v281 = bias + v280;
+        const u64 v282 = u64(column_4) * 4;
+        char* v283 = bias + v282;
         float bias0, bias1, bias2, bias3;
-        if (v194) {
-          u32 v203, v204, v205, v206;
-          load4(v203, v204, v205, v206, v196);
-          bias0 = as_float(v203);
-          bias1 = as_float(v204);
-          bias2 = as_float(v205);
-          bias3 = as_float(v206);
+        if (v275) {
+          u32 v284, v285, v286, v287;
+          load4(v284, v285, v286, v287, v277);
+          bias0 = as_float(v284);
+          bias1 = as_float(v285);
+          bias2 = as_float(v286);
+          bias3 = as_float(v287);
         } else {
           bias0 = 0.0f;
           bias1 = 0.0f;
@@ -846,13 +1082,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           bias3 = 0.0f;
         }
         float bias0_2, bias1_2, bias2_2, bias3_2;
-        if (v194) {
-          u32 v207, v208, v209, v210;
-          load4(v207, v208, v209, v210, v198);
-          bias0_2 = as_float(v207);
-          bias1_2 = as_float(v208);
-          bias2_2 = as_float(v209);
-          bias3_2 = as_float(v210);
+        if (v275) {
+          u32 v288, v289, v290, v291;
+          load4(v288, v289, v290, v291, v279);
+          bias0_2 = as_float(v288);
+          bias1_2 = as_float(v289);
+          bias2_2 = as_float(v290);
+          bias3_2 = as_float(v291);
         } else {
           bias0_2 = 0.0f;
           bias1_2 = 0.0f;
@@ -860,13 +1096,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           bias3_2 = 0.0f;
         }
         float bias0_3, bias1_3, bias2_3, bias3_3;
-        if (v194) {
-          u32 v211, v212, v213, v214;
-          load4(v211, v212, v213, v214, v200);
-          bias0_3 = as_float(v211);
-          bias1_3 = as_float(v212);
-          bias2_3 = as_float(v213);
-          bias3_3 = as_float(v214);
+        if (v275) {
+          u32 v292, v293, v294, v295;
+          load4(v292, v293, v294, v295, v281);
+          bias0_3 = as_float(v292);
+          bias1_3 = as_float(v293);
+          bias2_3 = as_float(v294);
+          bias3_3 = as_float(v295);
         } else {
           bias0_3 = 0.0f;
           bias1_3 = 0.0f;
@@ -874,32 +1110,32 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           bias3_3 = 0.0f;
         }
         float bias0_4, bias1_4, bias2_4, bias3_4;
-        if (v194) {
-          u32 v215, v216, v217, v218;
-          load4(v215, v216, v217, v218, v202);
-          bias0_4 = as_float(v215);
-          bias1_4 = as_float(v216);
-          bias2_4 = as_float(v217);
-          bias3_4 = as_float(v218);
+        if (v275) {
+          u32 v296, v297, v298, v299;
+          load4(v296, v297, v298, v299, v283);
+          bias0_4 = as_float(v296);
+          bias1_4 = as_float(v297);
+          bias2_4 = as_float(v298);
+          bias3_4 = as_float(v299);
         } else {
           bias0_4 = 0.0f;
           bias1_4 = 0.0f;
           bias2_4 = 0.0f;
           bias3_4 = 0.0f;
         }
-        const bool v219 = (flags & 16) != 0;
-        char* v220 = gains + v195;
-        char* v221 = gains + v197;
-        char* v222 = gains + v199;
-        char* v223 = gains + v201;
+        const bool v300 = (flags & 16) != 0;
+        char* v301 = gains + v276;
+        char* v302 = gains + v278;
+        char* v303 = gains + v280;
+        char* v304 = gains + v282;
         float gain0, gain1, gain2, gain3;
-        if (v219) {
-          u32 v224, v225, v226, v227;
-          load4(v224, v225, v226, v227, v220);
-          gain0 = as_float(v224);
-          gain1 = as_float(v225);
-          gain2 = as_float(v226);
-          gain3 = as_float(v227);
+        if (v300) {
+          u32 v305, v306, v307, v308;
+          load4(v305, v306, v307, v308, v301);
+          gain0 = as_float(v305);
+          gain1 = as_float(v306);
+          gain2 = as_float(v307);
+          gain3 = as_float(v308);
         } else {
           gain0 = 0.0f;
           gain1 = 0.0f;
@@ -907,13 +1143,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           gain3 = 0.0f;
         }
         float gain0_2, gain1_2, gain2_2, gain3_2;
-        if (v219) {
-          u32 v228, v229, v230, v231;
-          load4(v228, v229, v230, v231, v221);
-          gain0_2 = as_float(v228);
-          gain1_2 = as_float(v229);
-          gain2_2 = as_float(v230);
-          gain3_2 = as_float(v231);
+        if (v300) {
+          u32 v309, v310, v311, v312;
+          load4(v309, v310, v311, v312, v302);
+          gain0_2 = as_float(v309);
+          gain1_2 = as_float(v310);
+          gain2_2 = as_float(v311);
+          gain3_2 = as_float(v312);
         } else {
           gain0_2 = 0.0f;
           gain1_2 = 0.0f;
@@ -921,13 +1157,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           gain3_2 = 0.0f;
         }
         float gain0_3, gain1_3, gain2_3, gain3_3;
-        if (v219) {
-          u32 v232, v233, v234, v235;
-          load4(v232, v233, v234, v235, v222);
-          gain0_3 = as_float(v232);
-          gain1_3 = as_float(v233);
-          gain2_3 = as_float(v234);
-          gain3_3 = as_float(v235);
+        if (v300) {
+          u32 v313, v314, v315, v316;
+          load4(v313, v314, v315, v316, v303);
+          gain0_3 = as_float(v313);
+          gain1_3 = as_float(v314);
+          gain2_3 = as_float(v315);
+          gain3_3 = as_float(v316);
         } else {
           gain0_3 = 0.0f;
           gain1_3 = 0.0f;
@@ -935,59 +1171,59 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           gain3_3 = 0.0f;
         }
         float gain0_4, gain1_4, gain2_4, gain3_4;
-        if (v219) {
-          u32 v236, v237, v238, v239;
-          load4(v236, v237, v238, v239, v223);
-          gain0_4 = as_float(v236);
-          gain1_4 = as_float(v237);
-          gain2_4 = as_float(v238);
-          gain3_4 = as_float(v239);
+        if (v300) {
+          u32 v317, v318, v319, v320;
+          load4(v317, v318, v319, v320, v304);
+          gain0_4 = as_float(v317);
+          gain1_4 = as_float(v318);
+          gain2_4 = as_float(v319);
+          gain3_4 = as_float(v320);
         } else {
           gain0_4 = 0.0f;
           gain1_4 = 0.0f;
           gain2_4 = 0.0f;
           gain3_4 = 0.0f;
         }
-        const u32 v240 = out_row + row;
-        const u32 v241 = outputs * 4;
-        char* v242 = out + u64(v240) * v241;
-        const u64 v243 = u64(output) * 4;
-        char* v244 = v242 + v243;
-        const u64 v245 = u64(output_2) * 4;
-        char* v246 = v242 + v245;
-        const u64 v247 = u64(output_3) * 4;
-        char* v248 = v242 + v247;
-        const u64 v249 = u64(output_4) * 4;
-        char* v250 = v242 + v249;
-        const u32 v251 = out_row + v118;
-        char* v252 = out + u64(v251) * v241;
-        char* v253 = v252 + v243;
-        char* v254 = v252 + v245;
-        char* v255 = v252 + v247;
-        char* v256 = v252 + v249;
-        const bool v257 = (flags & 1) != 0;
-        const bool v258 = int(row) < int(rows);
-        const bool v259 = int(output) < int(outputs);
-        const bool v260 = v258 && v259;
-        const bool v261 = int(output_2) < int(outputs);
-        const bool v262 = v258 && v261;
-        const bool v263 = int(output_3) < int(outputs);
-        const bool v264 = v258 && v263;
-        const bool v265 = int(output_4) < int(outputs);
-        const bool v266 = v258 && v265;
-        const bool v267 = int(v118) < int(rows);
-        const bool v268 = v267 && v259;
-        const bool v269 = v267 && v261;
-        const bool v270 = v267 && v263;
-        const bool v271 = v267 && v265;
+        const u32 v321 = out_row + row;
+        const u32 v322 = outputs * 4;
+        char* v323 = out + u64(v321) * v322;
+        const u64 v324 = u64(output) * 4;
+        char* v325 = v323 + v324;
+        const u64 v326 = u64(output_2) * 4;
+        char* v327 = v323 + v326;
+        const u64 v328 = u64(output_3) * 4;
+        char* v329 = v323 + v328;
+        const u64 v330 = u64(output_4) * 4;
+        char* v331 = v323 + v330;
+        const u32 v332 = out_row + v199;
+        char* v333 = out + u64(v332) * v322;
+        char* v334 = v333 + v324;
+        char* v335 = v333 + v326;
+        char* v336 = v333 + v328;
+        char* v337 = v333 + v330;
+        const bool v338 = (flags & 1) != 0;
+        const bool v339 = int(row) < int(rows);
+        const bool v340 = int(output) < int(outputs);
+        const bool v341 = v339 && v340;
+        const bool v342 = int(output_2) < int(outputs);
+        const bool v343 = v339 && v342;
+        const bool v344 = int(output_3) < int(outputs);
+        const bool v345 = v339 && v344;
+        const bool v346 = int(output_4) < int(outputs);
+        const bool v347 = v339 && v346;
+        const bool v348 = int(v199) < int(rows);
+        const bool v349 = v348 && v340;
+        const bool v350 = v348 && v342;
+        const bool v351 = v348 && v344;
+        const bool v352 = v348 && v346;
         float earlier0, earlier1, earlier2, earlier3;
-        if (v260 && v257) {
-          u32 v272, v273, v274, v275;
-          load4(v272, v273, v274, v275, v244);
-          earlier0 = as_float(v272);
-          earlier1 = as_float(v273);
-          earlier2 = as_float(v274);
-          earlier3 = as_float(v275);
+        if (v341 && v338) {
+          u32 v353, v354, v355, v356;
+          load4(v353, v354, v355, v356, v325);
+          earlier0 = as_float(v353);
+          earlier1 = as_float(v354);
+          earlier2 = as_float(v355);
+          earlier3 = as_float(v356);
         } else {
           earlier0 = 0.0f;
           earlier1 = 0.0f;
@@ -995,13 +1231,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           earlier3 = 0.0f;
         }
         float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-        if (v262 && v257) {
-          u32 v276, v277, v278, v279;
-          load4(v276, v277, v278, v279, v246);
-          earlier0_2 = as_float(v276);
-          earlier1_2 = as_float(v277);
-          earlier2_2 = as_float(v278);
-          earlier3_2 = as_float(v279);
+        if (v343 && v338) {
+          u32 v357, v358, v359, v360;
+          load4(v357, v358, v359, v360, v327);
+          earlier0_2 = as_float(v357);
+          earlier1_2 = as_float(v358);
+          earlier2_2 = as_float(v359);
+          earlier3_2 = as_float(v360);
         } else {
           earlier0_2 = 0.0f;
           earlier1_2 = 0.0f;
@@ -1009,13 +1245,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           earlier3_2 = 0.0f;
         }
         float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-        if (v264 && v257) {
-          u32 v280, v281, v282, v283;
-          load4(v280, v281, v282, v283, v248);
-          earlier0_3 = as_float(v280);
-          earlier1_3 = as_float(v281);
-          earlier2_3 = as_float(v282);
-          earlier3_3 = as_float(v283);
+        if (v345 && v338) {
+          u32 v361, v362, v363, v364;
+          load4(v361, v362, v363, v364, v329);
+          earlier0_3 = as_float(v361);
+          earlier1_3 = as_float(v362);
+          earlier2_3 = as_float(v363);
+          earlier3_3 = as_float(v364);
         } else {
           earlier0_3 = 0.0f;
           earlier1_3 = 0.0f;
@@ -1023,13 +1259,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           earlier3_3 = 0.0f;
         }
         float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-        if (v266 && v257) {
-          u32 v284, v285, v286, v287;
-          load4(v284, v285, v286, v287, v250);
-          earlier0_4 = as_float(v284);
-          earlier1_4 = as_float(v285);
-          earlier2_4 = as_float(v286);
-          earlier3_4 = as_float(v287);
+        if (v347 && v338) {
+          u32 v365, v366, v367, v368;
+          load4(v365, v366, v367, v368, v331);
+          earlier0_4 = as_float(v365);
+          earlier1_4 = as_float(v366);
+          earlier2_4 = as_float(v367);
+          earlier3_4 = as_float(v368);
         } else {
           earlier0_4 = 0.0f;
           earlier1_4 = 0.0f;
@@ -1037,13 +1273,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           earlier3_4 = 0.0f;
         }
         float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-        if (v268 && v257) {
-          u32 v288, v289, v290, v291;
-          load4(v288, v289, v290, v291, v253);
-          earlier0_5 = as_float(v288);
-          earlier1_5 = as_float(v289);
-          earlier2_5 = as_float(v290);
-          earlier3_5 = as_float(v291);
+        if (v349 && v338) {
+          u32 v369, v370, v371, v372;
+          load4(v369, v370, v371, v372, v334);
+          earlier0_5 = as_float(v369);
+          earlier1_5 = as_float(v370);
+          earlier2_5 = as_float(v371);
+          earlier3_5 = as_float(v372);
         } else {
           earlier0_5 = 0.0f;
           earlier1_5 = 0.0f;
@@ -1051,13 +1287,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           earlier3_5 = 0.0f;
         }
         float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-        if (v269 && v257) {
-          u32 v292, v293, v294, v295;
-          load4(v292, v293, v294, v295, v254);
-          earlier0_6 = as_float(v292);
-          earlier1_6 = as_float(v293);
-          earlier2_6 = as_float(v294);
-          earlier3_6 = as_float(v295);
+        if (v350 && v338) {
+          u32 v373, v374, v375, v376;
+          load4(v373, v374, v375, v376, v335);
+          earlier0_6 = as_float(v373);
+          earlier1_6 = as_float(v374);
+          earlier2_6 = as_float(v375);
+          earlier3_6 = as_float(v376);
         } else {
           earlier0_6 = 0.0f;
           earlier1_6 = 0.0f;
@@ -1065,13 +1301,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           earlier3_6 = 0.0f;
         }
         float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-        if (v270 && v257) {
-          u32 v296, v297, v298, v299;
-          load4(v296, v297, v298, v299, v255);
-          earlier0_7 = as_float(v296);
-          earlier1_7 = as_float(v297);
-          earlier2_7 = as_float(v298);
-          earlier3_7 = as_float(v299);
+        if (v351 && v338) {
+          u32 v377, v378, v379, v380;
+          load4(v377, v378, v379, v380, v336);
+          earlier0_7 = as_float(v377);
+          earlier1_7 = as_float(v378);
+          earlier2_7 = as_float(v379);
+          earlier3_7 = as_float(v380);
         } else {
           earlier0_7 = 0.0f;
           earlier1_7 = 0.0f;
@@ -1079,13 +1315,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           earlier3_7 = 0.0f;
         }
         float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-        if (v271 && v257) {
-          u32 v300, v301, v302, v303;
-          load4(v300, v301, v302, v303, v256);
-          earlier0_8 = as_float(v300);
-          earlier1_8 = as_float(v301);
-          earlier2_8 = as_float(v302);
-          earlier3_8 = as_float(v303);
+        if (v352 && v338) {
+          u32 v381, v382, v383, v384;
+          load4(v381, v382, v383, v384, v337);
+          earlier0_8 = as_float(v381);
+          earlier1_8 = as_float(v382);
+          earlier2_8 = as_float(v383);
+          earlier3_8 = as_float(v384);
         } else {
           earlier0_8 = 0.0f;
           earlier1_8 = 0.0f;
@@ -1127,198 +1363,198 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
         if ((flags & 2) != 0) {
           const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
           const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v304 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v305 = out + u64(v240) * outputs;
-          const u64 v306 = u64(output);
-          char* v307 = v305 + v306;
-          if (v260) {
-            store1(v307, v304);
+          const u32 v385 = pack_bf16(silu * y_2, silu_2 * y_4);
+          char* v386 = out + u64(v321) * outputs;
+          const u64 v387 = u64(output);
+          char* v388 = v386 + v387;
+          if (v341) {
+            store1(v388, v385);
           }
           const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
           const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v308 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v309 = u64(output_2);
-          char* v310 = v305 + v309;
-          if (v262) {
-            store1(v310, v308);
+          const u32 v389 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+          const u64 v390 = u64(output_2);
+          char* v391 = v386 + v390;
+          if (v343) {
+            store1(v391, v389);
           }
           const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
           const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v311 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v312 = u64(output_3);
-          char* v313 = v305 + v312;
-          if (v264) {
-            store1(v313, v311);
+          const u32 v392 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+          const u64 v393 = u64(output_3);
+          char* v394 = v386 + v393;
+          if (v345) {
+            store1(v394, v392);
           }
           const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
           const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v314 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v315 = u64(output_4);
-          char* v316 = v305 + v315;
-          if (v266) {
-            store1(v316, v314);
+          const u32 v395 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+          const u64 v396 = u64(output_4);
+          char* v397 = v386 + v396;
+          if (v347) {
+            store1(v397, v395);
           }
           const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
           const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v317 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v318 = out + u64(v251) * outputs;
-          char* v319 = v318 + v306;
-          if (v268) {
-            store1(v319, v317);
+          const u32 v398 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+          char* v399 = out + u64(v332) * outputs;
+          char* v400 = v399 + v387;
+          if (v349) {
+            store1(v400, v398);
           }
           const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
           const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v320 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v321 = v318 + v309;
-          if (v269) {
-            store1(v321, v320);
+          const u32 v401 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+          char* v402 = v399 + v390;
+          if (v350) {
+            store1(v402, v401);
           }
           const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
           const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v322 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v323 = v318 + v312;
-          if (v270) {
-            store1(v323, v322);
+          const u32 v403 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+          char* v404 = v399 + v393;
+          if (v351) {
+            store1(v404, v403);
           }
           const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
           const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v324 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v325 = v318 + v315;
-          if (v271) {
-            store1(v325, v324);
+          const u32 v405 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+          char* v406 = v399 + v396;
+          if (v352) {
+            store1(v406, v405);
           }
         } else {
-          if (v260) {
-            store4(v244, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          if (v341) {
+            store4(v325, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
-          if (v262) {
-            store4(v246, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+          if (v343) {
+            store4(v327, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
-          if (v264) {
-            store4(v248, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+          if (v345) {
+            store4(v329, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
-          if (v266) {
-            store4(v250, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+          if (v347) {
+            store4(v331, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
-          if (v268) {
-            store4(v253, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+          if (v349) {
+            store4(v334, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
-          if (v269) {
-            store4(v254, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+          if (v350) {
+            store4(v335, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
           }
-          if (v270) {
-            store4(v255, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+          if (v351) {
+            store4(v336, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
           }
-          if (v271) {
-            store4(v256, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+          if (v352) {
+            store4(v337, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
-        if (v219) {
-          const u32 v326 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v327 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v328 = outputs * 2;
-          char* v329 = normed + u64(v240) * v328;
-          const u64 v330 = u64(output) * 2;
-          char* v331 = v329 + v330;
-          if (v260) {
-            store2(v331, v326, v327);
+        if (v300) {
+          const u32 v407 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v408 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v409 = outputs * 2;
+          char* v410 = normed + u64(v321) * v409;
+          const u64 v411 = u64(output) * 2;
+          char* v412 = v410 + v411;
+          if (v341) {
+            store2(v412, v407, v408);
           }
-          const u32 v332 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v333 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v334 = u64(output_2) * 2;
-          char* v335 = v329 + v334;
-          if (v262) {
-            store2(v335, v332, v333);
+          const u32 v413 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v414 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v415 = u64(output_2) * 2;
+          char* v416 = v410 + v415;
+          if (v343) {
+            store2(v416, v413, v414);
           }
-          const u32 v336 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v337 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v338 = u64(output_3) * 2;
-          char* v339 = v329 + v338;
-          if (v264) {
-            store2(v339, v336, v337);
+          const u32 v417 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v418 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v419 = u64(output_3) * 2;
+          char* v420 = v410 + v419;
+          if (v345) {
+            store2(v420, v417, v418);
           }
-          const u32 v340 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v341 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v342 = u64(output_4) * 2;
-          char* v343 = v329 + v342;
-          if (v266) {
-            store2(v343, v340, v341);
+          const u32 v421 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v422 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v423 = u64(output_4) * 2;
+          char* v424 = v410 + v423;
+          if (v347) {
+            store2(v424, v421, v422);
           }
-          const u32 v344 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v345 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v346 = normed + u64(v251) * v328;
-          char* v347 = v346 + v330;
-          if (v268) {
-            store2(v347, v344, v345);
+          const u32 v425 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v426 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v427 = normed + u64(v332) * v409;
+          char* v428 = v427 + v411;
+          if (v349) {
+            store2(v428, v425, v426);
           }
-          const u32 v348 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v349 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v350 = v346 + v334;
-          if (v269) {
-            store2(v350, v348, v349);
+          const u32 v429 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v430 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v431 = v427 + v415;
+          if (v350) {
+            store2(v431, v429, v430);
           }
-          const u32 v351 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v352 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v353 = v346 + v338;
-          if (v270) {
-            store2(v353, v351, v352);
+          const u32 v432 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v433 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v434 = v427 + v419;
+          if (v351) {
+            store2(v434, v432, v433);
           }
-          const u32 v354 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v355 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v356 = v346 + v342;
-          if (v271) {
-            store2(v356, v354, v355);
+          const u32 v435 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v436 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v437 = v427 + v423;
+          if (v352) {
+            store2(v437, v435, v436);
           }
-          const float v357 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v358 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v359 = 0.0f + (v259 ? v357 : 0.0f) + (v261 ? v358 : 0.0f);
-          const u32 v360 = shfl_xor(as_int(v359), 1);
-          const float v361 = v359 + as_float(v360);
-          const u32 v362 = shfl_xor(as_int(v361), 2);
-          const float v363 = v361 + as_float(v362);
-          const u32 v364 = (outputs + 127) >> 7;
-          char* v365 = squares + u64(row * v364) * 16;
-          const u64 v366 = u64(output >> 5) * 4;
-          char* v367 = v365 + v366;
-          const bool v368 = (output & 31) == 0;
-          if (v260 && v368) {
-            store1(v367, as_int(v363));
+          const float v438 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v439 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v440 = 0.0f + (v340 ? v438 : 0.0f) + (v342 ? v439 : 0.0f);
+          const u32 v441 = shfl_xor(as_int(v440), 1);
+          const float v442 = v440 + as_float(v441);
+          const u32 v443 = shfl_xor(as_int(v442), 2);
+          const float v444 = v442 + as_float(v443);
+          const u32 v445 = (outputs + 127) >> 7;
+          char* v446 = squares + u64(row * v445) * 16;
+          const u64 v447 = u64(output >> 5) * 4;
+          char* v448 = v446 + v447;
+          const bool v449 = (output & 31) == 0;
+          if (v341 && v449) {
+            store1(v448, as_int(v444));
           }
-          const float v369 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v370 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v371 = 0.0f + (v263 ? v369 : 0.0f) + (v265 ? v370 : 0.0f);
-          const u32 v372 = shfl_xor(as_int(v371), 1);
-          const float v373 = v371 + as_float(v372);
-          const u32 v374 = shfl_xor(as_int(v373), 2);
-          const float v375 = v373 + as_float(v374);
-          const u64 v376 = u64(output_3 >> 5) * 4;
-          char* v377 = v365 + v376;
-          const bool v378 = (output_3 & 31) == 0;
-          if (v264 && v378) {
-            store1(v377, as_int(v375));
+          const float v450 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v451 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+          const float v452 = 0.0f + (v344 ? v450 : 0.0f) + (v346 ? v451 : 0.0f);
+          const u32 v453 = shfl_xor(as_int(v452), 1);
+          const float v454 = v452 + as_float(v453);
+          const u32 v455 = shfl_xor(as_int(v454), 2);
+          const float v456 = v454 + as_float(v455);
+          const u64 v457 = u64(output_3 >> 5) * 4;
+          char* v458 = v446 + v457;
+          const bool v459 = (output_3 & 31) == 0;
+          if (v345 && v459) {
+            store1(v458, as_int(v456));
           }
-          const float v379 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v380 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v381 = 0.0f + (v259 ? v379 : 0.0f) + (v261 ? v380 : 0.0f);
-          const u32 v382 = shfl_xor(as_int(v381), 1);
-          const float v383 = v381 + as_float(v382);
-          const u32 v384 = shfl_xor(as_int(v383), 2);
-          const float v385 = v383 + as_float(v384);
-          char* v386 = squares + u64(v118 * v364) * 16;
-          char* v387 = v386 + v366;
-          if (v268 && v368) {
-            store1(v387, as_int(v385));
+          const float v460 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v461 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v462 = 0.0f + (v340 ? v460 : 0.0f) + (v342 ? v461 : 0.0f);
+          const u32 v463 = shfl_xor(as_int(v462), 1);
+          const float v464 = v462 + as_float(v463);
+          const u32 v465 = shfl_xor(as_int(v464), 2);
+          const float v466 = v464 + as_float(v465);
+          char* v467 = squares + u64(v199 * v445) * 16;
+          char* v468 = v467 + v447;
+          if (v349 && v449) {
+            store1(v468, as_int(v466));
           }
-          const float v388 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v389 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-          const float v390 = 0.0f + (v263 ? v388 : 0.0f) + (v265 ? v389 : 0.0f);
-          const u32 v391 = shfl_xor(as_int(v390), 1);
-          const float v392 = v390 + as_float(v391);
-          const u32 v393 = shfl_xor(as_int(v392), 2);
-          const float v394 = v392 + as_float(v393);
-          char* v395 = v386 + v376;
-          if (v270 && v378) {
-            store1(v395, as_int(v394));
+          const float v469 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v470 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v471 = 0.0f + (v344 ? v469 : 0.0f) + (v346 ? v470 : 0.0f);
+          const u32 v472 = shfl_xor(as_int(v471), 1);
+          const float v473 = v471 + as_float(v472);
+          const u32 v474 = shfl_xor(as_int(v473), 2);
+          const float v475 = v473 + as_float(v474);
+          char* v476 = v467 + v457;
+          if (v351 && v459) {
+            store1(v476, as_int(v475));
           }
         }
         sum0_0 = sum8_0;

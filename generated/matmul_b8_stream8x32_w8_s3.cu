@@ -151,10 +151,9 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
 //
 // Launch it with blocks of 320 threads and 88064 bytes of dynamic shared memory.
 //   persistent = 1
-//   slab_bytes = 2304
 //   tile_outputs = 32
 //   tile_rows = 8
-extern "C" __global__ void __launch_bounds__(320, 2) matmul_b8_stream8x32_w8_s3(
+extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s3(
     // out is f32 [rows][outputs], or bf16 [rows][outputs/2] for a gate
     char* out,
     // bias is f32 [outputs]

@@ -171,6 +171,12 @@ KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
   return d0;
 }
 
+KERF_OP u32 shfl(u32 x0, u32 x1) {
+  u32 d0;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -252,7 +258,6 @@ KERF_OP void bulk_prefetch(char* x0, u32 x1) {
 // Launch it with blocks of 384 threads and 196672 bytes of dynamic shared memory.
 //   min_split_slabs = 4
 //   persistent = 1
-//   slab_bytes = 2304
 //   tile_outputs = 256
 //   tile_rows = 128
 // Compile it with -gencode=arch=compute_90a,code=sm_90a.
@@ -305,7 +310,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
   barrier();
   const u32 warp = thread >> 5;
   if (int(warp) < 4) {
-    shrink_registers<88>();
+    shrink_registers<104>();
     const u32 row_tiles = (rows + 127) >> 7;
     const u32 output_tiles = (outputs + 255) >> 8;
     const u32 v2 = row_tiles * output_tiles;
@@ -316,520 +321,847 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
     const u32 first_slab = split * split_slabs;
     const u32 first_panel = (v3 - band * output_tiles) / imin(row_tiles - band, 12) * 8;
     const u32 end_slab = imin(first_slab + split_slabs, slabs);
+    u32 early = imin(end_slab - first_slab, 4);
     const u32 v5 = first_panel + warp;
     const u32 v6 = panels - 1;
     const u32 panel_bytes = slabs * 2304;
     char* panel = weights + u64(imin(v5, v6)) * panel_bytes;
     char* panel_2 = weights + u64(imin(v5 + 4, v6)) * panel_bytes;
+    const u32 v7 = end_slab - 1;
+    const u64 v8 = u64(imin(first_slab, v7)) * 2304;
+    char* v9 = panel + v8;
     const u32 lane = thread & 31;
-    const u32 v7 = first_slab + lane;
-    const u32 v8 = imin(end_slab, first_slab + ahead_slabs);
+    const u64 v10 = u64(lane) * 16;
+    char* w_at = v9 + v10;
+    u32 held0, held1, held2, held3;
+    load4(held0, held1, held2, held3, w_at);
+    u32 held4, held5, held6, held7;
+    load4<512>(held4, held5, held6, held7, w_at);
+    u32 held8, held9, held10, held11;
+    load4<1024>(held8, held9, held10, held11, w_at);
+    u32 held12, held13, held14, held15;
+    load4<1536>(held12, held13, held14, held15, w_at);
+    const u64 v11 = u64(lane >> 1) * 16;
+    u32 held16, held17, held18, held19;
+    load4<2048>(held16, held17, held18, held19, v9 + v11);
+    char* v12 = panel_2 + v8;
+    char* w_at_2 = v12 + v10;
+    u32 held0_2, held1_2, held2_2, held3_2;
+    load4(held0_2, held1_2, held2_2, held3_2, w_at_2);
+    u32 held4_2, held5_2, held6_2, held7_2;
+    load4<512>(held4_2, held5_2, held6_2, held7_2, w_at_2);
+    u32 held8_2, held9_2, held10_2, held11_2;
+    load4<1024>(held8_2, held9_2, held10_2, held11_2, w_at_2);
+    u32 held12_2, held13_2, held14_2, held15_2;
+    load4<1536>(held12_2, held13_2, held14_2, held15_2, w_at_2);
+    u32 held16_2, held17_2, held18_2, held19_2;
+    load4<2048>(held16_2, held17_2, held18_2, held19_2, v12 + v11);
+    const u32 v13 = first_slab + early;
+    u32 stage = 0;
     #pragma unroll 1
-    for (u32 ahead = v7; int(ahead) < int(v8); ahead += 32) {
+    for (u32 slab = first_slab; int(slab) < int(v13); ++slab) {
+      const u32 stage_at = stage * 49152;
+      const u32 v14 = stage_at + warp * 4096;
+      const u64 v15 = u64(imin(slab + 1, v7)) * 2304;
+      char* v16 = panel + v15;
+      char* w_at_3 = v16 + v10;
+      u32 codes0, codes1, codes2, codes3;
+      load4(codes0, codes1, codes2, codes3, w_at_3);
+      u32 codes4, codes5, codes6, codes7;
+      load4<512>(codes4, codes5, codes6, codes7, w_at_3);
+      u32 codes8, codes9, codes10, codes11;
+      load4<1024>(codes8, codes9, codes10, codes11, w_at_3);
+      u32 codes12, codes13, codes14, codes15;
+      load4<1536>(codes12, codes13, codes14, codes15, w_at_3);
+      u32 numbers0, numbers1, numbers2, numbers3;
+      load4<2048>(numbers0, numbers1, numbers2, numbers3, v16 + v11);
+      const u32 scale = prmt(held16, 0, 0x1010);
+      const u32 offset = prmt(held16, 0, 0x3232);
+      const u32 v17 = and_or(held0, 0x800080u, 0xc300c300u);
+      const u32 v18 = fma_bf16(and_or(held0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v17);
+      const u32 v19 = held0 >> 8;
+      const u32 v20 = and_or(v19, 0x800080u, 0xc300c300u);
+      const u32 v21 = fma_bf16(and_or(v19, 0x7f007fu, 0x43004300u), 0x3f803f80u, v20);
+      const u32 v22 = and_or(held1, 0x800080u, 0xc300c300u);
+      const u32 v23 = fma_bf16(and_or(held1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v22);
+      const u32 v24 = held1 >> 8;
+      const u32 v25 = and_or(v24, 0x800080u, 0xc300c300u);
+      const u32 v26 = fma_bf16(and_or(v24, 0x7f007fu, 0x43004300u), 0x3f803f80u, v25);
+      const u32 scale_2 = prmt(held17, 0, 0x1010);
+      const u32 offset_2 = prmt(held17, 0, 0x3232);
+      const u32 v27 = and_or(held2, 0x800080u, 0xc300c300u);
+      const u32 v28 = fma_bf16(and_or(held2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v27);
+      const u32 v29 = held2 >> 8;
+      const u32 v30 = and_or(v29, 0x800080u, 0xc300c300u);
+      const u32 v31 = fma_bf16(and_or(v29, 0x7f007fu, 0x43004300u), 0x3f803f80u, v30);
+      const u32 v32 = and_or(held3, 0x800080u, 0xc300c300u);
+      const u32 v33 = fma_bf16(and_or(held3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v32);
+      const u32 v34 = held3 >> 8;
+      const u32 v35 = and_or(v34, 0x800080u, 0xc300c300u);
+      const u32 v36 = fma_bf16(and_or(v34, 0x7f007fu, 0x43004300u), 0x3f803f80u, v35);
+      const u32 scale_3 = prmt(held18, 0, 0x1010);
+      const u32 offset_3 = prmt(held18, 0, 0x3232);
+      const u32 v37 = and_or(held4, 0x800080u, 0xc300c300u);
+      const u32 v38 = fma_bf16(and_or(held4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v37);
+      const u32 v39 = held4 >> 8;
+      const u32 v40 = and_or(v39, 0x800080u, 0xc300c300u);
+      const u32 v41 = fma_bf16(and_or(v39, 0x7f007fu, 0x43004300u), 0x3f803f80u, v40);
+      const u32 v42 = and_or(held5, 0x800080u, 0xc300c300u);
+      const u32 v43 = fma_bf16(and_or(held5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v42);
+      const u32 v44 = held5 >> 8;
+      const u32 v45 = and_or(v44, 0x800080u, 0xc300c300u);
+      const u32 v46 = fma_bf16(and_or(v44, 0x7f007fu, 0x43004300u), 0x3f803f80u, v45);
+      const u32 scale_4 = prmt(held19, 0, 0x1010);
+      const u32 offset_4 = prmt(held19, 0, 0x3232);
+      const u32 v47 = and_or(held6, 0x800080u, 0xc300c300u);
+      const u32 v48 = fma_bf16(and_or(held6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v47);
+      const u32 v49 = held6 >> 8;
+      const u32 v50 = and_or(v49, 0x800080u, 0xc300c300u);
+      const u32 v51 = fma_bf16(and_or(v49, 0x7f007fu, 0x43004300u), 0x3f803f80u, v50);
+      const u32 v52 = and_or(held7, 0x800080u, 0xc300c300u);
+      const u32 v53 = fma_bf16(and_or(held7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v52);
+      const u32 v54 = held7 >> 8;
+      const u32 v55 = and_or(v54, 0x800080u, 0xc300c300u);
+      const u32 v56 = fma_bf16(and_or(v54, 0x7f007fu, 0x43004300u), 0x3f803f80u, v55);
+      const u32 g = lane >> 2;
+      const u32 t = lane & 3;
+      const u32 v57 = t * 2;
+      const u32 v58 = g * 128;
+      const u32 v59 = g & 7;
+      const u32 v60 = v14 + (v58 + (v57 ^ v59) * 16);
+      store_shared4(v60, fma_bf16(v18, scale, offset), fma_bf16(v21, scale, offset), fma_bf16(v23, scale, offset),
+          fma_bf16(v26, scale, offset));
+      store_shared4<1024>(v60, fma_bf16(v28, scale_2, offset_2), fma_bf16(v31, scale_2, offset_2),
+          fma_bf16(v33, scale_2, offset_2), fma_bf16(v36, scale_2, offset_2));
+      store_shared4<2048>(v60, fma_bf16(v38, scale_3, offset_3), fma_bf16(v41, scale_3, offset_3),
+          fma_bf16(v43, scale_3, offset_3), fma_bf16(v46, scale_3, offset_3));
+      store_shared4<3072>(v60, fma_bf16(v48, scale_4, offset_4), fma_bf16(v51, scale_4, offset_4),
+          fma_bf16(v53, scale_4, offset_4), fma_bf16(v56, scale_4, offset_4));
+      const u32 v61 = and_or(held8, 0x800080u, 0xc300c300u);
+      const u32 v62 = fma_bf16(and_or(held8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v61);
+      const u32 v63 = held8 >> 8;
+      const u32 v64 = and_or(v63, 0x800080u, 0xc300c300u);
+      const u32 v65 = fma_bf16(and_or(v63, 0x7f007fu, 0x43004300u), 0x3f803f80u, v64);
+      const u32 v66 = and_or(held9, 0x800080u, 0xc300c300u);
+      const u32 v67 = fma_bf16(and_or(held9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v66);
+      const u32 v68 = held9 >> 8;
+      const u32 v69 = and_or(v68, 0x800080u, 0xc300c300u);
+      const u32 v70 = fma_bf16(and_or(v68, 0x7f007fu, 0x43004300u), 0x3f803f80u, v69);
+      const u32 v71 = and_or(held10, 0x800080u, 0xc300c300u);
+      const u32 v72 = fma_bf16(and_or(held10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v71);
+      const u32 v73 = held10 >> 8;
+      const u32 v74 = and_or(v73, 0x800080u, 0xc300c300u);
+      const u32 v75 = fma_bf16(and_or(v73, 0x7f007fu, 0x43004300u), 0x3f803f80u, v74);
+      const u32 v76 = and_or(held11, 0x800080u, 0xc300c300u);
+      const u32 v77 = fma_bf16(and_or(held11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v76);
+      const u32 v78 = held11 >> 8;
+      const u32 v79 = and_or(v78, 0x800080u, 0xc300c300u);
+      const u32 v80 = fma_bf16(and_or(v78, 0x7f007fu, 0x43004300u), 0x3f803f80u, v79);
+      const u32 v81 = and_or(held12, 0x800080u, 0xc300c300u);
+      const u32 v82 = fma_bf16(and_or(held12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v81);
+      const u32 v83 = held12 >> 8;
+      const u32 v84 = and_or(v83, 0x800080u, 0xc300c300u);
+      const u32 v85 = fma_bf16(and_or(v83, 0x7f007fu, 0x43004300u), 0x3f803f80u, v84);
+      const u32 v86 = and_or(held13, 0x800080u, 0xc300c300u);
+      const u32 v87 = fma_bf16(and_or(held13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v86);
+      const u32 v88 = held13 >> 8;
+      const u32 v89 = and_or(v88, 0x800080u, 0xc300c300u);
+      const u32 v90 = fma_bf16(and_or(v88, 0x7f007fu, 0x43004300u), 0x3f803f80u, v89);
+      const u32 v91 = and_or(held14, 0x800080u, 0xc300c300u);
+      const u32 v92 = fma_bf16(and_or(held14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v91);
+      const u32 v93 = held14 >> 8;
+      const u32 v94 = and_or(v93, 0x800080u, 0xc300c300u);
+      const u32 v95 = fma_bf16(and_or(v93, 0x7f007fu, 0x43004300u), 0x3f803f80u, v94);
+      const u32 v96 = and_or(held15, 0x800080u, 0xc300c300u);
+      const u32 v97 = fma_bf16(and_or(held15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v96);
+      const u32 v98 = held15 >> 8;
+      const u32 v99 = and_or(v98, 0x800080u, 0xc300c300u);
+      const u32 v100 = fma_bf16(and_or(v98, 0x7f007fu, 0x43004300u), 0x3f803f80u, v99);
+      const u32 v101 = v14 + (v58 + ((v57 + 1) ^ v59) * 16);
+      store_shared4(v101, fma_bf16(v62, scale, offset), fma_bf16(v65, scale, offset), fma_bf16(v67, scale, offset),
+          fma_bf16(v70, scale, offset));
+      store_shared4<1024>(v101, fma_bf16(v72, scale_2, offset_2), fma_bf16(v75, scale_2, offset_2),
+          fma_bf16(v77, scale_2, offset_2), fma_bf16(v80, scale_2, offset_2));
+      store_shared4<2048>(v101, fma_bf16(v82, scale_3, offset_3), fma_bf16(v85, scale_3, offset_3),
+          fma_bf16(v87, scale_3, offset_3), fma_bf16(v90, scale_3, offset_3));
+      store_shared4<3072>(v101, fma_bf16(v92, scale_4, offset_4), fma_bf16(v95, scale_4, offset_4),
+          fma_bf16(v97, scale_4, offset_4), fma_bf16(v100, scale_4, offset_4));
+      char* v102 = panel_2 + v15;
+      char* w_at_4 = v102 + v10;
+      u32 codes0_2, codes1_2, codes2_2, codes3_2;
+      load4(codes0_2, codes1_2, codes2_2, codes3_2, w_at_4);
+      u32 codes4_2, codes5_2, codes6_2, codes7_2;
+      load4<512>(codes4_2, codes5_2, codes6_2, codes7_2, w_at_4);
+      u32 codes8_2, codes9_2, codes10_2, codes11_2;
+      load4<1024>(codes8_2, codes9_2, codes10_2, codes11_2, w_at_4);
+      u32 codes12_2, codes13_2, codes14_2, codes15_2;
+      load4<1536>(codes12_2, codes13_2, codes14_2, codes15_2, w_at_4);
+      u32 numbers0_2, numbers1_2, numbers2_2, numbers3_2;
+      load4<2048>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v102 + v11);
+      const u32 scale_5 = prmt(held16_2, 0, 0x1010);
+      const u32 offset_5 = prmt(held16_2, 0, 0x3232);
+      const u32 v103 = and_or(held0_2, 0x800080u, 0xc300c300u);
+      const u32 v104 = fma_bf16(and_or(held0_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v103);
+      const u32 v105 = held0_2 >> 8;
+      const u32 v106 = and_or(v105, 0x800080u, 0xc300c300u);
+      const u32 v107 = fma_bf16(and_or(v105, 0x7f007fu, 0x43004300u), 0x3f803f80u, v106);
+      const u32 v108 = and_or(held1_2, 0x800080u, 0xc300c300u);
+      const u32 v109 = fma_bf16(and_or(held1_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v108);
+      const u32 v110 = held1_2 >> 8;
+      const u32 v111 = and_or(v110, 0x800080u, 0xc300c300u);
+      const u32 v112 = fma_bf16(and_or(v110, 0x7f007fu, 0x43004300u), 0x3f803f80u, v111);
+      const u32 scale_6 = prmt(held17_2, 0, 0x1010);
+      const u32 offset_6 = prmt(held17_2, 0, 0x3232);
+      const u32 v113 = and_or(held2_2, 0x800080u, 0xc300c300u);
+      const u32 v114 = fma_bf16(and_or(held2_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v113);
+      const u32 v115 = held2_2 >> 8;
+      const u32 v116 = and_or(v115, 0x800080u, 0xc300c300u);
+      const u32 v117 = fma_bf16(and_or(v115, 0x7f007fu, 0x43004300u), 0x3f803f80u, v116);
+      const u32 v118 = and_or(held3_2, 0x800080u, 0xc300c300u);
+      const u32 v119 = fma_bf16(and_or(held3_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v118);
+      const u32 v120 = held3_2 >> 8;
+      const u32 v121 = and_or(v120, 0x800080u, 0xc300c300u);
+      const u32 v122 = fma_bf16(and_or(v120, 0x7f007fu, 0x43004300u), 0x3f803f80u, v121);
+      const u32 scale_7 = prmt(held18_2, 0, 0x1010);
+      const u32 offset_7 = prmt(held18_2, 0, 0x3232);
+      const u32 v123 = and_or(held4_2, 0x800080u, 0xc300c300u);
+      const u32 v124 = fma_bf16(and_or(held4_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v123);
+      const u32 v125 = held4_2 >> 8;
+      const u32 v126 = and_or(v125, 0x800080u, 0xc300c300u);
+      const u32 v127 = fma_bf16(and_or(v125, 0x7f007fu, 0x43004300u), 0x3f803f80u, v126);
+      const u32 v128 = and_or(held5_2, 0x800080u, 0xc300c300u);
+      const u32 v129 = fma_bf16(and_or(held5_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v128);
+      const u32 v130 = held5_2 >> 8;
+      const u32 v131 = and_or(v130, 0x800080u, 0xc300c300u);
+      const u32 v132 = fma_bf16(and_or(v130, 0x7f007fu, 0x43004300u), 0x3f803f80u, v131);
+      const u32 scale_8 = prmt(held19_2, 0, 0x1010);
+      const u32 offset_8 = prmt(held19_2, 0, 0x3232);
+      const u32 v133 = and_or(held6_2, 0x800080u, 0xc300c300u);
+      const u32 v134 = fma_bf16(and_or(held6_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v133);
+      const u32 v135 = held6_2 >> 8;
+      const u32 v136 = and_or(v135, 0x800080u, 0xc300c300u);
+      const u32 v137 = fma_bf16(and_or(v135, 0x7f007fu, 0x43004300u), 0x3f803f80u, v136);
+      const u32 v138 = and_or(held7_2, 0x800080u, 0xc300c300u);
+      const u32 v139 = fma_bf16(and_or(held7_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v138);
+      const u32 v140 = held7_2 >> 8;
+      const u32 v141 = and_or(v140, 0x800080u, 0xc300c300u);
+      const u32 v142 = fma_bf16(and_or(v140, 0x7f007fu, 0x43004300u), 0x3f803f80u, v141);
+      store_shared4<16384>(v60, fma_bf16(v104, scale_5, offset_5), fma_bf16(v107, scale_5, offset_5),
+          fma_bf16(v109, scale_5, offset_5), fma_bf16(v112, scale_5, offset_5));
+      store_shared4<17408>(v60, fma_bf16(v114, scale_6, offset_6), fma_bf16(v117, scale_6, offset_6),
+          fma_bf16(v119, scale_6, offset_6), fma_bf16(v122, scale_6, offset_6));
+      store_shared4<18432>(v60, fma_bf16(v124, scale_7, offset_7), fma_bf16(v127, scale_7, offset_7),
+          fma_bf16(v129, scale_7, offset_7), fma_bf16(v132, scale_7, offset_7));
+      store_shared4<19456>(v60, fma_bf16(v134, scale_8, offset_8), fma_bf16(v137, scale_8, offset_8),
+          fma_bf16(v139, scale_8, offset_8), fma_bf16(v142, scale_8, offset_8));
+      const u32 v143 = and_or(held8_2, 0x800080u, 0xc300c300u);
+      const u32 v144 = fma_bf16(and_or(held8_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v143);
+      const u32 v145 = held8_2 >> 8;
+      const u32 v146 = and_or(v145, 0x800080u, 0xc300c300u);
+      const u32 v147 = fma_bf16(and_or(v145, 0x7f007fu, 0x43004300u), 0x3f803f80u, v146);
+      const u32 v148 = and_or(held9_2, 0x800080u, 0xc300c300u);
+      const u32 v149 = fma_bf16(and_or(held9_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v148);
+      const u32 v150 = held9_2 >> 8;
+      const u32 v151 = and_or(v150, 0x800080u, 0xc300c300u);
+      const u32 v152 = fma_bf16(and_or(v150, 0x7f007fu, 0x43004300u), 0x3f803f80u, v151);
+      const u32 v153 = and_or(held10_2, 0x800080u, 0xc300c300u);
+      const u32 v154 = fma_bf16(and_or(held10_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v153);
+      const u32 v155 = held10_2 >> 8;
+      const u32 v156 = and_or(v155, 0x800080u, 0xc300c300u);
+      const u32 v157 = fma_bf16(and_or(v155, 0x7f007fu, 0x43004300u), 0x3f803f80u, v156);
+      const u32 v158 = and_or(held11_2, 0x800080u, 0xc300c300u);
+      const u32 v159 = fma_bf16(and_or(held11_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v158);
+      const u32 v160 = held11_2 >> 8;
+      const u32 v161 = and_or(v160, 0x800080u, 0xc300c300u);
+      const u32 v162 = fma_bf16(and_or(v160, 0x7f007fu, 0x43004300u), 0x3f803f80u, v161);
+      const u32 v163 = and_or(held12_2, 0x800080u, 0xc300c300u);
+      const u32 v164 = fma_bf16(and_or(held12_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v163);
+      const u32 v165 = held12_2 >> 8;
+      const u32 v166 = and_or(v165, 0x800080u, 0xc300c300u);
+      const u32 v167 = fma_bf16(and_or(v165, 0x7f007fu, 0x43004300u), 0x3f803f80u, v166);
+      const u32 v168 = and_or(held13_2, 0x800080u, 0xc300c300u);
+      const u32 v169 = fma_bf16(and_or(held13_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v168);
+      const u32 v170 = held13_2 >> 8;
+      const u32 v171 = and_or(v170, 0x800080u, 0xc300c300u);
+      const u32 v172 = fma_bf16(and_or(v170, 0x7f007fu, 0x43004300u), 0x3f803f80u, v171);
+      const u32 v173 = and_or(held14_2, 0x800080u, 0xc300c300u);
+      const u32 v174 = fma_bf16(and_or(held14_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v173);
+      const u32 v175 = held14_2 >> 8;
+      const u32 v176 = and_or(v175, 0x800080u, 0xc300c300u);
+      const u32 v177 = fma_bf16(and_or(v175, 0x7f007fu, 0x43004300u), 0x3f803f80u, v176);
+      const u32 v178 = and_or(held15_2, 0x800080u, 0xc300c300u);
+      const u32 v179 = fma_bf16(and_or(held15_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v178);
+      const u32 v180 = held15_2 >> 8;
+      const u32 v181 = and_or(v180, 0x800080u, 0xc300c300u);
+      const u32 v182 = fma_bf16(and_or(v180, 0x7f007fu, 0x43004300u), 0x3f803f80u, v181);
+      store_shared4<16384>(v101, fma_bf16(v144, scale_5, offset_5), fma_bf16(v147, scale_5, offset_5),
+          fma_bf16(v149, scale_5, offset_5), fma_bf16(v152, scale_5, offset_5));
+      store_shared4<17408>(v101, fma_bf16(v154, scale_6, offset_6), fma_bf16(v157, scale_6, offset_6),
+          fma_bf16(v159, scale_6, offset_6), fma_bf16(v162, scale_6, offset_6));
+      store_shared4<18432>(v101, fma_bf16(v164, scale_7, offset_7), fma_bf16(v167, scale_7, offset_7),
+          fma_bf16(v169, scale_7, offset_7), fma_bf16(v172, scale_7, offset_7));
+      store_shared4<19456>(v101, fma_bf16(v174, scale_8, offset_8), fma_bf16(v177, scale_8, offset_8),
+          fma_bf16(v179, scale_8, offset_8), fma_bf16(v182, scale_8, offset_8));
+      const u32 full = stage * 8 + 196608;
+      warp_barrier();
+      if (lane == 0) {
+        signal_arrive(full);
+      }
+      const u32 v183 = stage + 1;
+      stage = int(v183) < 4 ? v183 : 0;
+      held0 = codes0;
+      held1 = codes1;
+      held2 = codes2;
+      held3 = codes3;
+      held4 = codes4;
+      held5 = codes5;
+      held6 = codes6;
+      held7 = codes7;
+      held8 = codes8;
+      held9 = codes9;
+      held10 = codes10;
+      held11 = codes11;
+      held12 = codes12;
+      held13 = codes13;
+      held14 = codes14;
+      held15 = codes15;
+      held16 = numbers0;
+      held17 = numbers1;
+      held18 = numbers2;
+      held19 = numbers3;
+      held0_2 = codes0_2;
+      held1_2 = codes1_2;
+      held2_2 = codes2_2;
+      held3_2 = codes3_2;
+      held4_2 = codes4_2;
+      held5_2 = codes5_2;
+      held6_2 = codes6_2;
+      held7_2 = codes7_2;
+      held8_2 = codes8_2;
+      held9_2 = codes9_2;
+      held10_2 = codes10_2;
+      held11_2 = codes11_2;
+      held12_2 = codes12_2;
+      held13_2 = codes13_2;
+      held14_2 = codes14_2;
+      held15_2 = codes15_2;
+      held16_2 = numbers0_2;
+      held17_2 = numbers1_2;
+      held18_2 = numbers2_2;
+      held19_2 = numbers3_2;
+    }
+    const u32 v184 = first_slab + 4 + lane;
+    const u32 v185 = imin(end_slab, first_slab + ahead_slabs);
+    #pragma unroll 1
+    for (u32 ahead = v184; int(ahead) < int(v185); ahead += 32) {
       bulk_prefetch(panel + u64(ahead) * 2304, 2304);
     }
     #pragma unroll 1
-    for (u32 ahead = v7; int(ahead) < int(v8); ahead += 32) {
+    for (u32 ahead = v184; int(ahead) < int(v185); ahead += 32) {
       bulk_prefetch(panel_2 + u64(ahead) * 2304, 2304);
     }
     await_earlier();
     const u32 jobs = v2 * ((slabs + split_slabs - 1) / split_slabs);
-    u32 stage = 0, lap = 0;
+    u32 stage_2 = 0, lap = 0;
     #pragma unroll 1
     for (u32 job = blockIdx.x; int(job) < int(jobs); job += blocks) {
       const u32 split_2 = job / v2;
-      const u32 v9 = job - split_2 * v2;
-      const u32 band_2 = v9 / v4 * 12;
-      const u32 v10 = v9 - band_2 * output_tiles;
-      const u32 v11 = imin(row_tiles - band_2, 12);
+      const u32 v186 = job - split_2 * v2;
+      const u32 band_2 = v186 / v4 * 12;
+      const u32 v187 = v186 - band_2 * output_tiles;
+      const u32 v188 = imin(row_tiles - band_2, 12);
       const u32 first_slab_2 = split_2 * split_slabs;
-      const u32 first_row = (band_2 + v10 % v11) * 128;
-      const u32 first_panel_2 = v10 / v11 * 8;
+      const u32 first_row = (band_2 + v187 % v188) * 128;
+      const u32 first_panel_2 = v187 / v188 * 8;
       const u32 end_slab_2 = imin(first_slab_2 + split_slabs, slabs);
-      const u32 v12 = thread >> 3;
-      const u32 v13 = thread & 7;
-      const u32 v14 = first_row + v12;
-      const u32 v15 = rows - 1;
-      const u32 v16 = inputs * 2;
-      char* x_row = x + u64(imin(v14, v15)) * v16;
-      const u32 x_bytes = int(v14) < int(rows) ? 16u : 0;
-      const u32 v17 = v14 + 16;
-      char* x_row_2 = x + u64(imin(v17, v15)) * v16;
-      const u32 x_bytes_2 = int(v17) < int(rows) ? 16u : 0;
-      const u32 v18 = v14 + 32;
-      char* x_row_3 = x + u64(imin(v18, v15)) * v16;
-      const u32 x_bytes_3 = int(v18) < int(rows) ? 16u : 0;
-      const u32 v19 = v14 + 48;
-      char* x_row_4 = x + u64(imin(v19, v15)) * v16;
-      const u32 x_bytes_4 = int(v19) < int(rows) ? 16u : 0;
-      const u32 v20 = v14 + 64;
-      char* x_row_5 = x + u64(imin(v20, v15)) * v16;
-      const u32 x_bytes_5 = int(v20) < int(rows) ? 16u : 0;
-      const u32 v21 = v14 + 80;
-      char* x_row_6 = x + u64(imin(v21, v15)) * v16;
-      const u32 x_bytes_6 = int(v21) < int(rows) ? 16u : 0;
-      const u32 v22 = v14 + 96;
-      char* x_row_7 = x + u64(imin(v22, v15)) * v16;
-      const u32 x_bytes_7 = int(v22) < int(rows) ? 16u : 0;
-      const u32 v23 = v14 + 112;
-      char* x_row_8 = x + u64(imin(v23, v15)) * v16;
-      const u32 x_bytes_8 = int(v23) < int(rows) ? 16u : 0;
-      const u32 v24 = first_panel_2 + warp;
-      char* panel_3 = weights + u64(imin(v24, v6)) * panel_bytes;
-      char* panel_4 = weights + u64(imin(v24 + 4, v6)) * panel_bytes;
-      const u64 v25 = u64(first_slab_2) * 2304;
-      char* v26 = panel_3 + v25;
-      const u64 v27 = u64(lane) * 16;
-      char* w_at = v26 + v27;
-      u32 held0, held1, held2, held3;
-      load4(held0, held1, held2, held3, w_at);
-      u32 held4, held5, held6, held7;
-      load4<512>(held4, held5, held6, held7, w_at);
-      u32 held8, held9, held10, held11;
-      load4<1024>(held8, held9, held10, held11, w_at);
-      u32 held12, held13, held14, held15;
-      load4<1536>(held12, held13, held14, held15, w_at);
-      const u64 v28 = u64(lane >> 1) * 16;
-      u32 held16, held17, held18, held19;
-      load4<2048>(held16, held17, held18, held19, v26 + v28);
-      char* v29 = panel_4 + v25;
-      char* w_at_2 = v29 + v27;
-      u32 held0_2, held1_2, held2_2, held3_2;
-      load4(held0_2, held1_2, held2_2, held3_2, w_at_2);
-      u32 held4_2, held5_2, held6_2, held7_2;
-      load4<512>(held4_2, held5_2, held6_2, held7_2, w_at_2);
-      u32 held8_2, held9_2, held10_2, held11_2;
-      load4<1024>(held8_2, held9_2, held10_2, held11_2, w_at_2);
-      u32 held12_2, held13_2, held14_2, held15_2;
-      load4<1536>(held12_2, held13_2, held14_2, held15_2, w_at_2);
-      u32 held16_2, held17_2, held18_2, held19_2;
-      load4<2048>(held16_2, held17_2, held18_2, held19_2, v29 + v28);
+      const u32 v189 = thread >> 3;
+      const u32 v190 = thread & 7;
+      const u32 v191 = first_row + v189;
+      const u32 v192 = rows - 1;
+      const u32 v193 = inputs * 2;
+      char* x_row = x + u64(imin(v191, v192)) * v193;
+      const u32 x_bytes = int(v191) < int(rows) ? 16u : 0;
+      const u32 v194 = v191 + 16;
+      char* x_row_2 = x + u64(imin(v194, v192)) * v193;
+      const u32 x_bytes_2 = int(v194) < int(rows) ? 16u : 0;
+      const u32 v195 = v191 + 32;
+      char* x_row_3 = x + u64(imin(v195, v192)) * v193;
+      const u32 x_bytes_3 = int(v195) < int(rows) ? 16u : 0;
+      const u32 v196 = v191 + 48;
+      char* x_row_4 = x + u64(imin(v196, v192)) * v193;
+      const u32 x_bytes_4 = int(v196) < int(rows) ? 16u : 0;
+      const u32 v197 = v191 + 64;
+      char* x_row_5 = x + u64(imin(v197, v192)) * v193;
+      const u32 x_bytes_5 = int(v197) < int(rows) ? 16u : 0;
+      const u32 v198 = v191 + 80;
+      char* x_row_6 = x + u64(imin(v198, v192)) * v193;
+      const u32 x_bytes_6 = int(v198) < int(rows) ? 16u : 0;
+      const u32 v199 = v191 + 96;
+      char* x_row_7 = x + u64(imin(v199, v192)) * v193;
+      const u32 x_bytes_7 = int(v199) < int(rows) ? 16u : 0;
+      const u32 v200 = v191 + 112;
+      char* x_row_8 = x + u64(imin(v200, v192)) * v193;
+      const u32 x_bytes_8 = int(v200) < int(rows) ? 16u : 0;
+      const u32 v201 = first_panel_2 + warp;
+      char* panel_3 = weights + u64(imin(v201, v6)) * panel_bytes;
+      char* panel_4 = weights + u64(imin(v201 + 4, v6)) * panel_bytes;
+      const u32 v202 = end_slab_2 - 1;
+      const u64 v203 = u64(imin(first_slab_2 + early, v202)) * 2304;
+      char* v204 = panel_3 + v203;
+      char* w_at_3 = v204 + v10;
+      u32 held0_3, held1_3, held2_3, held3_3;
+      load4(held0_3, held1_3, held2_3, held3_3, w_at_3);
+      u32 held4_3, held5_3, held6_3, held7_3;
+      load4<512>(held4_3, held5_3, held6_3, held7_3, w_at_3);
+      u32 held8_3, held9_3, held10_3, held11_3;
+      load4<1024>(held8_3, held9_3, held10_3, held11_3, w_at_3);
+      u32 held12_3, held13_3, held14_3, held15_3;
+      load4<1536>(held12_3, held13_3, held14_3, held15_3, w_at_3);
+      u32 held16_3, held17_3, held18_3, held19_3;
+      load4<2048>(held16_3, held17_3, held18_3, held19_3, v204 + v11);
+      char* v205 = panel_4 + v203;
+      char* w_at_4 = v205 + v10;
+      u32 held0_4, held1_4, held2_4, held3_4;
+      load4(held0_4, held1_4, held2_4, held3_4, w_at_4);
+      u32 held4_4, held5_4, held6_4, held7_4;
+      load4<512>(held4_4, held5_4, held6_4, held7_4, w_at_4);
+      u32 held8_4, held9_4, held10_4, held11_4;
+      load4<1024>(held8_4, held9_4, held10_4, held11_4, w_at_4);
+      u32 held12_4, held13_4, held14_4, held15_4;
+      load4<1536>(held12_4, held13_4, held14_4, held15_4, w_at_4);
+      u32 held16_4, held17_4, held18_4, held19_4;
+      load4<2048>(held16_4, held17_4, held18_4, held19_4, v205 + v11);
       #pragma unroll 1
       for (u32 slab = first_slab_2; int(slab) < int(end_slab_2); ++slab) {
-        const u32 v30 = stage * 8;
-        const u32 empty = v30 + 196640;
-        const u32 v31 = lap ^ 1;
-        signal_await(empty, v31);
-        const u32 stage_at = stage * 49152;
-        const u32 input = slab * 64 + v13 * 8;
-        const bool v32 = int(input) < int(inputs);
-        const u32 v33 = stage_at + 32768 + (v12 * 128 + (v13 ^ (v12 & 7)) * 16);
-        const u64 v34 = u64(imin(input, inputs - 8) * 2);
-        cp_async(v33, x_row + v34, v32 ? x_bytes : 0);
-        cp_async<2048>(v33, x_row_2 + v34, v32 ? x_bytes_2 : 0);
-        cp_async<4096>(v33, x_row_3 + v34, v32 ? x_bytes_3 : 0);
-        cp_async<6144>(v33, x_row_4 + v34, v32 ? x_bytes_4 : 0);
-        cp_async<8192>(v33, x_row_5 + v34, v32 ? x_bytes_5 : 0);
-        cp_async<10240>(v33, x_row_6 + v34, v32 ? x_bytes_6 : 0);
-        cp_async<12288>(v33, x_row_7 + v34, v32 ? x_bytes_7 : 0);
-        cp_async<14336>(v33, x_row_8 + v34, v32 ? x_bytes_8 : 0);
-        const u32 full = v30 + 196608;
+        const u32 v206 = stage_2 * 8;
+        const u32 empty = v206 + 196640;
+        const u32 v207 = lap ^ 1;
+        signal_await(empty, v207);
+        const u32 stage_at = stage_2 * 49152;
+        const u32 input = slab * 64 + v190 * 8;
+        const bool v208 = int(input) < int(inputs);
+        const u32 v209 = stage_at + 32768 + (v189 * 128 + (v190 ^ (v189 & 7)) * 16);
+        const u64 v210 = u64(imin(input, inputs - 8) * 2);
+        cp_async(v209, x_row + v210, v208 ? x_bytes : 0);
+        cp_async<2048>(v209, x_row_2 + v210, v208 ? x_bytes_2 : 0);
+        cp_async<4096>(v209, x_row_3 + v210, v208 ? x_bytes_3 : 0);
+        cp_async<6144>(v209, x_row_4 + v210, v208 ? x_bytes_4 : 0);
+        cp_async<8192>(v209, x_row_5 + v210, v208 ? x_bytes_5 : 0);
+        cp_async<10240>(v209, x_row_6 + v210, v208 ? x_bytes_6 : 0);
+        cp_async<12288>(v209, x_row_7 + v210, v208 ? x_bytes_7 : 0);
+        cp_async<14336>(v209, x_row_8 + v210, v208 ? x_bytes_8 : 0);
+        const u32 full = v206 + 196608;
         signal_after_copies(full);
-        const u32 v35 = stage_at + warp * 4096;
-        const u64 v36 = u64(imin(slab + 1, end_slab_2 - 1)) * 2304;
-        char* v37 = panel_3 + v36;
-        char* w_at_3 = v37 + v27;
-        u32 codes0, codes1, codes2, codes3;
-        load4(codes0, codes1, codes2, codes3, w_at_3);
-        u32 codes4, codes5, codes6, codes7;
-        load4<512>(codes4, codes5, codes6, codes7, w_at_3);
-        u32 codes8, codes9, codes10, codes11;
-        load4<1024>(codes8, codes9, codes10, codes11, w_at_3);
-        u32 codes12, codes13, codes14, codes15;
-        load4<1536>(codes12, codes13, codes14, codes15, w_at_3);
-        u32 numbers0, numbers1, numbers2, numbers3;
-        load4<2048>(numbers0, numbers1, numbers2, numbers3, v37 + v28);
-        const u32 scale = prmt(held16, 0, 0x1010);
-        const u32 offset = prmt(held16, 0, 0x3232);
-        const u32 v38 = and_or(held0, 0x800080u, 0xc300c300u);
-        const u32 v39 = fma_bf16(and_or(held0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v38);
-        const u32 v40 = held0 >> 8;
-        const u32 v41 = and_or(v40, 0x800080u, 0xc300c300u);
-        const u32 v42 = fma_bf16(and_or(v40, 0x7f007fu, 0x43004300u), 0x3f803f80u, v41);
-        const u32 v43 = and_or(held1, 0x800080u, 0xc300c300u);
-        const u32 v44 = fma_bf16(and_or(held1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v43);
-        const u32 v45 = held1 >> 8;
-        const u32 v46 = and_or(v45, 0x800080u, 0xc300c300u);
-        const u32 v47 = fma_bf16(and_or(v45, 0x7f007fu, 0x43004300u), 0x3f803f80u, v46);
-        const u32 scale_2 = prmt(held17, 0, 0x1010);
-        const u32 offset_2 = prmt(held17, 0, 0x3232);
-        const u32 v48 = and_or(held2, 0x800080u, 0xc300c300u);
-        const u32 v49 = fma_bf16(and_or(held2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v48);
-        const u32 v50 = held2 >> 8;
-        const u32 v51 = and_or(v50, 0x800080u, 0xc300c300u);
-        const u32 v52 = fma_bf16(and_or(v50, 0x7f007fu, 0x43004300u), 0x3f803f80u, v51);
-        const u32 v53 = and_or(held3, 0x800080u, 0xc300c300u);
-        const u32 v54 = fma_bf16(and_or(held3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v53);
-        const u32 v55 = held3 >> 8;
-        const u32 v56 = and_or(v55, 0x800080u, 0xc300c300u);
-        const u32 v57 = fma_bf16(and_or(v55, 0x7f007fu, 0x43004300u), 0x3f803f80u, v56);
-        const u32 scale_3 = prmt(held18, 0, 0x1010);
-        const u32 offset_3 = prmt(held18, 0, 0x3232);
-        const u32 v58 = and_or(held4, 0x800080u, 0xc300c300u);
-        const u32 v59 = fma_bf16(and_or(held4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v58);
-        const u32 v60 = held4 >> 8;
-        const u32 v61 = and_or(v60, 0x800080u, 0xc300c300u);
-        const u32 v62 = fma_bf16(and_or(v60, 0x7f007fu, 0x43004300u), 0x3f803f80u, v61);
-        const u32 v63 = and_or(held5, 0x800080u, 0xc300c300u);
-        const u32 v64 = fma_bf16(and_or(held5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v63);
-        const u32 v65 = held5 >> 8;
-        const u32 v66 = and_or(v65, 0x800080u, 0xc300c300u);
-        const u32 v67 = fma_bf16(and_or(v65, 0x7f007fu, 0x43004300u), 0x3f803f80u, v66);
-        const u32 scale_4 = prmt(held19, 0, 0x1010);
-        const u32 offset_4 = prmt(held19, 0, 0x3232);
-        const u32 v68 = and_or(held6, 0x800080u, 0xc300c300u);
-        const u32 v69 = fma_bf16(and_or(held6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v68);
-        const u32 v70 = held6 >> 8;
-        const u32 v71 = and_or(v70, 0x800080u, 0xc300c300u);
-        const u32 v72 = fma_bf16(and_or(v70, 0x7f007fu, 0x43004300u), 0x3f803f80u, v71);
-        const u32 v73 = and_or(held7, 0x800080u, 0xc300c300u);
-        const u32 v74 = fma_bf16(and_or(held7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v73);
-        const u32 v75 = held7 >> 8;
-        const u32 v76 = and_or(v75, 0x800080u, 0xc300c300u);
-        const u32 v77 = fma_bf16(and_or(v75, 0x7f007fu, 0x43004300u), 0x3f803f80u, v76);
-        const u32 g = lane >> 2;
-        const u32 t = lane & 3;
-        const u32 v78 = t * 2;
-        const u32 v79 = g * 128;
-        const u32 v80 = g & 7;
-        const u32 v81 = v35 + (v79 + (v78 ^ v80) * 16);
-        store_shared4(v81, fma_bf16(v39, scale, offset), fma_bf16(v42, scale, offset), fma_bf16(v44, scale, offset),
-            fma_bf16(v47, scale, offset));
-        store_shared4<1024>(v81, fma_bf16(v49, scale_2, offset_2), fma_bf16(v52, scale_2, offset_2),
-            fma_bf16(v54, scale_2, offset_2), fma_bf16(v57, scale_2, offset_2));
-        store_shared4<2048>(v81, fma_bf16(v59, scale_3, offset_3), fma_bf16(v62, scale_3, offset_3),
-            fma_bf16(v64, scale_3, offset_3), fma_bf16(v67, scale_3, offset_3));
-        store_shared4<3072>(v81, fma_bf16(v69, scale_4, offset_4), fma_bf16(v72, scale_4, offset_4),
-            fma_bf16(v74, scale_4, offset_4), fma_bf16(v77, scale_4, offset_4));
-        const u32 v82 = and_or(held8, 0x800080u, 0xc300c300u);
-        const u32 v83 = fma_bf16(and_or(held8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v82);
-        const u32 v84 = held8 >> 8;
-        const u32 v85 = and_or(v84, 0x800080u, 0xc300c300u);
-        const u32 v86 = fma_bf16(and_or(v84, 0x7f007fu, 0x43004300u), 0x3f803f80u, v85);
-        const u32 v87 = and_or(held9, 0x800080u, 0xc300c300u);
-        const u32 v88 = fma_bf16(and_or(held9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v87);
-        const u32 v89 = held9 >> 8;
-        const u32 v90 = and_or(v89, 0x800080u, 0xc300c300u);
-        const u32 v91 = fma_bf16(and_or(v89, 0x7f007fu, 0x43004300u), 0x3f803f80u, v90);
-        const u32 v92 = and_or(held10, 0x800080u, 0xc300c300u);
-        const u32 v93 = fma_bf16(and_or(held10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v92);
-        const u32 v94 = held10 >> 8;
-        const u32 v95 = and_or(v94, 0x800080u, 0xc300c300u);
-        const u32 v96 = fma_bf16(and_or(v94, 0x7f007fu, 0x43004300u), 0x3f803f80u, v95);
-        const u32 v97 = and_or(held11, 0x800080u, 0xc300c300u);
-        const u32 v98 = fma_bf16(and_or(held11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v97);
-        const u32 v99 = held11 >> 8;
-        const u32 v100 = and_or(v99, 0x800080u, 0xc300c300u);
-        const u32 v101 = fma_bf16(and_or(v99, 0x7f007fu, 0x43004300u), 0x3f803f80u, v100);
-        const u32 v102 = and_or(held12, 0x800080u, 0xc300c300u);
-        const u32 v103 = fma_bf16(and_or(held12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v102);
-        const u32 v104 = held12 >> 8;
-        const u32 v105 = and_or(v104, 0x800080u, 0xc300c300u);
-        const u32 v106 = fma_bf16(and_or(v104, 0x7f007fu, 0x43004300u), 0x3f803f80u, v105);
-        const u32 v107 = and_or(held13, 0x800080u, 0xc300c300u);
-        const u32 v108 = fma_bf16(and_or(held13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v107);
-        const u32 v109 = held13 >> 8;
-        const u32 v110 = and_or(v109, 0x800080u, 0xc300c300u);
-        const u32 v111 = fma_bf16(and_or(v109, 0x7f007fu, 0x43004300u), 0x3f803f80u, v110);
-        const u32 v112 = and_or(held14, 0x800080u, 0xc300c300u);
-        const u32 v113 = fma_bf16(and_or(held14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v112);
-        const u32 v114 = held14 >> 8;
-        const u32 v115 = and_or(v114, 0x800080u, 0xc300c300u);
-        const u32 v116 = fma_bf16(and_or(v114, 0x7f007fu, 0x43004300u), 0x3f803f80u, v115);
-        const u32 v117 = and_or(held15, 0x800080u, 0xc300c300u);
-        const u32 v118 = fma_bf16(and_or(held15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v117);
-        const u32 v119 = held15 >> 8;
-        const u32 v120 = and_or(v119, 0x800080u, 0xc300c300u);
-        const u32 v121 = fma_bf16(and_or(v119, 0x7f007fu, 0x43004300u), 0x3f803f80u, v120);
-        const u32 v122 = v35 + (v79 + ((v78 + 1) ^ v80) * 16);
-        store_shared4(v122, fma_bf16(v83, scale, offset), fma_bf16(v86, scale, offset), fma_bf16(v88, scale, offset),
-            fma_bf16(v91, scale, offset));
-        store_shared4<1024>(v122, fma_bf16(v93, scale_2, offset_2), fma_bf16(v96, scale_2, offset_2),
-            fma_bf16(v98, scale_2, offset_2), fma_bf16(v101, scale_2, offset_2));
-        store_shared4<2048>(v122, fma_bf16(v103, scale_3, offset_3), fma_bf16(v106, scale_3, offset_3),
-            fma_bf16(v108, scale_3, offset_3), fma_bf16(v111, scale_3, offset_3));
-        store_shared4<3072>(v122, fma_bf16(v113, scale_4, offset_4), fma_bf16(v116, scale_4, offset_4),
-            fma_bf16(v118, scale_4, offset_4), fma_bf16(v121, scale_4, offset_4));
-        char* v123 = panel_4 + v36;
-        char* w_at_4 = v123 + v27;
-        u32 codes0_2, codes1_2, codes2_2, codes3_2;
-        load4(codes0_2, codes1_2, codes2_2, codes3_2, w_at_4);
-        u32 codes4_2, codes5_2, codes6_2, codes7_2;
-        load4<512>(codes4_2, codes5_2, codes6_2, codes7_2, w_at_4);
-        u32 codes8_2, codes9_2, codes10_2, codes11_2;
-        load4<1024>(codes8_2, codes9_2, codes10_2, codes11_2, w_at_4);
-        u32 codes12_2, codes13_2, codes14_2, codes15_2;
-        load4<1536>(codes12_2, codes13_2, codes14_2, codes15_2, w_at_4);
-        u32 numbers0_2, numbers1_2, numbers2_2, numbers3_2;
-        load4<2048>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v123 + v28);
-        const u32 scale_5 = prmt(held16_2, 0, 0x1010);
-        const u32 offset_5 = prmt(held16_2, 0, 0x3232);
-        const u32 v124 = and_or(held0_2, 0x800080u, 0xc300c300u);
-        const u32 v125 = fma_bf16(and_or(held0_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v124);
-        const u32 v126 = held0_2 >> 8;
-        const u32 v127 = and_or(v126, 0x800080u, 0xc300c300u);
-        const u32 v128 = fma_bf16(and_or(v126, 0x7f007fu, 0x43004300u), 0x3f803f80u, v127);
-        const u32 v129 = and_or(held1_2, 0x800080u, 0xc300c300u);
-        const u32 v130 = fma_bf16(and_or(held1_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v129);
-        const u32 v131 = held1_2 >> 8;
-        const u32 v132 = and_or(v131, 0x800080u, 0xc300c300u);
-        const u32 v133 = fma_bf16(and_or(v131, 0x7f007fu, 0x43004300u), 0x3f803f80u, v132);
-        const u32 scale_6 = prmt(held17_2, 0, 0x1010);
-        const u32 offset_6 = prmt(held17_2, 0, 0x3232);
-        const u32 v134 = and_or(held2_2, 0x800080u, 0xc300c300u);
-        const u32 v135 = fma_bf16(and_or(held2_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v134);
-        const u32 v136 = held2_2 >> 8;
-        const u32 v137 = and_or(v136, 0x800080u, 0xc300c300u);
-        const u32 v138 = fma_bf16(and_or(v136, 0x7f007fu, 0x43004300u), 0x3f803f80u, v137);
-        const u32 v139 = and_or(held3_2, 0x800080u, 0xc300c300u);
-        const u32 v140 = fma_bf16(and_or(held3_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v139);
-        const u32 v141 = held3_2 >> 8;
-        const u32 v142 = and_or(v141, 0x800080u, 0xc300c300u);
-        const u32 v143 = fma_bf16(and_or(v141, 0x7f007fu, 0x43004300u), 0x3f803f80u, v142);
-        const u32 scale_7 = prmt(held18_2, 0, 0x1010);
-        const u32 offset_7 = prmt(held18_2, 0, 0x3232);
-        const u32 v144 = and_or(held4_2, 0x800080u, 0xc300c300u);
-        const u32 v145 = fma_bf16(and_or(held4_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v144);
-        const u32 v146 = held4_2 >> 8;
-        const u32 v147 = and_or(v146, 0x800080u, 0xc300c300u);
-        const u32 v148 = fma_bf16(and_or(v146, 0x7f007fu, 0x43004300u), 0x3f803f80u, v147);
-        const u32 v149 = and_or(held5_2, 0x800080u, 0xc300c300u);
-        const u32 v150 = fma_bf16(and_or(held5_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v149);
-        const u32 v151 = held5_2 >> 8;
-        const u32 v152 = and_or(v151, 0x800080u, 0xc300c300u);
-        const u32 v153 = fma_bf16(and_or(v151, 0x7f007fu, 0x43004300u), 0x3f803f80u, v152);
-        const u32 scale_8 = prmt(held19_2, 0, 0x1010);
-        const u32 offset_8 = prmt(held19_2, 0, 0x3232);
-        const u32 v154 = and_or(held6_2, 0x800080u, 0xc300c300u);
-        const u32 v155 = fma_bf16(and_or(held6_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v154);
-        const u32 v156 = held6_2 >> 8;
-        const u32 v157 = and_or(v156, 0x800080u, 0xc300c300u);
-        const u32 v158 = fma_bf16(and_or(v156, 0x7f007fu, 0x43004300u), 0x3f803f80u, v157);
-        const u32 v159 = and_or(held7_2, 0x800080u, 0xc300c300u);
-        const u32 v160 = fma_bf16(and_or(held7_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v159);
-        const u32 v161 = held7_2 >> 8;
-        const u32 v162 = and_or(v161, 0x800080u, 0xc300c300u);
-        const u32 v163 = fma_bf16(and_or(v161, 0x7f007fu, 0x43004300u), 0x3f803f80u, v162);
-        store_shared4<16384>(v81, fma_bf16(v125, scale_5, offset_5), fma_bf16(v128, scale_5, offset_5),
-            fma_bf16(v130, scale_5, offset_5), fma_bf16(v133, scale_5, offset_5));
-        store_shared4<17408>(v81, fma_bf16(v135, scale_6, offset_6), fma_bf16(v138, scale_6, offset_6),
-            fma_bf16(v140, scale_6, offset_6), fma_bf16(v143, scale_6, offset_6));
-        store_shared4<18432>(v81, fma_bf16(v145, scale_7, offset_7), fma_bf16(v148, scale_7, offset_7),
-            fma_bf16(v150, scale_7, offset_7), fma_bf16(v153, scale_7, offset_7));
-        store_shared4<19456>(v81, fma_bf16(v155, scale_8, offset_8), fma_bf16(v158, scale_8, offset_8),
-            fma_bf16(v160, scale_8, offset_8), fma_bf16(v163, scale_8, offset_8));
-        const u32 v164 = and_or(held8_2, 0x800080u, 0xc300c300u);
-        const u32 v165 = fma_bf16(and_or(held8_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v164);
-        const u32 v166 = held8_2 >> 8;
-        const u32 v167 = and_or(v166, 0x800080u, 0xc300c300u);
-        const u32 v168 = fma_bf16(and_or(v166, 0x7f007fu, 0x43004300u), 0x3f803f80u, v167);
-        const u32 v169 = and_or(held9_2, 0x800080u, 0xc300c300u);
-        const u32 v170 = fma_bf16(and_or(held9_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v169);
-        const u32 v171 = held9_2 >> 8;
-        const u32 v172 = and_or(v171, 0x800080u, 0xc300c300u);
-        const u32 v173 = fma_bf16(and_or(v171, 0x7f007fu, 0x43004300u), 0x3f803f80u, v172);
-        const u32 v174 = and_or(held10_2, 0x800080u, 0xc300c300u);
-        const u32 v175 = fma_bf16(and_or(held10_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v174);
-        const u32 v176 = held10_2 >> 8;
-        const u32 v177 = and_or(v176, 0x800080u, 0xc300c300u);
-        const u32 v178 = fma_bf16(and_or(v176, 0x7f007fu, 0x43004300u), 0x3f803f80u, v177);
-        const u32 v179 = and_or(held11_2, 0x800080u, 0xc300c300u);
-        const u32 v180 = fma_bf16(and_or(held11_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v179);
-        const u32 v181 = held11_2 >> 8;
-        const u32 v182 = and_or(v181, 0x800080u, 0xc300c300u);
-        const u32 v183 = fma_bf16(and_or(v181, 0x7f007fu, 0x43004300u), 0x3f803f80u, v182);
-        const u32 v184 = and_or(held12_2, 0x800080u, 0xc300c300u);
-        const u32 v185 = fma_bf16(and_or(held12_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v184);
-        const u32 v186 = held12_2 >> 8;
-        const u32 v187 = and_or(v186, 0x800080u, 0xc300c300u);
-        const u32 v188 = fma_bf16(and_or(v186, 0x7f007fu, 0x43004300u), 0x3f803f80u, v187);
-        const u32 v189 = and_or(held13_2, 0x800080u, 0xc300c300u);
-        const u32 v190 = fma_bf16(and_or(held13_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v189);
-        const u32 v191 = held13_2 >> 8;
-        const u32 v192 = and_or(v191, 0x800080u, 0xc300c300u);
-        const u32 v193 = fma_bf16(and_or(v191, 0x7f007fu, 0x43004300u), 0x3f803f80u, v192);
-        const u32 v194 = and_or(held14_2, 0x800080u, 0xc300c300u);
-        const u32 v195 = fma_bf16(and_or(held14_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v194);
-        const u32 v196 = held14_2 >> 8;
-        const u32 v197 = and_or(v196, 0x800080u, 0xc300c300u);
-        const u32 v198 = fma_bf16(and_or(v196, 0x7f007fu, 0x43004300u), 0x3f803f80u, v197);
-        const u32 v199 = and_or(held15_2, 0x800080u, 0xc300c300u);
-        const u32 v200 = fma_bf16(and_or(held15_2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v199);
-        const u32 v201 = held15_2 >> 8;
-        const u32 v202 = and_or(v201, 0x800080u, 0xc300c300u);
-        const u32 v203 = fma_bf16(and_or(v201, 0x7f007fu, 0x43004300u), 0x3f803f80u, v202);
-        store_shared4<16384>(v122, fma_bf16(v165, scale_5, offset_5), fma_bf16(v168, scale_5, offset_5),
-            fma_bf16(v170, scale_5, offset_5), fma_bf16(v173, scale_5, offset_5));
-        store_shared4<17408>(v122, fma_bf16(v175, scale_6, offset_6), fma_bf16(v178, scale_6, offset_6),
-            fma_bf16(v180, scale_6, offset_6), fma_bf16(v183, scale_6, offset_6));
-        store_shared4<18432>(v122, fma_bf16(v185, scale_7, offset_7), fma_bf16(v188, scale_7, offset_7),
-            fma_bf16(v190, scale_7, offset_7), fma_bf16(v193, scale_7, offset_7));
-        store_shared4<19456>(v122, fma_bf16(v195, scale_8, offset_8), fma_bf16(v198, scale_8, offset_8),
-            fma_bf16(v200, scale_8, offset_8), fma_bf16(v203, scale_8, offset_8));
-        warp_barrier();
-        if (lane == 0) {
-          signal_arrive(full);
+        if (0 < int(early)) {
+          early -= 1;
+        } else {
+          const u32 v211 = stage_at + warp * 4096;
+          const u64 v212 = u64(imin(slab + 1, v202)) * 2304;
+          char* v213 = panel_3 + v212;
+          char* w_at_5 = v213 + v10;
+          u32 codes0, codes1, codes2, codes3;
+          load4(codes0, codes1, codes2, codes3, w_at_5);
+          u32 codes4, codes5, codes6, codes7;
+          load4<512>(codes4, codes5, codes6, codes7, w_at_5);
+          u32 codes8, codes9, codes10, codes11;
+          load4<1024>(codes8, codes9, codes10, codes11, w_at_5);
+          u32 codes12, codes13, codes14, codes15;
+          load4<1536>(codes12, codes13, codes14, codes15, w_at_5);
+          u32 numbers0, numbers1, numbers2, numbers3;
+          load4<2048>(numbers0, numbers1, numbers2, numbers3, v213 + v11);
+          const u32 scale = prmt(held16_3, 0, 0x1010);
+          const u32 offset = prmt(held16_3, 0, 0x3232);
+          const u32 v214 = and_or(held0_3, 0x800080u, 0xc300c300u);
+          const u32 v215 = fma_bf16(and_or(held0_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v214);
+          const u32 v216 = held0_3 >> 8;
+          const u32 v217 = and_or(v216, 0x800080u, 0xc300c300u);
+          const u32 v218 = fma_bf16(and_or(v216, 0x7f007fu, 0x43004300u), 0x3f803f80u, v217);
+          const u32 v219 = and_or(held1_3, 0x800080u, 0xc300c300u);
+          const u32 v220 = fma_bf16(and_or(held1_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v219);
+          const u32 v221 = held1_3 >> 8;
+          const u32 v222 = and_or(v221, 0x800080u, 0xc300c300u);
+          const u32 v223 = fma_bf16(and_or(v221, 0x7f007fu, 0x43004300u), 0x3f803f80u, v222);
+          const u32 scale_2 = prmt(held17_3, 0, 0x1010);
+          const u32 offset_2 = prmt(held17_3, 0, 0x3232);
+          const u32 v224 = and_or(held2_3, 0x800080u, 0xc300c300u);
+          const u32 v225 = fma_bf16(and_or(held2_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v224);
+          const u32 v226 = held2_3 >> 8;
+          const u32 v227 = and_or(v226, 0x800080u, 0xc300c300u);
+          const u32 v228 = fma_bf16(and_or(v226, 0x7f007fu, 0x43004300u), 0x3f803f80u, v227);
+          const u32 v229 = and_or(held3_3, 0x800080u, 0xc300c300u);
+          const u32 v230 = fma_bf16(and_or(held3_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v229);
+          const u32 v231 = held3_3 >> 8;
+          const u32 v232 = and_or(v231, 0x800080u, 0xc300c300u);
+          const u32 v233 = fma_bf16(and_or(v231, 0x7f007fu, 0x43004300u), 0x3f803f80u, v232);
+          const u32 scale_3 = prmt(held18_3, 0, 0x1010);
+          const u32 offset_3 = prmt(held18_3, 0, 0x3232);
+          const u32 v234 = and_or(held4_3, 0x800080u, 0xc300c300u);
+          const u32 v235 = fma_bf16(and_or(held4_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v234);
+          const u32 v236 = held4_3 >> 8;
+          const u32 v237 = and_or(v236, 0x800080u, 0xc300c300u);
+          const u32 v238 = fma_bf16(and_or(v236, 0x7f007fu, 0x43004300u), 0x3f803f80u, v237);
+          const u32 v239 = and_or(held5_3, 0x800080u, 0xc300c300u);
+          const u32 v240 = fma_bf16(and_or(held5_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v239);
+          const u32 v241 = held5_3 >> 8;
+          const u32 v242 = and_or(v241, 0x800080u, 0xc300c300u);
+          const u32 v243 = fma_bf16(and_or(v241, 0x7f007fu, 0x43004300u), 0x3f803f80u, v242);
+          const u32 scale_4 = prmt(held19_3, 0, 0x1010);
+          const u32 offset_4 = prmt(held19_3, 0, 0x3232);
+          const u32 v244 = and_or(held6_3, 0x800080u, 0xc300c300u);
+          const u32 v245 = fma_bf16(and_or(held6_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v244);
+          const u32 v246 = held6_3 >> 8;
+          const u32 v247 = and_or(v246, 0x800080u, 0xc300c300u);
+          const u32 v248 = fma_bf16(and_or(v246, 0x7f007fu, 0x43004300u), 0x3f803f80u, v247);
+          const u32 v249 = and_or(held7_3, 0x800080u, 0xc300c300u);
+          const u32 v250 = fma_bf16(and_or(held7_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v249);
+          const u32 v251 = held7_3 >> 8;
+          const u32 v252 = and_or(v251, 0x800080u, 0xc300c300u);
+          const u32 v253 = fma_bf16(and_or(v251, 0x7f007fu, 0x43004300u), 0x3f803f80u, v252);
+          const u32 g = lane >> 2;
+          const u32 t = lane & 3;
+          const u32 v254 = t * 2;
+          const u32 v255 = g * 128;
+          const u32 v256 = g & 7;
+          const u32 v257 = v211 + (v255 + (v254 ^ v256) * 16);
+          store_shared4(v257, fma_bf16(v215, scale, offset), fma_bf16(v218, scale, offset),
+              fma_bf16(v220, scale, offset), fma_bf16(v223, scale, offset));
+          store_shared4<1024>(v257, fma_bf16(v225, scale_2, offset_2), fma_bf16(v228, scale_2, offset_2),
+              fma_bf16(v230, scale_2, offset_2), fma_bf16(v233, scale_2, offset_2));
+          store_shared4<2048>(v257, fma_bf16(v235, scale_3, offset_3), fma_bf16(v238, scale_3, offset_3),
+              fma_bf16(v240, scale_3, offset_3), fma_bf16(v243, scale_3, offset_3));
+          store_shared4<3072>(v257, fma_bf16(v245, scale_4, offset_4), fma_bf16(v248, scale_4, offset_4),
+              fma_bf16(v250, scale_4, offset_4), fma_bf16(v253, scale_4, offset_4));
+          const u32 v258 = and_or(held8_3, 0x800080u, 0xc300c300u);
+          const u32 v259 = fma_bf16(and_or(held8_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v258);
+          const u32 v260 = held8_3 >> 8;
+          const u32 v261 = and_or(v260, 0x800080u, 0xc300c300u);
+          const u32 v262 = fma_bf16(and_or(v260, 0x7f007fu, 0x43004300u), 0x3f803f80u, v261);
+          const u32 v263 = and_or(held9_3, 0x800080u, 0xc300c300u);
+          const u32 v264 = fma_bf16(and_or(held9_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v263);
+          const u32 v265 = held9_3 >> 8;
+          const u32 v266 = and_or(v265, 0x800080u, 0xc300c300u);
+          const u32 v267 = fma_bf16(and_or(v265, 0x7f007fu, 0x43004300u), 0x3f803f80u, v266);
+          const u32 v268 = and_or(held10_3, 0x800080u, 0xc300c300u);
+          const u32 v269 = fma_bf16(and_or(held10_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v268);
+          const u32 v270 = held10_3 >> 8;
+          const u32 v271 = and_or(v270, 0x800080u, 0xc300c300u);
+          const u32 v272 = fma_bf16(and_or(v270, 0x7f007fu, 0x43004300u), 0x3f803f80u, v271);
+          const u32 v273 = and_or(held11_3, 0x800080u, 0xc300c300u);
+          const u32 v274 = fma_bf16(and_or(held11_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v273);
+          const u32 v275 = held11_3 >> 8;
+          const u32 v276 = and_or(v275, 0x800080u, 0xc300c300u);
+          const u32 v277 = fma_bf16(and_or(v275, 0x7f007fu, 0x43004300u), 0x3f803f80u, v276);
+          const u32 v278 = and_or(held12_3, 0x800080u, 0xc300c300u);
+          const u32 v279 = fma_bf16(and_or(held12_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v278);
+          const u32 v280 = held12_3 >> 8;
+          const u32 v281 = and_or(v280, 0x800080u, 0xc300c300u);
+          const u32 v282 = fma_bf16(and_or(v280, 0x7f007fu, 0x43004300u), 0x3f803f80u, v281);
+          const u32 v283 = and_or(held13_3, 0x800080u, 0xc300c300u);
+          const u32 v284 = fma_bf16(and_or(held13_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v283);
+          const u32 v285 = held13_3 >> 8;
+          const u32 v286 = and_or(v285, 0x800080u, 0xc300c300u);
+          const u32 v287 = fma_bf16(and_or(v285, 0x7f007fu, 0x43004300u), 0x3f803f80u, v286);
+          const u32 v288 = and_or(held14_3, 0x800080u, 0xc300c300u);
+          const u32 v289 = fma_bf16(and_or(held14_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v288);
+          const u32 v290 = held14_3 >> 8;
+          const u32 v291 = and_or(v290, 0x800080u, 0xc300c300u);
+          const u32 v292 = fma_bf16(and_or(v290, 0x7f007fu, 0x43004300u), 0x3f803f80u, v291);
+          const u32 v293 = and_or(held15_3, 0x800080u, 0xc300c300u);
+          const u32 v294 = fma_bf16(and_or(held15_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v293);
+          const u32 v295 = held15_3 >> 8;
+          const u32 v296 = and_or(v295, 0x800080u, 0xc300c300u);
+          const u32 v297 = fma_bf16(and_or(v295, 0x7f007fu, 0x43004300u), 0x3f803f80u, v296);
+          const u32 v298 = v211 + (v255 + ((v254 + 1) ^ v256) * 16);
+          store_shared4(v298, fma_bf16(v259, scale, offset), fma_bf16(v262, scale, offset),
+              fma_bf16(v264, scale, offset), fma_bf16(v267, scale, offset));
+          store_shared4<1024>(v298, fma_bf16(v269, scale_2, offset_2), fma_bf16(v272, scale_2, offset_2),
+              fma_bf16(v274, scale_2, offset_2), fma_bf16(v277, scale_2, offset_2));
+          store_shared4<2048>(v298, fma_bf16(v279, scale_3, offset_3), fma_bf16(v282, scale_3, offset_3),
+              fma_bf16(v284, scale_3, offset_3), fma_bf16(v287, scale_3, offset_3));
+          store_shared4<3072>(v298, fma_bf16(v289, scale_4, offset_4), fma_bf16(v292, scale_4, offset_4),
+              fma_bf16(v294, scale_4, offset_4), fma_bf16(v297, scale_4, offset_4));
+          char* v299 = panel_4 + v212;
+          char* w_at_6 = v299 + v10;
+          u32 codes0_2, codes1_2, codes2_2, codes3_2;
+          load4(codes0_2, codes1_2, codes2_2, codes3_2, w_at_6);
+          u32 codes4_2, codes5_2, codes6_2, codes7_2;
+          load4<512>(codes4_2, codes5_2, codes6_2, codes7_2, w_at_6);
+          u32 codes8_2, codes9_2, codes10_2, codes11_2;
+          load4<1024>(codes8_2, codes9_2, codes10_2, codes11_2, w_at_6);
+          u32 codes12_2, codes13_2, codes14_2, codes15_2;
+          load4<1536>(codes12_2, codes13_2, codes14_2, codes15_2, w_at_6);
+          u32 numbers0_2, numbers1_2, numbers2_2, numbers3_2;
+          load4<2048>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v299 + v11);
+          const u32 scale_5 = prmt(held16_4, 0, 0x1010);
+          const u32 offset_5 = prmt(held16_4, 0, 0x3232);
+          const u32 v300 = and_or(held0_4, 0x800080u, 0xc300c300u);
+          const u32 v301 = fma_bf16(and_or(held0_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v300);
+          const u32 v302 = held0_4 >> 8;
+          const u32 v303 = and_or(v302, 0x800080u, 0xc300c300u);
+          const u32 v304 = fma_bf16(and_or(v302, 0x7f007fu, 0x43004300u), 0x3f803f80u, v303);
+          const u32 v305 = and_or(held1_4, 0x800080u, 0xc300c300u);
+          const u32 v306 = fma_bf16(and_or(held1_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v305);
+          const u32 v307 = held1_4 >> 8;
+          const u32 v308 = and_or(v307, 0x800080u, 0xc300c300u);
+          const u32 v309 = fma_bf16(and_or(v307, 0x7f007fu, 0x43004300u), 0x3f803f80u, v308);
+          const u32 scale_6 = prmt(held17_4, 0, 0x1010);
+          const u32 offset_6 = prmt(held17_4, 0, 0x3232);
+          const u32 v310 = and_or(held2_4, 0x800080u, 0xc300c300u);
+          const u32 v311 = fma_bf16(and_or(held2_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v310);
+          const u32 v312 = held2_4 >> 8;
+          const u32 v313 = and_or(v312, 0x800080u, 0xc300c300u);
+          const u32 v314 = fma_bf16(and_or(v312, 0x7f007fu, 0x43004300u), 0x3f803f80u, v313);
+          const u32 v315 = and_or(held3_4, 0x800080u, 0xc300c300u);
+          const u32 v316 = fma_bf16(and_or(held3_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v315);
+          const u32 v317 = held3_4 >> 8;
+          const u32 v318 = and_or(v317, 0x800080u, 0xc300c300u);
+          const u32 v319 = fma_bf16(and_or(v317, 0x7f007fu, 0x43004300u), 0x3f803f80u, v318);
+          const u32 scale_7 = prmt(held18_4, 0, 0x1010);
+          const u32 offset_7 = prmt(held18_4, 0, 0x3232);
+          const u32 v320 = and_or(held4_4, 0x800080u, 0xc300c300u);
+          const u32 v321 = fma_bf16(and_or(held4_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v320);
+          const u32 v322 = held4_4 >> 8;
+          const u32 v323 = and_or(v322, 0x800080u, 0xc300c300u);
+          const u32 v324 = fma_bf16(and_or(v322, 0x7f007fu, 0x43004300u), 0x3f803f80u, v323);
+          const u32 v325 = and_or(held5_4, 0x800080u, 0xc300c300u);
+          const u32 v326 = fma_bf16(and_or(held5_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v325);
+          const u32 v327 = held5_4 >> 8;
+          const u32 v328 = and_or(v327, 0x800080u, 0xc300c300u);
+          const u32 v329 = fma_bf16(and_or(v327, 0x7f007fu, 0x43004300u), 0x3f803f80u, v328);
+          const u32 scale_8 = prmt(held19_4, 0, 0x1010);
+          const u32 offset_8 = prmt(held19_4, 0, 0x3232);
+          const u32 v330 = and_or(held6_4, 0x800080u, 0xc300c300u);
+          const u32 v331 = fma_bf16(and_or(held6_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v330);
+          const u32 v332 = held6_4 >> 8;
+          const u32 v333 = and_or(v332, 0x800080u, 0xc300c300u);
+          const u32 v334 = fma_bf16(and_or(v332, 0x7f007fu, 0x43004300u), 0x3f803f80u, v333);
+          const u32 v335 = and_or(held7_4, 0x800080u, 0xc300c300u);
+          const u32 v336 = fma_bf16(and_or(held7_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v335);
+          const u32 v337 = held7_4 >> 8;
+          const u32 v338 = and_or(v337, 0x800080u, 0xc300c300u);
+          const u32 v339 = fma_bf16(and_or(v337, 0x7f007fu, 0x43004300u), 0x3f803f80u, v338);
+          store_shared4<16384>(v257, fma_bf16(v301, scale_5, offset_5), fma_bf16(v304, scale_5, offset_5),
+              fma_bf16(v306, scale_5, offset_5), fma_bf16(v309, scale_5, offset_5));
+          store_shared4<17408>(v257, fma_bf16(v311, scale_6, offset_6), fma_bf16(v314, scale_6, offset_6),
+              fma_bf16(v316, scale_6, offset_6), fma_bf16(v319, scale_6, offset_6));
+          store_shared4<18432>(v257, fma_bf16(v321, scale_7, offset_7), fma_bf16(v324, scale_7, offset_7),
+              fma_bf16(v326, scale_7, offset_7), fma_bf16(v329, scale_7, offset_7));
+          store_shared4<19456>(v257, fma_bf16(v331, scale_8, offset_8), fma_bf16(v334, scale_8, offset_8),
+              fma_bf16(v336, scale_8, offset_8), fma_bf16(v339, scale_8, offset_8));
+          const u32 v340 = and_or(held8_4, 0x800080u, 0xc300c300u);
+          const u32 v341 = fma_bf16(and_or(held8_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v340);
+          const u32 v342 = held8_4 >> 8;
+          const u32 v343 = and_or(v342, 0x800080u, 0xc300c300u);
+          const u32 v344 = fma_bf16(and_or(v342, 0x7f007fu, 0x43004300u), 0x3f803f80u, v343);
+          const u32 v345 = and_or(held9_4, 0x800080u, 0xc300c300u);
+          const u32 v346 = fma_bf16(and_or(held9_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v345);
+          const u32 v347 = held9_4 >> 8;
+          const u32 v348 = and_or(v347, 0x800080u, 0xc300c300u);
+          const u32 v349 = fma_bf16(and_or(v347, 0x7f007fu, 0x43004300u), 0x3f803f80u, v348);
+          const u32 v350 = and_or(held10_4, 0x800080u, 0xc300c300u);
+          const u32 v351 = fma_bf16(and_or(held10_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v350);
+          const u32 v352 = held10_4 >> 8;
+          const u32 v353 = and_or(v352, 0x800080u, 0xc300c300u);
+          const u32 v354 = fma_bf16(and_or(v352, 0x7f007fu, 0x43004300u), 0x3f803f80u, v353);
+          const u32 v355 = and_or(held11_4, 0x800080u, 0xc300c300u);
+          const u32 v356 = fma_bf16(and_or(held11_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v355);
+          const u32 v357 = held11_4 >> 8;
+          const u32 v358 = and_or(v357, 0x800080u, 0xc300c300u);
+          const u32 v359 = fma_bf16(and_or(v357, 0x7f007fu, 0x43004300u), 0x3f803f80u, v358);
+          const u32 v360 = and_or(held12_4, 0x800080u, 0xc300c300u);
+          const u32 v361 = fma_bf16(and_or(held12_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v360);
+          const u32 v362 = held12_4 >> 8;
+          const u32 v363 = and_or(v362, 0x800080u, 0xc300c300u);
+          const u32 v364 = fma_bf16(and_or(v362, 0x7f007fu, 0x43004300u), 0x3f803f80u, v363);
+          const u32 v365 = and_or(held13_4, 0x800080u, 0xc300c300u);
+          const u32 v366 = fma_bf16(and_or(held13_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v365);
+          const u32 v367 = held13_4 >> 8;
+          const u32 v368 = and_or(v367, 0x800080u, 0xc300c300u);
+          const u32 v369 = fma_bf16(and_or(v367, 0x7f007fu, 0x43004300u), 0x3f803f80u, v368);
+          const u32 v370 = and_or(held14_4, 0x800080u, 0xc300c300u);
+          const u32 v371 = fma_bf16(and_or(held14_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v370);
+          const u32 v372 = held14_4 >> 8;
+          const u32 v373 = and_or(v372, 0x800080u, 0xc300c300u);
+          const u32 v374 = fma_bf16(and_or(v372, 0x7f007fu, 0x43004300u), 0x3f803f80u, v373);
+          const u32 v375 = and_or(held15_4, 0x800080u, 0xc300c300u);
+          const u32 v376 = fma_bf16(and_or(held15_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v375);
+          const u32 v377 = held15_4 >> 8;
+          const u32 v378 = and_or(v377, 0x800080u, 0xc300c300u);
+          const u32 v379 = fma_bf16(and_or(v377, 0x7f007fu, 0x43004300u), 0x3f803f80u, v378);
+          store_shared4<16384>(v298, fma_bf16(v341, scale_5, offset_5), fma_bf16(v344, scale_5, offset_5),
+              fma_bf16(v346, scale_5, offset_5), fma_bf16(v349, scale_5, offset_5));
+          store_shared4<17408>(v298, fma_bf16(v351, scale_6, offset_6), fma_bf16(v354, scale_6, offset_6),
+              fma_bf16(v356, scale_6, offset_6), fma_bf16(v359, scale_6, offset_6));
+          store_shared4<18432>(v298, fma_bf16(v361, scale_7, offset_7), fma_bf16(v364, scale_7, offset_7),
+              fma_bf16(v366, scale_7, offset_7), fma_bf16(v369, scale_7, offset_7));
+          store_shared4<19456>(v298, fma_bf16(v371, scale_8, offset_8), fma_bf16(v374, scale_8, offset_8),
+              fma_bf16(v376, scale_8, offset_8), fma_bf16(v379, scale_8, offset_8));
+          warp_barrier();
+          if (lane == 0) {
+            signal_arrive(full);
+          }
+          held0_3 = codes0;
+          held1_3 = codes1;
+          held2_3 = codes2;
+          held3_3 = codes3;
+          held4_3 = codes4;
+          held5_3 = codes5;
+          held6_3 = codes6;
+          held7_3 = codes7;
+          held8_3 = codes8;
+          held9_3 = codes9;
+          held10_3 = codes10;
+          held11_3 = codes11;
+          held12_3 = codes12;
+          held13_3 = codes13;
+          held14_3 = codes14;
+          held15_3 = codes15;
+          held16_3 = numbers0;
+          held17_3 = numbers1;
+          held18_3 = numbers2;
+          held19_3 = numbers3;
+          held0_4 = codes0_2;
+          held1_4 = codes1_2;
+          held2_4 = codes2_2;
+          held3_4 = codes3_2;
+          held4_4 = codes4_2;
+          held5_4 = codes5_2;
+          held6_4 = codes6_2;
+          held7_4 = codes7_2;
+          held8_4 = codes8_2;
+          held9_4 = codes9_2;
+          held10_4 = codes10_2;
+          held11_4 = codes11_2;
+          held12_4 = codes12_2;
+          held13_4 = codes13_2;
+          held14_4 = codes14_2;
+          held15_4 = codes15_2;
+          held16_4 = numbers0_2;
+          held17_4 = numbers1_2;
+          held18_4 = numbers2_2;
+          held19_4 = numbers3_2;
         }
-        const u32 v204 = stage + 1;
-        const bool v205 = int(v204) < 4;
-        stage = v205 ? v204 : 0;
-        lap = v205 ? lap : v31;
-        held0 = codes0;
-        held1 = codes1;
-        held2 = codes2;
-        held3 = codes3;
-        held4 = codes4;
-        held5 = codes5;
-        held6 = codes6;
-        held7 = codes7;
-        held8 = codes8;
-        held9 = codes9;
-        held10 = codes10;
-        held11 = codes11;
-        held12 = codes12;
-        held13 = codes13;
-        held14 = codes14;
-        held15 = codes15;
-        held16 = numbers0;
-        held17 = numbers1;
-        held18 = numbers2;
-        held19 = numbers3;
-        held0_2 = codes0_2;
-        held1_2 = codes1_2;
-        held2_2 = codes2_2;
-        held3_2 = codes3_2;
-        held4_2 = codes4_2;
-        held5_2 = codes5_2;
-        held6_2 = codes6_2;
-        held7_2 = codes7_2;
-        held8_2 = codes8_2;
-        held9_2 = codes9_2;
-        held10_2 = codes10_2;
-        held11_2 = codes11_2;
-        held12_2 = codes12_2;
-        held13_2 = codes13_2;
-        held14_2 = codes14_2;
-        held15_2 = codes15_2;
-        held16_2 = numbers0_2;
-        held17_2 = numbers1_2;
-        held18_2 = numbers2_2;
-        held19_2 = numbers3_2;
+        const u32 v380 = stage_2 + 1;
+        const bool v381 = int(v380) < 4;
+        stage_2 = v381 ? v380 : 0;
+        lap = v381 ? lap : v207;
       }
-      const u32 v206 = first_row + thread;
-      const u32 v207 = first_panel_2 * 32;
-      if ((flags & 1) != 0 && int(thread) < 128 && int(v206) < int(rows)) {
-        bulk_prefetch(out + u64(v206) * (outputs * 4) + u64(v207) * 4, imin(outputs - v207, 256) * 4);
+      const u32 v382 = first_row + thread;
+      const u32 v383 = first_panel_2 * 32;
+      if ((flags & 1) != 0 && int(thread) < 128 && int(v382) < int(rows)) {
+        bulk_prefetch(out + u64(v382) * (outputs * 4) + u64(v383) * 4, imin(outputs - v383, 256) * 4);
       }
     }
     admit_next();
     cp_async_commit();
     cp_async_wait();
   } else {
-    grow_registers<208>();
+    grow_registers<200>();
     await_earlier();
-    const u32 v208 = warp - 4;
+    const u32 v384 = shfl(warp, 0);
+    const u32 v385 = v384 - 4;
     const u32 descriptor = ((shared_address(0) & 0x3ffff) >> 4) | 0x10000;
-    const u32 v209 = (shared_address((v208 >> 2) * 8192 + 32768) & 0x3ffff) >> 4;
-    const u32 descriptor_2 = v209 | 0x10000;
+    const u32 v386 = (shared_address((v385 >> 2) * 8192 + 32768) & 0x3ffff) >> 4;
+    const u32 descriptor_2 = v386 | 0x10000;
     const u32 row_tiles = (rows + 127) >> 7;
     const u32 output_tiles = (outputs + 255) >> 8;
-    const u32 v210 = row_tiles * output_tiles;
-    const u32 jobs = v210 * ((slabs + split_slabs - 1) / split_slabs);
+    const u32 v387 = row_tiles * output_tiles;
+    const u32 jobs = v387 * ((slabs + split_slabs - 1) / split_slabs);
     u32 stage = 0, lap = 0, scaled_row = 0xffffffffu;
     float scale0 = 1.0f, scale1 = 1.0f;
     #pragma unroll 1
     for (u32 job = blockIdx.x; int(job) < int(jobs); job += blocks) {
-      const u32 split = job / v210;
-      const u32 v211 = job - split * v210;
-      const u32 band = v211 / (output_tiles * 12) * 12;
-      const u32 v212 = v211 - band * output_tiles;
-      const u32 v213 = imin(row_tiles - band, 12);
+      const u32 split = job / v387;
+      const u32 v388 = job - split * v387;
+      const u32 band = v388 / (output_tiles * 12) * 12;
+      const u32 v389 = v388 - band * output_tiles;
+      const u32 v390 = imin(row_tiles - band, 12);
       const u32 first_slab = split * split_slabs;
-      const u32 first_row = (band + v212 % v213) * 128;
-      const u32 first_panel = v212 / v213 * 8;
+      const u32 first_row = (band + v389 % v390) * 128;
+      const u32 first_panel = v389 / v390 * 8;
       const u32 end_slab = imin(first_slab + split_slabs, slabs);
       const u32 out_row = split * rows;
       const u32 lane = thread & 31;
       const u32 g = lane >> 2;
-      const u32 row = first_row + v208 * 16 + g;
-      const u32 v214 = row + 8;
+      const u32 row = first_row + v385 * 16 + g;
+      const u32 v391 = row + 8;
       if (first_row != scaled_row) {
-        const bool v215 = (flags & 8) != 0;
+        const bool v392 = (flags & 8) != 0;
         float scale;
-        if (v215) {
+        if (v392) {
           const u32 vectors = (inputs + 127) >> 7;
           char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
           float total = 0.0f;
           #pragma unroll 1
           for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-            const u32 v216 = vectors - 1;
-            u32 v217, v218, v219, v220;
-            load4(v217, v218, v219, v220, squares_2 + u64(imin(vector, v216)) * 16);
-            const u32 v221 = vector + 4;
-            u32 v222, v223, v224, v225;
-            load4(v222, v223, v224, v225, squares_2 + u64(imin(v221, v216)) * 16);
-            const u32 v226 = vector + 8;
-            u32 v227, v228, v229, v230;
-            load4(v227, v228, v229, v230, squares_2 + u64(imin(v226, v216)) * 16);
-            const u32 v231 = vector + 12;
-            u32 v232, v233, v234, v235;
-            load4(v232, v233, v234, v235, squares_2 + u64(imin(v231, v216)) * 16);
-            const float v236 = as_float(v219) + as_float(v220);
-            const float v237 = as_float(v217) + as_float(v218) + v236;
-            const float v238 = as_float(v224) + as_float(v225);
-            const float v239 = as_float(v222) + as_float(v223) + v238;
-            const float v240 = int(v221) < int(vectors) ? v239 : 0.0f;
-            const float v241 = as_float(v229) + as_float(v230);
-            const float v242 = as_float(v227) + as_float(v228) + v241;
-            const float v243 = int(v226) < int(vectors) ? v242 : 0.0f;
-            total = total + (int(vector) < int(vectors) ? v237 : 0.0f) + v240 + v243;
-            const float v244 = as_float(v234) + as_float(v235);
-            const float v245 = as_float(v232) + as_float(v233) + v244;
-            total += int(v231) < int(vectors) ? v245 : 0.0f;
+            const u32 v393 = vectors - 1;
+            u32 v394, v395, v396, v397;
+            load4(v394, v395, v396, v397, squares_2 + u64(imin(vector, v393)) * 16);
+            const u32 v398 = vector + 4;
+            u32 v399, v400, v401, v402;
+            load4(v399, v400, v401, v402, squares_2 + u64(imin(v398, v393)) * 16);
+            const u32 v403 = vector + 8;
+            u32 v404, v405, v406, v407;
+            load4(v404, v405, v406, v407, squares_2 + u64(imin(v403, v393)) * 16);
+            const u32 v408 = vector + 12;
+            u32 v409, v410, v411, v412;
+            load4(v409, v410, v411, v412, squares_2 + u64(imin(v408, v393)) * 16);
+            const float v413 = as_float(v396) + as_float(v397);
+            const float v414 = as_float(v394) + as_float(v395) + v413;
+            const float v415 = as_float(v401) + as_float(v402);
+            const float v416 = as_float(v399) + as_float(v400) + v415;
+            const float v417 = int(v398) < int(vectors) ? v416 : 0.0f;
+            const float v418 = as_float(v406) + as_float(v407);
+            const float v419 = as_float(v404) + as_float(v405) + v418;
+            const float v420 = int(v403) < int(vectors) ? v419 : 0.0f;
+            total = total + (int(vector) < int(vectors) ? v414 : 0.0f) + v417 + v420;
+            const float v421 = as_float(v411) + as_float(v412);
+            const float v422 = as_float(v409) + as_float(v410) + v421;
+            total += int(v408) < int(vectors) ? v422 : 0.0f;
           }
-          const u32 v246 = shfl_xor(as_int(total), 1);
-          const float v247 = total + as_float(v246);
-          const u32 v248 = shfl_xor(as_int(v247), 2);
-          scale = inverse_sqrt((v247 + as_float(v248)) / float(int(inputs)) + eps);
+          const u32 v423 = shfl_xor(as_int(total), 1);
+          const float v424 = total + as_float(v423);
+          const u32 v425 = shfl_xor(as_int(v424), 2);
+          scale = inverse_sqrt((v424 + as_float(v425)) / float(int(inputs)) + eps);
         } else {
           scale = 1.0f;
         }
         float scale_2;
-        if (v215) {
+        if (v392) {
           const u32 vectors = (inputs + 127) >> 7;
-          char* squares_2 = x_squares + u64(imin(v214, rows - 1) * vectors) * 16;
+          char* squares_2 = x_squares + u64(imin(v391, rows - 1) * vectors) * 16;
           float total = 0.0f;
           #pragma unroll 1
           for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-            const u32 v249 = vectors - 1;
-            u32 v250, v251, v252, v253;
-            load4(v250, v251, v252, v253, squares_2 + u64(imin(vector, v249)) * 16);
-            const u32 v254 = vector + 4;
-            u32 v255, v256, v257, v258;
-            load4(v255, v256, v257, v258, squares_2 + u64(imin(v254, v249)) * 16);
-            const u32 v259 = vector + 8;
-            u32 v260, v261, v262, v263;
-            load4(v260, v261, v262, v263, squares_2 + u64(imin(v259, v249)) * 16);
-            const u32 v264 = vector + 12;
-            u32 v265, v266, v267, v268;
-            load4(v265, v266, v267, v268, squares_2 + u64(imin(v264, v249)) * 16);
-            const float v269 = as_float(v252) + as_float(v253);
-            const float v270 = as_float(v250) + as_float(v251) + v269;
-            const float v271 = as_float(v257) + as_float(v258);
-            const float v272 = as_float(v255) + as_float(v256) + v271;
-            const float v273 = int(v254) < int(vectors) ? v272 : 0.0f;
-            const float v274 = as_float(v262) + as_float(v263);
-            const float v275 = as_float(v260) + as_float(v261) + v274;
-            const float v276 = int(v259) < int(vectors) ? v275 : 0.0f;
-            total = total + (int(vector) < int(vectors) ? v270 : 0.0f) + v273 + v276;
-            const float v277 = as_float(v267) + as_float(v268);
-            const float v278 = as_float(v265) + as_float(v266) + v277;
-            total += int(v264) < int(vectors) ? v278 : 0.0f;
+            const u32 v426 = vectors - 1;
+            u32 v427, v428, v429, v430;
+            load4(v427, v428, v429, v430, squares_2 + u64(imin(vector, v426)) * 16);
+            const u32 v431 = vector + 4;
+            u32 v432, v433, v434, v435;
+            load4(v432, v433, v434, v435, squares_2 + u64(imin(v431, v426)) * 16);
+            const u32 v436 = vector + 8;
+            u32 v437, v438, v439, v440;
+            load4(v437, v438, v439, v440, squares_2 + u64(imin(v436, v426)) * 16);
+            const u32 v441 = vector + 12;
+            u32 v442, v443, v444, v445;
+            load4(v442, v443, v444, v445, squares_2 + u64(imin(v441, v426)) * 16);
+            const float v446 = as_float(v429) + as_float(v430);
+            const float v447 = as_float(v427) + as_float(v428) + v446;
+            const float v448 = as_float(v434) + as_float(v435);
+            const float v449 = as_float(v432) + as_float(v433) + v448;
+            const float v450 = int(v431) < int(vectors) ? v449 : 0.0f;
+            const float v451 = as_float(v439) + as_float(v440);
+            const float v452 = as_float(v437) + as_float(v438) + v451;
+            const float v453 = int(v436) < int(vectors) ? v452 : 0.0f;
+            total = total + (int(vector) < int(vectors) ? v447 : 0.0f) + v450 + v453;
+            const float v454 = as_float(v444) + as_float(v445);
+            const float v455 = as_float(v442) + as_float(v443) + v454;
+            total += int(v441) < int(vectors) ? v455 : 0.0f;
           }
-          const u32 v279 = shfl_xor(as_int(total), 1);
-          const float v280 = total + as_float(v279);
-          const u32 v281 = shfl_xor(as_int(v280), 2);
-          scale_2 = inverse_sqrt((v280 + as_float(v281)) / float(int(inputs)) + eps);
+          const u32 v456 = shfl_xor(as_int(total), 1);
+          const float v457 = total + as_float(v456);
+          const u32 v458 = shfl_xor(as_int(v457), 2);
+          scale_2 = inverse_sqrt((v457 + as_float(v458)) / float(int(inputs)) + eps);
         } else {
           scale_2 = 1.0f;
         }
@@ -873,18 +1205,18 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
       u32 previous = 0;
       #pragma unroll 1
       for (u32 slab = first_slab; int(slab) < int(end_slab); ++slab) {
-        const u32 v282 = stage * 8;
-        const u32 full = v282 + 196608;
+        const u32 v459 = stage * 8;
+        const u32 full = v459 + 196608;
         signal_await(full, lap);
         proxy_fence();
         wgmma_fence();
-        const u32 v283 = (stage * 49152) >> 4;
-        const u32 v284 = descriptor_2 + v283;
-        const u32 v285 = descriptor + v283;
-        wgmma256_bf16_shared(SUMS_1, v284, 0x40000040u, v285, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v284 + 2, 0x40000040u, v285 + 2, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v284 + 4, 0x40000040u, v285 + 4, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v284 + 6, 0x40000040u, v285 + 6, 0x40000040u, 1);
+        const u32 v460 = (stage * 49152) >> 4;
+        const u32 v461 = descriptor_2 + v460;
+        const u32 v462 = descriptor + v460;
+        wgmma256_bf16_shared(SUMS_1, v461, 0x40000040u, v462, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v461 + 2, 0x40000040u, v462 + 2, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v461 + 4, 0x40000040u, v462 + 4, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v461 + 6, 0x40000040u, v462 + 6, 0x40000040u, 1);
         wgmma_commit();
         wgmma_wait<1>();
         if (int(first_slab) < int(slab)) {
@@ -893,11 +1225,11 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
             signal_arrive(previous);
           }
         }
-        previous = v282 + 196640;
-        const u32 v286 = stage + 1;
-        const bool v287 = int(v286) < 4;
-        stage = v287 ? v286 : 0;
-        lap = v287 ? lap : lap ^ 1;
+        previous = v459 + 196640;
+        const u32 v463 = stage + 1;
+        const bool v464 = int(v463) < 4;
+        stage = v464 ? v463 : 0;
+        lap = v464 ? lap : lap ^ 1;
       }
       wgmma_wait();
       settle(SUMS_1);
@@ -906,35 +1238,35 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
         signal_arrive(previous);
       }
       const u32 t = lane & 3;
-      const u32 v288 = first_panel * 32 + t * 4;
+      const u32 v465 = first_panel * 32 + t * 4;
       #pragma unroll 1
       for (u32 outputs_2 = 0; int(outputs_2) < 256; outputs_2 += 64) {
-        const u32 output = v288 + outputs_2;
+        const u32 output = v465 + outputs_2;
         const u32 output_2 = output + 16;
         const u32 output_3 = output + 32;
         const u32 output_4 = output + 48;
-        const u32 v289 = outputs - 4;
-        const u32 column = imin(output, v289);
-        const u32 column_2 = imin(output_2, v289);
-        const u32 column_3 = imin(output_3, v289);
-        const u32 column_4 = imin(output_4, v289);
-        const bool v290 = (flags & 4) != 0;
-        const u64 v291 = u64(column) * 4;
-        char* v292 = bias + v291;
-        const u64 v293 = u64(column_2) * 4;
-        char* v294 = bias + v293;
-        const u64 v295 = u64(column_3) * 4;
-        char* v296 = bias + v295;
-        const u64 v297 = u64(column_4) * 4;
-        char* v298 = bias + v297;
+        const u32 v466 = outputs - 4;
+        const u32 column = imin(output, v466);
+        const u32 column_2 = imin(output_2, v466);
+        const u32 column_3 = imin(output_3, v466);
+        const u32 column_4 = imin(output_4, v466);
+        const bool v467 = (flags & 4) != 0;
+        const u64 v468 = u64(column) * 4;
+        char* v469 = bias + v468;
+        const u64 v470 = u64(column_2) * 4;
+        char* v471 = bias + v470;
+        const u64 v472 = u64(column_3) * 4;
+        char* v473 = bias + v472;
+        const u64 v474 = u64(column_4) * 4;
+        char* v475 = bias + v474;
         float bias0, bias1, bias2, bias3;
-        if (v290) {
-          u32 v299, v300, v301, v302;
-          load4(v299, v300, v301, v302, v292);
-          bias0 = as_float(v299);
-          bias1 = as_float(v300);
-          bias2 = as_float(v301);
-          bias3 = as_float(v302);
+        if (v467) {
+          u32 v476, v477, v478, v479;
+          load4(v476, v477, v478, v479, v469);
+          bias0 = as_float(v476);
+          bias1 = as_float(v477);
+          bias2 = as_float(v478);
+          bias3 = as_float(v479);
         } else {
           bias0 = 0.0f;
           bias1 = 0.0f;
@@ -942,13 +1274,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           bias3 = 0.0f;
         }
         float bias0_2, bias1_2, bias2_2, bias3_2;
-        if (v290) {
-          u32 v303, v304, v305, v306;
-          load4(v303, v304, v305, v306, v294);
-          bias0_2 = as_float(v303);
-          bias1_2 = as_float(v304);
-          bias2_2 = as_float(v305);
-          bias3_2 = as_float(v306);
+        if (v467) {
+          u32 v480, v481, v482, v483;
+          load4(v480, v481, v482, v483, v471);
+          bias0_2 = as_float(v480);
+          bias1_2 = as_float(v481);
+          bias2_2 = as_float(v482);
+          bias3_2 = as_float(v483);
         } else {
           bias0_2 = 0.0f;
           bias1_2 = 0.0f;
@@ -956,13 +1288,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           bias3_2 = 0.0f;
         }
         float bias0_3, bias1_3, bias2_3, bias3_3;
-        if (v290) {
-          u32 v307, v308, v309, v310;
-          load4(v307, v308, v309, v310, v296);
-          bias0_3 = as_float(v307);
-          bias1_3 = as_float(v308);
-          bias2_3 = as_float(v309);
-          bias3_3 = as_float(v310);
+        if (v467) {
+          u32 v484, v485, v486, v487;
+          load4(v484, v485, v486, v487, v473);
+          bias0_3 = as_float(v484);
+          bias1_3 = as_float(v485);
+          bias2_3 = as_float(v486);
+          bias3_3 = as_float(v487);
         } else {
           bias0_3 = 0.0f;
           bias1_3 = 0.0f;
@@ -970,32 +1302,32 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           bias3_3 = 0.0f;
         }
         float bias0_4, bias1_4, bias2_4, bias3_4;
-        if (v290) {
-          u32 v311, v312, v313, v314;
-          load4(v311, v312, v313, v314, v298);
-          bias0_4 = as_float(v311);
-          bias1_4 = as_float(v312);
-          bias2_4 = as_float(v313);
-          bias3_4 = as_float(v314);
+        if (v467) {
+          u32 v488, v489, v490, v491;
+          load4(v488, v489, v490, v491, v475);
+          bias0_4 = as_float(v488);
+          bias1_4 = as_float(v489);
+          bias2_4 = as_float(v490);
+          bias3_4 = as_float(v491);
         } else {
           bias0_4 = 0.0f;
           bias1_4 = 0.0f;
           bias2_4 = 0.0f;
           bias3_4 = 0.0f;
         }
-        const bool v315 = (flags & 16) != 0;
-        char* v316 = gains + v291;
-        char* v317 = gains + v293;
-        char* v318 = gains + v295;
-        char* v319 = gains + v297;
+        const bool v492 = (flags & 16) != 0;
+        char* v493 = gains + v468;
+        char* v494 = gains + v470;
+        char* v495 = gains + v472;
+        char* v496 = gains + v474;
         float gain0, gain1, gain2, gain3;
-        if (v315) {
-          u32 v320, v321, v322, v323;
-          load4(v320, v321, v322, v323, v316);
-          gain0 = as_float(v320);
-          gain1 = as_float(v321);
-          gain2 = as_float(v322);
-          gain3 = as_float(v323);
+        if (v492) {
+          u32 v497, v498, v499, v500;
+          load4(v497, v498, v499, v500, v493);
+          gain0 = as_float(v497);
+          gain1 = as_float(v498);
+          gain2 = as_float(v499);
+          gain3 = as_float(v500);
         } else {
           gain0 = 0.0f;
           gain1 = 0.0f;
@@ -1003,13 +1335,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           gain3 = 0.0f;
         }
         float gain0_2, gain1_2, gain2_2, gain3_2;
-        if (v315) {
-          u32 v324, v325, v326, v327;
-          load4(v324, v325, v326, v327, v317);
-          gain0_2 = as_float(v324);
-          gain1_2 = as_float(v325);
-          gain2_2 = as_float(v326);
-          gain3_2 = as_float(v327);
+        if (v492) {
+          u32 v501, v502, v503, v504;
+          load4(v501, v502, v503, v504, v494);
+          gain0_2 = as_float(v501);
+          gain1_2 = as_float(v502);
+          gain2_2 = as_float(v503);
+          gain3_2 = as_float(v504);
         } else {
           gain0_2 = 0.0f;
           gain1_2 = 0.0f;
@@ -1017,13 +1349,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           gain3_2 = 0.0f;
         }
         float gain0_3, gain1_3, gain2_3, gain3_3;
-        if (v315) {
-          u32 v328, v329, v330, v331;
-          load4(v328, v329, v330, v331, v318);
-          gain0_3 = as_float(v328);
-          gain1_3 = as_float(v329);
-          gain2_3 = as_float(v330);
-          gain3_3 = as_float(v331);
+        if (v492) {
+          u32 v505, v506, v507, v508;
+          load4(v505, v506, v507, v508, v495);
+          gain0_3 = as_float(v505);
+          gain1_3 = as_float(v506);
+          gain2_3 = as_float(v507);
+          gain3_3 = as_float(v508);
         } else {
           gain0_3 = 0.0f;
           gain1_3 = 0.0f;
@@ -1031,59 +1363,59 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           gain3_3 = 0.0f;
         }
         float gain0_4, gain1_4, gain2_4, gain3_4;
-        if (v315) {
-          u32 v332, v333, v334, v335;
-          load4(v332, v333, v334, v335, v319);
-          gain0_4 = as_float(v332);
-          gain1_4 = as_float(v333);
-          gain2_4 = as_float(v334);
-          gain3_4 = as_float(v335);
+        if (v492) {
+          u32 v509, v510, v511, v512;
+          load4(v509, v510, v511, v512, v496);
+          gain0_4 = as_float(v509);
+          gain1_4 = as_float(v510);
+          gain2_4 = as_float(v511);
+          gain3_4 = as_float(v512);
         } else {
           gain0_4 = 0.0f;
           gain1_4 = 0.0f;
           gain2_4 = 0.0f;
           gain3_4 = 0.0f;
         }
-        const u32 v336 = out_row + row;
-        const u32 v337 = outputs * 4;
-        char* v338 = out + u64(v336) * v337;
-        const u64 v339 = u64(output) * 4;
-        char* v340 = v338 + v339;
-        const u64 v341 = u64(output_2) * 4;
-        char* v342 = v338 + v341;
-        const u64 v343 = u64(output_3) * 4;
-        char* v344 = v338 + v343;
-        const u64 v345 = u64(output_4) * 4;
-        char* v346 = v338 + v345;
-        const u32 v347 = out_row + v214;
-        char* v348 = out + u64(v347) * v337;
-        char* v349 = v348 + v339;
-        char* v350 = v348 + v341;
-        char* v351 = v348 + v343;
-        char* v352 = v348 + v345;
-        const bool v353 = (flags & 1) != 0;
-        const bool v354 = int(row) < int(rows);
-        const bool v355 = int(output) < int(outputs);
-        const bool v356 = v354 && v355;
-        const bool v357 = int(output_2) < int(outputs);
-        const bool v358 = v354 && v357;
-        const bool v359 = int(output_3) < int(outputs);
-        const bool v360 = v354 && v359;
-        const bool v361 = int(output_4) < int(outputs);
-        const bool v362 = v354 && v361;
-        const bool v363 = int(v214) < int(rows);
-        const bool v364 = v363 && v355;
-        const bool v365 = v363 && v357;
-        const bool v366 = v363 && v359;
-        const bool v367 = v363 && v361;
+        const u32 v513 = out_row + row;
+        const u32 v514 = outputs * 4;
+        char* v515 = out + u64(v513) * v514;
+        const u64 v516 = u64(output) * 4;
+        char* v517 = v515 + v516;
+        const u64 v518 = u64(output_2) * 4;
+        char* v519 = v515 + v518;
+        const u64 v520 = u64(output_3) * 4;
+        char* v521 = v515 + v520;
+        const u64 v522 = u64(output_4) * 4;
+        char* v523 = v515 + v522;
+        const u32 v524 = out_row + v391;
+        char* v525 = out + u64(v524) * v514;
+        char* v526 = v525 + v516;
+        char* v527 = v525 + v518;
+        char* v528 = v525 + v520;
+        char* v529 = v525 + v522;
+        const bool v530 = (flags & 1) != 0;
+        const bool v531 = int(row) < int(rows);
+        const bool v532 = int(output) < int(outputs);
+        const bool v533 = v531 && v532;
+        const bool v534 = int(output_2) < int(outputs);
+        const bool v535 = v531 && v534;
+        const bool v536 = int(output_3) < int(outputs);
+        const bool v537 = v531 && v536;
+        const bool v538 = int(output_4) < int(outputs);
+        const bool v539 = v531 && v538;
+        const bool v540 = int(v391) < int(rows);
+        const bool v541 = v540 && v532;
+        const bool v542 = v540 && v534;
+        const bool v543 = v540 && v536;
+        const bool v544 = v540 && v538;
         float earlier0, earlier1, earlier2, earlier3;
-        if (v356 && v353) {
-          u32 v368, v369, v370, v371;
-          load4(v368, v369, v370, v371, v340);
-          earlier0 = as_float(v368);
-          earlier1 = as_float(v369);
-          earlier2 = as_float(v370);
-          earlier3 = as_float(v371);
+        if (v533 && v530) {
+          u32 v545, v546, v547, v548;
+          load4(v545, v546, v547, v548, v517);
+          earlier0 = as_float(v545);
+          earlier1 = as_float(v546);
+          earlier2 = as_float(v547);
+          earlier3 = as_float(v548);
         } else {
           earlier0 = 0.0f;
           earlier1 = 0.0f;
@@ -1091,13 +1423,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           earlier3 = 0.0f;
         }
         float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-        if (v358 && v353) {
-          u32 v372, v373, v374, v375;
-          load4(v372, v373, v374, v375, v342);
-          earlier0_2 = as_float(v372);
-          earlier1_2 = as_float(v373);
-          earlier2_2 = as_float(v374);
-          earlier3_2 = as_float(v375);
+        if (v535 && v530) {
+          u32 v549, v550, v551, v552;
+          load4(v549, v550, v551, v552, v519);
+          earlier0_2 = as_float(v549);
+          earlier1_2 = as_float(v550);
+          earlier2_2 = as_float(v551);
+          earlier3_2 = as_float(v552);
         } else {
           earlier0_2 = 0.0f;
           earlier1_2 = 0.0f;
@@ -1105,13 +1437,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           earlier3_2 = 0.0f;
         }
         float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-        if (v360 && v353) {
-          u32 v376, v377, v378, v379;
-          load4(v376, v377, v378, v379, v344);
-          earlier0_3 = as_float(v376);
-          earlier1_3 = as_float(v377);
-          earlier2_3 = as_float(v378);
-          earlier3_3 = as_float(v379);
+        if (v537 && v530) {
+          u32 v553, v554, v555, v556;
+          load4(v553, v554, v555, v556, v521);
+          earlier0_3 = as_float(v553);
+          earlier1_3 = as_float(v554);
+          earlier2_3 = as_float(v555);
+          earlier3_3 = as_float(v556);
         } else {
           earlier0_3 = 0.0f;
           earlier1_3 = 0.0f;
@@ -1119,13 +1451,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           earlier3_3 = 0.0f;
         }
         float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-        if (v362 && v353) {
-          u32 v380, v381, v382, v383;
-          load4(v380, v381, v382, v383, v346);
-          earlier0_4 = as_float(v380);
-          earlier1_4 = as_float(v381);
-          earlier2_4 = as_float(v382);
-          earlier3_4 = as_float(v383);
+        if (v539 && v530) {
+          u32 v557, v558, v559, v560;
+          load4(v557, v558, v559, v560, v523);
+          earlier0_4 = as_float(v557);
+          earlier1_4 = as_float(v558);
+          earlier2_4 = as_float(v559);
+          earlier3_4 = as_float(v560);
         } else {
           earlier0_4 = 0.0f;
           earlier1_4 = 0.0f;
@@ -1133,13 +1465,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           earlier3_4 = 0.0f;
         }
         float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-        if (v364 && v353) {
-          u32 v384, v385, v386, v387;
-          load4(v384, v385, v386, v387, v349);
-          earlier0_5 = as_float(v384);
-          earlier1_5 = as_float(v385);
-          earlier2_5 = as_float(v386);
-          earlier3_5 = as_float(v387);
+        if (v541 && v530) {
+          u32 v561, v562, v563, v564;
+          load4(v561, v562, v563, v564, v526);
+          earlier0_5 = as_float(v561);
+          earlier1_5 = as_float(v562);
+          earlier2_5 = as_float(v563);
+          earlier3_5 = as_float(v564);
         } else {
           earlier0_5 = 0.0f;
           earlier1_5 = 0.0f;
@@ -1147,13 +1479,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           earlier3_5 = 0.0f;
         }
         float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-        if (v365 && v353) {
-          u32 v388, v389, v390, v391;
-          load4(v388, v389, v390, v391, v350);
-          earlier0_6 = as_float(v388);
-          earlier1_6 = as_float(v389);
-          earlier2_6 = as_float(v390);
-          earlier3_6 = as_float(v391);
+        if (v542 && v530) {
+          u32 v565, v566, v567, v568;
+          load4(v565, v566, v567, v568, v527);
+          earlier0_6 = as_float(v565);
+          earlier1_6 = as_float(v566);
+          earlier2_6 = as_float(v567);
+          earlier3_6 = as_float(v568);
         } else {
           earlier0_6 = 0.0f;
           earlier1_6 = 0.0f;
@@ -1161,13 +1493,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           earlier3_6 = 0.0f;
         }
         float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-        if (v366 && v353) {
-          u32 v392, v393, v394, v395;
-          load4(v392, v393, v394, v395, v351);
-          earlier0_7 = as_float(v392);
-          earlier1_7 = as_float(v393);
-          earlier2_7 = as_float(v394);
-          earlier3_7 = as_float(v395);
+        if (v543 && v530) {
+          u32 v569, v570, v571, v572;
+          load4(v569, v570, v571, v572, v528);
+          earlier0_7 = as_float(v569);
+          earlier1_7 = as_float(v570);
+          earlier2_7 = as_float(v571);
+          earlier3_7 = as_float(v572);
         } else {
           earlier0_7 = 0.0f;
           earlier1_7 = 0.0f;
@@ -1175,13 +1507,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           earlier3_7 = 0.0f;
         }
         float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-        if (v367 && v353) {
-          u32 v396, v397, v398, v399;
-          load4(v396, v397, v398, v399, v352);
-          earlier0_8 = as_float(v396);
-          earlier1_8 = as_float(v397);
-          earlier2_8 = as_float(v398);
-          earlier3_8 = as_float(v399);
+        if (v544 && v530) {
+          u32 v573, v574, v575, v576;
+          load4(v573, v574, v575, v576, v529);
+          earlier0_8 = as_float(v573);
+          earlier1_8 = as_float(v574);
+          earlier2_8 = as_float(v575);
+          earlier3_8 = as_float(v576);
         } else {
           earlier0_8 = 0.0f;
           earlier1_8 = 0.0f;
@@ -1223,198 +1555,198 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
         if ((flags & 2) != 0) {
           const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
           const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v400 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v401 = out + u64(v336) * outputs;
-          const u64 v402 = u64(output);
-          char* v403 = v401 + v402;
-          if (v356) {
-            store1(v403, v400);
+          const u32 v577 = pack_bf16(silu * y_2, silu_2 * y_4);
+          char* v578 = out + u64(v513) * outputs;
+          const u64 v579 = u64(output);
+          char* v580 = v578 + v579;
+          if (v533) {
+            store1(v580, v577);
           }
           const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
           const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v404 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v405 = u64(output_2);
-          char* v406 = v401 + v405;
-          if (v358) {
-            store1(v406, v404);
+          const u32 v581 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+          const u64 v582 = u64(output_2);
+          char* v583 = v578 + v582;
+          if (v535) {
+            store1(v583, v581);
           }
           const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
           const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v407 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v408 = u64(output_3);
-          char* v409 = v401 + v408;
-          if (v360) {
-            store1(v409, v407);
+          const u32 v584 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+          const u64 v585 = u64(output_3);
+          char* v586 = v578 + v585;
+          if (v537) {
+            store1(v586, v584);
           }
           const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
           const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v410 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v411 = u64(output_4);
-          char* v412 = v401 + v411;
-          if (v362) {
-            store1(v412, v410);
+          const u32 v587 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+          const u64 v588 = u64(output_4);
+          char* v589 = v578 + v588;
+          if (v539) {
+            store1(v589, v587);
           }
           const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
           const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v413 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v414 = out + u64(v347) * outputs;
-          char* v415 = v414 + v402;
-          if (v364) {
-            store1(v415, v413);
+          const u32 v590 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+          char* v591 = out + u64(v524) * outputs;
+          char* v592 = v591 + v579;
+          if (v541) {
+            store1(v592, v590);
           }
           const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
           const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v416 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v417 = v414 + v405;
-          if (v365) {
-            store1(v417, v416);
+          const u32 v593 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+          char* v594 = v591 + v582;
+          if (v542) {
+            store1(v594, v593);
           }
           const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
           const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v418 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v419 = v414 + v408;
-          if (v366) {
-            store1(v419, v418);
+          const u32 v595 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+          char* v596 = v591 + v585;
+          if (v543) {
+            store1(v596, v595);
           }
           const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
           const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v420 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v421 = v414 + v411;
-          if (v367) {
-            store1(v421, v420);
+          const u32 v597 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+          char* v598 = v591 + v588;
+          if (v544) {
+            store1(v598, v597);
           }
         } else {
-          if (v356) {
-            store4(v340, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          if (v533) {
+            store4(v517, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
-          if (v358) {
-            store4(v342, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+          if (v535) {
+            store4(v519, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
-          if (v360) {
-            store4(v344, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+          if (v537) {
+            store4(v521, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
-          if (v362) {
-            store4(v346, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+          if (v539) {
+            store4(v523, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
-          if (v364) {
-            store4(v349, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+          if (v541) {
+            store4(v526, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
-          if (v365) {
-            store4(v350, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+          if (v542) {
+            store4(v527, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
           }
-          if (v366) {
-            store4(v351, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+          if (v543) {
+            store4(v528, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
           }
-          if (v367) {
-            store4(v352, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+          if (v544) {
+            store4(v529, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
-        if (v315) {
-          const u32 v422 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v423 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v424 = outputs * 2;
-          char* v425 = normed + u64(v336) * v424;
-          const u64 v426 = u64(output) * 2;
-          char* v427 = v425 + v426;
-          if (v356) {
-            store2(v427, v422, v423);
+        if (v492) {
+          const u32 v599 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v600 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v601 = outputs * 2;
+          char* v602 = normed + u64(v513) * v601;
+          const u64 v603 = u64(output) * 2;
+          char* v604 = v602 + v603;
+          if (v533) {
+            store2(v604, v599, v600);
           }
-          const u32 v428 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v429 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v430 = u64(output_2) * 2;
-          char* v431 = v425 + v430;
-          if (v358) {
-            store2(v431, v428, v429);
+          const u32 v605 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v606 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v607 = u64(output_2) * 2;
+          char* v608 = v602 + v607;
+          if (v535) {
+            store2(v608, v605, v606);
           }
-          const u32 v432 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v433 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v434 = u64(output_3) * 2;
-          char* v435 = v425 + v434;
-          if (v360) {
-            store2(v435, v432, v433);
+          const u32 v609 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v610 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v611 = u64(output_3) * 2;
+          char* v612 = v602 + v611;
+          if (v537) {
+            store2(v612, v609, v610);
           }
-          const u32 v436 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v437 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v438 = u64(output_4) * 2;
-          char* v439 = v425 + v438;
-          if (v362) {
-            store2(v439, v436, v437);
+          const u32 v613 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v614 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v615 = u64(output_4) * 2;
+          char* v616 = v602 + v615;
+          if (v539) {
+            store2(v616, v613, v614);
           }
-          const u32 v440 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v441 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v442 = normed + u64(v347) * v424;
-          char* v443 = v442 + v426;
-          if (v364) {
-            store2(v443, v440, v441);
+          const u32 v617 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v618 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v619 = normed + u64(v524) * v601;
+          char* v620 = v619 + v603;
+          if (v541) {
+            store2(v620, v617, v618);
           }
-          const u32 v444 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v445 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v446 = v442 + v430;
-          if (v365) {
-            store2(v446, v444, v445);
+          const u32 v621 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v622 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v623 = v619 + v607;
+          if (v542) {
+            store2(v623, v621, v622);
           }
-          const u32 v447 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v448 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v449 = v442 + v434;
-          if (v366) {
-            store2(v449, v447, v448);
+          const u32 v624 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v625 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v626 = v619 + v611;
+          if (v543) {
+            store2(v626, v624, v625);
           }
-          const u32 v450 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v451 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v452 = v442 + v438;
-          if (v367) {
-            store2(v452, v450, v451);
+          const u32 v627 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v628 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v629 = v619 + v615;
+          if (v544) {
+            store2(v629, v627, v628);
           }
-          const float v453 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v454 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v455 = 0.0f + (v355 ? v453 : 0.0f) + (v357 ? v454 : 0.0f);
-          const u32 v456 = shfl_xor(as_int(v455), 1);
-          const float v457 = v455 + as_float(v456);
-          const u32 v458 = shfl_xor(as_int(v457), 2);
-          const float v459 = v457 + as_float(v458);
-          const u32 v460 = (outputs + 127) >> 7;
-          char* v461 = squares + u64(row * v460) * 16;
-          const u64 v462 = u64(output >> 5) * 4;
-          char* v463 = v461 + v462;
-          const bool v464 = (output & 31) == 0;
-          if (v356 && v464) {
-            store1(v463, as_int(v459));
+          const float v630 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v631 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v632 = 0.0f + (v532 ? v630 : 0.0f) + (v534 ? v631 : 0.0f);
+          const u32 v633 = shfl_xor(as_int(v632), 1);
+          const float v634 = v632 + as_float(v633);
+          const u32 v635 = shfl_xor(as_int(v634), 2);
+          const float v636 = v634 + as_float(v635);
+          const u32 v637 = (outputs + 127) >> 7;
+          char* v638 = squares + u64(row * v637) * 16;
+          const u64 v639 = u64(output >> 5) * 4;
+          char* v640 = v638 + v639;
+          const bool v641 = (output & 31) == 0;
+          if (v533 && v641) {
+            store1(v640, as_int(v636));
           }
-          const float v465 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v466 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v467 = 0.0f + (v359 ? v465 : 0.0f) + (v361 ? v466 : 0.0f);
-          const u32 v468 = shfl_xor(as_int(v467), 1);
-          const float v469 = v467 + as_float(v468);
-          const u32 v470 = shfl_xor(as_int(v469), 2);
-          const float v471 = v469 + as_float(v470);
-          const u64 v472 = u64(output_3 >> 5) * 4;
-          char* v473 = v461 + v472;
-          const bool v474 = (output_3 & 31) == 0;
-          if (v360 && v474) {
-            store1(v473, as_int(v471));
+          const float v642 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v643 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+          const float v644 = 0.0f + (v536 ? v642 : 0.0f) + (v538 ? v643 : 0.0f);
+          const u32 v645 = shfl_xor(as_int(v644), 1);
+          const float v646 = v644 + as_float(v645);
+          const u32 v647 = shfl_xor(as_int(v646), 2);
+          const float v648 = v646 + as_float(v647);
+          const u64 v649 = u64(output_3 >> 5) * 4;
+          char* v650 = v638 + v649;
+          const bool v651 = (output_3 & 31) == 0;
+          if (v537 && v651) {
+            store1(v650, as_int(v648));
           }
-          const float v475 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v476 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v477 = 0.0f + (v355 ? v475 : 0.0f) + (v357 ? v476 : 0.0f);
-          const u32 v478 = shfl_xor(as_int(v477), 1);
-          const float v479 = v477 + as_float(v478);
-          const u32 v480 = shfl_xor(as_int(v479), 2);
-          const float v481 = v479 + as_float(v480);
-          char* v482 = squares + u64(v214 * v460) * 16;
-          char* v483 = v482 + v462;
-          if (v364 && v464) {
-            store1(v483, as_int(v481));
+          const float v652 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v653 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v654 = 0.0f + (v532 ? v652 : 0.0f) + (v534 ? v653 : 0.0f);
+          const u32 v655 = shfl_xor(as_int(v654), 1);
+          const float v656 = v654 + as_float(v655);
+          const u32 v657 = shfl_xor(as_int(v656), 2);
+          const float v658 = v656 + as_float(v657);
+          char* v659 = squares + u64(v391 * v637) * 16;
+          char* v660 = v659 + v639;
+          if (v541 && v641) {
+            store1(v660, as_int(v658));
           }
-          const float v484 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v485 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-          const float v486 = 0.0f + (v359 ? v484 : 0.0f) + (v361 ? v485 : 0.0f);
-          const u32 v487 = shfl_xor(as_int(v486), 1);
-          const float v488 = v486 + as_float(v487);
-          const u32 v489 = shfl_xor(as_int(v488), 2);
-          const float v490 = v488 + as_float(v489);
-          char* v491 = v482 + v472;
-          if (v366 && v474) {
-            store1(v491, as_int(v490));
+          const float v661 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v662 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v663 = 0.0f + (v536 ? v661 : 0.0f) + (v538 ? v662 : 0.0f);
+          const u32 v664 = shfl_xor(as_int(v663), 1);
+          const float v665 = v663 + as_float(v664);
+          const u32 v666 = shfl_xor(as_int(v665), 2);
+          const float v667 = v665 + as_float(v666);
+          char* v668 = v659 + v649;
+          if (v543 && v651) {
+            store1(v668, as_int(v667));
           }
         }
         sum0_0 = sum8_0;

@@ -19,12 +19,6 @@ KERF_OP float ex2(float x0) {
   return d0;
 }
 
-KERF_OP float inverse_sqrt(float x0) {
-  float d0;
-  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
-  return d0;
-}
-
 KERF_OP float rcp(float x0) {
   float d0;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(d0) : "f"(x0));
@@ -58,6 +52,11 @@ KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = ma
 template <int Imm = 0>
 KERF_OP void store4(char* address, u32 x, u32 y, u32 z, u32 w) { *(uint4*)(address + Imm) = make_uint4(x, y, z, w); }
 
+template <int Imm = 0>
+KERF_OP void prefetch_l2(char* x0) {
+  asm volatile("prefetch.global.L2 [%0+%1];" : : "l"(x0), "n"(Imm) : "memory");
+}
+
 KERF_OP void await_earlier() {
   #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" : : : "memory");
@@ -74,7 +73,8 @@ KERF_OP void admit_next() {
   #endif
 }
 
-// Adds the partial sums of a split matmul and applies its epilogue. The grid is (rows, tiles of outputs).
+// Adds the partial sums of a split matmul and applies its epilogue, but for the division, which the splits have done.
+// The grid is (rows, tiles of outputs).
 //
 // Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
 //   tile_outputs = 512
@@ -107,51 +107,54 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
     // splits is the number of splits
     u32 splits
 ) {
-  admit_next();
-  await_earlier();
   const u32 row = blockIdx.x;
   const u32 thread = threadIdx.x;
   const u32 output = (blockIdx.y * 128 + thread) * 4;
+  admit_next();
+  const bool v1 = (flags & 16) != 0;
+  const bool v2 = int(output) < int(outputs);
+  if (v1 && v2) {
+    prefetch_l2(gains + u64(output) * 4);
+  }
+  await_earlier();
   const u32 column = imin(output, outputs - 4);
-  const u64 v1 = u64(column) * 4;
-  char* v2 = bias + v1;
+  const u64 v3 = u64(column) * 4;
+  char* v4 = bias + v3;
   float bias0, bias1, bias2, bias3;
   if ((flags & 4) != 0) {
-    u32 v3, v4, v5, v6;
-    load4(v3, v4, v5, v6, v2);
-    bias0 = as_float(v3);
-    bias1 = as_float(v4);
-    bias2 = as_float(v5);
-    bias3 = as_float(v6);
+    u32 v5, v6, v7, v8;
+    load4(v5, v6, v7, v8, v4);
+    bias0 = as_float(v5);
+    bias1 = as_float(v6);
+    bias2 = as_float(v7);
+    bias3 = as_float(v8);
   } else {
     bias0 = 0.0f;
     bias1 = 0.0f;
     bias2 = 0.0f;
     bias3 = 0.0f;
   }
-  const bool v7 = (flags & 16) != 0;
-  char* v8 = gains + v1;
+  char* v9 = gains + v3;
   float gain0, gain1, gain2, gain3;
-  if (v7) {
-    u32 v9, v10, v11, v12;
-    load4(v9, v10, v11, v12, v8);
-    gain0 = as_float(v9);
-    gain1 = as_float(v10);
-    gain2 = as_float(v11);
-    gain3 = as_float(v12);
+  if (v1) {
+    u32 v10, v11, v12, v13;
+    load4(v10, v11, v12, v13, v9);
+    gain0 = as_float(v10);
+    gain1 = as_float(v11);
+    gain2 = as_float(v12);
+    gain3 = as_float(v13);
   } else {
     gain0 = 0.0f;
     gain1 = 0.0f;
     gain2 = 0.0f;
     gain3 = 0.0f;
   }
-  char* v13 = out + u64(row) * (outputs * 4) + u64(output) * 4;
-  const bool v14 = int(output) < int(outputs);
-  const bool v15 = int(row) < int(rows) && v14;
+  char* v14 = out + u64(row) * (outputs * 4) + u64(output) * 4;
+  const bool v15 = int(row) < int(rows) && v2;
   float earlier0, earlier1, earlier2, earlier3;
   if (v15 && (flags & 1) != 0) {
     u32 v16, v17, v18, v19;
-    load4(v16, v17, v18, v19, v13);
+    load4(v16, v17, v18, v19, v14);
     earlier0 = as_float(v16);
     earlier1 = as_float(v17);
     earlier2 = as_float(v18);
@@ -181,7 +184,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
     const u32 v33 = split + 7;
     char* v34 = partials + u64((v33 * rows + row) * outputs + output) * 4;
     float term0, term1, term2, term3;
-    if (v14 && int(split) < int(splits)) {
+    if (v2 && int(split) < int(splits)) {
       u32 v35, v36, v37, v38;
       load4(v35, v36, v37, v38, v20);
       term0 = as_float(v35);
@@ -195,7 +198,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
       term3 = 0.0f;
     }
     float term0_2, term1_2, term2_2, term3_2;
-    if (v14 && int(v21) < int(splits)) {
+    if (v2 && int(v21) < int(splits)) {
       u32 v39, v40, v41, v42;
       load4(v39, v40, v41, v42, v22);
       term0_2 = as_float(v39);
@@ -209,7 +212,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
       term3_2 = 0.0f;
     }
     float term0_3, term1_3, term2_3, term3_3;
-    if (v14 && int(v23) < int(splits)) {
+    if (v2 && int(v23) < int(splits)) {
       u32 v43, v44, v45, v46;
       load4(v43, v44, v45, v46, v24);
       term0_3 = as_float(v43);
@@ -223,7 +226,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
       term3_3 = 0.0f;
     }
     float term0_4, term1_4, term2_4, term3_4;
-    if (v14 && int(v25) < int(splits)) {
+    if (v2 && int(v25) < int(splits)) {
       u32 v47, v48, v49, v50;
       load4(v47, v48, v49, v50, v26);
       term0_4 = as_float(v47);
@@ -237,7 +240,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
       term3_4 = 0.0f;
     }
     float term0_5, term1_5, term2_5, term3_5;
-    if (v14 && int(v27) < int(splits)) {
+    if (v2 && int(v27) < int(splits)) {
       u32 v51, v52, v53, v54;
       load4(v51, v52, v53, v54, v28);
       term0_5 = as_float(v51);
@@ -251,7 +254,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
       term3_5 = 0.0f;
     }
     float term0_6, term1_6, term2_6, term3_6;
-    if (v14 && int(v29) < int(splits)) {
+    if (v2 && int(v29) < int(splits)) {
       u32 v55, v56, v57, v58;
       load4(v55, v56, v57, v58, v30);
       term0_6 = as_float(v55);
@@ -265,7 +268,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
       term3_6 = 0.0f;
     }
     float term0_7, term1_7, term2_7, term3_7;
-    if (v14 && int(v31) < int(splits)) {
+    if (v2 && int(v31) < int(splits)) {
       u32 v59, v60, v61, v62;
       load4(v59, v60, v61, v62, v32);
       term0_7 = as_float(v59);
@@ -279,7 +282,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
       term3_7 = 0.0f;
     }
     float term0_8, term1_8, term2_8, term3_8;
-    if (v14 && int(v33) < int(splits)) {
+    if (v2 && int(v33) < int(splits)) {
       u32 v63, v64, v65, v66;
       load4(v63, v64, v65, v66, v34);
       term0_8 = as_float(v63);
@@ -301,87 +304,41 @@ extern "C" __global__ void __launch_bounds__(128, 1) sum_splits(
     sum2 = sum2 + term2_7 + term2_8;
     sum3 = sum3 + term3_7 + term3_8;
   }
-  float scale;
-  if ((flags & 8) != 0) {
-    const u32 vectors = (inputs + 127) >> 7;
-    char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
-    const u32 lane = thread & 31;
-    float total = 0.0f;
-    #pragma unroll 1
-    for (u32 vector = lane & 31; int(vector) < int(vectors); vector += 128) {
-      const u32 v67 = vectors - 1;
-      u32 v68, v69, v70, v71;
-      load4(v68, v69, v70, v71, squares_2 + u64(imin(vector, v67)) * 16);
-      const u32 v72 = vector + 32;
-      u32 v73, v74, v75, v76;
-      load4(v73, v74, v75, v76, squares_2 + u64(imin(v72, v67)) * 16);
-      const u32 v77 = vector + 64;
-      u32 v78, v79, v80, v81;
-      load4(v78, v79, v80, v81, squares_2 + u64(imin(v77, v67)) * 16);
-      const u32 v82 = vector + 96;
-      u32 v83, v84, v85, v86;
-      load4(v83, v84, v85, v86, squares_2 + u64(imin(v82, v67)) * 16);
-      const float v87 = as_float(v70) + as_float(v71);
-      const float v88 = as_float(v68) + as_float(v69) + v87;
-      const float v89 = as_float(v75) + as_float(v76);
-      const float v90 = as_float(v73) + as_float(v74) + v89;
-      const float v91 = int(v72) < int(vectors) ? v90 : 0.0f;
-      const float v92 = as_float(v80) + as_float(v81);
-      const float v93 = as_float(v78) + as_float(v79) + v92;
-      const float v94 = int(v77) < int(vectors) ? v93 : 0.0f;
-      total = total + (int(vector) < int(vectors) ? v88 : 0.0f) + v91 + v94;
-      const float v95 = as_float(v85) + as_float(v86);
-      const float v96 = as_float(v83) + as_float(v84) + v95;
-      total += int(v82) < int(vectors) ? v96 : 0.0f;
-    }
-    const u32 v97 = shfl_xor(as_int(total), 1);
-    const float v98 = total + as_float(v97);
-    const u32 v99 = shfl_xor(as_int(v98), 2);
-    const float v100 = v98 + as_float(v99);
-    const u32 v101 = shfl_xor(as_int(v100), 4);
-    const float v102 = v100 + as_float(v101);
-    const u32 v103 = shfl_xor(as_int(v102), 8);
-    const float v104 = v102 + as_float(v103);
-    const u32 v105 = shfl_xor(as_int(v104), 16);
-    scale = inverse_sqrt((v104 + as_float(v105)) / float(int(inputs)) + eps);
-  } else {
-    scale = 1.0f;
-  }
-  const float y = fmaf(sum0, scale, bias0) + earlier0;
-  const float y_2 = fmaf(sum1, scale, bias1) + earlier1;
-  const float y_3 = fmaf(sum2, scale, bias2) + earlier2;
-  const float y_4 = fmaf(sum3, scale, bias3) + earlier3;
+  const float y = fmaf(sum0, 1.0f, bias0) + earlier0;
+  const float y_2 = fmaf(sum1, 1.0f, bias1) + earlier1;
+  const float y_3 = fmaf(sum2, 1.0f, bias2) + earlier2;
+  const float y_4 = fmaf(sum3, 1.0f, bias3) + earlier3;
   if ((flags & 2) != 0) {
     const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
     const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-    const u32 v106 = pack_bf16(silu * y_2, silu_2 * y_4);
-    char* v107 = out + u64(row) * outputs + u64(output);
+    const u32 v67 = pack_bf16(silu * y_2, silu_2 * y_4);
+    char* v68 = out + u64(row) * outputs + u64(output);
     if (v15) {
-      store1(v107, v106);
+      store1(v68, v67);
     }
   } else {
     if (v15) {
-      store4(v13, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      store4(v14, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
     }
   }
-  if (v7) {
-    const u32 v108 = pack_bf16(y * gain0, y_2 * gain1);
-    const u32 v109 = pack_bf16(y_3 * gain2, y_4 * gain3);
-    char* v110 = normed + u64(row) * (outputs * 2) + u64(output) * 2;
+  if (v1) {
+    const u32 v69 = pack_bf16(y * gain0, y_2 * gain1);
+    const u32 v70 = pack_bf16(y_3 * gain2, y_4 * gain3);
+    char* v71 = normed + u64(row) * (outputs * 2) + u64(output) * 2;
     if (v15) {
-      store2(v110, v108, v109);
+      store2(v71, v69, v70);
     }
-    const float v111 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-    const float v112 = 0.0f + (v14 ? v111 : 0.0f);
-    const u32 v113 = shfl_xor(as_int(v112), 1);
-    const float v114 = v112 + as_float(v113);
-    const u32 v115 = shfl_xor(as_int(v114), 2);
-    const float v116 = v114 + as_float(v115);
-    const u32 v117 = shfl_xor(as_int(v116), 4);
-    const float v118 = v116 + as_float(v117);
-    char* v119 = squares + u64(row * ((outputs + 127) >> 7)) * 16 + u64(output >> 5) * 4;
+    const float v72 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+    const float v73 = 0.0f + (v2 ? v72 : 0.0f);
+    const u32 v74 = shfl_xor(as_int(v73), 1);
+    const float v75 = v73 + as_float(v74);
+    const u32 v76 = shfl_xor(as_int(v75), 2);
+    const float v77 = v75 + as_float(v76);
+    const u32 v78 = shfl_xor(as_int(v77), 4);
+    const float v79 = v77 + as_float(v78);
+    char* v80 = squares + u64(row * ((outputs + 127) >> 7)) * 16 + u64(output >> 5) * 4;
     if (v15 && (output & 31) == 0) {
-      store1(v119, as_int(v118));
+      store1(v80, as_int(v79));
     }
   }
 }
