@@ -12,3 +12,8 @@ var Formats string
 //
 //go:embed kernels.yaml
 var Kernels string
+
+// Tuning is tuning.yaml, which holds the shapes that kernels take unless a build is given others.
+//
+//go:embed tuning.yaml
+var Tuning string

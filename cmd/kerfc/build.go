@@ -9,7 +9,7 @@ import (
 )
 
 type buildCommand struct {
-	specFiles
+	tunedSpecs
 	Output string `short:"o" required:"" placeholder:"DIR" help:"The kernel folder to write."`
 }
 

@@ -26,7 +26,7 @@ const (
 )
 
 type checkCommand struct {
-	specFiles
+	tunedSpecs
 	Device  string   `enum:"sim,cuda" default:"sim" help:"Where the kernels run: sim or cuda."`
 	From    *string  `enum:"ptx,cuda" placeholder:"ptx" help:"What --device cuda runs: ptx, or cuda for the CUDA C++ built by nvcc."`
 	Kernels string   `type:"existingdir" placeholder:"DIR" help:"Take PTX from this folder, built from the same specs, so that no llc is needed."`
@@ -94,7 +94,7 @@ func (c *checkCommand) runOnGPU(unit *build.Unit, options check.Options) ([]chec
 
 	var lib *kernel.Library
 	if c.From != nil && *c.From == "cuda" {
-		lib, err = nvcc.Library(unit, fmt.Sprintf("sm_%d%d", dev.Capability().Major, dev.Capability().Minor))
+		lib, err = nvcc.Library(unit, architecture(dev))
 	} else {
 		reuse := generated.Files
 		if c.Kernels != "" {
@@ -106,6 +106,10 @@ func (c *checkCommand) runOnGPU(unit *build.Unit, options check.Options) ([]chec
 		return nil, err
 	}
 	return check.Run(dev, lib, options)
+}
+
+func architecture(dev *cuda.Device) string {
+	return fmt.Sprintf("sm_%d%d", dev.Capability().Major, dev.Capability().Minor)
 }
 
 func verdict(results []check.Result) error {

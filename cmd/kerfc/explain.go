@@ -7,7 +7,7 @@ import (
 )
 
 type explainCommand struct {
-	specFiles
+	tunedSpecs
 	JSON bool `help:"Print JSON."`
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/kerf/kerf/internal/gen/build"
+	"github.com/kerf/kerf/internal/gen/tuning"
 	"github.com/kerf/kerf/internal/spec"
 	"github.com/kerf/kerf/internal/yamlfile"
 )
@@ -22,6 +23,7 @@ type commands struct {
 	Build   buildCommand   `cmd:"" help:"Write CUDA C++, PTX, a manifest and Go bindings."`
 	Check   checkCommand   `cmd:"" help:"Run each kernel against its reference."`
 	Explain explainCommand `cmd:"" help:"Show page layouts, distortion and launch shapes."`
+	Tune    tuneCommand    `cmd:"" help:"Search tile shapes and warps on this GPU, and write the choices to a file."`
 	Spec    specCommand    `cmd:"" help:"Print the spec that a model needs."`
 
 	Version kong.VersionFlag `help:"Print the version."`
@@ -90,7 +92,7 @@ type specFiles struct {
 	Specs []string `arg:"" name:"spec" help:"YAML spec files, which are merged."`
 }
 
-func (f specFiles) compile() (*build.Unit, error) {
+func (f specFiles) load() (*spec.Spec, error) {
 	s, err := spec.Load(f.Specs...)
 	if err != nil {
 		return nil, err
@@ -98,7 +100,39 @@ func (f specFiles) compile() (*build.Unit, error) {
 	if len(s.Attention) == 0 && len(s.Decoders) == 0 {
 		return nil, fmt.Errorf("%s: no kernel is asked for; add an entry under `attention` or `decoder`", strings.Join(f.Specs, ", "))
 	}
-	return build.Compile(s)
+	return s, nil
+}
+
+// tunedSpecs is all that decides which kernels are built.
+type tunedSpecs struct {
+	specFiles
+	Tuning *string `placeholder:"FILE" help:"A file from kerfc tune, whose choices come before the built-in ones."`
+}
+
+func (f tunedSpecs) compile() (*build.Unit, error) {
+	s, err := f.load()
+	if err != nil {
+		return nil, err
+	}
+	if f.Tuning == nil {
+		return build.Compile(s)
+	}
+	if *f.Tuning == "" {
+		return nil, errors.New("--tuning is empty; name a file from `kerfc tune`")
+	}
+	choices, err := tuning.Load(*f.Tuning)
+	if err != nil {
+		return nil, err
+	}
+	warnUnmatched(choices, s)
+	return build.CompileTuned(s, choices)
+}
+
+// warnUnmatched does not fail, since one tuning file may serve several specs.
+func warnUnmatched(choices *tuning.File, s *spec.Spec) {
+	if unmatched := choices.Unmatched(s); unmatched != nil {
+		fmt.Fprintln(os.Stderr, unmatched)
+	}
 }
 
 func printJSON(value any) error {

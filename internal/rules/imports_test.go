@@ -43,6 +43,8 @@ var mayImport = map[string][]string{
 	"internal/gen/ptx":     {"internal/ir", "internal/templates", "runtime/kernel"},
 	"internal/gen/bind":    {"internal/ir", "internal/templates", "runtime/kernel"},
 	"internal/gen/kernels": {"internal/gen/kernels", "internal/gen/plan", "internal/ir", "runtime/kernel"},
+	"internal/gen/tuning":  {"internal/gen/kernels", "internal/spec", "spec"},
+	"internal/tune":        {"internal/check", "internal/gen", "internal/ir", "internal/runtime", "internal/spec", "runtime/kernel"},
 	"internal/runtime":     {"internal/runtime", "internal/codec", "internal/vec", "generated", "runtime/kernel"},
 	// References share no code with the compiler whose output they judge.
 	"internal/check": {"internal/check", "internal/runtime", "generated", "runtime/kernel"},

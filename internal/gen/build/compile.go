@@ -5,20 +5,32 @@ import (
 	"github.com/kerf/kerf/internal/gen/kernels/dense"
 	"github.com/kerf/kerf/internal/gen/kernels/sample"
 	"github.com/kerf/kerf/internal/gen/plan"
+	"github.com/kerf/kerf/internal/gen/tuning"
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/spec"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// Compile plans the spec and builds the lane IR of every kernel that it asks for.
-func Compile(s *spec.Spec) (*Unit, error) {
+// Compile plans the spec and builds the lane IR of every kernel that it asks for, with the shipped tuning.
+func Compile(s *spec.Spec) (*Unit, error) { return CompileTuned(s, &tuning.File{}) }
+
+// CompileTuned is Compile with choices that come before the shipped ones.
+func CompileTuned(s *spec.Spec, choices *tuning.File) (*Unit, error) {
+	shipped, err := tuning.Shipped()
+	if err != nil {
+		return nil, err
+	}
+	choices = choices.Over(shipped)
 	p, err := plan.New(s)
 	if err != nil {
 		return nil, err
 	}
 	manifest := kernel.Manifest{Formats: p.Formats}
 	var all []*ir.Kernel
-	for _, entry := range p.Attention {
+	for i, entry := range p.Attention {
+		if warps, ok := choices.Warps(tuning.CacheOf(s.Attention[i])); ok {
+			entry.SetWarps(warps)
+		}
 		kernels, err := attention.Build(entry)
 		if err != nil {
 			return nil, err
@@ -27,7 +39,7 @@ func Compile(s *spec.Spec) (*Unit, error) {
 	}
 	for _, entry := range s.Decoders {
 		bits := int(entry.Weights.Bits)
-		decoder, kernels, err := dense.Build(entry.Weights.Name, bits, dense.DefaultTiles(bits))
+		decoder, kernels, err := dense.Build(entry.Weights.Name, bits, choices.Tiles(bits))
 		if err != nil {
 			return nil, err
 		}

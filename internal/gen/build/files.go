@@ -68,12 +68,15 @@ func (u *Unit) sources(dir string) (files, error) {
 	return all, err
 }
 
-// ptxFiles takes each kernel's PTX from the first folder where it is up to
+// Compiler returns an image of a kernel that a device can load. Its calls may overlap.
+type Compiler func(*ir.Kernel) ([]byte, error)
+
+// PTXCompiler takes each kernel's PTX from the first folder where it is up to
 // date. It looks for llc only if some kernel is in none.
-func (u *Unit) ptxFiles(folders ...fs.FS) (files, error) {
+func PTXCompiler(folders ...fs.FS) Compiler {
 	folders = slices.DeleteFunc(folders, func(folder fs.FS) bool { return folder == nil })
 	findLLC := sync.OnceValues(ptx.FindLLC)
-	return u.perKernel(".ptx", func(k *ir.Kernel) ([]byte, error) {
+	return func(k *ir.Kernel) ([]byte, error) {
 		module, err := ptx.Lower(k)
 		if err != nil {
 			return nil, err
@@ -88,5 +91,5 @@ func (u *Unit) ptxFiles(folders ...fs.FS) (files, error) {
 			return nil, err
 		}
 		return llc.Compile(module)
-	})
+	}
 }

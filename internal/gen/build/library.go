@@ -11,7 +11,13 @@ func (u *Unit) Library() (*kernel.Library, error) { return u.library(nil) }
 
 // PTXLibrary returns the unit as a library of PTX, without writing a folder.
 func (u *Unit) PTXLibrary(options Options) (*kernel.Library, error) {
-	images, err := u.ptxFiles(options.Reuse)
+	return u.CompiledLibrary(PTXCompiler(options.Reuse))
+}
+
+// CompiledLibrary returns the unit as a library of whatever images the compiler makes.
+func (u *Unit) CompiledLibrary(compile Compiler) (*kernel.Library, error) {
+	// A library finds images by this extension, and a device loads PTX and cubins alike.
+	images, err := u.perKernel(".ptx", compile)
 	if err != nil {
 		return nil, err
 	}

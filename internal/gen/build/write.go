@@ -26,7 +26,7 @@ func Write(u *Unit, dir string, options Options) error {
 	if err != nil {
 		return err
 	}
-	images, err := u.ptxFiles(os.DirFS(dir), options.Reuse)
+	images, err := u.perKernel(".ptx", PTXCompiler(os.DirFS(dir), options.Reuse))
 	if err != nil {
 		return err
 	}

@@ -4,15 +4,10 @@ package nvcc
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
-	"testing/fstest"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/kerf/kerf/internal/gen/build"
 	"github.com/kerf/kerf/internal/gen/cuda"
@@ -20,50 +15,31 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-// Library returns the unit as a library of cubins for an architecture such as
-// "sm_90", which kernels that need sm_90a ignore.
-// It runs the nvcc that KERF_NVCC names, or else the one on the PATH.
+// Library returns the unit as a library of the cubins that Compiler makes.
 func Library(u *build.Unit, arch string) (*kernel.Library, error) {
+	compiler, err := Compiler(arch)
+	if err != nil {
+		return nil, err
+	}
+	return u.CompiledLibrary(compiler)
+}
+
+// Compiler makes cubins for an architecture such as "sm_90", which kernels that need sm_90a ignore.
+// It runs the nvcc that KERF_NVCC names, or else the one on the PATH.
+func Compiler(arch string) (build.Compiler, error) {
 	nvcc, err := exec.LookPath(cmp.Or(os.Getenv("KERF_NVCC"), "nvcc"))
 	if err != nil {
 		return nil, fmt.Errorf("%w; install the CUDA toolkit (`micromamba install -c conda-forge cuda-nvcc`) "+
 			"and put its nvcc on the PATH or in KERF_NVCC", err)
 	}
-	manifest, err := u.ManifestJSON()
-	if err != nil {
-		return nil, err
-	}
-	cubins, err := compileAll(nvcc, arch, u.Kernels)
-	if err != nil {
-		return nil, err
-	}
-	folder := fstest.MapFS{kernel.ManifestFile: {Data: manifest}}
-	for i, k := range u.Kernels {
-		// A library finds images by this name, and a device loads either kind.
-		folder[k.Name+".ptx"] = &fstest.MapFile{Data: cubins[i]}
-	}
-	return kernel.Open(folder)
-}
-
-func compileAll(nvcc, arch string, kernels []*ir.Kernel) ([][]byte, error) {
-	dir, err := os.MkdirTemp("", "kerfc-")
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
-
-	cubins := make([][]byte, len(kernels))
-	group, failed := errgroup.WithContext(context.Background())
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i, k := range kernels {
-		group.Go(func() (err error) {
-			if failed.Err() == nil {
-				cubins[i], err = compile(nvcc, arch, filepath.Join(dir, k.Name), k)
-			}
-			return err
-		})
-	}
-	return cubins, group.Wait()
+	return func(k *ir.Kernel) ([]byte, error) {
+		dir, err := os.MkdirTemp("", "kerfc-")
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = os.RemoveAll(dir) }()
+		return compile(nvcc, arch, filepath.Join(dir, k.Name), k)
+	}, nil
 }
 
 // compile keeps its files at stem + ".cu" and stem + ".cubin".

@@ -1,0 +1,21 @@
+package dense
+
+import "slices"
+
+// oldestSharedBytes is what sm_80 gives a block.
+const oldestSharedBytes = 163 << 10
+
+// SamePlace reports whether two tiles would serve the same products on the same chips.
+// A set holds only one of them.
+func (t Tile) SamePlace(other Tile) bool {
+	return t.Rows == other.Rows && (t.Method == Warpgroup) == (other.Method == Warpgroup)
+}
+
+// Fits reports whether a block with so much shared memory holds the tile.
+func (t Tile) Fits(bits, sharedBytes int) bool { return t.sharedBytes(weightBits(bits)) <= sharedBytes }
+
+// ServeAllRows reports whether tiles, no two in the same place, take any number of rows on sm_80.
+// That needs a Staged one, since a Stream tile takes no more rows than its own, and is never the higher.
+func ServeAllRows(tiles []Tile, bits int) bool {
+	return slices.ContainsFunc(tiles, func(t Tile) bool { return t.Method == Staged && t.Fits(bits, oldestSharedBytes) })
+}

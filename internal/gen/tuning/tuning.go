@@ -1,0 +1,109 @@
+// Package tuning reads and writes the file in which `kerfc tune` keeps its choices.
+package tuning
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/kerf/kerf/internal/gen/kernels/dense"
+	"github.com/kerf/kerf/internal/spec"
+	"github.com/kerf/kerf/internal/yamlfile"
+)
+
+// Version is the version of the file's schema.
+const Version = 1
+
+// File is a set of choices. The zero value has none.
+type File struct {
+	// Device names the GPU on which they were timed.
+	Device string
+
+	tiles map[int][]dense.Tile // by the bits of a weight
+	warps map[Cache]int
+	// places says where each entry was read, by its key above.
+	places map[any]yamlfile.Position
+}
+
+// Cache is the part of an attention entry that its decode kernel depends on.
+type Cache struct {
+	HeadDim, Group int
+	Keys, Values   string
+	PageTokens     int
+}
+
+// CacheOf returns the key of a spec's entry.
+func CacheOf(a spec.Attention) Cache {
+	return Cache{HeadDim: a.HeadDim, Group: a.Group, Keys: a.Keys.Name, Values: a.Values.Name, PageTokens: a.PageTokens}
+}
+
+func (c Cache) String() string {
+	return fmt.Sprintf("%s/%s at head dim %d, group %d and %d tokens a page", c.Keys, c.Values, c.HeadDim, c.Group, c.PageTokens)
+}
+
+func (c Cache) compare(d Cache) int {
+	return cmp.Or(c.HeadDim-d.HeadDim, c.Group-d.Group, cmp.Compare(c.Keys, d.Keys), cmp.Compare(c.Values, d.Values), c.PageTokens-d.PageTokens)
+}
+
+// Empty reports whether the file makes no choice.
+func (f *File) Empty() bool { return len(f.tiles) == 0 && len(f.warps) == 0 }
+
+// Tiles returns the matmul tiles for weights of so many bits: the file's, or else the compiler's.
+func (f *File) Tiles(bits int) []dense.Tile {
+	if tiles, ok := f.tiles[bits]; ok {
+		return slices.Clone(tiles)
+	}
+	return dense.DefaultTiles(bits)
+}
+
+// SetTiles chooses the matmul tiles for weights of so many bits.
+func (f *File) SetTiles(bits int, tiles []dense.Tile) {
+	f.tiles = with(f.tiles, bits, slices.SortedFunc(slices.Values(tiles), func(a, b dense.Tile) int {
+		return cmp.Or(a.Rows-b.Rows, cmp.Compare(a.Method, b.Method))
+	}))
+}
+
+// Warps returns decode's warps on a multiprocessor, if the file chooses them.
+func (f *File) Warps(c Cache) (int, bool) {
+	warps, ok := f.warps[c]
+	return warps, ok
+}
+
+// SetWarps chooses decode's warps on a multiprocessor.
+func (f *File) SetWarps(c Cache, warps int) { f.warps = with(f.warps, c, warps) }
+
+func with[K comparable, V any](m map[K]V, key K, value V) map[K]V {
+	if m == nil {
+		m = map[K]V{}
+	}
+	m[key] = value
+	return m
+}
+
+// Over returns the file's choices, and those of base where it makes none.
+func (f *File) Over(base *File) *File {
+	all := &File{Device: f.Device, tiles: map[int][]dense.Tile{}, warps: map[Cache]int{}}
+	for _, file := range []*File{base, f} {
+		maps.Copy(all.tiles, file.tiles)
+		maps.Copy(all.warps, file.warps)
+	}
+	return all
+}
+
+// Unmatched returns a problem for each entry that nothing in the spec uses, or nil.
+func (f *File) Unmatched(s *spec.Spec) error {
+	const remedy = "it has no effect on these specs"
+	var problems yamlfile.Problems
+	for bits := range f.tiles {
+		if !slices.ContainsFunc(s.Decoders, func(d spec.Decoder) bool { return int(d.Weights.Bits) == bits }) {
+			problems.Add(f.places[bits], fmt.Sprintf("no decoder has %d-bit weights", bits), remedy)
+		}
+	}
+	for cache := range f.warps {
+		if !slices.ContainsFunc(s.Attention, func(a spec.Attention) bool { return CacheOf(a) == cache }) {
+			problems.Add(f.places[cache], "no attention entry has "+cache.String(), remedy)
+		}
+	}
+	return problems.Err()
+}
