@@ -39,12 +39,12 @@ func contestsOf(t *testing.T, space *Space, sections string) []Contest {
 	return contests
 }
 
-func tile(method dense.Method, rows, outputs, warps, stages int) dense.Tile {
-	return dense.Tile{Method: method, Rows: rows, Outputs: outputs, Warps: warps, Stages: stages}
+func tile(method dense.Method, rows, outputs, warps int) dense.Tile {
+	return dense.Tile{Method: method, Rows: rows, Outputs: outputs, Warps: warps, Stages: 2}
 }
 
 var someTiles = []dense.Tile{
-	tile(dense.Stream, 8, 32, 3, 2), tile(dense.Staged, 64, 64, 4, 2), tile(dense.Staged, 128, 64, 4, 2), tile(dense.Warpgroup, 128, 128, 8, 2),
+	tile(dense.Stream, 8, 32, 3), tile(dense.Staged, 64, 64, 4), tile(dense.Staged, 128, 64, 4), tile(dense.Warpgroup, 128, 128, 8),
 }
 
 func TestContestsStartFromWhatTheDeviceRuns(t *testing.T) {
@@ -113,10 +113,14 @@ func TestWinnersLeaveTilesForSM80(t *testing.T) {
 
 	space = spaceOf(hopper)
 	space.Base.SetTiles(16, someTiles[:2])
-	large := func(name string) bool { return name == "staged64x256_w8_s5" }
+	large := func(name string) bool {
+		return slices.ContainsFunc(dense.Candidates(someTiles[1], 16, hopper.SharedBytes), func(c dense.Tile) bool {
+			return c.String() == name && !c.Fits(16, ampere.SharedBytes)
+		})
+	}
 	contests := contestsOf(t, space, "decoder: [{weights: bf16}]")
 	if !slices.ContainsFunc(contests[1].Candidates, func(c *Candidate) bool { return large(c.Name) }) {
-		t.Fatal("the large tile is no candidate")
+		t.Fatal("no candidate is too large for sm_80")
 	}
 	runSearch(t, liking(large), contests)
 	if got := space.Choices.Tiles(16); !slices.Equal(got, someTiles[:2]) {
