@@ -265,6 +265,17 @@ func TestLaunchesOfADecodeStep(t *testing.T) {
 	}
 }
 
+func TestDecodeJoinsTheRowsOfALargeBatchItself(t *testing.T) {
+	r := newRig(t)
+	r.idle = true
+	cache := r.open(oneTier, []model.Attention{testLayer(4, 2, 32, 1e4)}, r.heads(2, "tq3"))
+	r.must(cache.Prepare(&batch.Step{Chunks: []batch.Chunk{numberedChunk(oneTier, 70, 1)}}, testLimits.Rows))
+	r.must(cache.Attend(0, 0, 0))
+	if got := strings.Join(r.launches, " "); got != "append decode" || cache.Mixed() {
+		t.Errorf("launches: %s; mixed: %t", got, cache.Mixed())
+	}
+}
+
 func TestPlanOfAnotherModelIsRefused(t *testing.T) {
 	r := newRig(t)
 	mapped := r.heads(1, "tq3")
