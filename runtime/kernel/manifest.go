@@ -41,6 +41,9 @@ type Kernel struct {
 	// Overlaps says that the kernel waits for earlier ones itself on sm_90 and
 	// later, and so may be launched before they end.
 	Overlaps bool `json:"overlaps,omitempty"`
+	// WantsL1 is for a launcher to set before Load. The kernel then gets all the L1 that its shared
+	// memory leaves, but its blocks cannot run beside those of the kernels that it overlaps.
+	WantsL1 bool `json:"-"`
 	// Constants are the tile sizes that a launcher needs to compute a grid.
 	Constants map[string]int `json:"constants,omitempty"`
 }

@@ -47,7 +47,7 @@ func New(dev kernel.Device, lib *kernel.Library, layers []model.Attention, plan 
 			return choose(lib, needOf(layer.HeadDim, layer.Heads/layer.KVHeads, pair, plan.Geometry.PageTokens), pinned)
 		}))
 	}
-	l := &loader{dev: dev, lib: lib, loaded: map[string]any{}}
+	l := &loader{dev: dev, lib: lib, loaded: map[string]any{}, sequences: limits.Sequences}
 	for _, s := range c.stacks {
 		if err := l.loadStack(s, plan.Geometry.Tiers); err != nil {
 			return nil, err

@@ -46,6 +46,8 @@ type rig struct {
 	loads, launches []string
 	// levels has the Z of each launch of encode or restore.
 	levels []int
+	// wantedL1 is the WantsL1 of the last decode that was launched.
+	wantedL1 bool
 }
 
 func newRig(t *testing.T) *rig {
@@ -69,19 +71,23 @@ func (r *rig) must(err error) {
 func (r *rig) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
 	r.loads = append(r.loads, k.Name)
 	f, err := r.Device.Load(k, image)
-	return loggedFunction{f, r, k.Family}, err
+	return loggedFunction{f, r, k.Family, k.WantsL1}, err
 }
 
 type loggedFunction struct {
 	kernel.Function
-	rig    *rig
-	family string
+	rig     *rig
+	family  string
+	wantsL1 bool
 }
 
 func (f loggedFunction) Launch(grid kernel.Grid, args []uint64) error {
 	f.rig.launches = append(f.rig.launches, f.family)
 	if f.family == "encode" || f.family == "restore" {
 		f.rig.levels = append(f.rig.levels, grid.Z)
+	}
+	if f.family == "decode" {
+		f.rig.wantedL1 = f.wantsL1
 	}
 	if f.rig.idle {
 		return nil
@@ -273,6 +279,25 @@ func TestDecodeJoinsTheRowsOfALargeBatchItself(t *testing.T) {
 	r.must(cache.Attend(0, 0, 0))
 	if got := strings.Join(r.launches, " "); got != "append decode" || cache.Mixed() {
 		t.Errorf("launches: %s; mixed: %t", got, cache.Mixed())
+	}
+}
+
+func TestOnlySmallBatchesInSmallBlocksGiveUpL1(t *testing.T) {
+	limits := batch.Limits{Rows: bulkSequences, Sequences: bulkSequences, Context: 16}
+	for _, c := range []struct {
+		format string
+		rows   int
+		want   bool
+	}{{"int8", 1, false}, {"int8", bulkSequences, true}, {"tq3", 1, true}} {
+		r := newRig(t)
+		r.idle = true
+		plan := &kvplan.Plan{Geometry: oneTier, Heads: [][]kvplan.Head{r.heads(1, c.format)}}
+		cache, err := New(r, r.lib, []model.Attention{testLayer(2, 1, 32, 1e4)}, plan, limits)
+		r.must(err)
+		r.must(cache.Prepare(&batch.Step{Chunks: []batch.Chunk{numberedChunk(oneTier, 0, 1)}}, c.rows))
+		if r.must(cache.Attend(0, 0, 0)); r.wantedL1 != c.want {
+			t.Errorf("%d rows of %s: WantsL1 is %t", c.rows, c.format, r.wantedL1)
+		}
 	}
 }
 

@@ -105,7 +105,11 @@ func (c *Cache) launchDecode(r *run, tier int, out kernel.Ptr) error {
 		levels = ceilDiv(bits.Len(uint(p.workers)), t.decode.Constants["join_shift"])
 	}
 	grid := kernel.Grid{X: ceilDiv(p.workers*r.workerWarps(t), t.decode.Threads/warpLanes)}
-	return t.decode.Launch(grid, generated.DecodeArgs{
+	decode := t.decode
+	if min(c.work.rows, c.work.limits.Sequences) >= bulkSequences {
+		decode = t.bulkDecode
+	}
+	return decode.Launch(grid, generated.DecodeArgs{
 		Queries: c.queries, Partials: c.partials, Stats: c.stats,
 		Exact: r.exact.level(r.level), ExactPageBytes: r.exact.pageBytes,
 		Cold: t.cold.level(r.level), ColdPageBytes: t.cold.pageBytes,

@@ -12,12 +12,49 @@ type loader struct {
 	dev    kernel.Device
 	lib    *kernel.Library
 	loaded map[string]any
-	err    error
+	// sequences is the most that a step has.
+	sequences int
+	err       error
+}
+
+// bulkSequences is the smallest batch whose decode gains more from a large L1, which
+// holds its loads in flight, than from running beside the kernels before and after it.
+const bulkSequences = 8
+
+// withL1 is a device that loads every kernel with kernel.Kernel.WantsL1.
+type withL1 struct{ kernel.Device }
+
+func (d withL1) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
+	own := *k
+	own.WantsL1 = true
+	return d.Device.Load(&own, image)
+}
+
+// bulkDecode is decode with a large L1.
+type bulkDecode struct{ generated.Decode }
+
+func loadBulkDecode(dev kernel.Device, lib *kernel.Library, name string) (bulkDecode, error) {
+	k, err := generated.LoadDecode(withL1{dev}, lib, name)
+	return bulkDecode{k}, err
+}
+
+// loadDecodes loads the forms of decode that a tier uses. A block that fills a
+// multiprocessor has no neighbours to lose.
+func (l *loader) loadDecodes(t *tier) {
+	constants := []string{"warp_heads", "resident_blocks", "join_shift"}
+	fills := l.lib.Kernel(t.entry.Decode).Constants["resident_blocks"] == 1
+	if fills || l.sequences >= bulkSequences {
+		t.bulkDecode = load(l, loadBulkDecode, t.entry.Decode, constants...).Decode
+	}
+	if t.decode = t.bulkDecode; !fills {
+		t.decode = load(l, generated.LoadDecode, t.entry.Decode, constants...)
+	}
 }
 
 // load returns the named kernel, which must have those positive constants.
 func load[K any](l *loader, open func(kernel.Device, *kernel.Library, string) (K, error), name string, constants ...string) K {
-	k, found := l.loaded[name].(K)
+	key := fmt.Sprintf("%s as %T", name, *new(K))
+	k, found := l.loaded[key].(K)
 	if found || l.err != nil {
 		return k
 	}
@@ -29,7 +66,7 @@ func load[K any](l *loader, open func(kernel.Device, *kernel.Library, string) (K
 			l.err = fmt.Errorf("the manifest lacks %s of kernel %s; run `kerfc build` again", constant, name)
 		}
 	}
-	l.loaded[name] = k
+	l.loaded[key] = k
 	return k
 }
 
@@ -39,7 +76,7 @@ func (l *loader) loadStack(s *stack, coldTiers int) error {
 	s.merge = load(l, generated.LoadMerge, s.coldest().Merge, "block_teams", "team_slots")
 	for i := range s.tiers {
 		t := &s.tiers[i]
-		t.decode = load(l, generated.LoadDecode, t.entry.Decode, "warp_heads", "resident_blocks", "join_shift")
+		l.loadDecodes(t)
 		t.prefill = load(l, generated.LoadPrefill, t.entry.Prefill, "block_units", "slices")
 		if i < coldTiers {
 			t.encode = load(l, generated.LoadEncode, t.entry.Encode, "page_warps", "block_warps")

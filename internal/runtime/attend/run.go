@@ -43,6 +43,8 @@ type tier struct {
 	restore generated.Restore
 	decode  generated.Decode
 	prefill generated.Prefill
+	// bulkDecode stands in for decode from bulkSequences on.
+	bulkDecode generated.Decode
 }
 
 func (s *stack) coldest() *kernel.Attention { return s.tiers[len(s.tiers)-1].entry }
