@@ -47,8 +47,6 @@ var (
 	decodeWarps = []int{8, 12, 16, 20, 24}
 	// prefillRows are timed on the highest tile, which takes all products that no other does.
 	prefillRows = []int{256, 1024, 4096}
-	// helperTile takes the rows beyond a candidate's, which a check needs a kernel for.
-	helperTile = dense.Tile{Method: dense.Staged, Rows: 32, Outputs: 128, Warps: 4, Stages: 2}
 )
 
 func (s *Space) present() *tuning.File { return s.Choices.Over(s.Base) }
@@ -173,15 +171,24 @@ func (s *Space) sharedBytes(t dense.Tile) int {
 	return s.SharedBytes
 }
 
+// withHelper returns t first in a set that serves every row count on sm_80, as a check needs.
+func withHelper(t dense.Tile) []dense.Tile {
+	helper := dense.Tile{Method: dense.Staged, Rows: 16, Outputs: 128, Warps: 4, Stages: 2}
+	switch t.Method {
+	case dense.Staged:
+		return []dense.Tile{t}
+	case dense.Stream:
+		helper.Rows = max(helper.Rows, 2*t.Rows)
+	case dense.Warpgroup:
+	}
+	return []dense.Tile{t, helper}
+}
+
 func (s *Space) matmulCandidate(t dense.Tile, bits int, rows []int) *Candidate {
 	return &Candidate{
 		Name: t.String(), rows: rows, sharedBytes: s.sharedBytes(t),
 		build: func() (*build.Unit, error) {
-			tiles := []dense.Tile{t}
-			if t.Method != dense.Staged {
-				tiles = append(tiles, helperTile)
-			}
-			decoder, kernels, err := dense.Build(fmt.Sprint(bits, "-bit"), bits, tiles)
+			decoder, kernels, err := dense.Build(fmt.Sprint(bits, "-bit"), bits, withHelper(t))
 			if err != nil {
 				return nil, err
 			}

@@ -73,6 +73,19 @@ attention:
 	}
 }
 
+func TestEveryCandidateCanBeCheckedWithItsHelper(t *testing.T) {
+	for _, bits := range []int{16, 8, 4} {
+		for _, holder := range dense.DefaultTiles(bits) {
+			for _, c := range spaceOf(hopper).rivals(holder, bits) {
+				tiles := withHelper(c)
+				if c.Method != dense.Staged && (tiles[1].Check(bits) != nil || c.SamePlace(tiles[1]) || !dense.ServeAllRows(tiles, bits)) {
+					t.Errorf("%d bits: %v is no set", bits, tiles)
+				}
+			}
+		}
+	}
+}
+
 func TestOnly(t *testing.T) {
 	contests := func() []Contest { return []Contest{{Name: "matmul_b4"}, {Name: "matmul_b8"}, {Name: "decode_d64"}} }
 	if got, err := Only(contests(), []string{"d64", "b4"}); err != nil || len(got) != 2 || got[0].Name != "matmul_b4" {

@@ -118,7 +118,7 @@ func (r *reader) readDecoder(entry *yamlfile.Node) {
 	}
 	intact := len(tiles) == len(list.Items) && (list.Kind == yamlfile.List || list.Kind == yamlfile.Empty)
 	if intact && !dense.ServeAllRows(tiles, bits) {
-		r.Add(list.At, "these tiles cannot serve every row count on sm_80", "add a staged tile that fits in its 163 KiB of shared memory")
+		r.Add(list.At, "these tiles cannot serve every row count on sm_80", "add a staged tile that is higher than every stream tile, and fits in 163 KiB of shared memory")
 	}
 	r.file.SetTiles(bits, tiles)
 }

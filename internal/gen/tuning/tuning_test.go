@@ -71,6 +71,8 @@ func TestEachSlipIsOneProblem(t *testing.T) {
 		{"warpgroup", "staged", "t:9:9: an earlier tile has 64 rows too"},
 		{staged, "stream, rows: 16, outputs: 32, warps: 4, stages: 3", "t:7:7: these tiles cannot serve every row count on sm_80"},
 		{staged, "staged, rows: 64, outputs: 128, warps: 4, stages: 12", "t:7:7: these tiles cannot serve every row count on sm_80"},
+		{staged, "staged, rows: 16, outputs: 64, warps: 4, stages: 3}\n      - {method: stream, rows: 32, outputs: 32, warps: 4, stages: 3",
+			"t:7:7: these tiles cannot serve every row count on sm_80"},
 		{"decode_warps: 8", "decode_warps: 10", "decode_warps cannot be 10; use a multiple of 4 from 8 to 32"},
 		{"keys: vq4", "keys: [vq4]", "t:12:37: keys cannot be a list"},
 		{`64, group: 2, keys: "null", values: vq3.5, page_tokens: 32`, "128, group: 4, keys: vq4, values: f16, page_tokens: 16",

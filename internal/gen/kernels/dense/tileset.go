@@ -15,7 +15,10 @@ func (t Tile) SamePlace(other Tile) bool {
 func (t Tile) Fits(bits, sharedBytes int) bool { return t.sharedBytes(weightBits(bits)) <= sharedBytes }
 
 // ServeAllRows reports whether tiles, no two in the same place, take any number of rows on sm_80.
-// That needs a Staged one, since a Stream tile takes no more rows than its own, and is never the higher.
+// A Stream tile takes no more rows than its own, so a Staged one must be higher than all of those.
 func ServeAllRows(tiles []Tile, bits int) bool {
-	return slices.ContainsFunc(tiles, func(t Tile) bool { return t.Method == Staged && t.Fits(bits, oldestSharedBytes) })
+	return slices.ContainsFunc(tiles, func(t Tile) bool {
+		return t.Method == Staged && t.Fits(bits, oldestSharedBytes) &&
+			!slices.ContainsFunc(tiles, func(other Tile) bool { return other.Method == Stream && other.Rows > t.Rows })
+	})
 }
