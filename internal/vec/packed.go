@@ -94,35 +94,39 @@ func (Portable) Fix(dst []Fixed, x []float32) {
 	}
 }
 
-// ProjectPacked implements Ops. Each group of weights is unpacked once for all rows.
+// ProjectPacked implements Ops.
 func (Portable) ProjectPacked(out Grid, x []Fixed, rows int, w Matrix) {
-	groups, size := Groups(w.Cols), w.DType.tileBytes()
-	for t := range rows {
-		clear(out.Row(t, w.Rows))
-	}
+	groups, size, middle := Groups(w.Cols), w.DType.tileBytes(), int32(1)<<(w.DType.codeBits()-1)
 	for n := range w.Rows {
-		for g := range groups {
-			words := w.Data[(n/Block*groups+g)*size+4*(n%Block):]
-			scale, offset := SplitNumbers(binary.LittleEndian.Uint32(words))
-			levels := unpackLevels(words[lineBytes:], w.DType.codeBits())
-			for t := range rows {
-				f, sum := &x[t*groups+g], int32(0)
-				for i, level := range &levels {
-					sum += level * int32(f.values[i])
-				}
-				out.Data[t*out.Stride+n] += (float32(sum)*scale + f.sum*offset) * f.scale
+		tiles := w.Data[n/Block*groups*size+4*(n%Block):]
+		for t := range rows {
+			var total float32
+			for g := range groups {
+				f, words := &x[t*groups+g], tiles[g*size:]
+				scale, offset := SplitNumbers(binary.LittleEndian.Uint32(words))
+				sum := f.dot(words[lineBytes:], w.DType) + middle*f.negatedSum
+				total += (float32(sum)*scale + f.sum*offset) * f.scale
 			}
+			out.Data[t*out.Stride+n] = total
 		}
 	}
 }
 
-// unpackLevels returns one row of a tile, in the order of Fixed.values.
-func unpackLevels(words []byte, bits int) (levels [Group]int32) {
-	for column := 0; column < Group; column += 4 {
-		word := binary.LittleEndian.Uint32(words[column*bits/32*lineBytes:]) >> (column * bits / 4 % 8)
-		for i := range 4 {
-			levels[column+paired(i)] = int32(word>>(8*i))&(1<<bits-1) - 1<<(bits-1)
+// dot returns the product with one row of a tile's codes.
+func (f *Fixed) dot(words []byte, dtype DType) (sum int32) {
+	if dtype == Affine4 {
+		for i := range Group / 8 {
+			word := binary.LittleEndian.Uint32(words[i*lineBytes:])
+			sum += dotBytes(word&0x0f0f0f0f, (*[4]int16)(f.values[8*i:])) + dotBytes(word>>4&0x0f0f0f0f, (*[4]int16)(f.values[8*i+4:]))
 		}
+		return sum
 	}
-	return levels
+	for i := range Group / 4 {
+		sum += dotBytes(binary.LittleEndian.Uint32(words[i*lineBytes:]), (*[4]int16)(f.values[4*i:]))
+	}
+	return sum
+}
+
+func dotBytes(codes uint32, v *[4]int16) int32 {
+	return int32(uint8(codes))*int32(v[0]) + int32(uint8(codes>>16))*int32(v[1]) + int32(uint8(codes>>8))*int32(v[2]) + int32(codes>>24)*int32(v[3])
 }

@@ -88,3 +88,23 @@ func TestProjectPackedHidesNoFault(t *testing.T) {
 		}
 	})
 }
+
+// BenchmarkOneInput compares the widths of weights while they stay in the cache.
+func BenchmarkOneInput(b *testing.B) {
+	const rows, cols = 96, 576
+	x, out := randomGrid(rand.New(rand.NewPCG(1, 2)), 1, cols), NewGrid(1, rows)
+	for name, ops := range map[string]Ops{"native": Native(), "portable": Portable{}} {
+		for width, dtype := range map[string]DType{"bf16": BF16, "int8": Affine8, "int4": Affine4} {
+			w, fixed := Matrix{rows, cols, dtype, make([]byte, MatrixBytes(rows, cols, dtype))}, fixRows(ops, x, 1, cols)
+			b.Run(name+"/"+width, func(b *testing.B) {
+				for b.Loop() {
+					if dtype.Packed() {
+						ops.ProjectPacked(out, fixed, 1, w)
+					} else {
+						ops.Project(out, x, 1, w)
+					}
+				}
+			})
+		}
+	}
+}
