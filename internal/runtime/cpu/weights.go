@@ -44,6 +44,10 @@ func (b *Backend) pack(format *kernel.Format) (err error) {
 			}
 		}
 		b.pool.run(len(bands), func(w *worker, band int) { w.packBand(bands[band][0], bands[band][1], bits) })
+		// Left in the checkpoint, each norm would keep a huge page of it resident.
+		for _, norm := range []*model.Matrix{&weights.Layers[i].AttentionNorm, &weights.Layers[i].MLPNorm} {
+			norm.Data = slices.Clone(norm.Data)
+		}
 		weights.Evict()
 	}
 	b.weights = &weights
