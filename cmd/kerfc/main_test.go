@@ -129,8 +129,8 @@ func TestCheck(t *testing.T) {
 	enter(t, map[string]string{"small.yaml": smallSpec})
 	var results []check.Result
 	must(t, json.Unmarshal([]byte(succeed(t, "check small.yaml --json")), &results))
-	if len(results) != 6 {
-		t.Fatalf("got %+v, want append, encode, restore, decode, prefill and merge", results)
+	if len(results) != 7 {
+		t.Fatalf("got %+v, want append, encode, restore, decode, two prefills and merge", results)
 	}
 	for _, r := range results {
 		if !r.OK || r.Kernel == "" || r.Error > 0.01 {

@@ -18,10 +18,12 @@ import (
 
 // subject is a manifest entry under test.
 type subject struct {
-	dev         *watchedDevice
-	lib         *kernel.Library
-	entry       *kernel.Attention
-	book        ledger
+	dev   *watchedDevice
+	lib   *kernel.Library
+	entry *kernel.Attention
+	book  ledger
+	// prefill is the kernel that the runtime picks from the entry.
+	prefill     string
 	exact, cold *pageLayout
 	// formats and transforms are by side.
 	formats    [2]*kernel.Format
@@ -31,6 +33,7 @@ type subject struct {
 func newSubject(dev *watchedDevice, lib *kernel.Library, entry *kernel.Attention, book ledger) (s *subject, err error) {
 	keys, values := lib.Format(entry.Keys), lib.Format(entry.Values)
 	s = &subject{dev: dev, lib: lib, entry: entry, book: book, formats: [2]*kernel.Format{keys, values}}
+	s.prefill = entry.PrefillOn(&lib.Manifest, dev.Info())
 	for side, f := range s.formats {
 		s.transforms[side] = newTransform(f, entry.HeadDim)
 	}
@@ -48,10 +51,14 @@ func checkAttention(dev *watchedDevice, lib *kernel.Library, entry *kernel.Atten
 	if err != nil {
 		return err
 	}
-	for i, scenario := range s.scenarios(options) {
-		t := &trial{subject: s, scenario: scenario, rng: rand.New(rand.NewPCG(options.Seed, uint64(i)))}
-		if err := t.run(options.PoolBytes); err != nil {
-			return fmt.Errorf("%s: %w", scenario.name, err)
+	if err := s.try(s.scenarios(options), options); err != nil {
+		return err
+	}
+	if s.prefill != entry.Prefill && options.wants(entry.Prefill) {
+		portable, again := *entry, *s
+		portable.HopperPrefill, again.entry, again.prefill = "", &portable, entry.Prefill
+		if err := again.try(upToLastPrefill(s.scenarios(options)), options); err != nil {
+			return err
 		}
 	}
 	for _, name := range entry.KernelNames() {
@@ -60,6 +67,29 @@ func checkAttention(dev *watchedDevice, lib *kernel.Library, entry *kernel.Atten
 		}
 	}
 	return nil
+}
+
+func (s *subject) try(scenarios []scenario, options *Options) error {
+	for i, scenario := range scenarios {
+		t := &trial{subject: s, scenario: scenario, rng: rand.New(rand.NewPCG(options.Seed, uint64(i)))}
+		if err := t.run(options.PoolBytes); err != nil {
+			return fmt.Errorf("%s: %w", scenario.name, err)
+		}
+	}
+	return nil
+}
+
+// upToLastPrefill drops the steps that no launch of prefill depends on.
+func upToLastPrefill(scenarios []scenario) (kept []scenario) {
+	for _, s := range scenarios {
+		for len(s.steps) > 0 && slices.Max(s.steps[len(s.steps)-1]) <= 1 {
+			s.steps = s.steps[:len(s.steps)-1]
+		}
+		if len(s.steps) > 0 {
+			kept = append(kept, s)
+		}
+	}
+	return kept
 }
 
 // trial is one run of a scenario. It drives the kernels as the runtime does.

@@ -44,14 +44,14 @@ func become(op ir.Op) func(*ir.Instr)   { return func(in *ir.Instr) { in.Op = op
 func shiftBy(bytes int) func(*ir.Instr) { return func(in *ir.Instr) { in.Imm += bytes } }
 func swapArgs(in *ir.Instr)             { slices.Reverse(in.Args) }
 
-// ignore makes a kernel read a constant in place of a parameter.
-func ignore(param string, bits uint64) func(*ir.Kernel) {
+// ignore makes a kernel read zero in place of a parameter.
+func ignore(param string) func(*ir.Kernel) {
 	return func(k *ir.Kernel) {
 		v := k.Params[slices.IndexFunc(k.Params, func(p ir.Param) bool { return p.Name == param })].Value
 		k.Body.Walk(func(in *ir.Instr) {
 			for i, arg := range in.Args {
 				if arg == v {
-					in.Args[i] = &ir.Value{Type: v.Type, Const: true, Bits: bits}
+					in.Args[i] = &ir.Value{Type: v.Type, Const: true}
 				}
 			}
 		})
@@ -76,17 +76,20 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 		{"a wrong turn", "append", codebookEntry, "error", edit(-1, is(ir.Cos), become(ir.Sin))},
 		{"a missing store", "append", codebookEntry, "error NaN", edit(-1, is(ir.Store2), drop)},
 		{"a wrong scale", "encode", codebookEntry, "its scale", edit(-1, is(ir.FDiv), swapArgs)},
-		{"a wrong search", "encode", codebookEntry, "the nearest is", edit(0, is(ir.FMax), become(ir.FMin))},
+		{"a wrong search", "encode", codebookEntry, "the nearest is", edit(0, makes("distance"), become(ir.FAdd))},
 		{"no rescaling", "decode", codebookEntry, "error", edit(0, makes("factor"), become(ir.Cos))},
-		{"a wrong operand type", "prefill", codebookEntry, "error", edit(0, is(ir.MmaBF16), become(ir.MmaF16))},
+		{"a wrong operand type", "prefill", codebookEntry, "error", edit(0, is(ir.MmaF16), become(ir.MmaBF16))},
+		{"no wait for the copies", "prefill90", codebookEntry, "shared memory", edit(-1, is(ir.WaitAsync), drop)},
+		{"no rescaling", "prefill90", codebookEntry, "error", edit(0, makes("factor"), become(ir.Cos))},
+		{"no window", "prefill90", codebookEntry, "window", ignore("window")},
 		{"a wrong weight", "merge", codebookEntry, "error", edit(0, is(ir.Fma), swapArgs)},
 		{"a counter that is not reset", "decode", codebookEntry, "error", edit(0, is(ir.Store1), drop)},
 		{"a wrong range", "encode", affineEntry, "its offset", edit(0, is(ir.FMin), become(ir.FMax))},
 		{"a wrong type", "restore", affineEntry, "error", edit(-1, is(ir.PackF16), become(ir.PackBF16))},
 		{"an early clamp", "encode", e4m3Entry, "the nearest is", edit(0, is(ir.FMin), become(ir.FMax))},
-		{"no window", "prefill", affineEntry, "window", ignore("window", 0)},
-		{"no cap", "decode", affineEntry, "soft cap", ignore("softcap", 0)},
-		{"no map", "append", affineEntry, "mapped keys", ignore("mapped", 0)},
+		{"no window", "prefill", affineEntry, "window", ignore("window")},
+		{"no cap", "decode", affineEntry, "soft cap", ignore("softcap")},
+		{"no map", "append", affineEntry, "mapped keys", ignore("mapped")},
 		{"one step of Lloyd's", "encode", fittedEntry, "its table", cutLoop("round", 1)},
 		{"a row short", "encode", fittedEntry, "row 15 of its basis", cutLoop("coefficient", 15)},
 		{"a careless pivot", "encode", fittedEntry, "largest remainder", edit(0, is(ir.FMax), become(ir.FMin))},
@@ -94,7 +97,7 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 		t.Run(c.name+" in "+c.family, func(t *testing.T) {
 			t.Parallel()
 			unit, lib := compileSpec(t, specOf(t, c.entry))
-			k := unit.Kernels[slices.IndexFunc(unit.Kernels, func(k *ir.Kernel) bool { return k.Family == c.family })]
+			k := unit.Kernels[slices.IndexFunc(unit.Kernels, func(k *ir.Kernel) bool { return strings.HasPrefix(k.Name, c.family+"_") })]
 			c.plant(k)
 			results, err := Run(sim.New(unit.Kernels, sim.Options{Multiprocessors: 1}), lib, Options{Only: k.Name})
 			if err != nil {

@@ -123,6 +123,9 @@ func contentScenarios(p int) []scenario {
 		name: "rising scores", kvHeads: 2, group: 2, sink: 1, recent: 2, content: content{rise: 0.4},
 		history: []int{300, 70}, steps: [][]int{{1, 20}, singles(2)},
 	}, scenario{
+		name: "a prompt's scores rise through many stages", group: 1, sink: 1, recent: 1, content: content{rise: 0.06},
+		windows: []int{530}, history: []int{570}, steps: [][]int{{9}},
+	}, scenario{
 		name: "scores that rise again and again", kvHeads: 4, content: content{rise: 0.4, period: 53},
 		history: []int{500}, steps: [][]int{{1}},
 	})

@@ -142,7 +142,7 @@ func (t *trial) checkOutputs(rows []row) {
 // checkOutput compares a row's query group. An error could be that of the kernel
 // that attended or of merge, so it counts against both.
 func (t *trial) checkOutput(book ledger, r *row, kvHead int) {
-	attender, reader := t.entry.Prefill, byPrefill
+	attender, reader := t.prefill, byPrefill
 	if r.decodes {
 		attender, reader = t.entry.Decode, byDecode
 	}

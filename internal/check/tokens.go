@@ -7,7 +7,7 @@ import (
 )
 
 // The two kernels that attend. Decode multiplies exact levels, and scales the sums
-// in float32. Prefill first expands compressed keys to f16 and values to bf16.
+// in float32. Prefill first expands compressed keys and values to f16, as restore does.
 const (
 	byDecode = iota
 	byPrefill
@@ -40,6 +40,7 @@ func readToken(readers [2]*sideReader, index, reader int) *storedToken {
 	token.value, token.valueOffsets = values.numbers(index)
 	if reader == byPrefill {
 		token.expandKey(keys)
+		token.weightCode = values.format.ExactCode()
 		token.value = rounded(token.weightCode, token.value)
 		keyOffsets, token.valueOffsets = 0, 0
 	} else if len(keys.rows) > 0 {

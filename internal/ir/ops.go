@@ -145,6 +145,11 @@ var (
 	// PackF16 and PackBF16 take (low, high).
 	PackF16  = row("pack_f16", Pure, "ff>i", "cvt.rn.f16x2.f32 %0, %2, %1;")
 	PackBF16 = row("pack_bf16", Pure, "ff>i", "cvt.rn.bf16x2.f32 %0, %2, %1;")
+	// FiniteF16 turns each infinite half into the largest number of its sign, and a NaN into the lowest.
+	FiniteF16 = row("finite_f16", Pure, "i>i",
+		"{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }")
+	// LimitF16 is FiniteF16 in one instruction, for halves that are not NaN.
+	LimitF16 = hopper(row("limit_f16", Pure, "i>i", "{ .reg .b32 m; mov.b32 m, 0x7bff7bff; min.xorsign.abs.f16x2 %0, %1, m; }"))
 	// FmaF16 and FmaBF16 work on both halves of their words.
 	FmaF16    = row("fma_f16", Pure, "iii>i", "fma.rn.f16x2 %0, %1, %2, %3;")
 	FmaBF16   = row("fma_bf16", Pure, "iii>i", "fma.rn.bf16x2 %0, %1, %2, %3;")
@@ -200,7 +205,9 @@ var (
 	Prefetch     = row("prefetch_l2", Effect, "a>", "prefetch.global.L2 [%0+#];")
 	// CopyAsync starts a 16-byte copy to (offset + Imm) from an address. It
 	// reads as many bytes as its third argument says, 0 or 16, and zeroes the rest.
-	CopyAsync   = row("cp_async", Effect, "sai>", "cp.async.cg.shared.global [%0+#], [%1], 16, %2;")
+	CopyAsync = row("cp_async", Effect, "sai>", "cp.async.cg.shared.global [%0+#], [%1], 16, %2;")
+	// CopyAsync8 is CopyAsync for 8 bytes.
+	CopyAsync8  = row("cp_async8", Effect, "sai>", "cp.async.ca.shared.global [%0+#], [%1], 8, %2;")
 	CommitAsync = row("cp_async_commit", Effect, ">", "cp.async.commit_group;")
 	// WaitAsync waits until at most Imm committed groups are pending.
 	WaitAsync = row("cp_async_wait", Effect, ">", "cp.async.wait_group #;")

@@ -31,11 +31,25 @@ type Attention struct {
 	Decode  string `json:"decode"`
 	Prefill string `json:"prefill"`
 	Merge   string `json:"merge"`
+	// HopperPrefill, if the shape allows one, takes the place of Prefill where it runs.
+	HopperPrefill string `json:"hopper_prefill,omitempty"`
 }
 
 // KernelNames lists the entry's kernels.
 func (a *Attention) KernelNames() []string {
-	return []string{a.Append, a.Encode, a.Restore, a.Decode, a.Prefill, a.Merge}
+	names := []string{a.Append, a.Encode, a.Restore, a.Decode, a.Prefill, a.Merge}
+	if a.HopperPrefill != "" {
+		names = append(names, a.HopperPrefill)
+	}
+	return names
+}
+
+// PrefillOn names the entry's fastest prefill kernel for a device.
+func (a *Attention) PrefillOn(m *Manifest, device DeviceInfo) string {
+	if k := m.Kernel(a.HopperPrefill); k != nil && k.RunsOn(device) {
+		return a.HopperPrefill
+	}
+	return a.Prefill
 }
 
 // Page is the layout of one KV head's page, keys and values together.

@@ -25,6 +25,8 @@ type Launch struct {
 	StageTiles int
 	// Slices is how many blocks of prefill share the output channels, SliceChannels each.
 	Slices, SliceChannels int
+	// Ring is the shape of Hopper's prefill, or zero if there is none.
+	Ring Ring
 
 	// PageWarps is how many warps encode a page: one for each tile, or one for
 	// all if something is fitted to the whole page.
@@ -57,6 +59,7 @@ func planLaunch(a *Attention) Launch {
 	if a.HeadDim > 128 {
 		l.StageTiles = 2
 	}
+	l.Ring = planRing(a)
 	l.Slices = (a.HeadDim-1)/sliceChannels + 1
 	l.SliceChannels = ((a.HeadDim/kernel.BlockChannels-1)/l.Slices + 1) * kernel.BlockChannels
 

@@ -98,6 +98,9 @@ func (a *Attention) name(s spec.Attention) {
 		a.KeyFormat.ExactCode(), rotationTag("r", a.KeyFormat, s.Keys.Seed),
 		a.ValueFormat.ExactCode(), rotationTag("r", a.ValueFormat, s.Values.Seed), a.PageTokens)
 	a.Encode, a.Restore, a.Prefill = "encode_"+shape, "restore_"+shape, "prefill_"+shape
+	if a.Launch.Ring.Stages > 0 {
+		a.HopperPrefill = "prefill90_" + shape
+	}
 	a.Decode = fmt.Sprintf("decode_%s_h%d", shape, a.Launch.HeadSets*SetHeads)
 	a.Merge = fmt.Sprintf("merge_d%d%s", a.HeadDim, rotationTag("_r", a.ValueFormat, s.Values.Seed))
 }

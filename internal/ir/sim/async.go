@@ -19,17 +19,20 @@ type asyncCopy struct {
 
 func (q *copyQueue) reset() { *q = copyQueue{pending: q.pending[:0]} }
 
-func startCopy(w *warp, in *instr) {
+func startCopy(w *warp, in *instr)  { w.startCopy(in, 16) }
+func startCopy8(w *warp, in *instr) { w.startCopy(in, 8) }
+
+func (w *warp) startCopy(in *instr, bytes uint32) {
 	offsets, address, sizes := w.in(in, 0), w.longIn(in, 1), w.in(in, 3)
 	for m := w.mask; m != 0; m &= m - 1 {
 		lane := lowest(m)
-		var data [4]uint32
+		data := make([]uint32, 4)[:bytes/4]
 		switch sizes[lane] {
 		case 0:
-		case 16:
-			w.readGlobal(lane, address.get(lane), data[:])
+		case bytes:
+			w.readGlobal(lane, address.get(lane), data)
 		default:
-			w.fail(lane, "a copy reads 0 or 16 bytes, not %d", sizes[lane])
+			w.fail(lane, "a copy reads 0 or %d bytes, not %d", bytes, sizes[lane])
 		}
 		first := w.sharedCells(lane, offsets[lane], in.imm, len(data))
 		cells := w.shared.cells[first:][:len(data)]

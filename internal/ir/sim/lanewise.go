@@ -92,10 +92,25 @@ var lanewiseOps = map[ir.Op]lanewiseOp{
 	ir.Sin:   approximate(math.Sin),
 	ir.Cos:   approximate(math.Cos),
 
-	ir.PackF16:  pack(half.F16),
-	ir.PackBF16: pack(half.BF16),
-	ir.FmaF16:   pairwiseFma(half.FromF16, half.F16),
-	ir.FmaBF16:  pairwiseFma(half.FromBF16, half.BF16),
+	ir.PackF16:   pack(half.F16),
+	ir.PackBF16:  pack(half.BF16),
+	ir.FmaF16:    pairwiseFma(half.FromF16, half.F16),
+	ir.FmaBF16:   pairwiseFma(half.FromBF16, half.BF16),
+	ir.FiniteF16: finiteHalves,
+	ir.LimitF16:  finiteHalves,
+}
+
+func finiteHalves(d, x, _, _ *vec) {
+	const sign, infinity = 0x8000, 0x7c00
+	finite := func(h uint32) uint32 {
+		if h&^sign > infinity {
+			h = sign | infinity
+		}
+		return h&sign | min(h&^sign, infinity-1)
+	}
+	for i := range lanes {
+		d[i] = finite(x[i]&0xffff) | finite(x[i]>>16)<<16
+	}
 }
 
 const (

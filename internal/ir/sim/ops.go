@@ -53,7 +53,7 @@ var warpOps = withProducts(map[ir.Op]warpOp{
 	ir.LoadShared1: loadShared(1), ir.LoadShared2: loadShared(2), ir.LoadShared4: loadShared(4),
 	ir.StoreShared1: storeShared(1), ir.StoreShared2: storeShared(2), ir.StoreShared4: storeShared(4),
 
-	ir.CopyAsync: startCopy, ir.CommitAsync: commitCopies, ir.WaitAsync: awaitCopies,
+	ir.CopyAsync: startCopy, ir.CopyAsync8: startCopy8, ir.CommitAsync: commitCopies, ir.WaitAsync: awaitCopies,
 
 	ir.WarpBarrier: warpBarrier, ir.AtomicAddShared: atomicAddShared,
 

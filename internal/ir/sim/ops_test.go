@@ -106,6 +106,8 @@ func TestScalarOps(t *testing.T) {
 		{ir.Sin, words{f(math.Pi / 2)}, words{f(1)}},
 		{ir.Cos, words{f(math.Pi)}, words{f(-1)}},
 		{ir.PackF16, words{f(1), f(70000)}, words{0x7c003c00}},
+		{ir.FiniteF16, words{0x7c007fff}, words{0x7bfffbff}},
+		{ir.LimitF16, words{0xfc003c00}, words{0xfbff3c00}},
 		{ir.PackBF16, words{f(1 + 0x3p-8), nan}, words{0x7fff3f82}},
 		{ir.FmaF16, words{0x40000001, 0x42005c00, 0x3c000000}, words{0x47000100}},
 		{ir.FmaBF16, words{0x40000010, 0x40407b80, 0x3f800000}, words{0x40e03b00}},

@@ -52,7 +52,7 @@ func (h Half) Both(x float32) int {
 // Saturate is Pack, but what f16 cannot hold becomes its largest number.
 func (h Half) Saturate(low, high Val) Val {
 	if h == F16 {
-		low, high = low.Max(-half.MaxF16).Min(half.MaxF16), high.Max(-half.MaxF16).Min(half.MaxF16)
+		return h.Pack(low, high).Apply(ir.FiniteF16)
 	}
 	return h.Pack(low, high)
 }

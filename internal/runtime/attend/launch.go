@@ -45,7 +45,7 @@ func (c *Cache) attendRun(r *run, qkv, out kernel.Ptr) error {
 	}
 	for tier := range r.tiers {
 		if c.Mixed() {
-			if err := c.launchPrefill(r, tier); err != nil {
+			if err := c.launchPrefill(r, tier, out); err != nil {
 				return err
 			}
 		}
@@ -53,7 +53,7 @@ func (c *Cache) attendRun(r *run, qkv, out kernel.Ptr) error {
 			return err
 		}
 	}
-	if r.schedule.decodeJoins && !c.Mixed() {
+	if r.schedule.decodeJoins && (!c.Mixed() || r.schedule.prefillFinishes) {
 		return nil
 	}
 	return c.launchMerge(r, out)
@@ -83,11 +83,15 @@ func (c *Cache) launchAppend(r *run, qkv, out kernel.Ptr) error {
 	})
 }
 
-func (c *Cache) launchPrefill(r *run, tier int) error {
+func (c *Cache) launchPrefill(r *run, tier int, out kernel.Ptr) error {
 	t, tasks, g := &r.tiers[tier], r.schedule.passes[tier].tasks, c.work.geometry
 	exactAge := 0
 	if tier == exactReader {
 		exactAge = g.Age(0)
+	}
+	var outRowBytes int32
+	if r.schedule.prefillFinishes {
+		outRowBytes = r.outRowBytes()
 	}
 	return t.prefill.Launch(kernel.Grid{X: tasks.count * r.kvHeads, Y: t.prefill.Constants["slices"]}, generated.PrefillArgs{
 		Queries: c.queries, Partials: c.partials, Stats: c.stats,
@@ -96,6 +100,7 @@ func (c *Cache) launchPrefill(r *run, tier int) error {
 		Tables: c.list(c.work.tables), Tasks: c.list(tasks), KVHeads: int32(r.kvHeads), Group: int32(r.group()),
 		SinkPages: int32(g.SinkPages), ExactAge: int32(exactAge), ColdAge: int32(g.Age(tier)), ColdEndAge: int32(g.Age(tier + 1)),
 		Window: int32(r.schedule.window), Softcap: r.layer.SoftCap * math.Log2E, RowSlots: int32(len(r.tiers)),
+		Out: out, OutRowBytes: outRowBytes,
 	})
 }
 

@@ -77,7 +77,7 @@ func (l *loader) loadStack(s *stack, coldTiers int) error {
 	for i := range s.tiers {
 		t := &s.tiers[i]
 		l.loadDecodes(t)
-		t.prefill = load(l, generated.LoadPrefill, t.entry.Prefill, "block_units", "slices")
+		t.prefill = load(l, generated.LoadPrefill, t.entry.PrefillOn(&l.lib.Manifest, l.dev.Info()), "block_units", "slices")
 		if i < coldTiers {
 			t.encode = load(l, generated.LoadEncode, t.entry.Encode, "page_warps", "block_warps")
 		}

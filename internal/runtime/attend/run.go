@@ -61,6 +61,7 @@ func (r *run) workerWarps(t *tier) int {
 // demand gives each tier as many workers as the multiprocessors hold at once.
 func (r *run) demand(multiprocessors int) demand {
 	d := demand{group: r.group(), window: r.layer.Window}
+	d.prefillFinishes = len(r.tiers) == 1 && r.tiers[0].prefill.Constants["finishes"] > 0
 	for i := range r.tiers {
 		t := &r.tiers[i]
 		d.workers[i] = max(1, multiprocessors*t.decode.Constants["resident_blocks"]*t.decode.Threads/warpLanes/r.workerWarps(t))

@@ -16,6 +16,8 @@ const mostJoinedByDecode = 12
 type demand struct {
 	group, window       int
 	workers, blockUnits [pages.MaxTiers]int
+	// prefillFinishes says that prefill writes its rows of the result, which then need no slots.
+	prefillFinishes bool
 }
 
 // schedule is the work lists of the runs with one demand.
@@ -109,7 +111,7 @@ func (w *work) planPrefill(s *schedule) {
 		w.planTasks(s, tier)
 	}
 	for i := range w.chunks {
-		if c := &w.chunks[i]; !c.decodes() {
+		if c := &w.chunks[i]; !c.decodes() && !s.prefillFinishes {
 			for token := range c.Tokens {
 				w.set(s.slots, c.row+token, s.usedSlots, s.usedSlots+rowSlots)
 				s.usedSlots += rowSlots

@@ -17,6 +17,9 @@ func Build(a *plan.Attention) ([]*ir.Kernel, error) {
 	builders := []func(*plan.Attention) (*ir.Kernel, error){
 		buildAppend, buildEncode, buildRestore, buildDecode, buildPrefill, buildMerge,
 	}
+	if a.HopperPrefill != "" {
+		builders = append(builders, buildHopperPrefill)
+	}
 	var kernels []*ir.Kernel
 	for _, build := range builders {
 		k, err := build(a)
@@ -44,6 +47,11 @@ func exp2(x tile.Val) tile.Val { return x.Apply(ir.Exp2) }
 // capScores applies the soft cap, if there is one.
 func capScores(b *tile.Builder, softcap tile.Val, scores []tile.Val) []tile.Val {
 	vars := b.Vars("score", scores)
+	capVars(b, softcap, vars)
+	return tile.Values(vars)
+}
+
+func capVars(b *tile.Builder, softcap tile.Val, vars []*tile.Var) {
 	b.If(softcap.Gt(0), func() {
 		b.Note("Cap the scores: tanh x = 1 - 2 / (e^2x + 1).")
 		rate := softcap.Apply(ir.Rcp).Mul(2 * math.Log2E)
@@ -51,7 +59,6 @@ func capScores(b *tile.Builder, softcap tile.Val, scores []tile.Val) []tile.Val 
 			score.Set(exp2(score.Mul(rate)).Add(1).Apply(ir.Rcp).Fma(softcap.Mul(-2), softcap))
 		}
 	})
-	return tile.Values(vars)
 }
 
 func ceilDiv(x, y tile.Val) tile.Val { return x.Add(y).Sub(1).Div(y) }

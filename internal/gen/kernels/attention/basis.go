@@ -113,14 +113,14 @@ func (f *basisFitter) nearUnit(keys sheet) (scaled sheet, factors [2]tile.Val) {
 	for half := range factors {
 		sum := f.b.Float(0)
 		for channel := 0; channel < f.headDim; channel += kernel.BlockChannels {
-			for _, y := range keys[keyCell(half, channel)].floats(tile.F16) {
+			for _, y := range keys[keyCell(half, channel)].floats() {
 				sum = y.Fma(y, sum)
 			}
 		}
 		square := sum.Sum(tile.WithinGroup).Div(f.headDim)
 		factors[half] = square.Gt(0).Select(square.Apply(ir.Rsqrt).AsInt().And(exponentBits).AsFloat(), 1).Named("factor")
 		for channel := 0; channel < f.headDim; channel += kernel.BlockChannels {
-			floats[keyCell(half, channel)] = times(keys[keyCell(half, channel)].floats(tile.F16), factors[half])
+			floats[keyCell(half, channel)] = times(keys[keyCell(half, channel)].floats(), factors[half])
 		}
 	}
 	return floats.rounded(f.headDim), factors
@@ -136,7 +136,7 @@ func (f *basisFitter) remainders(keys sheet) (rows [2][]tile.Val, squares [2]til
 		var left []tile.Val
 		sum := f.b.Float(0)
 		for channel := 0; channel < f.headDim; channel += kernel.BlockChannels {
-			for c, y := range keys[keyCell(half, channel)].floats(tile.F16) {
+			for c, y := range keys[keyCell(half, channel)].floats() {
 				rest := y.Sub(covered[keyCell(half, channel)][c])
 				left, sum = append(left, rest), rest.Fma(rest, sum)
 			}

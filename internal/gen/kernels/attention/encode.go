@@ -20,11 +20,11 @@ type job struct {
 }
 
 func buildEncode(a *plan.Attention) (*ir.Kernel, error) {
-	return buildJobs(a, a.Encode, "encode", "Encodes full exact pages into cold pages.", func(*tile.Builder, *pool) {}, job.encode)
+	return buildJobs(a, a.Encode, "encode", "Encodes full exact pages into cold pages.", stageSearchers, job.encode)
 }
 
 func buildRestore(a *plan.Attention) (*ir.Kernel, error) {
-	stage := func(b *tile.Builder, cold *pool) { stageLookups(b, cold, jobWarps*ir.WarpLanes) }
+	stage := func(b *tile.Builder, cold *pool) { stageExpansion(b, cold, jobWarps*ir.WarpLanes) }
 	return buildJobs(a, a.Restore, "restore", "Expands cold pages into exact pages, for a later tier to encode.", stage, job.restore)
 }
 
@@ -47,6 +47,8 @@ func buildJobs(a *plan.Attention, name, family, doc string, prepare func(*tile.B
 		count := b.Param("job_count", ir.I32, "is the number of jobs.")
 		kvHeads := kvHeadsParam(b)
 		prepare(b, cold)
+		b.AwaitEarlier()
+		b.AdmitNext()
 
 		unit := b.BlockX().Mul(jobWarps).Add(b.Warp()).Named("unit")
 		index, kvHead := unit.Div(kvHeads).Named("index"), unit.Rem(kvHeads).Named("kv_head")
@@ -75,7 +77,7 @@ func buildJobs(a *plan.Attention, name, family, doc string, prepare func(*tile.B
 
 func (j job) restore() {
 	j.eachTile(func(exact, cold place) {
-		j.exact.whole().storeSheet(exact.tile, j.cold.expand(j.cold.load(cold), j.exact.half()))
+		j.exact.whole().storeSheet(exact.tile, j.cold.expand(j.cold.load(cold)))
 	})
 }
 
@@ -84,7 +86,7 @@ func (j job) restore() {
 func (j job) encode() {
 	var basis []sheet
 	read := func(at place) sheet {
-		numbers := j.exact.expand(j.exact.load(at), j.exact.half())
+		numbers := j.exact.expand(j.exact.load(at))
 		if basis != nil {
 			return project(j.b, numbers, basis, j.cold.headDim)
 		}

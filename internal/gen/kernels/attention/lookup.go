@@ -1,10 +1,12 @@
 package attention
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/ir/tile"
+	"github.com/kerf/kerf/runtime/kernel"
 )
 
 // Two lookup tables share an array with a row for each index: one's entry repeated
@@ -13,7 +15,7 @@ import (
 // an address.
 const (
 	lookupRowShift  = 8
-	lookupRowBytes  = 1 << lookupRowShift
+	lookupRowBytes  = plan.LookupRowBytes
 	lookupSideBytes = lookupRowBytes / 2
 )
 
@@ -29,10 +31,16 @@ type sharedLookup struct {
 func stageLookups(b *tile.Builder, cold *pool, threads int) {
 	var lookups []*sharedLookup
 	for _, p := range slices.Concat(cold.keys.parts, cold.values.parts) {
-		if l := plan.LookupOf(p.Coding, p.keys); l != nil {
-			p.lookup = &sharedLookup{Lookup: l, column: b.Lane().Mul(4 * len(l.Entries[0])).Rem(lookupSideBytes).Named("column")}
-			lookups = append(lookups, p.lookup)
+		l := plan.LookupOf(p.Coding, p.half == tile.F16)
+		if l == nil {
+			continue
 		}
+		i := slices.IndexFunc(lookups, func(other *sharedLookup) bool { return reflect.DeepEqual(other.Lookup, l) })
+		if i < 0 {
+			column := b.Lane().Mul(4 * len(l.Entries[0])).Rem(lookupSideBytes).Named("column")
+			i, lookups = len(lookups), append(lookups, &sharedLookup{Lookup: l, column: column})
+		}
+		p.lookup = lookups[i]
 	}
 	for pair := range slices.Chunk(lookups, 2) {
 		stagePair(b, pair, threads)
@@ -42,37 +50,51 @@ func stageLookups(b *tile.Builder, cold *pool, threads int) {
 	}
 }
 
+// stagePair takes one table or two.
 func stagePair(b *tile.Builder, pair []*sharedLookup, threads int) {
-	rows := max(len(pair[0].Entries), len(pair[len(pair)-1].Entries))
+	first, last := pair[0].Entries, pair[len(pair)-1].Entries
+	rows, width := max(len(first), len(last)), max(len(first[0]), len(last[0]))
 	offset := b.Shared(rows * lookupRowBytes)
-	words := make([]uint32, rows*4) // [row][table][2]
+	words := make([]uint32, rows*len(pair)*width) // [row][table][width]
 	for i, l := range pair {
 		l.offset = offset + i*lookupSideBytes
 		for row, entry := range l.Entries {
-			words[row*4+i*2], words[row*4+i*2+1] = entry[0], entry[len(entry)-1]
+			for w := range width {
+				words[(row*len(pair)+i)*width+w] = entry[w%len(entry)]
+			}
 		}
 	}
 
 	b.Note("Copy each codebook entry into every bank of shared memory.")
 	const sideChunks = lookupSideBytes / 16
-	chunks := rows * lookupRowBytes / 16
-	source := b.Table("codebooks", words)
+	rowChunks := len(pair) * sideChunks
+	chunks, source := rows*rowChunks, b.Table("codebooks", words)
 	var entries [][]tile.Val
 	for first := 0; first < chunks; first += threads {
 		chunk := b.Thread().Add(first)
 		if first+threads > chunks {
 			chunk = chunk.Min(chunks - 1)
 		}
-		entries = append(entries, source.At(chunk.Div(sideChunks), 8).Load(0, 2))
+		entries = append(entries, source.At(chunk.Div(sideChunks), 4*width).Load(0, width))
 	}
+	own := b.Thread().Div(rowChunks).Mul(lookupRowBytes).Add(b.Thread().Rem(rowChunks).Mul(16))
 	for i, e := range entries {
-		store := func() { b.Thread().Mul(16).Store(offset+i*threads*16, e[0], e[1], e[0], e[1]) }
+		store := func() { own.Store(offset+i*threads/rowChunks*lookupRowBytes, slices.Repeat(e, 4/width)...) }
 		if left := chunks - i*threads; left < threads {
 			b.If(b.Thread().Lt(left), store)
 		} else {
 			store()
 		}
 	}
+}
+
+// stageExpansion is stageLookups for a kernel that expands whole tiles to f16. Values
+// then take f16 levels, which lets them share the keys' table.
+func stageExpansion(b *tile.Builder, cold *pool, threads int) {
+	if p := cold.values.whole(); !p.Float() && p.Code != kernel.Table {
+		p.half = tile.F16
+	}
+	stageLookups(b, cold, threads)
 }
 
 // read returns the entry whose index starts at that bit of the packed words.

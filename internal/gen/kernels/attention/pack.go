@@ -4,13 +4,14 @@ import (
 	"math"
 	"slices"
 
+	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/ir/tile"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
 const (
 	maxE4M3 = 448
-	// searchWidth is how many vectors of a lane share one pass over a codebook.
+	// searchWidth is how many numbers of a lane share one pass over a table.
 	searchWidth = 16
 )
 
@@ -29,14 +30,13 @@ func (p *part) pack(address tile.Val, numbers sheet, table tile.Val) {
 	case kernel.Affine:
 		codes, scales, offsets = p.packAffine(y)
 	case kernel.Table:
-		codes, scales = p.packEntries(y, func(index tile.Val) []tile.Val { return []tile.Val{table.Shuffle(index)} })
+		codes, scales = p.packEntries(y, func(factors []tile.Val) matches { return p.searchTable(table, y, factors) })
 	default:
-		entries := p.b.Table("entries", floatBits(p.Entries))
-		codes, scales = p.packEntries(y, func(index tile.Val) []tile.Val {
-			return tile.Floats(entries.At(index, 4*p.Dims).Load(0, p.Dims))
-		})
+		codes, scales = p.packEntries(y, func(factors []tile.Val) matches { return p.searcher.search(p.quadsOf(numbers), factors) })
 	}
-	p.store(address, packBits(p.b, codes, p.IndexBits()), p.gather(scales, offsets))
+	// A searcher has joined the codes of each quad.
+	width := p.layout.QuadBits * p.quads() / len(codes)
+	p.store(address, packBits(p.b, codes, width), p.gather(scales, offsets))
 }
 
 // roundUp returns the least bf16 that is not below x, which is not negative.
@@ -88,59 +88,50 @@ func (p *part) packAffine(y []tile.Val) (codes []tile.Val, scales, offsets spanV
 	return codes, scales, offsets
 }
 
-func (p *part) packEntries(y []tile.Val, entry func(index tile.Val) []tile.Val) (codes []tile.Val, scales spanValues) {
-	normalised, own := p.normalise(y)
-	for vectors := range slices.Chunk(normalised, searchWidth*p.Dims) {
-		codes = append(codes, p.nearest(entry, vectors)...)
-	}
-	if p.Scale == kernel.NoScale {
+// matches is the entries chosen for numbers y: their codes, and for each quad their
+// products with y and with themselves.
+type matches struct{ codes, cross, energy []tile.Val }
+
+func (p *part) packEntries(y []tile.Val, search func(factors []tile.Val) matches) (codes []tile.Val, scales spanValues) {
+	own, factors := p.measure(y)
+	m := search(factors)
+	if codes = m.codes; p.Scale == kernel.NoScale {
 		return codes, nil
 	}
-	var coded []tile.Val
-	for _, code := range codes {
-		coded = append(coded, entry(code)...)
-	}
-	cross := p.dots("cross", y, coded)
+	cross := p.reduce("cross", m.cross, tile.Val.Add, 0)
 	// Keys are scaled for unbiased inner products, and values for the least error.
 	above, below := own, cross
 	if !p.keys {
-		above, below = cross, p.dots("coded_energy", coded, coded)
+		above, below = cross, p.reduce("coded_energy", m.energy, tile.Val.Add, 0)
 	}
 	return codes, p.eachSpan(func(key spanKey) tile.Val { return below[key].Gt(0).Select(above[key].Div(below[key]), 0) })
 }
 
-// nearest returns the index of the entry nearest to each run of Dims values.
-func (p *part) nearest(entry func(index tile.Val) []tile.Val, x []tile.Val) []tile.Val {
-	b, count := p.b, len(x)/p.Dims
-	best := b.Vars("best", slices.Repeat([]tile.Val{b.Float(lowest)}, count))
-	codes := b.Vars("code", slices.Repeat([]tile.Val{b.Int(0)}, count))
-	b.Note("Find the nearest entries.")
-	b.For("entry", 0, 1<<p.IndexBits(), 1, func(index tile.Val) {
-		c := tile.Named("c", entry(index))
-		for i := range count {
-			score := p.closeness(x[i*p.Dims:], c)
-			codes[i].Set(score.Gt(best[i]).Select(index, codes[i]))
-			best[i].Set(best[i].Max(score))
+// searchTable finds the entry nearest to each number, times its quad's factor.
+func (p *part) searchTable(table tile.Val, y, factors []tile.Val) (m matches) {
+	b := p.b
+	for x := range slices.Chunk(scaleQuads(y, factors), searchWidth) {
+		least := b.Vars("least", slices.Repeat([]tile.Val{b.Float(math.MaxFloat32)}, len(x)))
+		nearest := b.Vars("code", slices.Repeat([]tile.Val{b.Int(0)}, len(x)))
+		b.Note("Find the nearest entries.")
+		b.For("entry", 0, 1<<p.IndexBits(), 1, func(index tile.Val) {
+			c := table.Shuffle(index).Named("c")
+			for i := range x {
+				distance := x[i].Sub(c).Mul(x[i].Sub(c))
+				nearest[i].Set(distance.Lt(least[i]).Select(index, nearest[i]))
+				least[i].Set(least[i].Min(distance))
+			}
+		})
+		m.codes = append(m.codes, tile.Values(nearest)...)
+	}
+	for e := 0; e < len(y); e += plan.QuadChannels {
+		var coded []tile.Val
+		for _, code := range m.codes[e:][:plan.QuadChannels] {
+			coded = append(coded, table.Shuffle(code))
 		}
-	})
-	return tile.Values(codes)
-}
-
-// closeness is highest for the nearest entry c. x·c - c·c/2 is the cheapest form,
-// but it cancels for a table, whose entries may be close together far from zero.
-func (p *part) closeness(x, c []tile.Val) tile.Val {
-	if p.Code == kernel.Table {
-		return x[0].Sub(c[0]).Mul(c[0].Sub(x[0]))
+		m.cross, m.energy = append(m.cross, dot(coded, y[e:])), append(m.energy, dot(coded, coded))
 	}
-	score := p.b.Float(0)
-	for _, value := range c {
-		score = value.Mul(-0.5).Fma(value, score)
-	}
-	score.Named("bias")
-	for d, value := range c {
-		score = x[d].Fma(value, score)
-	}
-	return score
+	return m
 }
 
 func floatBits(values []float32) []uint32 {

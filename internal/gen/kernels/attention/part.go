@@ -2,6 +2,7 @@ package attention
 
 import (
 	"github.com/kerf/kerf/internal/gen/plan"
+	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -17,6 +18,11 @@ type part struct {
 	firstWord int
 	// lookup is set once the coding's table, if it has one, is in shared memory.
 	lookup *sharedLookup
+	// searcher is set likewise for a Codebook that is to be encoded.
+	searcher *searcher
+	read     reader
+	// finite is the op that saturates what expand makes.
+	finite ir.Op
 }
 
 func (p *part) quads() int { return len(p.layout.Quads) }
@@ -54,7 +60,7 @@ func (p *part) span(channel int) int { return (channel - p.First) / p.SpanChanne
 func (p *part) codeWords() int { return plan.Words(kernel.Part{Runs: p.layout.Runs}) }
 
 func (p *part) load(at place) []tile.Val {
-	packed := append(loadRuns(at.tile, p.b.Lane(), p.layout.Runs), loadRuns(at.tile, p.b.Group(), p.layout.Scales)...)
+	packed := append(p.loadRuns(at.tile, p.b.Lane(), p.layout.Runs), p.loadRuns(at.tile, p.b.Group(), p.layout.Scales)...)
 	if p.Code == kernel.Table {
 		packed = append(packed, at.page.At(p.b.Lane().Rem(1<<p.IndexBits()).Div(2), 4).Load(p.layout.Table, 1)...)
 	}
@@ -63,10 +69,10 @@ func (p *part) load(at place) []tile.Val {
 
 // loadRuns leaves a run narrower than a word among its neighbours' bits, since a
 // shift here would wait for the load.
-func loadRuns(address, reader tile.Val, runs []kernel.Run) []tile.Val {
+func (p *part) loadRuns(address, reader tile.Val, runs []kernel.Run) []tile.Val {
 	var words []tile.Val
 	for _, run := range runs {
-		words = append(words, runAddress(address, reader, run).Stream(run.Offset, max(run.Bits/32, 1))...)
+		words = append(words, p.read(runAddress(address, reader, run), run.Offset, max(run.Bits/32, 1))...)
 	}
 	return words
 }
@@ -100,15 +106,11 @@ func (p *part) store(address tile.Val, codes, scales []tile.Val) {
 	}
 }
 
-// storeSheet writes a part with a 16-bit code. Quads that the sheet lacks are zero.
+// storeSheet writes a part with a 16-bit code.
 func (p *part) storeSheet(address tile.Val, numbers sheet) {
 	var words []tile.Val
 	for i := range p.quads() {
-		q, present := numbers[p.cell(i)]
-		if !present {
-			q = quad{p.b.Int(0), p.b.Int(0)}
-		}
-		words = append(words, q[:]...)
+		words = append(words, numbers.words(p.b, p.cell(i))...)
 	}
 	p.store(address, words, nil)
 }
@@ -130,12 +132,16 @@ func (p *part) scaling(packed []tile.Val, span int) (scales, offsets []tile.Val)
 	return both[0], both[1]
 }
 
-// expand adds to numbers the part's scaled levels, rounded to h.
-func (p *part) expand(packed []tile.Val, h tile.Half, numbers sheet) {
+// expand adds to numbers the part's scaled levels. Only a part with a 16-bit code may
+// have a type other than f16, and it keeps that.
+func (p *part) expand(packed []tile.Val, wanted func(kernel.Cell) bool, numbers sheet) {
 	fetched := map[[2]int][]tile.Val{}
 	for i := range p.quads() {
+		if !wanted(p.cell(i)) {
+			continue
+		}
 		levels, cell := p.levels(packed, i), p.cell(i)
-		if p.Scale == kernel.NoScale && h == p.half {
+		if p.Float() {
 			numbers[cell] = levels
 			continue
 		}
@@ -143,20 +149,46 @@ func (p *part) expand(packed []tile.Val, h tile.Half, numbers sheet) {
 		if fetched[key] == nil {
 			fetched[key] = p.ownSpanWords(packed, i)
 		}
-		x := levels.floats(p.half)
-		for n, word := range fetched[key] {
+		var scaling []tile.Val
+		for _, word := range fetched[key] {
 			number, later := tile.BF16.Unpack(word)
 			if p.folded(i) {
 				number = p.inFirstFold().Select(number, later)
 			} else if cell.Token >= plan.PatchTokens {
 				number = later
 			}
-			for c := range x {
-				x[c] = [...]func(any) tile.Val{x[c].Mul, x[c].Add}[n](number)
-			}
+			scaling = append(scaling, number)
 		}
-		numbers[cell] = roundQuad(h, x)
+		numbers[cell] = p.scaled(levels, scaling)
 	}
+}
+
+// scaled applies a scale and an offset, as far as there are any, and rounds to f16.
+func (p *part) scaled(levels quad, scaling []tile.Val) (q quad) {
+	for w, word := range levels {
+		if p.half == tile.F16 && len(scaling) == 1 {
+			power, rest := splitScale(scaling[0])
+			q[w] = tile.F16.Fma(tile.F16.Fma(word, power, 0), rest, 0).Apply(p.finite)
+			continue
+		}
+		low, high := p.half.Unpack(word)
+		for n, number := range scaling {
+			apply := [...]func(tile.Val, any) tile.Val{tile.Val.Mul, tile.Val.Add}[n]
+			low, high = apply(low, number), apply(high, number)
+		}
+		q[w] = tile.F16.Pack(low, high).Apply(p.finite)
+	}
+	return q
+}
+
+// splitScale writes a bf16 scale as a power of two times a normal f16, each in both
+// halves of a word. Levels can then be scaled in f16, with one rounding that counts.
+func splitScale(scale tile.Val) (power, rest tile.Val) {
+	const one, unit = 127 << 23, 1 << 23
+	exponent := scale.AsInt().And(0xff * unit)
+	excess := exponent.Sub(exponent.Max(one - 14*unit).Min(one + 15*unit))
+	both := func(bits tile.Val) tile.Val { return tile.F16.Pack(bits.AsFloat(), bits.AsFloat()) }
+	return both(excess.Min(15 * unit).Add(one)).Named("power"), both(scale.AsInt().Sub(excess)).Named("scale")
 }
 
 // ownSpanWords is spanWords for the token of the lane's quad i, and the one 8 away.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/kerf/kerf/internal/gen/plan"
+	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -27,6 +28,14 @@ type quad [2]tile.Val
 // sheet is a lane's share of a tile, by the cell of each quad in lane 0.
 type sheet map[kernel.Cell]quad
 
+// words returns the quad at a cell. Those that the sheet lacks are zero.
+func (s sheet) words(b *tile.Builder, cell kernel.Cell) []tile.Val {
+	if q, present := s[cell]; present {
+		return q[:]
+	}
+	return []tile.Val{b.Int(0), b.Int(0)}
+}
+
 func newSide(b *tile.Builder, keys bool, headDim int, f *kernel.Format, layouts []kernel.Part) *side {
 	s := &side{b: b, name: "value", headDim: headDim}
 	if keys {
@@ -45,7 +54,7 @@ func (s *side) addBasis(layouts []kernel.Part) {
 }
 
 func (s *side) newPart(stretch kernel.Stretch, layout *kernel.Part, keys bool) *part {
-	p := &part{b: s.b, Stretch: stretch, layout: layout, keys: keys, firstWord: s.words}
+	p := &part{b: s.b, Stretch: stretch, layout: layout, keys: keys, firstWord: s.words, read: tile.Val.Stream, finite: ir.FiniteF16}
 	p.half = halfOf(plan.LevelCode(stretch.Coding, keys))
 	s.words += plan.Words(*layout)
 	return p
@@ -57,12 +66,16 @@ func (s *side) whole() *part { return s.parts[0] }
 // half is the type that the side's levels expand to.
 func (s *side) half() tile.Half { return s.parts[0].half }
 
-// channels is how many leading channels can be other than zero.
-func (s *side) channels() int {
-	if last := s.parts[len(s.parts)-1]; s.basis == nil {
-		return last.First + last.Channels
+// plain reports whether the side is stored as in an exact page.
+func (s *side) plain() bool {
+	return s.whole().Float() && s.whole().Channels == s.headDim && s.basis == nil
+}
+
+// reread makes load keep the side in the caches, for the other blocks that read it.
+func (s *side) reread() {
+	for _, p := range slices.Concat(s.parts, s.basis) {
+		p.read = tile.Val.Load
 	}
-	return s.headDim
 }
 
 // load reads the lane's share of a tile.
@@ -77,11 +90,19 @@ func (s *side) load(at place) []tile.Val {
 	return tile.Named(s.name+"_bits", packed)
 }
 
-// expand returns the numbers that packed stands for, rounded to h.
-func (s *side) expand(packed []tile.Val, h tile.Half) sheet {
+// expand returns the numbers that packed stands for, in the type of the side's exact pages.
+func (s *side) expand(packed []tile.Val) sheet { return s.expandSome(packed, everyCell) }
+
+func everyCell(kernel.Cell) bool { return true }
+
+// expandSome may leave out the quads that are not wanted.
+func (s *side) expandSome(packed []tile.Val, wanted func(kernel.Cell) bool) sheet {
+	if s.basis != nil {
+		wanted = everyCell
+	}
 	numbers := sheet{}
 	for _, p := range s.parts {
-		p.expand(packed, h, numbers)
+		p.expand(packed, wanted, numbers)
 	}
 	if s.basis == nil {
 		return numbers
@@ -89,7 +110,7 @@ func (s *side) expand(packed []tile.Val, h tile.Half) sheet {
 	var basis []sheet
 	for _, p := range s.basis {
 		basis = append(basis, sheet{})
-		p.expand(packed, tile.F16, basis[len(basis)-1])
+		p.expand(packed, everyCell, basis[len(basis)-1])
 	}
 	return rebuild(s.b, numbers, basis, s.headDim).rounded(s.headDim)
 }
@@ -104,9 +125,10 @@ func (s *side) clearFrom(count tile.Val, packed []tile.Val) []tile.Val {
 	return cleared
 }
 
-func (q quad) floats(h tile.Half) []tile.Val {
-	x0, x1 := h.Unpack(q[0])
-	x2, x3 := h.Unpack(q[1])
+// floats widens a quad of f16.
+func (q quad) floats() []tile.Val {
+	x0, x1 := tile.F16.Unpack(q[0])
+	x2, x3 := tile.F16.Unpack(q[1])
 	return []tile.Val{x0, x1, x2, x3}
 }
 

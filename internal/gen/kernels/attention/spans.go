@@ -1,6 +1,8 @@
 package attention
 
 import (
+	"slices"
+
 	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
@@ -13,11 +15,18 @@ type spanKey struct{ span, token int }
 // spanValues has a value for each span of each of the lane's tokens.
 type spanValues map[spanKey]tile.Val
 
-// floats returns the lane's share of the part's channels, quad after quad.
-func (p *part) floats(numbers sheet) []tile.Val {
-	var y []tile.Val
+// quadsOf returns the lane's share of the part's channels.
+func (p *part) quadsOf(numbers sheet) (quads []quad) {
 	for i := range p.quads() {
-		y = append(y, numbers[p.cell(i)].floats(tile.F16)...)
+		quads = append(quads, numbers[p.cell(i)])
+	}
+	return quads
+}
+
+// floats returns the same, number by number.
+func (p *part) floats(numbers sheet) (y []tile.Val) {
+	for _, q := range p.quadsOf(numbers) {
+		y = append(y, q.floats()...)
 	}
 	return y
 }
@@ -46,11 +55,12 @@ func (p *part) eachSpan(value func(spanKey) tile.Val) spanValues {
 	return values
 }
 
-// reduce joins x over whole spans, which reach across lanes.
+// reduce joins x, which has a value for each number or for each quad, over whole spans,
+// which reach across lanes.
 func (p *part) reduce(name string, x []tile.Val, join func(tile.Val, any) tile.Val, neutral float64) spanValues {
 	own := spanValues{}
 	for e, value := range x {
-		keys := p.keysOf(e)
+		keys := p.keysOf(e * p.quads() * plan.QuadChannels / len(x))
 		shares := []tile.Val{value}
 		if len(keys) > 1 {
 			shares = []tile.Val{p.inFirstFold().Select(value, neutral), p.inFirstFold().Select(p.b.Float(neutral), value)}
@@ -69,12 +79,12 @@ func (p *part) reduce(name string, x []tile.Val, join func(tile.Val, any) tile.V
 	return p.eachSpan(func(key spanKey) tile.Val { return own[key].Reduce(sameToken, join).Named("%s", name) })
 }
 
-func (p *part) dots(name string, x, y []tile.Val) spanValues {
-	products := make([]tile.Val, len(x))
-	for e := range x {
-		products[e] = x[e].Mul(y[e])
+func dot(x, y []tile.Val) tile.Val {
+	sum := x[0].Mul(y[0])
+	for i := 1; i < len(x); i++ {
+		sum = x[i].Fma(y[i], sum)
 	}
-	return p.reduce(name, products, tile.Val.Add, 0)
+	return sum
 }
 
 // of returns the value for the span of element e.
@@ -86,21 +96,34 @@ func (p *part) of(values spanValues, e int) tile.Val {
 	return values[keys[0]]
 }
 
-// normalise divides each span by its rms, if the coding has scales.
-func (p *part) normalise(y []tile.Val) (normalised []tile.Val, energy spanValues) {
+// measure returns each span's sum of squares, if the coding has scales, and for each
+// quad what brings its span to an rms of one.
+func (p *part) measure(y []tile.Val) (energy spanValues, factors []tile.Val) {
 	if p.Scale == kernel.NoScale {
-		return y, nil
+		return nil, slices.Repeat([]tile.Val{p.b.Float(1)}, p.quads())
 	}
-	energy = p.dots("energy", y, y)
+	var squares []tile.Val
+	for q := range slices.Chunk(y, plan.QuadChannels) {
+		squares = append(squares, dot(q, q))
+	}
+	energy = p.reduce("energy", squares, tile.Val.Add, 0)
 	width := p.SpanChannels(p.Channels)
 	inverse := p.eachSpan(func(key spanKey) tile.Val {
 		square := energy[key].Div(min(width, p.Channels-key.span*width))
 		return square.Gt(0).Select(square.Apply(ir.Rsqrt), 0).Named("inverse_rms")
 	})
-	for e := range y {
-		normalised = append(normalised, y[e].Mul(p.of(inverse, e)))
+	for i := range p.quads() {
+		factors = append(factors, p.of(inverse, i*plan.QuadChannels))
 	}
-	return normalised, energy
+	return energy, factors
+}
+
+// scaleQuads multiplies each quad by its factor.
+func scaleQuads(y, factors []tile.Val) (scaled []tile.Val) {
+	for e := range y {
+		scaled = append(scaled, y[e].Mul(factors[e/plan.QuadChannels]))
+	}
+	return scaled
 }
 
 // gather returns the words that spanWords reads, from the lanes that hold their numbers.

@@ -3,80 +3,110 @@ package attention
 import (
 	"slices"
 
+	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/ir/tile"
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-const (
-	prefillWarps = 8
-	// stageAheadWords is the largest side that is fetched a stage ahead of its use.
-	stageAheadWords = 40
-)
+// stageAheadWords is the largest side that is fetched a stage ahead of its use.
+const stageAheadWords = 40
 
-// stage is a few tiles expanded into shared memory, for all warps of a block. Each
-// side of each tile has a warp to expand it.
+// stage is a few tiles of the route expanded into shared memory, for all warps of a
+// block. Each side of each tile has a warp to expand it.
 type stage struct {
-	b     *tile.Builder
+	*task
 	tiles int
 	// rowBytes is padded so that eight rows fall in different banks.
 	rowBytes     int
 	keys, values staged
 }
 
-// staged is a side's halves: [token][channel] at an offset, dealt out like an exact tile.
+// staged is a side's halves, in the type of its exact pages: [token][channel] at an offset.
 type staged struct {
-	offset int
-	exact  *part
+	offset      int
+	exact, cold *side
 }
 
-func newStage(b *tile.Builder, tiles int, exact *pool) *stage {
-	s := &stage{b: b, tiles: tiles, rowBytes: 2*exact.keys.headDim + 16}
-	s.keys = staged{b.Shared(tiles * kernel.TileTokens * s.rowBytes), exact.keys.whole()}
-	s.values = staged{b.Shared(tiles * kernel.TileTokens * s.rowBytes), exact.values.whole()}
+func newStage(t *task) *stage {
+	s := &stage{task: t, tiles: t.Launch.StageTiles, rowBytes: 2*t.HeadDim + 16}
+	s.keys = staged{t.b.Shared(s.tiles * kernel.TileTokens * s.rowBytes), t.exact.keys, t.cold.keys}
+	s.values = staged{t.b.Shared(s.tiles * kernel.TileTokens * s.rowBytes), t.exact.values, t.cold.values}
 	return s
+}
+
+// each fills the stage all along the route. If there is room, each is fetched while
+// the one before is in use.
+func (s *stage) each(use func(first tile.Val)) {
+	b, lead := s.b, 0
+	words := max(s.keys.exact.words, s.keys.cold.words, s.values.exact.words, s.values.cold.words)
+	if words <= stageAheadWords {
+		lead = s.tiles
+	}
+	packed := b.Vars("packed", slices.Repeat([]tile.Val{b.Int(0)}, words))
+	// The round before the first only fetches.
+	b.For("first", -lead, s.length(), s.tiles, func(first tile.Val) {
+		index := func(lead int) tile.Val { return s.clamp(first.Add(lead).Add(s.ownTile())).Named("index") }
+		page := s.page(index(lead))
+		fetch := func() { s.onOwnSide(func(own staged) { s.fetch(own, packed, page, index(lead)) }) }
+		if lead == 0 {
+			fetch()
+		}
+		b.If(first.Ge(0), func() {
+			b.Barrier()
+			b.Note("Each warp expands one side of one tile.")
+			s.onOwnSide(func(own staged) { s.fill(own, tile.Values(packed), index(0)) })
+			b.Barrier()
+		})
+		if lead > 0 {
+			fetch()
+		}
+		b.If(first.Ge(0), func() { use(first) })
+	})
 }
 
 // ownTile is the tile of the stage that the warp expands.
 func (s *stage) ownTile() tile.Val { return s.b.Warp().Div(2) }
 
 // onOwnSide runs do for the side that the warp expands, if any.
-func (s *stage) onOwnSide(p *pool, do func(*side, staged)) {
-	choose := func() {
-		s.b.IfElse(s.b.Warp().Rem(2).Eq(0), func() { do(p.keys, s.keys) }, func() { do(p.values, s.values) })
-	}
-	if 2*s.tiles < prefillWarps {
+func (s *stage) onOwnSide(do func(staged)) {
+	choose := func() { s.b.IfElse(s.b.Warp().Rem(2).Eq(0), func() { do(s.keys) }, func() { do(s.values) }) }
+	if 2*s.tiles < plan.PrefillUnits {
 		s.b.If(s.ownTile().Lt(s.tiles), choose)
 	} else {
 		choose()
 	}
 }
 
-// registers declares room for either side of a packed tile. It returns nil if that is too much.
-func (s *stage) registers(p *pool) []*tile.Var {
-	words := max(p.keys.words, p.values.words)
-	if words > stageAheadWords {
-		return nil
+func (s *stage) fetch(own staged, packed []*tile.Var, page, index tile.Val) {
+	from := func(pages headPages, side *side) func() {
+		return func() { tile.Assign(packed[:side.words], side.load(pages.tile(page, s.tile(index)))) }
 	}
-	return s.b.Vars("packed", slices.Repeat([]tile.Val{s.b.Int(0)}, words))
+	s.b.IfElse(s.isCold(index), from(s.cold, own.cold), from(s.exact, own.exact))
 }
 
-func (s *stage) fetch(p *pool, packed []*tile.Var, at place) {
-	s.onOwnSide(p, func(own *side, _ staged) { tile.Assign(packed[:own.words], own.load(at)) })
-}
-
-// fill expands the tiles that read returns.
-func (s *stage) fill(p *pool, read func(*side) []tile.Val) {
-	s.b.Note("Each warp expands one side of one tile.")
-	s.onOwnSide(p, func(own *side, to staged) {
-		numbers := own.expand(read(own), own.half())
-		for i := range to.exact.quads() {
-			if q, kept := numbers[to.exact.cell(i)]; kept {
-				tokens, channels := to.exact.shift(i)
-				corner := s.ownTile().Mul(kernel.TileTokens).Add(tokens).Mul(s.rowBytes).Add(channels.Mul(2))
-				corner.Named("corner").Store(s.offset(to, to.exact.cell(i)), q[:]...)
-			}
+func (s *stage) fill(own staged, packed []tile.Val, index tile.Val) {
+	exact := func() {
+		words := packed
+		// The mask replaces scores, so keys need no clearing.
+		if !own.exact.whole().keys {
+			words = own.exact.clearFrom(s.written(index), packed)
 		}
-	})
+		s.store(own, own.exact.expand(words))
+	}
+	if own.cold.plain() {
+		exact()
+		return
+	}
+	s.b.IfElse(s.isCold(index), func() { s.store(own, own.cold.expand(packed)) }, exact)
+}
+
+func (s *stage) store(own staged, numbers sheet) {
+	whole := own.exact.whole()
+	for i := range whole.quads() {
+		tokens, channels := whole.shift(i)
+		corner := s.ownTile().Mul(kernel.TileTokens).Add(tokens).Mul(s.rowBytes).Add(channels.Mul(2))
+		corner.Named("corner").Store(s.offset(own, whole.cell(i)), numbers.words(s.b, whole.cell(i))...)
+	}
 }
 
 func (s *stage) offset(side staged, cell kernel.Cell) int {
@@ -84,18 +114,19 @@ func (s *stage) offset(side staged, cell kernel.Cell) int {
 }
 
 // keyOperands returns the transposed keys of 16 channels: for 8 tokens, and for the next 8.
-func (s *stage) keyOperands(h tile.Half, corner kernel.Cell) [2]tile.B {
+// Tokens count from the tile at step.
+func (s *stage) keyOperands(step tile.Val, corner kernel.Cell) [2]tile.B {
 	lane := s.b.Lane()
-	row := lane.Rem(8).Add(lane.Div(16).Mul(8)).Mul(s.rowBytes).Add(lane.Div(8).Rem(2).Mul(16)).Named("key_row")
-	return operandPair(h, row.LoadMatrices(s.offset(s.keys, corner), false))
+	row := lane.Rem(8).Add(lane.Div(16).Mul(8)).Mul(s.rowBytes).Add(lane.Div(8).Rem(2).Mul(16)).At(step, kernel.TileTokens*s.rowBytes).Named("key_row")
+	return operandPair(s.keys.exact.half(), row.LoadMatrices(s.offset(s.keys, corner), false))
 }
 
 // valueOperands returns the values of 16 tokens: for 8 channels, and for the next 8.
-// Channels count from first.
-func (s *stage) valueOperands(h tile.Half, first tile.Val, corner kernel.Cell) [2]tile.B {
+// Tokens count likewise, and channels from first.
+func (s *stage) valueOperands(step, first tile.Val, corner kernel.Cell) [2]tile.B {
 	lane := s.b.Lane()
-	row := lane.Rem(16).Mul(s.rowBytes).Add(lane.Div(16).Mul(16)).Add(first.Mul(2)).Named("value_row")
-	return operandPair(h, row.LoadMatrices(s.offset(s.values, corner), true))
+	row := lane.Rem(16).Mul(s.rowBytes).Add(lane.Div(16).Mul(16)).Add(first.Mul(2)).At(step, kernel.TileTokens*s.rowBytes).Named("value_row")
+	return operandPair(s.values.exact.half(), row.LoadMatrices(s.offset(s.values, corner), true))
 }
 
 func operandPair(h tile.Half, words [4]tile.Val) [2]tile.B {

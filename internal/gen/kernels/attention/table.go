@@ -13,8 +13,9 @@ func (p *part) fitTable(page tile.Val, eachSheet func(func(sheet))) tile.Val {
 	b, size := p.b, 1<<p.IndexBits()
 	eachTile := func(visit func(z []tile.Val)) {
 		eachSheet(func(numbers sheet) {
-			z, _ := p.normalise(p.floats(numbers))
-			visit(z)
+			y := p.floats(numbers)
+			_, factors := p.measure(y)
+			visit(scaleQuads(y, factors))
 		})
 	}
 	own := b.Lane().Rem(size).Named("own_entry")
