@@ -86,8 +86,8 @@ func (c countingEncode) Launch(grid kernel.Grid, args []uint64) error {
 	return c.Function.Launch(grid, args)
 }
 
-// runAttention runs in the simulator, which refuses any read of memory that the benchmark left unfilled.
-func runAttention(t *testing.T, entry string, mix ...Case) (AttentionResult, *countingDevice) {
+// simulated runs in the simulator, which refuses any read of memory that the benchmark left unfilled.
+func simulated(t *testing.T, entry string) (*Attention, *countingDevice) {
 	t.Helper()
 	s, err := spec.Parse("spec.yaml", []byte("version: 1\nattention: [{group: 2, "+entry+"}]"))
 	if err != nil {
@@ -102,7 +102,12 @@ func runAttention(t *testing.T, entry string, mix ...Case) (AttentionResult, *co
 		t.Fatal(err)
 	}
 	device := &countingDevice{Device: sim.New(unit.Kernels, sim.Options{})}
-	a := Attention{Device: device, Library: lib, Entry: &lib.Attention[0], Shape: *tinyShape(), PoolBytes: 1 << 30, Repeats: 1}
+	return &Attention{Device: device, Library: lib, Entry: &lib.Attention[0], Shape: *tinyShape(), PoolBytes: 1 << 30, Repeats: 1}, device
+}
+
+func runAttention(t *testing.T, entry string, mix ...Case) (AttentionResult, *countingDevice) {
+	t.Helper()
+	a, device := simulated(t, entry)
 	results, err := a.Run(t.Context(), []Mix{mix})
 	if err != nil {
 		t.Fatal(err)

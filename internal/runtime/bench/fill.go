@@ -16,6 +16,8 @@ import (
 const (
 	// distinctPages are random; they repeat through a pool.
 	distinctPages = 64
+	// distinctRows likewise repeat through a step.
+	distinctRows = 1024
 	// copyBytes is about the size of one copy to the device.
 	copyBytes = 16 << 20
 	warpLanes = 32
@@ -43,17 +45,19 @@ func (a *Attention) fill(counts pages.Counts, rows int) error {
 }
 
 func (a *Attention) fillRows(rows int) (err error) {
+	rowBytes := 4 * (a.Shape.Heads + 2*a.Shape.KVHeads) * a.Shape.HeadDim
 	var qkv []byte
-	for range rows * (a.Shape.Heads + 2*a.Shape.KVHeads) * a.Shape.HeadDim {
+	for range min(rows, distinctRows) * rowBytes / 4 {
 		qkv = binary.LittleEndian.AppendUint32(qkv, math.Float32bits(float32(a.random.NormFloat64())))
 	}
-	if a.qkv, err = a.Device.Alloc(int64(len(qkv))); err != nil {
+	if a.qkv, err = a.Device.Alloc(int64(rows) * int64(rowBytes)); err != nil {
 		return err
 	}
-	if a.out, err = a.Device.Alloc(int64(2 * rows * a.Shape.Heads * a.Shape.HeadDim)); err != nil {
-		return err
+	a.out, err = a.Device.Alloc(int64(2 * rows * a.Shape.Heads * a.Shape.HeadDim))
+	for row := 0; row < rows && err == nil; row += distinctRows {
+		err = a.Device.Write(a.qkv.Add(int64(row)*int64(rowBytes)), qkv[:min(distinctRows, rows-row)*rowBytes])
 	}
-	return a.Device.Write(a.qkv, qkv)
+	return err
 }
 
 // fillPool repeats whole pages through every layer of a pool.
